@@ -1,0 +1,112 @@
+"""From the ways a config writes a host to one description of how to log in to it."""
+
+from __future__ import annotations
+
+import getpass
+import ipaddress
+import re
+from collections import Counter
+from pathlib import Path
+
+import attrs
+
+from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, Host
+
+_TARGET = re.compile(
+    r"(?:(?P<user>\S+)@)?"
+    r"(?:\[(?P<bracketed>[^\]\s]+)\]|(?P<plain>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?"
+    r"|(?:(?P<user6>\S+)@)?(?P<ipv6>[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*(?:%\w+)?)"
+)
+
+
+@attrs.frozen(kw_only=True)
+class Login:
+    """How to reach one host. None leaves the choice to `~/.ssh/config`. Holds no secret."""
+
+    name: str
+    address: str
+    user: str | None = None
+    port: int | None = None
+    key: str | None = None
+    jump_host: str | None = None
+    ray_ip: str | None = None
+    group: str = DEFAULT_GROUP
+    direct: bool = False
+
+
+def split_target(text: str) -> tuple[str | None, str, int | None]:
+    """Split `[user@]host[:port]` into user, address and port, or raise ValueError."""
+    match = _TARGET.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{text!r} is not of the form [user@]host[:port]")
+    port = int(match["port"]) if match["port"] else None
+    if port is not None and not 0 < port < 65536:
+        raise ValueError(f"{text!r} has a port outside 1 to 65535")
+    address = match["bracketed"] or match["plain"] or match["ipv6"]
+    return match["user"] or match["user6"], address, port
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return address == "localhost"
+
+
+def local_path(config: ClusterConfig, path: str) -> Path:
+    """Start a relative path from the working directory or, failing that, the file's folder."""
+    here = Path(path).expanduser()
+    if config.base_dir and not here.exists() and (config.base_dir / here).exists():
+        return config.base_dir / here
+    return here.absolute()
+
+
+def logins(config: ClusterConfig) -> tuple[Login, ...]:
+    """The head's login, then the workers' in list order. Empty where nodes are counted."""
+    provider = config.provider
+    if provider.head_ip is None:
+        return ()
+    found = [_login(config, host) for host in (provider.head_ip, *provider.worker_ips)]
+    if provider.external_head_ip and (
+        provider.use_external_head_ip or not provider.use_internal_ips
+    ):
+        head = found[0]
+        outside = _login(config, provider.external_head_ip)
+        found[0] = attrs.evolve(
+            head,
+            address=outside.address,
+            port=split_target(provider.external_head_ip)[2] or head.port,
+            ray_ip=head.ray_ip or head.address,
+            direct=outside.direct and head.port is None,
+        )
+    # Hosts behind one address differ only by their ports.
+    uses = Counter(login.name for login in found)
+    return tuple(
+        attrs.evolve(login, name=f"{login.name}:{login.port}")
+        if uses[login.name] > 1 and login.port
+        else login
+        for login in found
+    )
+
+
+def _login(config: ClusterConfig, written: str | Host) -> Login:
+    host = Host(written) if isinstance(written, str) else written
+    auth = config.auth
+    user, address, port = split_target(host.host)
+    user = user or host.ssh_user or auth.ssh_user
+    port = port or host.ssh_port or auth.ssh_port
+    key = host.ssh_private_key or auth.ssh_private_key
+    return Login(
+        name=host.host,
+        address=address,
+        user=user,
+        port=port,
+        key=key if key is None or key.startswith(("~", "/")) else str(local_path(config, key)),
+        jump_host=auth.jump_host,
+        ray_ip=host.ray_ip,
+        group=host.group or DEFAULT_GROUP,
+        direct=is_loopback(address)
+        and port is None
+        and not (auth.jump_host or auth.ssh_proxy_command)
+        and (user is None or user == getpass.getuser()),
+    )

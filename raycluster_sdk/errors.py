@@ -1,0 +1,152 @@
+"""Everything the library raises or warns with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+
+class RayClusterError(Exception):
+    """The base of every error of this library."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Schedulers send errors between processes, and our constructors do not take `args`.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class ConfigWarning(UserWarning):
+    """A config loaded, but part of it was adjusted or has no effect."""
+
+
+@attrs.frozen
+class Problem:
+    """One thing wrong with a config. `path` is the key path, such as `provider.worker_ips[1]`."""
+
+    message: str
+    path: str = ""
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
+        return ": ".join(part for part in (place, self.path, self.message) if part)
+
+
+class ConfigError(RayClusterError):
+    """A config, or a local file that it names, cannot be used. Lists every problem found."""
+
+    def __init__(self, problems: str | Iterable[Problem]) -> None:
+        self.problems = (Problem(problems),) if isinstance(problems, str) else tuple(problems)
+        lines = [str(problem) for problem in self.problems]
+        if len(lines) > 1:
+            lines.insert(0, f"{len(lines)} problems in the config:")
+        super().__init__("\n  ".join(lines))
+
+
+class UnreachableError(RayClusterError):
+    """A host, an engine or Ray's API did not answer, refused the login, or went away."""
+
+    def __init__(self, node: str, reason: str) -> None:
+        super().__init__(f"cannot reach {node}: {reason}")
+        self.node = node
+        self.reason = reason
+
+
+class EngineError(RayClusterError):
+    """A container engine is missing, is closed to us, or refused a request."""
+
+
+class CommandError(RayClusterError):
+    """A command failed on a node. `output` is the end of what it printed."""
+
+    def __init__(
+        self, node: str, step: str, command: str, exit_code: int | None, output: str
+    ) -> None:
+        ending = "ran out of time" if exit_code is None else f"failed with exit status {exit_code}"
+        quoted = "".join(f"\n  | {line}" for line in output.splitlines())
+        super().__init__(f"{node}: {step} {ending}: {command}{quoted}")
+        self.node = node
+        self.step = step
+        self.command = command
+        self.exit_code = exit_code
+        self.output = output
+
+
+class CommandTimeoutError(CommandError, TimeoutError):
+    """A command was killed at its deadline; `exit_code` is None."""
+
+
+class DeadlineError(RayClusterError, TimeoutError):
+    """A wait reached its deadline."""
+
+
+class ApplyError(RayClusterError):
+    """An apply or a teardown did only part of its work. The attributes name nodes."""
+
+    def __init__(
+        self,
+        failed: Mapping[str, BaseException],
+        succeeded: Sequence[str] = (),
+        skipped: Sequence[str] = (),
+        rolled_back: Sequence[str] = (),
+    ) -> None:
+        self.failed = dict(failed)
+        self.succeeded = tuple(succeeded)
+        self.skipped = tuple(skipped)
+        self.rolled_back = tuple(rolled_back)
+        lines = [f"failed on {_some(list(failed))}"]
+        lines += list(dict.fromkeys(str(error) for error in failed.values()))[:20]
+        others = {"succeeded": succeeded, "skipped": skipped, "rolled back": rolled_back}
+        lines += [f"{label}: {_some(nodes)}" for label, nodes in others.items() if nodes]
+        super().__init__("\n".join(lines))
+
+
+class StalePlanError(RayClusterError):
+    """The cluster, the config or the local files are no longer what the plan saw."""
+
+    def __init__(self, moved: Sequence[str]) -> None:
+        super().__init__(f"the plan is out of date; plan again. What moved: {_some(moved)}")
+        self.moved = tuple(moved)
+
+
+class ClusterBusyError(RayClusterError):
+    """Someone else is changing the cluster."""
+
+    def __init__(self, cluster: str, holder: str) -> None:
+        super().__init__(f"cluster {cluster} is being changed by {holder}")
+        self.holder = holder
+
+
+class LockLostError(RayClusterError):
+    """The cluster's lock slipped away in the middle of a change, which was stopped."""
+
+
+class DisruptionError(RayClusterError):
+    """The plan would kill running jobs, and `force=True` was not given."""
+
+
+class ConflictError(RayClusterError):
+    """A host, a port or a container that the plan needs belongs to someone else."""
+
+
+class VersionMismatchError(RayClusterError):
+    """Nodes would run different versions of Ray or Python."""
+
+
+class FormatError(RayClusterError):
+    """A saved plan or a node's record cannot be read by this release."""
+
+
+class NotRunningError(RayClusterError):
+    """The call needs a running cluster, or a node that the cluster does not have."""
+
+
+class JobError(RayClusterError):
+    """A job could not be submitted or found."""
+
+
+def _some(names: Sequence[str], most: int = 20) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

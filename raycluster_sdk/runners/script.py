@@ -1,0 +1,125 @@
+"""Running bash scripts through any runner, exactly and privately.
+
+The script travels on standard input, so it is on no command line. Its output is framed by marks,
+which cut off whatever a login shell prints and prove that the script ran to its end.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterable, AsyncIterator
+
+from raycluster_sdk.errors import CommandError, UnreachableError
+from raycluster_sdk.runners.protocol import CommandRunner, Sink
+from raycluster_sdk.runners.streams import Buffer
+
+# One line with no quote, backslash or `!`, so that csh and fish pass it on unchanged.
+_BOOTSTRAP = 'LC_ALL=C read -r -N "$1" _rc_script && shift && eval "$_rc_script"'
+ERROR_TAIL = 4000
+
+
+class _BothEnded(Exception):
+    """Stops the runner early: a background process may hold the pipes open for ever."""
+
+
+class _Frame:
+    """Passes on what lies between the opening and the closing mark of one stream."""
+
+    def __init__(self, mark: bytes, sink: Sink) -> None:
+        self._opening, self._closing = mark + b"<", mark + b">"
+        self._sink = sink
+        self._held = b""
+        self.before = Buffer(ERROR_TAIL)
+        self.opened = False
+        self.status: int | None = None
+
+    async def take(self, chunk: bytes) -> None:
+        if self.status is not None:
+            return
+        data, self._held = self._held + chunk, b""
+        if not self.opened:
+            noise, found, data = data.partition(self._opening)
+            if not found:
+                await self._pass(noise, self._opening, self.before)
+                return
+            self.opened = True
+        output, found, rest = data.partition(self._closing)
+        if not found:
+            await self._pass(output, self._closing, self._sink)
+            return
+        if output:
+            await self._sink(output)
+        if len(rest) < 3:
+            self._held = found + rest
+        else:
+            self.status = int(rest[:3])
+
+    async def _pass(self, data: bytes, mark: bytes, sink: Sink) -> None:
+        start = data.rfind(mark[:1], -len(mark))
+        if start >= 0 and mark.startswith(data[start:]):
+            data, self._held = data[:start], data[start:]
+        if data:
+            await sink(data)
+
+
+async def stream_script(
+    runner: CommandRunner,
+    node: str,
+    script: str,
+    stdout: Sink,
+    stderr: Sink,
+    stdin: AsyncIterable[bytes] | None = None,
+    *,
+    framed: bool = True,
+) -> int:
+    """Run `script` and return its exit status.
+
+    Unless `framed`, the script itself calls `_rc_open` and `_rc_close STATUS`.
+    """
+    mark = secrets.token_hex(8)
+    opening, closing = f"printf '\\036{mark}<'", f"printf '\\036{mark}>%03d' \"$1\""
+    functions = f"_rc_open() {{ {opening}; {opening} >&2; }}\n"
+    functions += f"_rc_close() {{ {closing}; {closing} >&2; }}\n"
+    body = f"_rc_open\n(\n{script}\n)\n_rc_close $?" if framed else script
+    payload = (functions + body).encode(errors="surrogateescape")
+    frames = [_Frame(f"\x1e{mark}".encode(), sink) for sink in (stdout, stderr)]
+
+    async def source() -> AsyncIterator[bytes]:
+        yield payload
+        if stdin is not None:
+            async for chunk in stdin:
+                yield chunk
+
+    def receiver(frame: _Frame) -> Sink:
+        async def receive(chunk: bytes) -> None:
+            await frame.take(chunk)
+            if all(each.status is not None for each in frames):
+                raise _BothEnded
+
+        return receive
+
+    argv = ["bash", "-c", _BOOTSTRAP, "raycluster", str(len(payload))]
+    with contextlib.suppress(_BothEnded):
+        status = await runner.execute(argv, source(), *map(receiver, frames))
+    if frames[0].status is not None and frames[0].opened:
+        return frames[0].status
+    if frames[0].opened:
+        raise UnreachableError(node, f"a command was cut off before it finished (status {status})")
+    said = "".join(frame.before.text() for frame in frames)
+    raise CommandError(node, "starting a shell", "bash", status, said)
+
+
+async def run_script(
+    runner: CommandRunner,
+    node: str,
+    purpose: str,
+    script: str,
+    stdin: AsyncIterable[bytes] | None = None,
+) -> bytes:
+    """Run one of our own scripts and return its output, or raise `CommandError`."""
+    stdout, stderr = Buffer(), Buffer(ERROR_TAIL)
+    status = await stream_script(runner, node, script, stdout, stderr, stdin)
+    if status != 0:
+        raise CommandError(node, purpose, "(built-in script)", status, stderr.text())
+    return bytes(stdout.data)

@@ -1,0 +1,94 @@
+"""Small pieces for moving bytes, shared by the runners and their callers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from raycluster_sdk.runners.protocol import Sink
+
+T = TypeVar("T")
+CHUNK = 256 * 1024
+
+
+class Readable(Protocol):
+    def read(self, n: int, /) -> Awaitable[bytes]: ...
+
+
+class Buffer:
+    """A sink that keeps what it is given; with a limit, only the last `limit` bytes."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        self.data = bytearray()
+        self.truncated = False
+        self._limit = limit
+
+    async def __call__(self, chunk: bytes) -> None:
+        self.data += chunk
+        if self._limit is not None and len(self.data) > self._limit:
+            del self.data[: len(self.data) - self._limit]
+            self.truncated = True
+
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+async def chunks(*parts: bytes) -> AsyncIterator[bytes]:
+    for part in parts:
+        yield part
+
+
+async def read_chunks(reader: Readable) -> AsyncIterator[bytes]:
+    while chunk := await reader.read(CHUNK):
+        yield chunk
+
+
+async def pump(reader: Readable, sink: Sink) -> None:
+    while chunk := await reader.read(CHUNK):
+        await sink(chunk)
+
+
+async def feed(source: AsyncIterable[bytes], write: Sink, write_eof: Callable[[], object]) -> None:
+    """Copy `source` to a peer that is free to stop reading. Errors of `source` do come out."""
+    async for chunk in source:
+        try:
+            await write(chunk)
+        except OSError:
+            return
+    try:
+        write_eof()
+    except OSError:
+        return
+
+
+async def gather(*work: Coroutine[Any, Any, T]) -> list[T]:
+    """Like `asyncio.gather`, but nothing is left running when one part fails."""
+    tasks = [asyncio.create_task(part) for part in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel(*tasks)
+
+
+async def alongside(main: Coroutine[Any, Any, T], helper: Coroutine[Any, Any, object]) -> T:
+    """Run both until `main` ends. An error of `helper` ends `main` too."""
+    main_task, helper_task = asyncio.create_task(main), asyncio.create_task(helper)
+    try:
+        await asyncio.wait((main_task, helper_task), return_when=asyncio.FIRST_COMPLETED)
+        if helper_task.done():
+            helper_task.result()
+        return await main_task
+    finally:
+        await cancel(main_task, helper_task)
+
+
+async def cancel(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel tasks and wait for their clean-up."""
+    for task in tasks:
+        if not task.done() and not task.cancelling():
+            task.cancel()
+        # Marks the exception as seen; the caller has its own reason to stop.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    if running := [task for task in tasks if not task.done()]:
+        await asyncio.wait(running)

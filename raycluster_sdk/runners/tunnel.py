@@ -1,0 +1,67 @@
+"""A local listener whose connections come out at an address on a runner's machine."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import tempfile
+
+from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.runners.protocol import Address, CommandRunner
+from raycluster_sdk.runners.streams import CHUNK, cancel, read_chunks
+
+_log = logging.getLogger("raycluster_sdk")
+
+
+class Tunnel:
+    """Outlives a dropped link, because each connection asks the runner anew."""
+
+    def __init__(self, runner: CommandRunner, target: Address) -> None:
+        self._runner = runner
+        self._target = target
+        self._server: asyncio.Server | None = None
+        self._folder: str | None = None
+        self._relays: set[asyncio.Task[None]] = set()
+        # A local client only sees its socket close; this is why it did.
+        self.last_error: RayClusterError | None = None
+
+    async def listen_tcp(self, port: int = 0) -> int:
+        """Listen on loopback, and return the port."""
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", port, limit=CHUNK)
+        return int(self._server.sockets[0].getsockname()[1])
+
+    async def listen_unix(self) -> str:
+        """Listen on a socket that only this user can open, and return its path."""
+        # Socket paths are short, and TMPDIR may not be.
+        parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
+        self._folder = tempfile.mkdtemp(prefix="raycluster-", dir=parent)
+        path = f"{self._folder}/socket"
+        self._server = await asyncio.start_unix_server(self._accept, path, limit=CHUNK)
+        return path
+
+    async def close(self) -> None:
+        if self._server is not None:
+            self._server.close()
+        await cancel(*self._relays)
+        if self._folder is not None:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._relay(reader, writer))
+        self._relays.add(task)
+        task.add_done_callback(self._relays.discard)
+        task.add_done_callback(lambda _: writer.close())
+
+    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def write(chunk: bytes) -> None:
+            writer.write(chunk)
+            await writer.drain()
+
+        try:
+            with contextlib.suppress(OSError):
+                await self._runner.relay(self._target, read_chunks(reader), write)
+        except RayClusterError as error:
+            self.last_error = error
+            _log.debug("tunnel to %s: %s", self._target, error)
