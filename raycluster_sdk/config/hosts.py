@@ -13,9 +13,9 @@ import attrs
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, Host
 
 _TARGET = re.compile(
-    r"(?:(?P<user>\S+)@)?"
-    r"(?:\[(?P<bracketed>[^\]\s]+)\]|(?P<plain>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?"
-    r"|(?:(?P<user6>\S+)@)?(?P<ipv6>[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*(?:%\w+)?)"
+    r"(?:(?P<user>(?!-)[^\s:<>{}$]+)@)?"
+    r"(?:\[(?P<bracketed>[\w:][\w:.%-]*)\]|(?P<plain>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?"
+    r"|(?:(?P<user6>(?!-)[^\s:<>{}$]+)@)?(?P<ipv6>[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*(?:%\w+)?)"
 )
 
 
@@ -36,13 +36,19 @@ class Login:
 
 def split_target(text: str) -> tuple[str | None, str, int | None]:
     """Split `[user@]host[:port]` into user, address and port, or raise ValueError."""
-    match = _TARGET.fullmatch(text)
+    match = _TARGET.fullmatch(text) if len(text) <= 512 and text.isprintable() else None
+    # The text is not repeated, since a URL or `user:password@host` may hold a secret.
     if match is None:
-        raise ValueError(f"{text!r} is not of the form [user@]host[:port]")
+        raise ValueError("expected one host, in the form [user@]host[:port]")
     port = int(match["port"]) if match["port"] else None
     if port is not None and not 0 < port < 65536:
-        raise ValueError(f"{text!r} has a port outside 1 to 65535")
+        raise ValueError("the port must be from 1 to 65535")
     address = match["bracketed"] or match["plain"] or match["ipv6"]
+    if ":" in address:
+        try:
+            ipaddress.IPv6Address(address)
+        except ValueError:
+            raise ValueError("expected [user@]host[:port], or a valid IPv6 address") from None
     return match["user"] or match["user6"], address, port
 
 
@@ -86,6 +92,38 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
         if uses[login.name] > 1 and login.port
         else login
         for login in found
+    )
+
+
+def worker_bounds(config: ClusterConfig) -> dict[str, tuple[int, int | None]]:
+    """The least and the most workers of each group, the default group first. None is no bound."""
+    pools = pool_sizes(config)
+    bounds: dict[str, tuple[int, int | None]] = {}
+    for group, (least, most) in written_counts(config).items():
+        if pools is None:
+            bounds[group] = (least or 0, most)
+        else:
+            most = pools[group] if most is None else min(most, pools[group])
+            bounds[group] = (most if least is None else min(least, most), most)
+    return bounds
+
+
+def written_counts(config: ClusterConfig) -> dict[str, tuple[int | None, int | None]]:
+    """Each group's `min_workers` and `max_workers` as the config gives them."""
+    counts = {DEFAULT_GROUP: (config.min_workers, config.max_workers)}
+    for name, group in config.worker_groups.items():
+        if group and name != DEFAULT_GROUP:
+            counts[name] = (group.min_workers, group.max_workers)
+    return counts
+
+
+def pool_sizes(config: ClusterConfig) -> Counter[str] | None:
+    """How many hosts each group has, or None where nodes are counted."""
+    if config.provider.head_ip is None:
+        return None
+    return Counter(
+        (None if isinstance(host, str) else host.group) or DEFAULT_GROUP
+        for host in config.provider.worker_ips
     )
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, cast
 
 import attrs
 
@@ -16,8 +17,44 @@ ParamValue = bool | int | float | str | Mapping[str, Any]
 OnChange = Literal["sync", "restart", "reinit"]
 
 
+class _Section:
+    """Checks what a constructor was given, and replaces it with its immutable form."""
+
+    __slots__ = ()
+
+    def __attrs_post_init__(self) -> None:
+        from raycluster_sdk.config.structure import settle
+
+        settle(self)
+
+
+# These tell type checkers what a constructor accepts. `_Section` does the converting, because
+# it can report every problem at once.
+def _texts(value: Sequence[str]) -> tuple[str, ...]:
+    return cast("tuple[str, ...]", value)
+
+
+def _hosts(value: Sequence[str | Host]) -> tuple[str | Host, ...]:
+    return cast("tuple[str | Host, ...]", value)
+
+
+def _path(value: str | os.PathLike[str]) -> str:
+    return cast("str", value)
+
+
+def _mounts(value: Mapping[str, FileMount | str | os.PathLike[str]]) -> Mapping[str, FileMount]:
+    return cast("Mapping[str, FileMount]", value)
+
+
+def _show_params(params: Mapping[str, ParamValue]) -> str:
+    secret = ("password", "token", "secret")
+    return repr({k: "..." if any(word in k for word in secret) else v for k, v in params.items()})
+
+
 @attrs.frozen
-class Host:
+class Host(_Section):
+    """A host with settings of its own. `host` is `[user@]host[:port]` or an SSH alias."""
+
     host: str
     ssh_user: str | None = None
     ssh_port: int | None = None
@@ -27,10 +64,12 @@ class Host:
 
 
 @attrs.frozen(kw_only=True)
-class ProviderConfig:
+class ProviderConfig(_Section):
+    """Where the nodes come from: listed hosts, or a count of containers."""
+
     type: str = "local"
     head_ip: str | Host | None = None
-    worker_ips: tuple[str | Host, ...] = ()
+    worker_ips: tuple[str | Host, ...] = attrs.field(default=(), converter=_hosts)
     external_head_ip: str | None = None
     use_internal_ips: bool = False
     use_external_head_ip: bool = False
@@ -40,7 +79,9 @@ class ProviderConfig:
 
 
 @attrs.frozen(kw_only=True)
-class AuthConfig:
+class AuthConfig(_Section):
+    """How to log in to hosts. What is left out comes from `~/.ssh/config`."""
+
     ssh_user: str | None = None
     ssh_port: int | None = None
     ssh_private_key: str | None = None
@@ -53,15 +94,17 @@ class AuthConfig:
 
 
 @attrs.frozen(kw_only=True)
-class DockerConfig:
+class DockerConfig(_Section):
+    """The containers that Ray runs in."""
+
     image: str | None = None
     container_name: str | None = None
     head_image: str | None = None
     worker_image: str | None = None
     pull_before_run: bool = True
-    run_options: tuple[str, ...] = ()
-    head_run_options: tuple[str, ...] = ()
-    worker_run_options: tuple[str, ...] = ()
+    run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
+    head_run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
+    worker_run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
     engine_options: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     disable_shm_size_detection: bool = False
     disable_automatic_runtime_detection: bool = False
@@ -69,44 +112,54 @@ class DockerConfig:
 
 
 @attrs.frozen
-class FileMount:
-    source: str
+class FileMount(_Section):
+    """A local file or folder to put on every node, and what a change in it leads to."""
+
+    source: str = attrs.field(converter=_path)
     on_change: OnChange | None = None
 
 
 @attrs.frozen(kw_only=True)
-class RayConfig:
+class RayConfig(_Section):
+    """What goes into the generated `ray start` commands."""
+
     port: Port = 6379
     dashboard_port: Port = 8265
     dashboard_host: str | None = None
-    head_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
-    worker_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
+    head_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict, repr=_show_params)
+    worker_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict, repr=_show_params)
     persist_head: bool = False
     usage_stats: bool = False
 
 
 @attrs.frozen(kw_only=True)
-class WorkerGroup:
+class WorkerGroup(_Section):
+    """Workers that differ from the rest."""
+
     image: str | None = None
-    run_options: tuple[str, ...] = ()
+    run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
     resources: Mapping[str, float] = attrs.field(factory=dict)
     labels: Mapping[str, str] = attrs.field(factory=dict)
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
-    setup_commands: tuple[str, ...] = ()
-    start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
+    setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    start_params: Mapping[str, ParamValue] = attrs.field(factory=dict, repr=_show_params)
     min_workers: int | None = None
     max_workers: int | None = None
 
 
 @attrs.frozen(kw_only=True)
-class Hooks:
-    post_start: tuple[str, ...] = ()
-    on_ready: tuple[str, ...] = ()
-    pre_stop: tuple[str, ...] = ()
+class Hooks(_Section):
+    """Commands to run at points in a node's life."""
+
+    post_start: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    on_ready: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    pre_stop: tuple[str, ...] = attrs.field(default=(), converter=_texts)
 
 
 @attrs.frozen(kw_only=True)
-class UpdateConfig:
+class UpdateConfig(_Section):
+    """The pace and the deadlines of a change."""
+
     batch_size: int = 1
     drain_timeout_s: float = 300
     ready_timeout_s: float = 600
@@ -118,7 +171,9 @@ class UpdateConfig:
 
 
 @attrs.frozen(kw_only=True)
-class ClusterConfig:
+class ClusterConfig(_Section):
+    """What a cluster should be. Immutable: make a changed copy with `attrs.evolve`."""
+
     cluster_name: str = "default"
     provider: ProviderConfig
     auth: AuthConfig = attrs.field(factory=AuthConfig)
@@ -130,19 +185,54 @@ class ClusterConfig:
     docker: DockerConfig | None = None
     activate: str | None = None
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
-    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict)
-    cluster_synced_files: tuple[str, ...] = ()
-    rsync_exclude: tuple[str, ...] = ()
-    rsync_filter: tuple[str, ...] = ()
-    initialization_commands: tuple[str, ...] = ()
-    setup_commands: tuple[str, ...] = ()
-    head_setup_commands: tuple[str, ...] = ()
-    worker_setup_commands: tuple[str, ...] = ()
-    head_start_ray_commands: tuple[str, ...] = ()
-    worker_start_ray_commands: tuple[str, ...] = ()
+    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
+    cluster_synced_files: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    rsync_exclude: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    rsync_filter: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    initialization_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    head_setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    worker_setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    head_start_ray_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    worker_start_ray_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     ray: RayConfig = attrs.field(factory=RayConfig)
     worker_groups: Mapping[str, WorkerGroup] = attrs.field(factory=dict)
     hooks: Hooks = attrs.field(factory=Hooks)
     update: UpdateConfig = attrs.field(factory=UpdateConfig)
     # The folder of the YAML file: where a relative path is tried after the working directory.
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
+
+    @staticmethod
+    def from_yaml(path: str | os.PathLike[str]) -> ClusterConfig:
+        """Load a file of ours or of Ray's launcher. One ConfigError lists all that is wrong."""
+        from raycluster_sdk.config.loading import load_file
+
+        return load_file(path)
+
+    @staticmethod
+    def from_dict(data: Mapping[str, Any]) -> ClusterConfig:
+        """Load the keys of a config file from a mapping, which is left unchanged."""
+        from raycluster_sdk.config.loading import load_dict
+
+        return load_dict(data)
+
+    @staticmethod
+    def local(
+        name: str = "default", workers: int = 0, *, max_workers: int | None = None, **keys: Any
+    ) -> ClusterConfig:
+        """A cluster on this machine, with no SSH or Docker. `keys` are further top-level keys."""
+        from raycluster_sdk.config.this_machine import local_config
+
+        return local_config(name, workers, max_workers, keys)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that `from_dict` turns into an equal config. Secrets are included."""
+        from raycluster_sdk.config.writing import to_dict
+
+        return to_dict(self)
+
+    def to_yaml(self, path: str | os.PathLike[str] | None = None) -> str:
+        """The YAML form of `to_dict`, also written to `path` if one is given."""
+        from raycluster_sdk.config.writing import to_yaml
+
+        return to_yaml(self, path)

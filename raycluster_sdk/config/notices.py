@@ -1,0 +1,61 @@
+"""Warnings about a loaded config that is valid, but may not do what its author expects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from raycluster_sdk.config.checks import counts_path
+from raycluster_sdk.config.findings import Finding, KeyPath
+from raycluster_sdk.config.hosts import pool_sizes, written_counts
+from raycluster_sdk.config.model import AuthConfig, ClusterConfig
+from raycluster_sdk.config.scalars import is_placeholder, is_sample
+
+
+def notices_about(config: ClusterConfig) -> Iterator[Finding]:
+    yield from _counts(config)
+    yield from _placeholders(config)
+    provider = config.provider
+    over_ssh = (provider.host or "").startswith("ssh://")
+    if provider.type == "docker" and not over_ssh and config.auth != AuthConfig():
+        yield Finding(("auth",), "has no effect, since type: docker logs in to no host; remove it")
+
+
+def _counts(config: ClusterConfig) -> Iterator[Finding]:
+    pools = pool_sizes(config)
+    if pools is None:
+        return
+    for group, (least, most) in written_counts(config).items():
+        pool = pools[group]
+        for key, count in (("min_workers", least), ("max_workers", most)):
+            if count is not None and count > pool:
+                yield Finding(
+                    (*counts_path(group), key),
+                    f"{count} is more than the {_hosts(pool)} listed for it, so {pool} is used",
+                )
+        if most is not None and most < pool:
+            yield Finding(
+                (*counts_path(group), "max_workers"),
+                f"{most} leaves {_hosts(pool - most)} idle, of {pool} in worker_ips; "
+                "raise or remove it to use every host",
+            )
+
+
+def _hosts(count: int) -> str:
+    return "1 host" if count == 1 else f"{count} hosts"
+
+
+def _placeholders(config: ClusterConfig) -> Iterator[Finding]:
+    values: dict[KeyPath, object] = {
+        ("cluster_name",): config.cluster_name,
+        ("provider", "head_ip"): config.provider.head_ip,
+        ("provider", "external_head_ip"): config.provider.external_head_ip,
+        ("auth", "ssh_user"): config.auth.ssh_user,
+        ("auth", "ssh_private_key"): config.auth.ssh_private_key,
+    }
+    for index, host in enumerate(config.provider.worker_ips):
+        values["provider", "worker_ips", index] = host
+    for target, mount in config.file_mounts.items():
+        values["file_mounts", target] = mount.source
+    for path, value in values.items():
+        if isinstance(value, str) and (is_placeholder(value) or is_sample(value)):
+            yield Finding(path, "looks like a template placeholder, and is used as it is written")

@@ -1,0 +1,244 @@
+"""The rules that one section must keep by itself: ranges, and the forms of names.
+
+They also run on a section that could be read only in part, where an entry may be None.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from importlib import metadata
+from typing import Any
+
+from raycluster_sdk.config import model
+from raycluster_sdk.config.findings import Finding, closest
+from raycluster_sdk.config.hosts import split_target
+from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
+
+BUILT_IN_PROVIDERS = ("local", "docker", "fake")
+_ENTRY_POINTS = "raycluster_sdk.providers"
+_CLOUDS = ("aws", "gcp", "azure", "aliyun", "vsphere", "kubernetes", "kuberay", "spark")
+_LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_LABEL_FORM = "at most 63 letters, digits and -_. with a letter or digit at both ends"
+_CONTROL = "\x00-\x1f\x7f-\x9f\u2028\u2029"
+_MOST_OF_A_RESOURCE = 100e12
+
+# A rule yields what is wrong with a value, as a message or as a finding about a part of it.
+Rule = Callable[[Any], Iterator[str | Finding]]
+
+
+def check_section(section: object) -> Iterator[Finding]:
+    rules = next(rules for kind, rules in _RULES.items() if isinstance(section, kind))
+    for name, rule in rules.items():
+        yield from _apply(rule, getattr(section, name), name)
+    if isinstance(section, model.Host):
+        yield from _said_twice(section)
+
+
+def flag_name(written: str) -> str:
+    return written.lstrip("-").replace("_", "-")
+
+
+def third_party_providers() -> list[str]:
+    return sorted(metadata.entry_points(group=_ENTRY_POINTS).names)
+
+
+def _apply(rule: Rule, value: object, key: str | int) -> Iterator[Finding]:
+    for found in () if value is None else rule(value):
+        yield Finding((key,), found) if isinstance(found, str) else found.under(key)
+
+
+def _each(rule: Rule) -> Rule:
+    def check(items: tuple[Any, ...]) -> Iterator[Finding]:
+        for index, item in enumerate(items):
+            yield from _apply(rule, item, index)
+
+    return check
+
+
+def _entries(key_rule: Rule, value_rule: Rule | None = None) -> Rule:
+    def check(entries: Mapping[str, Any]) -> Iterator[Finding]:
+        for key, value in entries.items():
+            yield from _apply(key_rule, key, key)
+            if value_rule:
+                yield from _apply(value_rule, value, key)
+
+    return check
+
+
+def _must(holds: Callable[[Any], object], message: str) -> Rule:
+    def check(value: object) -> Iterator[str]:
+        if not holds(value):
+            yield message
+
+    return check
+
+
+def _form(pattern: str, message: str) -> Rule:
+    def check(text: str) -> Iterator[str]:
+        if not re.fullmatch(pattern, text):
+            yield UNFILLED if is_placeholder(text) else message
+
+    return check
+
+
+def _target(host: str | model.Host) -> Iterator[str]:
+    if isinstance(host, str):
+        try:
+            split_target(host)
+        except ValueError as error:
+            yield UNFILLED if is_placeholder(host) else str(error)
+
+
+def _jumps(hops: str) -> Iterator[str]:
+    for hop in hops.split(","):
+        yield from _target(hop.strip())
+
+
+def _address(text: str) -> Iterator[str]:
+    try:
+        bare = split_target(text)[1] == text
+    except ValueError:
+        bare = False
+    if not bare:
+        yield UNFILLED if is_placeholder(text) else "must be an address or a name, with no port"
+
+
+def _said_twice(host: model.Host) -> Iterator[Finding]:
+    try:
+        user, _, port = split_target(host.host or "")
+    except ValueError:
+        return
+    for key, inline in (("ssh_user", user), ("ssh_port", port)):
+        if inline is not None and getattr(host, key) not in (None, inline):
+            yield Finding((key,), "differs from what `host` says; keep one of them")
+
+
+def _provider_type(name: str) -> Iterator[str]:
+    if name in BUILT_IN_PROVIDERS or name in (installed := third_party_providers()):
+        return
+    known = [*BUILT_IN_PROVIDERS, *installed]
+    if name in _CLOUDS:
+        yield (
+            f"cloud providers such as {name!r} are not supported; start the machines yourself "
+            "and list them under type: local, or use `ray up` for this file"
+        )
+    elif is_placeholder(name):
+        yield UNFILLED
+    elif meant := closest(name, known):
+        yield f"unknown provider {name[:80]!r}; did you mean {meant!r}?"
+    else:
+        yield (
+            f"unknown provider {name[:80]!r}; use one of {', '.join(known)}, or install a "
+            f"package that has this entry point in the group {_ENTRY_POINTS}"
+        )
+
+
+def _flag(name: str) -> Iterator[str]:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]*", name):
+        yield "is not the name of a `ray start` flag; write it as in {num-cpus: 4}"
+    elif name in ("head", "address", "block"):
+        yield "is decided by the library; remove it, or write your own *_start_ray_commands"
+
+
+def _label_key(key: str) -> Iterator[str]:
+    prefix, slash, name = key.rpartition("/")
+    parts = [*prefix.split("."), name] if slash else [name]
+    if len(prefix) > 253 or not all(re.fullmatch(_LABEL, part) for part in parts):
+        yield f"a label's name must be {_LABEL_FORM}, after an optional prefix such as example.com/"
+
+
+def _group_name(name: str) -> Iterator[str]:
+    if name == "head":
+        yield "'head' names the head node; give the group another name"
+    elif not re.fullmatch(_LABEL, name):
+        yield f"a group's name must be {_LABEL_FORM}"
+
+
+_count = _must(lambda value: value >= 0, "must be 0 or more")
+_positive = _must(lambda value: value > 0, "must be more than 0")
+_port = _must(lambda value: value == "auto" or 0 < value < 65536, "must be from 1 to 65535")
+_path = _must(bool, "a path cannot be empty")
+_user = _form(rf"(?!-)[^{_CONTROL}:<>{{}}$]+\$?", "is not a user name; give the login name alone")
+_image = _form(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", "is not an image name such as rayproject/ray:2.61.0")
+_params = _entries(_flag)
+_env = _entries(
+    _form(
+        r"[A-Za-z_][A-Za-z0-9_]*",
+        "a variable's name must be letters, digits and _, with no digit first; write NAME: value",
+    )
+)
+
+_RULES: Mapping[type, Mapping[str, Rule]] = {
+    model.Host: {"host": _target, "ssh_user": _user, "ssh_port": _port, "ray_ip": _address},
+    model.ProviderConfig: {
+        "type": _provider_type,
+        "head_ip": _target,
+        "worker_ips": _each(_target),
+        "external_head_ip": _target,
+    },
+    model.AuthConfig: {
+        "ssh_user": _user,
+        "ssh_port": _port,
+        "jump_host": _jumps,
+        "connect_timeout_s": _positive,
+    },
+    model.DockerConfig: {
+        "image": _image,
+        "head_image": _image,
+        "worker_image": _image,
+        "container_name": _form(
+            r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}",
+            "must be at most 128 letters, digits and -_. with a letter or digit first",
+        ),
+    },
+    model.FileMount: {"source": _path},
+    model.RayConfig: {
+        "port": _port,
+        "dashboard_port": _port,
+        "dashboard_host": _address,
+        "head_start_params": _params,
+        "worker_start_params": _params,
+    },
+    model.WorkerGroup: {
+        "image": _image,
+        "resources": _entries(
+            _form(rf"[^{_CONTROL}]+", "a resource's name cannot be empty or span lines"),
+            _must(
+                lambda amount: 0 <= amount <= _MOST_OF_A_RESOURCE and amount == int(amount),
+                "Ray takes only whole amounts from 0 to 1e14",
+            ),
+        ),
+        "labels": _entries(
+            _label_key, _form(f"(?:{_LABEL})?", f"a label's value must be {_LABEL_FORM}")
+        ),
+        "env": _env,
+        "start_params": _params,
+        "min_workers": _count,
+        "max_workers": _count,
+    },
+    model.Hooks: {},
+    model.UpdateConfig: {
+        "batch_size": _positive,
+        "drain_timeout_s": _count,
+        "ready_timeout_s": _positive,
+        "command_timeout_s": _positive,
+        "pre_stop_timeout_s": _positive,
+        "lock_timeout_s": _count,
+        "min_ready": _count,
+    },
+    model.ClusterConfig: {
+        "cluster_name": _form(
+            rf"(?!\s*\Z)[^{_CONTROL}]{{1,255}}",
+            "must be 1 to 255 characters, not all blank, with no control characters",
+        ),
+        "min_workers": _count,
+        "max_workers": _count,
+        "upscaling_speed": _count,
+        "idle_timeout_minutes": _count,
+        "env": _env,
+        "file_mounts": _entries(_path),
+        "cluster_synced_files": _each(_path),
+        "worker_groups": _entries(_group_name),
+    },
+}

@@ -1,0 +1,40 @@
+"""Why a file is not YAML, in words that name the likely cause and quote none of the file."""
+
+from __future__ import annotations
+
+import re
+
+import yaml
+
+from raycluster_sdk.config.findings import Finding
+from raycluster_sdk.config.scalars import UNFILLED
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_CAUSES = (
+    (r"^[ -]*\t", "YAML does not allow tabs for indentation; use spaces"),
+    (r"^ *[\u00a0\u2000-\u200b\u3000]", "the indentation has a no-break space; use plain spaces"),
+    (r"^(?:<{7}|={7}|>{7})", "this is a merge conflict marker; resolve the conflict"),
+    (r"^\s*```", "this is a Markdown fence; remove it"),
+    (r"^\s*\{[%{]|(?::|^\s*-)\s+(?:\{[{%]|%\(|@\w+@)|[\[,]\s*\$\{", f"this line {UNFILLED}"),
+    (r"\t", "this line has a tab, which YAML does not allow here; use spaces"),
+)
+
+
+def explain(error: yaml.YAMLError, text: str) -> Finding:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        match = _UNPRINTABLE.search(text)
+        line = text.count("\n", 0, match.start()) + 1 if match else None
+        return Finding((), "not valid YAML: the file has a control character; remove it", line=line)
+    lines = text.split("\n")
+    at = min(error.problem_mark.line, len(lines) - 1)
+    start = min(error.context_mark.line, at) if error.context_mark else at
+    for pattern, cause in _CAUSES:
+        for index in (at, start):
+            if re.search(pattern, lines[index][:1000]):
+                return Finding((), cause, line=index + 1)
+    # The parser quotes what it found; only its punctuation is safe to repeat.
+    problem = re.sub(r",? (?:but found|but got) .*| '[^:,\]}-][^']*'", "", error.problem or "")
+    context = f" ({error.context} from line {start + 1})" if error.context and start != at else ""
+    return Finding(
+        (), f"not valid YAML: {problem}{context}; check the indentation and quotes", line=at + 1
+    )
