@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from raycluster_sdk.runners.protocol import Sink
 
@@ -56,6 +56,8 @@ async def feed(source: AsyncIterable[bytes], write: Sink, write_eof: Callable[[]
             await write(chunk)
         except OSError:
             return
+        # Neither side has to wait when the peer keeps up, and the loop must still turn.
+        await asyncio.sleep(0)
     try:
         write_eof()
     except OSError:
@@ -92,3 +94,25 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
     if running := [task for task in tasks if not task.done()]:
         await asyncio.wait(running)
+
+
+class Shared(Generic[T]):
+    """Work that concurrent callers do once. It carries on when one of them is cancelled."""
+
+    def __init__(self) -> None:
+        self._task: asyncio.Task[T] | None = None
+
+    async def join(self, start: Callable[[], Coroutine[Any, Any, T]], stopped: Exception) -> T:
+        """Wait for the run in progress, or start one. Raise `stopped` if `stop` ends it."""
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(start())
+            self._task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        task = self._task
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise stopped
+        return task.result()
+
+    async def stop(self) -> None:
+        if self._task is not None and not self._task.done():
+            await cancel(self._task)

@@ -1,0 +1,120 @@
+"""One SSH channel, to a process or a socket, with back-pressure in both directions."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterable, Callable
+from typing import Any
+
+import asyncssh
+
+from raycluster_sdk.runners.protocol import Sink
+from raycluster_sdk.runners.streams import CHUNK, alongside, feed
+
+# The window bounds what a stalled reader costs in memory, and the speed over a long link.
+WINDOW = 4 * 1024 * 1024
+PACKET = 128 * 1024
+
+
+class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
+    """asyncssh's own streams make a lost link look like the end of the output."""
+
+    def __init__(self, ssh: asyncssh.SSHClientConnection) -> None:
+        self._ssh = ssh
+        self.on_closed: Callable[[], None] = lambda: None
+        self._channel: asyncssh.SSHChannel[bytes] | None = None
+        self._received: deque[tuple[bool, bytes]] = deque()
+        self._held = 0
+        self._news = asyncio.Event()
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._abandoned = self._closed = False
+        self.opened = False
+        self.ended = False
+        self.closed_by_peer = False
+        self.status: int | None = None
+
+    def itself(self) -> Any:
+        """The factory that asyncssh asks for."""
+        return self
+
+    async def copy(
+        self, source: AsyncIterable[bytes], out: Sink, err: Sink, *, until_closed: bool
+    ) -> None:
+        """Copy both ways until the peer's output ends or, with `until_closed`, the channel does."""
+        assert self._channel is not None
+        await alongside(
+            self._deliver(out, err, until_closed),
+            feed(source, self._write, self._channel.write_eof),
+        )
+
+    def close(self) -> None:
+        """Close the channel now, or as soon as it opens."""
+        self._abandoned = True
+        self._received.clear()
+        if self._channel is not None and not self._closed:
+            self._channel.abort()
+
+    async def _deliver(self, out: Sink, err: Sink, until_closed: bool) -> None:
+        assert self._channel is not None
+        while True:
+            while self._received:
+                is_error, data = self._received.popleft()
+                parts = [data]
+                while self._received and self._received[0][0] == is_error:
+                    parts.append(self._received.popleft()[1])
+                data = b"".join(parts)
+                self._held -= len(data)
+                await (err if is_error else out)(data)
+                if self._held < CHUNK and not self._closed:
+                    self._channel.resume_reading()
+            if self._closed or (self.ended and not until_closed):
+                return
+            self._news.clear()
+            await self._news.wait()
+
+    async def _write(self, data: bytes) -> None:
+        assert self._channel is not None
+        for start in range(0, len(data), CHUNK):
+            self._channel.write(data[start : start + CHUNK])
+            await self._writable.wait()
+
+    def connection_made(self, chan: Any) -> None:
+        self._channel, self.opened = chan, True
+        chan.set_write_buffer_limits(CHUNK)
+        if self._abandoned:
+            chan.abort()
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        assert self._channel is not None
+        self._received.append((datatype is not None, data))
+        self._held += len(data)
+        if self._held >= 2 * CHUNK:
+            self._channel.pause_reading()
+        self._news.set()
+
+    def eof_received(self) -> bool:
+        self.ended = True
+        self._news.set()
+        return True
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # Only one turn later does the connection say whether it is what closed the channel.
+        asyncio.get_running_loop().call_soon(self._finish, exc)
+
+    def _finish(self, error: Exception | None) -> None:
+        self._closed = True
+        self.closed_by_peer = error is None and not self._ssh.is_closed()
+        if isinstance(self._channel, asyncssh.SSHClientChannel):
+            code = self._channel.get_returncode()
+            self.status = code if code is None or code >= 0 else 128 - code
+        self._news.set()
+        self._writable.set()
+        self.on_closed()

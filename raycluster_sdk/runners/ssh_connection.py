@@ -1,0 +1,94 @@
+"""One SSH connection: its answers during the login, and its state afterwards."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+
+import asyncssh
+
+from raycluster_sdk.runners.ssh_proxy import Proxy
+
+# Below sshd's default MaxSessions of 10, since it frees a closed session a moment late.
+_SESSIONS = 8
+
+
+class Connection(asyncssh.SSHClient):
+    ssh: asyncssh.SSHClientConnection
+
+    def __init__(
+        self,
+        trust: Callable[[asyncssh.SSHKey], bool],
+        password: Callable[[], Awaitable[str | None]] | None,
+    ) -> None:
+        self._trust = trust
+        self._password = password
+        self._timer: asyncio.TimerHandle | None = None
+        self.proxy: Proxy | None = None
+        self.reached = False
+        self.began_login = False
+        self.alive = True
+        self.went_silent = False
+        self.room = _SESSIONS
+        self.sessions = 0
+        self.users = 0
+        self.generation = 0
+
+    @property
+    def finished(self) -> bool:
+        """Whether nothing is left to wait for."""
+        return self.ssh.is_closed() and (self.proxy is None or self.proxy.finished)
+
+    def close_after(self, seconds: float | None) -> None:
+        """Set or, with None, withdraw the time at which the connection closes."""
+        if self._timer is not None:
+            self._timer.cancel()
+        if seconds is not None and self.alive:
+            self._timer = asyncio.get_running_loop().call_later(seconds, self._disconnect)
+
+    async def close(self) -> None:
+        if self.reached:
+            self._disconnect()
+            await self.ssh.wait_closed()
+        if self.proxy is not None:
+            await self.proxy.close()
+
+    def _disconnect(self) -> None:
+        self.alive = False
+        self.ssh.close()
+
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        self.ssh, self.reached = conn, True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.alive = False
+        self.went_silent = "keepalive" in str(exc)
+        self.close_after(None)
+        if self.proxy is not None:
+            self.proxy.stop()
+
+    def validate_host_public_key(
+        self, host: str, addr: str, port: int, key: asyncssh.SSHKey
+    ) -> bool:
+        return self._trust(key)
+
+    def begin_auth(self, username: str) -> None:
+        self.began_login = True
+
+    async def password_auth_requested(self) -> str | None:
+        # Once only, whichever method asks: every wrong password counts towards a lock-out.
+        ask, self._password = self._password, None
+        return await ask() if ask else None
+
+    def kbdint_auth_requested(self) -> str | None:
+        return "" if self._password else None
+
+    async def kbdint_challenge_received(
+        self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
+    ) -> list[str] | None:
+        if not prompts:
+            return []
+        if len(prompts) > 1 or "passw" not in prompts[0][0].lower():
+            return None
+        password = await self.password_auth_requested()
+        return None if password is None else [password]

@@ -1,0 +1,137 @@
+"""Finding the way to a host, through jump hosts or a proxy command, and pacing the logins."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import random
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+import asyncssh
+import attrs
+
+from raycluster_sdk.config.hosts import Login, split_target
+from raycluster_sdk.config.model import AuthConfig
+from raycluster_sdk.errors import ConfigError, UnreachableError
+from raycluster_sdk.runners.ssh_config import Target, resolve
+from raycluster_sdk.runners.ssh_connection import Connection
+from raycluster_sdk.runners.ssh_keys import Keyring
+from raycluster_sdk.runners.ssh_link import Link
+from raycluster_sdk.runners.ssh_login import Account, Dropped, Handshake
+from raycluster_sdk.runners.ssh_trust import Trust
+from raycluster_sdk.runners.streams import gather
+
+# Key exchanges that fall into one turn of the event loop hold it up together.
+_LOGINS_AT_ONCE = 8
+# A silent host must not keep the others waiting.
+_TURN_S = 0.2
+# sshd's default MaxStartups begins to drop connections at 10.
+_LOGINS_PER_SERVER = 8
+_PAUSES_AFTER_DROP_S = (0.1, 0.3, 0.6, 1.2)
+_MOST_JUMPS = 10
+
+
+@attrs.frozen
+class _Route:
+    """`jumps` counts the hosts that lie beyond this one, and is 0 for a node."""
+
+    login: Login
+    auth: AuthConfig
+    proxy_command: str | None
+    usual_user: str | None = None
+    jumps: int = attrs.field(default=0, eq=False)
+
+
+class Dialer:
+    def __init__(self) -> None:
+        self._keyring = Keyring()
+        self._unsaved_keys: dict[str, asyncssh.SSHKey] = {}
+        self._jumps: list[tuple[_Route, Link]] = []
+        self._turns = asyncio.Semaphore(_LOGINS_AT_ONCE)
+        self._reading = asyncio.Lock()
+        self._servers: defaultdict[object, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_LOGINS_PER_SERVER)
+        )
+
+    def link(self, login: Login, auth: AuthConfig) -> Link:
+        return self._link(_Route(login, auth, auth.ssh_proxy_command))
+
+    async def close(self) -> None:
+        await gather(*(link.close() for _, link in self._jumps))
+
+    def _link(self, route: _Route) -> Link:
+        account = Account(route.login.name, route.auth)
+        return Link(route.login.name, lambda: self._dial(route, account))
+
+    async def _dial(self, route: _Route, account: Account) -> Connection:
+        login, auth = route.login, route.auth
+        account.check_not_resting()
+        # One thread at a time: each busy one takes the interpreter from the event loop in turn.
+        async with self._reading:
+            target = await asyncio.to_thread(
+                resolve, login.address, login.user, login.port, route.usual_user
+            )
+        jump, proxy_command = self._way_in(route, target)
+        async with self._keyring.offer(
+            target, login.key, auth.ssh_passphrase, required=not route.jumps
+        ) as keys:
+            pauses = list(_PAUSES_AFTER_DROP_S)
+            while True:
+                via = await _through(jump, login.name)
+                trust = Trust(target, auth.host_key_policy, self._unsaved_keys)
+                try:
+                    async with self._servers[jump, str(target)], self._turn():
+                        return await Handshake(account, target, trust).run(keys, via, proxy_command)
+                except Dropped as dropped:
+                    if not pauses:
+                        raise UnreachableError(login.name, str(dropped)) from None
+                await asyncio.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.7, 1.3))
+
+    def _way_in(self, route: _Route, target: Target) -> tuple[Link | None, str | None]:
+        """The jump host or the proxy command. The cluster's config beats `~/.ssh/config`."""
+        login = route.login
+        if login.jump_host:
+            return self._jump(route, login.jump_host, route.auth.ssh_user or route.usual_user), None
+        if route.proxy_command:
+            return None, target.expand(route.proxy_command)
+        chain, command = target.way_in()
+        return self._jump(route, chain, None) if chain else None, command
+
+    def _jump(self, beyond: _Route, chain: str, usual_user: str | None) -> Link:
+        """The shared link to the last host of `chain`."""
+        earlier, _, last = (part.strip() for part in chain.rpartition(","))
+        try:
+            user, address, port = split_target(last.removeprefix("ssh://"))
+        except ValueError as error:
+            raise ConfigError(f"the jump host of {beyond.login.name}: {error}") from None
+        login = Login(name=last, address=address, user=user, port=port, jump_host=earlier or None)
+        route = _Route(login, beyond.auth, beyond.proxy_command, usual_user, beyond.jumps + 1)
+        for known, link in self._jumps:
+            if known == route and known.jumps == route.jumps:
+                return link
+        if route.jumps > _MOST_JUMPS:
+            raise ConfigError(
+                f"the jump host {last} is reached through itself; give it `ProxyJump none` in "
+                "~/.ssh/config"
+            )
+        key = beyond.auth.ssh_private_key or beyond.login.key
+        link = self._link(attrs.evolve(route, login=attrs.evolve(login, key=key)))
+        self._jumps.append((route, link))
+        return link
+
+    @contextlib.asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        await self._turns.acquire()
+        with contextlib.ExitStack() as turn:
+            turn.callback(self._turns.release)
+            timer = asyncio.get_running_loop().call_later(_TURN_S, turn.close)
+            turn.callback(timer.cancel)
+            yield
+
+
+async def _through(jump: Link | None, name: str) -> Connection | None:
+    try:
+        return await jump.connection() if jump else None
+    except UnreachableError as error:
+        raise UnreachableError(name, f"jump host {error.node}: {error.reason}") from None

@@ -1,0 +1,219 @@
+"""One attempt to log in, and what to tell the user when it fails."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import os
+import socket
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import asyncssh
+
+from raycluster_sdk.config.model import AuthConfig
+from raycluster_sdk.errors import ConfigError, UnreachableError
+from raycluster_sdk.runners.ssh_channel import WINDOW
+from raycluster_sdk.runners.ssh_config import Target
+from raycluster_sdk.runners.ssh_connection import Connection
+from raycluster_sdk.runners.ssh_keys import reveal
+from raycluster_sdk.runners.ssh_link import refusal
+from raycluster_sdk.runners.ssh_proxy import Proxy
+from raycluster_sdk.runners.ssh_trust import Trust
+
+# A link is given up after 3 * (4 + 1) seconds of silence.
+KEEPALIVE_INTERVAL_S = 3.0
+_KEEPALIVE_COUNT = 4
+# Three times as fast as asyncssh's first choice. The others remain as fallbacks.
+_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
+# What OpenSSH charges a source for a failed login; it blocks the source once 15 s accrue.
+REST_S = 5.0
+
+
+class Dropped(Exception):
+    """The connection closed before any credential was sent, so trying again is harmless."""
+
+
+class Account:
+    """What earlier logins to a host have shown, so that bad credentials do not lock it."""
+
+    def __init__(self, name: str, auth: AuthConfig) -> None:
+        self.name, self.auth = name, auth
+        self.good_password: str | None = None
+        self.bad_passwords: set[str] = set()
+        self.refusals = 0
+        self._last_refusal = 0.0, ""
+
+    def refused(self, reason: str) -> None:
+        self.refusals += 1
+        self._last_refusal = time.monotonic(), reason
+
+    def check_not_resting(self) -> None:
+        when, reason = self._last_refusal
+        if self.refusals > 1 and time.monotonic() < when + REST_S:
+            raise UnreachableError(self.name, reason)
+
+
+class Handshake:
+    def __init__(self, account: Account, target: Target, trust: Trust) -> None:
+        self._account, self._target, self._trust = account, target, trust
+        self._auth = account.auth
+        self._deadline = asyncio.timeout(self._auth.connect_timeout_s)
+        self._password: str | None = None
+        self._password_error: ConfigError | None = None
+        has_password = self._auth.ssh_password is not None
+        self._connection = Connection(trust.accepts, self._ask_password if has_password else None)
+
+    async def run(
+        self, keys: Sequence[asyncssh.SSHKeyPair], via: Connection | None, command: str | None
+    ) -> Connection:
+        connection, account = self._connection, self._account
+        try:
+            try:
+                async with self._deadline:
+                    await self._connect(keys, via, command)
+            except (asyncssh.Error, OSError, ValueError) as error:
+                raise await self._explain(error, len(keys), via) from None
+            await self._trust.remember()
+        except BaseException:
+            await connection.close()
+            raise
+        account.refusals, account.good_password = 0, self._password
+        return connection
+
+    async def _connect(
+        self, keys: Sequence[asyncssh.SSHKeyPair], via: Connection | None, command: str | None
+    ) -> None:
+        target, connection = self._target, self._connection
+        forward_agent = target.setting("ForwardAgent", False)
+        sock = None
+        if command is not None:
+            connection.proxy, sock = await Proxy.start(command)
+        options: dict[str, Any] = {
+            "client_factory": lambda: connection,
+            "client_keys": list(keys) or None,
+            "agent_path": None,
+            "agent_forwarding": target.agent_path() if forward_agent is True else forward_agent,
+            "encryption_algs": () if target.setting("Ciphers") else _CIPHERS,
+            "gss_host": () if target.setting("GSSAPIAuthentication") else None,
+            "connect_timeout": None,
+            "login_timeout": 0,
+            "keepalive_interval": KEEPALIVE_INTERVAL_S,
+            "keepalive_count_max": _KEEPALIVE_COUNT,
+            "request_pty": False,
+            "x11_forwarding": False,
+            **self._trust.options(),
+        }
+        try:
+            await asyncssh.connect(
+                target.alias,
+                target.options.port,
+                tunnel=_Hop(via.ssh) if via else None,
+                sock=sock,
+                config=None,
+                options=target.options,
+                **options,
+            )
+        except BaseException:
+            if sock is not None and not connection.reached:
+                sock.close()
+            raise
+
+    async def _ask_password(self) -> str | None:
+        account, loop = self._account, asyncio.get_running_loop()
+        assert self._auth.ssh_password is not None
+        if self._deadline.expired():
+            return None
+        # The callback may take its time, and a host takes some to refuse a password.
+        self._deadline.reschedule(None)
+        try:
+            self._password = account.good_password or await reveal(
+                self._auth.ssh_password, account.name, "ssh_password"
+            )
+        except ConfigError as error:
+            self._password_error = error
+        self._deadline.reschedule(loop.time() + self._auth.connect_timeout_s)
+        return None if self._password in account.bad_passwords else self._password
+
+    async def _explain(self, error: Exception, keys: int, via: Connection | None) -> Exception:
+        connection, target = self._connection, self._target
+        if connection.began_login:
+            await self._trust.remember()
+        if self._password_error is not None:
+            return self._password_error
+        if isinstance(error, asyncssh.HostKeyNotVerifiable):
+            reason = self._trust.objection(error)
+        elif isinstance(error, asyncssh.PermissionDenied) or "authentication fail" in str(error):
+            reason = self._refusal(error, keys)
+        elif connection.proxy is not None and not connection.began_login:
+            said = await connection.proxy.last_words() or self._fault(error)
+            reason = f"the proxy command did not lead to sshd at {target}: {said}"
+        elif via is not None and not via.alive and not via.went_silent:
+            return Dropped("the connection to the jump host was lost")
+        elif isinstance(error, asyncssh.ChannelOpenError):
+            reason = f"the jump host cannot connect to {target}: {refusal(error)}"
+        elif isinstance(error, asyncssh.ConnectionLost | ConnectionResetError | BrokenPipeError):
+            reason = f"{target} closed the connection before the login was done; see sshd's log"
+            if not connection.began_login:
+                return Dropped(f"{reason} and its MaxStartups, and check the port")
+        else:
+            reason = f"{target}: {self._fault(error)}"
+        return UnreachableError(self._account.name, reason)
+
+    def _refusal(self, error: Exception, keys: int) -> str:
+        account = self._account
+        tried = f"{keys} key{'' if keys == 1 else 's'}"
+        if self._password is not None:
+            account.good_password = None
+            account.bad_passwords.add(self._password)
+            tried += " and a password"
+        reason = (
+            f"the login as {self._target.options.username} was refused (permission denied, with "
+            f"{tried} to offer); check ssh_user and ssh_private_key or ssh_password, and the "
+            "host's ~/.ssh/authorized_keys"
+        )
+        if not isinstance(error, asyncssh.PermissionDenied):
+            reason += ". sshd allows only a few tries, so name the right key"
+        account.refused(reason)
+        return reason
+
+    def _fault(self, error: Exception) -> str:
+        if self._deadline.expired():
+            missing = "the login did not finish" if self._connection.began_login else "no answer"
+            return (
+                f"timed out, {missing} within {self._auth.connect_timeout_s:g} s; check the "
+                "address and any firewall, or raise auth.connect_timeout_s"
+            )
+        if isinstance(error, socket.gaierror):
+            return "the name does not resolve; check its spelling, DNS and ~/.ssh/config"
+        if isinstance(error, OSError) and error.errno == errno.ECONNREFUSED:
+            return "connection refused; check that sshd runs there, and the port"
+        if isinstance(error, OSError):
+            cause = os.strerror(error.errno) if error.errno else str(error)
+            return f"{cause}; check the address, and that the host is up"
+        return str(error)
+
+
+class _Hop:
+    """A jump host as asyncssh's `tunnel`, with a window that does not slow the inner link."""
+
+    def __init__(self, ssh: asyncssh.SSHClientConnection) -> None:
+        self._ssh = ssh
+
+    async def create_connection(self, factory: Any, host: str, port: int) -> Any:
+        # Cancelled halfway, asyncssh would leave the channel open on the shared connection.
+        opening = asyncio.create_task(
+            self._ssh.create_connection(factory, host, port, window=WINDOW)
+        )
+        try:
+            await asyncio.wait([opening])
+        except asyncio.CancelledError:
+            opening.add_done_callback(_discard)
+            raise
+        return opening.result()
+
+
+def _discard(opening: asyncio.Task[Any]) -> None:
+    if not opening.cancelled() and opening.exception() is None:
+        opening.result()[1].abort()

@@ -1,0 +1,85 @@
+"""The host key policy, applied to one attempt to connect."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import shlex
+from typing import Any
+
+import asyncssh
+from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
+
+from raycluster_sdk.runners import known_hosts
+from raycluster_sdk.runners.ssh_config import Target
+
+_log = logging.getLogger("raycluster_sdk")
+
+
+class Trust:
+    """`unsaved` holds the keys that the pool has accepted but that are in no file."""
+
+    def __init__(self, target: Target, policy: str, unsaved: dict[str, asyncssh.SSHKey]) -> None:
+        self._target, self._policy, self._unsaved = target, policy, unsaved
+        self._known = target.known_host
+        self._offered: asyncssh.SSHKey | None = None
+
+    def options(self) -> dict[str, Any]:
+        if self._policy == "off":
+            return {"known_hosts": None}
+        known = self._known
+        trusted = known.keys or known.portless
+        options: dict[str, Any] = {"known_hosts": (trusted, known.authorities, known.revoked)}
+        if not self._target.setting("HostKeyAlgorithms"):
+            # Every type is asked for, so that a change of type shows as a changed key.
+            algorithms = [
+                *(get_default_certificate_algs() if known.authorities else ()),
+                *(algorithm for key in trusted for algorithm in key.sig_algorithms),
+                b"ssh-ed25519",
+                *get_default_public_key_algs(),
+            ]
+            options["server_host_key_algs"] = [name.decode() for name in dict.fromkeys(algorithms)]
+        return options
+
+    def accepts(self, key: asyncssh.SSHKey) -> bool:
+        """Judge a key that is not on file."""
+        self._offered = key
+        if self._policy != "accept-new" or self._known.keys or self._known.authorities:
+            return False
+        return self._unsaved.get(self._known.name, key) == key
+
+    async def remember(self) -> None:
+        """Save a newly accepted key, once the host has proved that it holds it."""
+        if self._offered is None:
+            return
+        name, files = self._known.name, self._target.user_known_hosts
+        self._unsaved[name] = self._offered
+        try:
+            if files:
+                await asyncio.to_thread(known_hosts.save, files[0], name, self._offered)
+                self._unsaved.pop(name, None)
+        except OSError as error:
+            _log.info("the host key of %s was not saved: %s", name, error)
+
+    def objection(self, error: asyncssh.HostKeyNotVerifiable) -> str:
+        known = self._known
+        if self._offered is None:
+            return f"its host key was refused ({error.reason}); see your known_hosts file"
+        key = self._offered.get_fingerprint()
+        if known.file is not None:
+            remedy = shlex.join(["ssh-keygen", "-R", known.name, "-f", str(known.file)])
+            return (
+                f"its host key has changed (it is now {key}). Someone may be intercepting the "
+                f"connection. If the host was reinstalled, run: {remedy}"
+            )
+        if known.name in self._unsaved:
+            return f"its host key has changed since the last connection (it is now {key})"
+        if known.authorities:
+            return (
+                f"its host key {key} is not signed by the authority that known_hosts names for "
+                "it; have it signed, or add it to known_hosts"
+            )
+        return (
+            f"its host key {key} is not in known_hosts, and auth.host_key_policy is strict; "
+            "connect once with ssh to check and save it, or use accept-new"
+        )

@@ -1,0 +1,64 @@
+"""Fixtures for every test: a home of its own, racks of SSH hosts, and images."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.images import Images
+from tests.support.needs import require
+from tests.support.rack import Rack
+
+_PERSONAL = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_", "SSH_AUTH_SOCK", "DOCKER_CONFIG")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty HOME, so that no test reads or changes the real ~/.ssh, ~/.docker or ~/.ray."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    for name in list(os.environ):
+        if name.startswith(_PERSONAL):
+            monkeypatch.delenv(name)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _rack():
+    with Rack(4) as rack:
+        yield rack
+
+
+@pytest.fixture(scope="session")
+def _docker_rack():
+    with Rack(3, docker=True) as rack:
+        yield rack
+
+
+@pytest.fixture
+def rack(_rack):
+    """Four new hosts."""
+    with _rack.lent():
+        yield _rack
+
+
+@pytest.fixture
+def docker_rack(_docker_rack):
+    """Three new hosts, each with its own engine that holds `docker_rack.images`."""
+    with _docker_rack.lent():
+        yield _docker_rack
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """The test images, on this machine's engine."""
+    require(shutil.which("docker"), "the docker command is missing")
+    engine = subprocess.run(["docker", "version"], capture_output=True)
+    require(engine.returncode == 0, "no Docker engine answers")
+    images = Images(tmp_path_factory.mktemp("images"))
+    try:
+        images.build_standard()
+        yield images
+    finally:
+        images.remove()
