@@ -38,7 +38,7 @@ def integer(text: str) -> int:
 
 
 def _int64(number: int | Fraction) -> int:
-    if abs(number) >= 2**63:
+    if not -(2**63) <= number < 2**63:
         raise ValueError
     return int(number)
 
