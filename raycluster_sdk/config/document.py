@@ -43,7 +43,7 @@ def parse(text: str, notices: list[Finding]) -> Any:
     """The file's one document."""
     try:
         documents = list(_Reader(text, notices).documents())
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         failure = explain(error, text)
     else:
         if not documents:
@@ -127,9 +127,13 @@ class _Reader:
         while not isinstance(event := self.loader.get_event(), yaml.MappingEndEvent):
             key = self._key(event, path)
             following = self.loader.get_event()
-            if in_braces and _holds_secrets(path) and own and _is_missing(following, event):
-                # The stray key would be the rest of the secret, so it is not named.
-                raise _refusal(event, path, "a comma cuts a value in two here; quote the value")
+            if in_braces and _is_missing(following, event):
+                if own and (path[-1:] == ("env",) or "pass" in next(reversed(own))):
+                    # The stray key would be the rest of a secret, so it is not named.
+                    raise _refusal(event, path, "a comma cuts a value in two here; quote the value")
+                alone = not own and self.loader.check_event(yaml.MappingEndEvent)
+                if alone and key.isidentifier() and path[-1:] != ("worker_groups",):
+                    raise _refusal(event, path, UNFILLED)
             value = self._value(following, (*path, key))
             if key == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style:
                 self._merge(table, value, event, path)
@@ -204,10 +208,6 @@ def _line(event: Any) -> int:
 
 def _refusal(event: Any, path: KeyPath, message: str) -> Invalid:
     return Invalid([Finding(path, message, line=_line(event))])
-
-
-def _holds_secrets(path: KeyPath) -> bool:
-    return path[-1:] in (("auth",), ("env",))
 
 
 def _is_missing(value: Any, key: Any) -> bool:

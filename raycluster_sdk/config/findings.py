@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 import sys
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from types import FrameType
@@ -30,7 +31,7 @@ class Finding:
         return Finding((key, *self.path), self.message, self.meant, self.line)
 
     def problem(self, file: str | None = None, line: int | None = None) -> Problem:
-        path = "".join(_step(key) for key in self.path).removeprefix(".")
+        path = "".join(_step(key) for key in _above_secrets(self.path)).removeprefix(".")
         return Problem(self.message, path, file, self.line or line)
 
 
@@ -42,17 +43,25 @@ class Invalid(Exception):
         self.partial = partial
 
 
+def _above_secrets(path: KeyPath) -> KeyPath:
+    """YAML reads an unquoted secret in braces as a mapping, whose keys must not be named."""
+    if path[:1] in (("env",), ("auth",)):
+        return path[:2]
+    return path[:4] if path[:1] == ("worker_groups",) and path[2:3] == ("env",) else path
+
+
 def _step(key: str | int) -> str:
     if isinstance(key, int):
         return f"[{key}]"
     # A slip such as `{TOKEN=abc}` or `{ssh_password:abc}` puts a secret into the key.
-    shown = re.sub(r"^([\w-]+[=:\s]).+", r"\1...", key[:200], flags=re.DOTALL)
+    shown = re.sub(r"^([\w.-]+[=:\s]).+", r"\1...", key[:200], flags=re.DOTALL)
     return f".{shown}" if re.fullmatch(r"[\w-]+", shown) else f"[{shown!r}]"
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
     by_lower = {name.lower(): name for name in known}
-    matches = difflib.get_close_matches(word[:80].lower(), by_lower, n=1, cutoff=0.7)
+    word = unicodedata.normalize("NFKC", word[:80]).lower()
+    matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.7)
     return by_lower[matches[0]] if matches else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import getpass
 import ipaddress
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -61,8 +62,8 @@ def is_loopback(address: str) -> bool:
 
 def local_path(config: ClusterConfig, path: str) -> Path:
     """Start a relative path from the working directory or, failing that, the file's folder."""
-    here = Path(path).expanduser()
-    if config.base_dir and not here.exists() and (config.base_dir / here).exists():
+    here = Path(os.path.expanduser(path))
+    if config.base_dir and not os.path.exists(here) and os.path.exists(config.base_dir / here):
         return config.base_dir / here
     return here.absolute()
 
@@ -78,12 +79,14 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
     ):
         head = found[0]
         outside = _login(config, provider.external_head_ip)
+        user, _, port = split_target(provider.external_head_ip)
         found[0] = attrs.evolve(
             head,
             address=outside.address,
-            port=split_target(provider.external_head_ip)[2] or head.port,
+            user=user or head.user,
+            port=port or head.port,
             ray_ip=head.ray_ip or head.address,
-            direct=outside.direct and head.port is None,
+            direct=outside.direct and head.port is None and _is_me(user or head.user),
         )
     # Hosts behind one address differ only by their ports.
     uses = Counter(login.name for login in found)
@@ -128,23 +131,31 @@ def pool_sizes(config: ClusterConfig) -> Counter[str] | None:
 
 
 def _login(config: ClusterConfig, written: str | Host) -> Login:
-    host = Host(written) if isinstance(written, str) else written
+    name, host = (written, None) if isinstance(written, str) else (written.host, written)
     auth = config.auth
-    user, address, port = split_target(host.host)
-    user = user or host.ssh_user or auth.ssh_user
-    port = port or host.ssh_port or auth.ssh_port
-    key = host.ssh_private_key or auth.ssh_private_key
+    user, address, port = split_target(name)
+    user = user or (host.ssh_user if host else None) or auth.ssh_user
+    port = port or (host.ssh_port if host else None) or auth.ssh_port
+    key = (host.ssh_private_key if host else None) or auth.ssh_private_key
     return Login(
-        name=host.host,
+        name=name,
         address=address,
         user=user,
         port=port,
         key=key if key is None or key.startswith(("~", "/")) else str(local_path(config, key)),
         jump_host=auth.jump_host,
-        ray_ip=host.ray_ip,
-        group=host.group or DEFAULT_GROUP,
+        ray_ip=host.ray_ip if host else None,
+        group=(host.group if host else None) or DEFAULT_GROUP,
         direct=is_loopback(address)
         and port is None
         and not (auth.jump_host or auth.ssh_proxy_command)
-        and (user is None or user == getpass.getuser()),
+        and _is_me(user),
     )
+
+
+def _is_me(user: str | None) -> bool:
+    try:
+        return user is None or user == getpass.getuser()
+    except (KeyError, OSError):
+        # A container may run us under an id that has no name.
+        return False

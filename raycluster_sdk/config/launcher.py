@@ -116,6 +116,9 @@ class Translation:
         names = ("image", "container_name", "head_image", "worker_image")
         given = [docker[name] for name in names if docker.get(name) is not None]
         if not given or any(value != "" for value in given):
+            if docker.get("container_name") == "":
+                message = "is empty, but an image is set, so Docker is used with a name of our own"
+                self.notices.append(Finding(("docker", "container_name"), message))
             return
         known = keys_of(DockerConfig)
         self.data["docker"] = {key: value for key, value in docker.items() if key not in known}

@@ -35,13 +35,12 @@ def _counts(config: ClusterConfig) -> Iterator[Finding]:
         if most is not None and most < pool:
             yield Finding(
                 (*counts_path(group), "max_workers"),
-                f"{most} leaves {_hosts(pool - most)} idle, of {pool} in worker_ips; "
-                "raise or remove it to use every host",
+                f"{most} leaves {_hosts(pool - most)} idle; raise or remove it to use every host",
             )
 
 
 def _hosts(count: int) -> str:
-    return "1 host" if count == 1 else f"{count} hosts"
+    return "one host" if count == 1 else f"{count} hosts"
 
 
 def _placeholders(config: ClusterConfig) -> Iterator[Finding]:
