@@ -1,0 +1,85 @@
+"""From a node's answer, what to send for one mount and which names become ours to delete."""
+
+from __future__ import annotations
+
+import os
+import stat
+from typing import NamedTuple
+
+import attrs
+
+from raycluster_sdk.files.layout import ancestors
+from raycluster_sdk.files.tree import Entry, Tree
+
+
+class _Found(NamedTuple):
+    """The start of a record of `stamps`. Folders have only a kind."""
+
+    kind: bytes
+    inode: bytes = b""
+    ctime: bytes = b""
+    mtime: bytes = b""
+
+
+@attrs.define
+class Delta:
+    # A single file's name on the node, as `./name`.
+    file_name: bytes
+    # What differs, with the folders above it.
+    send: list[Entry] = attrs.Factory(list)
+    claimed: set[bytes] = attrs.Factory(set)
+    # Entries that are no longer as they were scanned.
+    changed: list[Entry] = attrs.Factory(list)
+
+
+def read_delta(tree: Tree, answer: bytes) -> Delta:
+    file_name, *records = answer.split(b"\0")
+    needed, found = set(), {}
+    for record in records:
+        stamp, _, name = record.partition(b"./")
+        if stamp:
+            found[b"./" + name] = _Found(*stamp.split()[1 : 2 if b" d " in stamp else 5])
+        else:
+            needed.add(record)
+
+    delta = Delta(file_name)
+    sending: set[bytes] = set()
+    behind_link = b"\0"
+    for entry in tree.entries:
+        name = entry.name or file_name
+        there = found.get(name)
+        if name.startswith(behind_link):
+            there = None
+        elif name not in needed:
+            # The same content with the source's time is a copy from an earlier life of the
+            # cluster, or from a host that shares the folder. Anything else is not ours.
+            seconds = b"%d." % (entry.mtime_ns // 1_000_000_000)
+            if there and there.mtime.startswith(seconds) and not _is_source(tree, entry, there):
+                delta.claimed.update([name], ancestors(name))
+            continue
+        if there and _is_source(tree, entry, there):
+            delta.changed.append(entry)
+            continue
+        if there and there.kind == b"l" and stat.S_ISDIR(entry.mode):
+            # The node looked through this link, which is about to go.
+            behind_link = name + b"/"
+        if not (there and there.kind == b"d" and stat.S_ISDIR(entry.mode)):
+            delta.claimed.add(name)
+        sending.add(entry.name)
+        for folder in ancestors(name):
+            if folder in sending:
+                break
+            sending.add(folder)
+    delta.send = [entry for entry in tree.entries if entry.name in sending]
+    return delta
+
+
+def _is_source(tree: Tree, entry: Entry, there: _Found) -> bool:
+    """Whether the node sees the user's own file, on this machine or through a shared home."""
+    top = os.fsencode(tree.source)
+    try:
+        status = os.lstat(top + entry.name[1:]) if tree.is_dir else os.stat(top)
+    except OSError:
+        return False
+    ctime = b"%d.%09d" % divmod(status.st_ctime_ns, 1_000_000_000)
+    return there.inode == b"%d" % status.st_ino and there.ctime.startswith(ctime)

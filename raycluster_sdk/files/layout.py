@@ -1,0 +1,82 @@
+"""Which mount supplies each path when targets overlap: the innermost, and of equals the last."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from raycluster_sdk.files.site import Site
+from raycluster_sdk.files.tree import Entry, Tree, describe
+
+
+@attrs.frozen
+class Mount:
+    target: str
+    path: str
+    tree: Tree
+    # A single file goes into the folder at `path`, whatever the node has there.
+    into: bool
+    # Another mount's folder holds this one.
+    nested: bool = False
+
+    def paths(self) -> Iterator[tuple[bytes, Entry]]:
+        top = _encode(self.path.rstrip("/"))
+        if self.into and not self.tree.is_dir:
+            top += b"/" + os.fsencode(self.tree.source.name)
+        return ((top + entry.name[1:], entry) for entry in self.tree.entries)
+
+
+def arrange(site: Site, trees: Mapping[str, Tree]) -> list[Mount]:
+    """Return the mounts outermost first, each without what a later one supplies."""
+    mounts = [
+        Mount(target, site.resolve(target), tree, names_a_folder(target))
+        for target, tree in trees.items()
+    ]
+    mounts.sort(key=lambda mount: (mount.path, not mount.tree.is_dir))
+    for later in range(len(mounts)):
+        for earlier in range(later):
+            outer, inner = mounts[earlier], mounts[later]
+            if outer.tree.is_dir and posixpath.commonpath([outer.path, inner.path]) == outer.path:
+                mounts[earlier], mounts[later] = _nest(outer, inner)
+    return mounts
+
+
+def names_a_folder(target: str) -> bool:
+    return target == "~" or target.rpartition("/")[2] in ("", ".", "..")
+
+
+def ancestors(name: bytes) -> Iterator[bytes]:
+    """The folders above `name`, innermost first, short of the top."""
+    while (name := name.rpartition(b"/")[0]) not in (b"", b"."):
+        yield name
+
+
+def _nest(outer: Mount, inner: Mount) -> tuple[Mount, Mount]:
+    top = _encode(inner.path)
+    into = inner.into or inner.path == outer.path
+    into = into or any(path == top and stat.S_ISDIR(entry.mode) for path, entry in outer.paths())
+    inner = attrs.evolve(inner, into=into, nested=True)
+    supplied = dict(inner.paths())
+    folders = set(ancestors(top + b"/." if inner.tree.is_dir or into else top))
+    kept: list[Entry] = []
+    dropped = b"\0"
+    for path, entry in outer.paths():
+        rival, is_dir = supplied.get(path), stat.S_ISDIR(entry.mode)
+        if path.startswith(dropped):
+            continue
+        if rival and is_dir and stat.S_ISDIR(rival.mode):
+            kept.append(entry._replace(mode=rival.mode))
+        elif rival or (path in folders and not is_dir):
+            dropped = path + b"/"
+        else:
+            kept.append(entry)
+    tree = attrs.evolve(outer.tree, entries=tuple(kept), facts=describe(kept))
+    return attrs.evolve(outer, tree=tree), inner
+
+
+def _encode(path: str) -> bytes:
+    return path.encode(errors="surrogateescape")

@@ -1,0 +1,108 @@
+"""Making a node hold exactly the configured file mounts, in one call to its runner."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+
+from raycluster_sdk.files.delta import Delta, read_delta
+from raycluster_sdk.files.layout import Mount, arrange
+from raycluster_sdk.files.ledger import CHECK_SCRIPT, SEAL_SCRIPT, newer_format, parse_check
+from raycluster_sdk.files.local import off_loop
+from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
+from raycluster_sdk.files.remote import LAST_MEMBER, Reply, assign, partial_name, run_transfer
+from raycluster_sdk.files.site import Site
+from raycluster_sdk.files.sync_script import SYNC_SCRIPT
+from raycluster_sdk.files.tree import PARTIAL, Tree, describe
+
+__all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
+
+
+async def sync(
+    site: Site, state_dir: str, mounts: Mapping[str, Tree], on_progress: Callable[[int, int], None]
+) -> None:
+    """Send what differs, and delete our files that have left `mounts`.
+
+    `on_progress` gets the bytes sent and the bytes to send. A mount whose source has changed since
+    the scan is sent as it now is, and recorded as unfinished.
+    """
+    arranged = await off_loop(lambda _: arrange(site, mounts))
+    lists = await off_loop(lambda _: [_lists(mount.tree) for mount in arranged])
+    reply = Reply()
+
+    async def conversation() -> AsyncGenerator[bytes]:
+        for facts, names in lists:
+            yield facts
+            yield names
+        yield b"sent\n"
+        answers = (b"\0" + await reply.wait()).split(b"\0next")[:-1]
+        if not answers:
+            return
+        pairs = list(zip(arranged, answers, strict=True))
+        deltas = await off_loop(lambda _: [read_delta(each.tree, said[1:]) for each, said in pairs])
+        total = sum(entry.size for delta in deltas for entry in delta.send)
+        packer = Packer(site.owner)
+        async for block in in_blocks(_archive(packer, arranged, deltas)):
+            yield block
+            on_progress(min(packer.bytes_read, total), total)
+
+    tag = _key(site.node, state_dir)
+    script = assign(
+        state=state_dir,
+        count=len(arranged),
+        tag=PARTIAL + tag,
+        run=partial_name(tag),
+        last_member=LAST_MEMBER,
+    )
+    cases = "".join(f"{n})\n{_settings(each, *lists[n])};;\n" for n, each in enumerate(arranged))
+    script += f"use() {{ case $1 in\n{cases}esac; }}\n{SYNC_SCRIPT}"
+    targets = ", ".join(mounts) or "removed mounts"
+    await run_transfer(site, "copying file mounts", targets, script, reply, conversation())
+    if reply.starts_with(b"newer\0"):
+        raise newer_format()
+
+
+def _lists(tree: Tree) -> tuple[bytes, bytes]:
+    """The facts and names to send. The node makes those of a single file, which it names."""
+    if not tree.is_dir:
+        return b"", b""
+    return tree.facts, _records([entry.name for entry in tree.entries])
+
+
+def _settings(mount: Mount, facts: bytes, names: bytes) -> str:
+    tree = mount.tree
+    shape, checksum = ("", "") if tree.is_dir else tree.facts.decode().split("\0")[:2]
+    return assign(
+        key="mount-" + _key(mount.target, str(tree.is_dir)),
+        configured=mount.target,
+        path=mount.path,
+        digest=tree.digest,
+        nested="1" * mount.nested,
+        facts_size=len(facts),
+        names_size=len(names),
+        folder_mode=f"{tree.folder_mode | 0o700:o}" if tree.is_dir else "",
+        file="" if tree.is_dir else tree.source.name,
+        into="1" * mount.into,
+        file_shape=shape,
+        file_sum=checksum,
+    )
+
+
+def _archive(packer: Packer, mounts: Sequence[Mount], deltas: Sequence[Delta]) -> Iterator[bytes]:
+    for number, (mount, delta) in enumerate(zip(mounts, deltas, strict=True)):
+        prefix = b"to%d" % number + (b"" if mount.tree.is_dir else delta.file_name[1:])
+        yield from packer.members(mount.tree, delta.send, prefix, delta.changed)
+        sent = [entry.name or delta.file_name for entry in delta.send]
+        untrue = [entry._replace(name=entry.name or delta.file_name) for entry in delta.changed]
+        yield packer.note(b"%d.sent" % number, _records(sent))
+        yield packer.note(b"%d.claimed" % number, _records(delta.claimed))
+        yield packer.note(b"%d.untrue" % number, describe(untrue))
+    yield packer.note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
+
+
+def _records(names: Iterable[bytes]) -> bytes:
+    return b"\0".join([*names, b""])
+
+
+def _key(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]

@@ -1,0 +1,133 @@
+"""Scanned files as a tar stream.
+
+The headers are made here because `tarfile` takes ten times as long over each, and a `tar` process
+could not tell whether it sent the content that was scanned.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import struct
+import zlib
+from collections.abc import AsyncGenerator, Iterable, Iterator
+
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.files.local import BLOCK, Stop, explain, off_loop, open_regular, stamp_of
+from raycluster_sdk.files.tree import Entry, Tree
+
+RECORD = 512
+END_OF_ARCHIVE = bytes(2 * RECORD)
+# Name, mode, owner and group, size, time; after the checksum come the kind, link and magic.
+_BEFORE_SUM = struct.Struct("100s8s16s12s12s")
+_AFTER_SUM = struct.Struct("c100s8s247x")
+_NAME_FIELD = 100
+
+
+class Packer:
+    """Makes the members of one GNU tar archive."""
+
+    def __init__(self, owner: str | None) -> None:
+        self._ids = b"".join(_number(int(part), 8) for part in (owner or "0:0").split(":"))
+        self.bytes_read = 0
+
+    def note(self, name: bytes, content: bytes = b"") -> bytes:
+        """A small file of our own."""
+        header = self._header(name, b"0", 0o600, len(content), 0)
+        return header + content + _padding(len(content))
+
+    def members(
+        self, tree: Tree, entries: Iterable[Entry], prefix: bytes, changed: list[Entry]
+    ) -> Iterator[bytes]:
+        """Pack `entries` under `prefix`, and list in `changed` those no longer as scanned."""
+        top = os.fsencode(tree.source)
+        for entry in entries:
+            name, seconds = prefix + entry.name[1:], entry.mtime_ns // 1_000_000_000
+            if stat.S_ISDIR(entry.mode):
+                yield self._header(name, b"5", entry.mode, 0, seconds)
+            elif stat.S_ISLNK(entry.mode):
+                yield self._header(name, b"2", entry.mode, 0, seconds, entry.content)
+            else:
+                path = top + entry.name[1:] if tree.is_dir else top
+                try:
+                    yield from self._file(path, name, entry, changed)
+                except (FileNotFoundError, NotADirectoryError):
+                    changed.append(entry)
+                except OSError as error:
+                    raise ConfigError(f"cannot read {explain(error, tree.source)}") from None
+
+    def _file(
+        self, path: bytes, name: bytes, entry: Entry, changed: list[Entry]
+    ) -> Iterator[bytes]:
+        descriptor, status = open_regular(path)
+        try:
+            size = left = status.st_size
+            yield self._header(name, b"0", entry.mode, size, status.st_mtime_ns // 1_000_000_000)
+            # Hashing a small file again is cheaper than a second look at its stat data.
+            digest = None if size > BLOCK and stamp_of(status) == entry.stamp else hashlib.sha256()
+            while left:
+                block = os.read(descriptor, min(left, BLOCK))
+                if not block:
+                    raise OSError(0, "it shrank while it was being sent; try again", path)
+                if digest:
+                    digest.update(block)
+                left -= len(block)
+                self.bytes_read += len(block)
+                yield block
+            yield _padding(size)
+            if (
+                digest.hexdigest().encode() != entry.content
+                if digest
+                else stamp_of(os.fstat(descriptor)) != entry.stamp
+            ):
+                changed.append(entry)
+        finally:
+            os.close(descriptor)
+
+    def _header(
+        self, name: bytes, kind: bytes, mode: int, size: int, seconds: int, link: bytes = b""
+    ) -> bytes:
+        long = b""
+        if len(link) > _NAME_FIELD:
+            long += self._long(b"K", link)
+        if len(name) > _NAME_FIELD:
+            long += self._long(b"L", name)
+        before = _BEFORE_SUM.pack(
+            name, b"%07o" % (mode & 0o7777), self._ids, _number(size, 12), _number(seconds, 12)
+        )
+        after = _AFTER_SUM.pack(kind, link, b"ustar  ")
+        # The low half of an Adler-32 is one more than the sum of the bytes, up to 65,520.
+        total = (zlib.adler32(before) & 0xFFFF) + (zlib.adler32(after) & 0xFFFF) - 2 + 8 * ord(" ")
+        return b"%s%s%06o\0 %s" % (long, before, total, after)
+
+    def _long(self, kind: bytes, text: bytes) -> bytes:
+        text += b"\0"
+        return self._header(b"././@LongLink", kind, 0, len(text), 0) + text + _padding(len(text))
+
+
+async def in_blocks(parts: Iterator[bytes]) -> AsyncGenerator[bytes]:
+    """Draw `parts` in a thread, and join them into blocks that are worth a write."""
+
+    def draw(stop: Stop) -> bytes:
+        drawn, size = [], 0
+        for part in parts:
+            stop.check()
+            drawn.append(part)
+            size += len(part)
+            if size >= BLOCK:
+                break
+        return b"".join(drawn)
+
+    while block := await off_loop(draw):
+        yield block
+
+
+def _number(value: int, width: int) -> bytes:
+    if 0 <= value < 8 ** (width - 1):
+        return b"%0*o\0" % (width - 1, value)
+    return (b"\xff" if value < 0 else b"\x80") + value.to_bytes(width - 1, signed=True)
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % RECORD)

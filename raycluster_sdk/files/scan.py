@@ -1,0 +1,135 @@
+"""One filtered walk of a local source, which drives both hashing and transfer."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.files.local import Stop, explain, hash_file, off_loop, open_regular, stamp_of
+from raycluster_sdk.files.patterns import Excludes
+from raycluster_sdk.files.tree import PARTIAL, Entry, Tree, describe
+
+# A file can change again without its times moving until the file system's clock has ticked.
+_FINE_TICK_NS = 50_000_000
+_COARSE_TICK_NS = 3_000_000_000
+_PARTIAL = PARTIAL.encode()
+
+
+class Scanner:
+    """Scans sources, and reads a file again only if it may have changed since the last scan."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Path, tuple[str, ...], tuple[str, ...]], dict[bytes, Entry]] = {}
+        # Threads that walk side by side only fight over the GIL.
+        self._turn = asyncio.Lock()
+
+    async def scan(
+        self, source: Path, excludes: Sequence[str] = (), filter_names: Sequence[str] = ()
+    ) -> Tree:
+        """`excludes` are rsync patterns; `filter_names` name files of them, in any folder."""
+        key = (source, tuple(excludes), tuple(filter_names))
+
+        def work(stop: Stop) -> Tree:
+            walk = _Walk(source.absolute(), filter_names, self._known.get(key, {}), stop)
+            tree = walk.run(Excludes.from_options(excludes))
+            self._known[key] = {entry.name: entry for entry in tree.entries}
+            return tree
+
+        try:
+            async with self._turn:
+                return await off_loop(work)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot read {explain(error, source)}. Correct the path or its permissions, "
+                "or exclude it"
+            ) from None
+        except ValueError as error:
+            raise ConfigError(f"cannot read {str(source)!r}: {error}") from None
+
+
+class _Walk:
+    def __init__(
+        self, source: Path, filter_names: Sequence[str], known: dict[bytes, Entry], stop: Stop
+    ) -> None:
+        self._source = source
+        self._top = os.fsencode(source)
+        self._filter_names = [os.fsencode(name) for name in filter_names]
+        self._known = known
+        self._stop = stop
+
+    def run(self, excludes: Excludes) -> Tree:
+        status = os.stat(self._top)
+        is_dir = stat.S_ISDIR(status.st_mode)
+        if is_dir:
+            entries = tuple(self._descend(excludes))
+        elif stat.S_ISREG(status.st_mode):
+            entries = (self._file(b"", self._top, status),)
+        else:
+            raise ConfigError(f"{self._source} is neither a file nor a folder; name one that is")
+        facts = describe(entries)
+        digest = hashlib.sha256(facts).hexdigest()
+        size = sum(entry.size for entry in entries)
+        return Tree(self._source, is_dir, digest, size, entries, facts, status.st_mode & 0o777)
+
+    def _descend(self, excludes: Excludes) -> Iterator[Entry]:
+        pending = [self._children(b".", excludes)]
+        while pending:
+            for name, rules in pending[-1]:
+                self._stop.check()
+                try:
+                    entry = self._entry(name)
+                    inside = entry and stat.S_ISDIR(entry.mode) and self._children(name, rules)
+                except FileNotFoundError:
+                    continue  # Editors' scratch files come and go.
+                if entry:
+                    yield entry
+                if inside:
+                    pending.append(inside)
+                    break
+            else:
+                pending.pop()
+
+    def _children(self, folder: bytes, excludes: Excludes) -> Iterator[tuple[bytes, Excludes]]:
+        path = self._top + folder[1:]
+        for filter_name in self._filter_names:
+            try:
+                descriptor, _ = open_regular(os.path.join(path, filter_name))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            with open(descriptor, "rb") as file:
+                excludes = excludes.with_file(folder, file.read())
+        names = []
+        with os.scandir(path) as children:
+            for child in children:
+                name = folder + b"/" + child.name
+                is_dir = child.is_dir(follow_symlinks=False)
+                if not excludes.match(name, is_dir) and not child.name.startswith(_PARTIAL):
+                    names.append(name)
+        return ((name, excludes) for name in sorted(names))
+
+    def _entry(self, name: bytes) -> Entry | None:
+        path = self._top + name[1:]
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode):
+            return self._file(name, path, status)
+        if stat.S_ISDIR(status.st_mode):
+            return Entry(name, status.st_mode, 0, status.st_mtime_ns)
+        if stat.S_ISLNK(status.st_mode):
+            return Entry(name, stat.S_IFLNK | 0o777, 0, status.st_mtime_ns, os.readlink(path))
+        return None
+
+    def _file(self, name: bytes, path: bytes, status: os.stat_result) -> Entry:
+        known = self._known.get(name)
+        if known and known.stamp == stamp_of(status) and known.mode == status.st_mode:
+            return known
+        started = time.time_ns()
+        content, size, status = hash_file(path, self._stop)
+        tick = _FINE_TICK_NS if status.st_ctime_ns % 10_000_000 else _COARSE_TICK_NS
+        stamp = stamp_of(status) if status.st_ctime_ns < started - tick else None
+        return Entry(name, status.st_mode, size, status.st_mtime_ns, content, stamp)

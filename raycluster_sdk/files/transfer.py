@@ -1,0 +1,279 @@
+"""One-off copies: to a node, from a node, and from one node to another. Nothing is deleted."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import posixpath
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from pathlib import Path
+
+from raycluster_sdk.errors import CommandError, ConfigError
+from raycluster_sdk.files.layout import names_a_folder
+from raycluster_sdk.files.local import BLOCK, explain, off_loop
+from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
+from raycluster_sdk.files.patterns import Excludes
+from raycluster_sdk.files.remote import (
+    LAST_MEMBER,
+    PLACING,
+    Reply,
+    assign,
+    partial_name,
+    run_transfer,
+)
+from raycluster_sdk.files.site import Site
+from raycluster_sdk.files.tree import PARTIAL, Entry, Tree
+from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
+from raycluster_sdk.runners.streams import Buffer, cancel
+
+# A single file travels as `./file`, and is named where it arrives.
+_RECEIVE = (
+    PLACING
+    + rf"last_member={LAST_MEMBER}"
+    + r"""
+locate "$path" "$file" "$into"
+# A shared folder that is closed to us takes no stage, which is how sharing is usually found.
+if [[ $identity && ! -w $root && $(stat -Lc '%i %.9Z' -- "$path" 2>&1) == "$identity" ]]; then
+  exit
+fi
+make_folder "$root" "$folder_mode"
+[[ $name ]] || unlock "$root"
+stage=$root/$run
+make_stage "$stage"
+printf 'end\0'
+unpack --ignore-zeros -C "$stage/new"
+rm -- "$stage/new/$last_member" 2>/dev/null || fail "the files were cut short"
+if [[ $name && $name != file && -e $stage/new/file ]]; then
+  mv -T -- "$stage/new/file" "$stage/new/$name"
+fi
+open_stage "$stage"
+hold "$root"
+place "$stage" "$root"
+"""
+)
+
+_PACKING = (
+    rf"partial={PARTIAL}"
+    + r"""
+list() {
+  find . -mindepth 1 -ignore_readdir_race -name "$partial*" -prune -o \
+    \( -type f -o -type d -o -type l \) "$@"
+}
+# A log that grows while it is read is no failure, but tar pads a file that shrinks.
+pack() {
+  local said status=0
+  { said=$(tar -cf - -b 256 --format=gnu --numeric-owner --hard-dereference \
+    ${owner_there:+--owner="+${owner_there%:*}" --group="+${owner_there#*:}"} \
+    --warning=no-file-changed "$@" 2>&1 >&3) || status=$?; } 3>&1
+  ((status < 2)) && [[ $said != *shrank* ]] || fail "$said"
+}
+pack_listed() { pack --no-recursion --null -T -; }
+pack_file() { pack -h --transform 's|.*|./file|' -P --no-unquote -- "$path"; }
+"""
+)
+
+_DOWNLOAD = (
+    _PACKING
+    + r"""
+if [[ -f $path ]]; then
+  printf f
+  pack_file
+elif [[ -d $path ]]; then
+  cd -- "$path"
+  if [[ $ask ]]; then
+    printf l
+    list -printf '%y%p\0'
+    printf 'end\0'
+    pack_listed
+  else
+    printf d
+    list -print0 | pack_listed
+  fi
+elif [[ -e $path ]]; then fail "$path is neither a file nor a folder"
+else
+  stat -L -- "$path" >/dev/null || :
+  fail "$path does not exist, or is closed to this user. Check the path and the node."
+fi
+"""
+)
+
+_SEND = (
+    _PACKING
+    + r"""
+# Seeing the receiver's stage means that both nodes have the very same files.
+if [[ -d $path ]]; then
+  cd -- "$path"
+  [[ -e $run ]] || list -print0 | pack_listed
+else
+  [[ -e ${path%/*}/$run ]] || pack_file
+fi
+"""
+)
+
+
+async def upload(site: Site, tree: Tree, target: str) -> None:
+    """Copy a folder's contents into `target`, or a file to it (into it, if it is a folder)."""
+    packer = Packer(site.owner)
+
+    def archive() -> Iterator[bytes]:
+        changed: list[Entry] = []
+        yield from packer.members(tree, tree.entries, b"." if tree.is_dir else b"./file", changed)
+        if changed and not tree.source.exists():
+            raise ConfigError(f"{tree.source} was deleted before it could be uploaded")
+        yield packer.note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
+
+    settings = assign(
+        path=site.resolve(target),
+        file="" if tree.is_dir else tree.source.name,
+        into="1" * names_a_folder(target),
+        folder_mode=f"{tree.folder_mode | 0o700:o}" if tree.is_dir else "",
+        identity="",
+        run=partial_name(),
+    )
+    await run_transfer(site, "upload", target, settings + _RECEIVE, Reply(), in_blocks(archive()))
+
+
+async def download(
+    site: Site, source: str, target: Path, *, into: bool = False, excludes: Sequence[str] = ()
+) -> None:
+    """Copy a folder's contents into `target`, or a file to it (into it, if it is a folder).
+
+    `excludes` are rsync patterns; what they match is not read.
+    """
+    path = site.resolve(source)
+    receiver = _Download(posixpath.basename(path), target, into)
+
+    async def choose() -> AsyncGenerator[bytes]:
+        listing = await receiver.listing.wait()
+        yield await off_loop(lambda _: _without(listing, Excludes.from_options(excludes)))
+
+    script = assign(path=path, ask="1" * bool(excludes)) + _DOWNLOAD
+    try:
+        try:
+            await run_transfer(site, "download", source, script, receiver, choose())
+            await receiver.finish()
+        finally:
+            await off_loop(lambda _: receiver.close())
+    except BadArchiveError as error:
+        raise CommandError(site.node, "download", source, 1, f"refused: {error}") from None
+    except _LocalError as error:
+        raise ConfigError(
+            f"cannot download {source} to {target}: {error}. Make room, or choose another target"
+        ) from None
+
+
+async def copy_between(source_site: Site, target_site: Site, paths: Sequence[str]) -> None:
+    """Copy each path that exists on one node to the same path on another, through this machine."""
+    if not paths:
+        return
+    probe = "".join(
+        assign(path=source_site.resolve(path))
+        + """if [[ -f $path || -d $path ]]; then stat -Lc '%A %a %i %.9Z' -- "$path"; """
+        + "else echo; fi\n"
+        for path in paths
+    )
+    found = Buffer()
+    await run_transfer(source_site, "looking for synced files", ", ".join(paths), probe, found)
+    for path, line in zip(paths, found.text().splitlines(), strict=True):
+        if line:
+            await _copy(source_site, target_site, path, *line.split(" ", 2))
+
+
+async def _copy(source: Site, target: Site, path: str, kind: str, mode: str, identity: str) -> None:
+    step, run, staged = "copying synced files", partial_name(), Reply()
+    is_dir = kind.startswith("d")
+
+    async def relay() -> AsyncGenerator[bytes]:
+        await staged.wait()
+        queue: asyncio.Queue[bytes] = asyncio.Queue(4)
+        script = assign(path=source.resolve(path), run=run, owner_there=target.owner or "") + _SEND
+
+        async def send() -> None:
+            try:
+                await run_transfer(source, step, path, script, queue.put)
+            except Exception:
+                await queue.put(b"")
+                raise
+            await queue.put(b"")
+
+        sender = asyncio.create_task(send())
+        try:
+            while chunk := await queue.get():
+                yield chunk
+            await sender
+        finally:
+            await cancel(sender)
+        yield Packer(target.owner).note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
+
+    settings = assign(
+        path=target.resolve(path),
+        file="" if is_dir else posixpath.basename(source.resolve(path)),
+        into="",
+        folder_mode=f"{int(mode, 8) & 0o777 | 0o700:o}" if is_dir else "",
+        identity=identity,
+        run=run,
+    )
+    await run_transfer(target, step, path, settings + _RECEIVE, staged, relay())
+
+
+class _LocalError(Exception):
+    """This machine's `OSError`, which a runner would take for a broken link."""
+
+
+class _Download:
+    """The sink for `_DOWNLOAD`: a letter for the kind, perhaps a listing, then the archive."""
+
+    def __init__(self, name: str, target: Path, into: bool) -> None:
+        self.listing = Reply()
+        self._name, self._target, self._into = name, target, into
+        self._kind = b""
+        self._pending = bytearray()
+        self._unpacker: Unpacker | None = None
+
+    async def __call__(self, chunk: bytes) -> None:
+        if not self._kind:
+            self._kind, chunk = chunk[:1], chunk[1:]
+        if self._kind == b"l" and not self.listing.complete:
+            await self.listing(chunk)
+            return
+        self._pending += chunk
+        if len(self._pending) >= BLOCK:
+            await off_loop(lambda _: self._write())
+
+    async def finish(self) -> None:
+        if not await off_loop(lambda _: self._write()):
+            raise BadArchiveError("the archive ends early")
+
+    def close(self) -> None:
+        if self._unpacker is not None:
+            self._unpacker.close()
+
+    def _write(self) -> bool:
+        chunk, self._pending = bytes(self._pending), bytearray()
+        try:
+            self._unpacker = self._unpacker or self._open()
+            self._unpacker.feed(chunk)
+        except OSError as error:
+            raise _LocalError(explain(error, self._target)) from None
+        return self._unpacker.complete
+
+    def _open(self) -> Unpacker:
+        if self._kind != b"f":
+            return Unpacker(self._target, None)
+        if self._into or self._target.is_dir():
+            return Unpacker(self._target, os.fsencode(self._name))
+        return Unpacker(self._target.parent, os.fsencode(self._target.name))
+
+
+def _without(listing: bytes, excludes: Excludes) -> bytes:
+    """Filter records such as `d./a`, where each folder comes just before what it holds."""
+    kept, skipped = [], b"\0"
+    for record in listing.split(b"\0")[:-1]:
+        name = record[1:]
+        if name.startswith(skipped):
+            continue
+        if excludes.match(name, record.startswith(b"d")):
+            skipped = name + b"/"
+        else:
+            kept.append(name + b"\0")
+    return b"".join(kept)
