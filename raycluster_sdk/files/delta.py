@@ -9,6 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from raycluster_sdk.files.layout import ancestors
+from raycluster_sdk.files.local import Stop, hash_file
 from raycluster_sdk.files.tree import Entry, Tree
 
 
@@ -32,7 +33,7 @@ class Delta:
     changed: list[Entry] = attrs.Factory(list)
 
 
-def read_delta(tree: Tree, answer: bytes) -> Delta:
+def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
     file_name, *records = answer.split(b"\0")
     needed, found = set(), {}
     for record in records:
@@ -58,7 +59,8 @@ def read_delta(tree: Tree, answer: bytes) -> Delta:
                 delta.claimed.update([name], ancestors(name))
             continue
         if there and _is_source(tree, entry, there):
-            delta.changed.append(entry)
+            if not _is_as_scanned(tree, entry, stop):
+                delta.changed.append(entry)
             continue
         if there and there.kind == b"l" and stat.S_ISDIR(entry.mode):
             # The node looked through this link, which is about to go.
@@ -76,10 +78,19 @@ def read_delta(tree: Tree, answer: bytes) -> Delta:
 
 def _is_source(tree: Tree, entry: Entry, there: _Found) -> bool:
     """Whether the node sees the user's own file, on this machine or through a shared home."""
-    top = os.fsencode(tree.source)
     try:
-        status = os.lstat(top + entry.name[1:]) if tree.is_dir else os.stat(top)
+        status = os.stat(tree.path(entry), follow_symlinks=not tree.is_dir)
     except OSError:
         return False
     ctime = b"%d.%09d" % divmod(status.st_ctime_ns, 1_000_000_000)
     return there.inode == b"%d" % status.st_ino and there.ctime.startswith(ctime)
+
+
+def _is_as_scanned(tree: Tree, entry: Entry, stop: Stop) -> bool:
+    try:
+        if stat.S_ISLNK(entry.mode):
+            return os.readlink(tree.path(entry)) == entry.content
+        content, _, status = hash_file(tree.path(entry), stop)
+    except OSError:
+        return False
+    return (content, status.st_mode) == (entry.content, entry.mode)

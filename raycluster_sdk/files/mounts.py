@@ -38,8 +38,8 @@ async def sync(
         answers = (b"\0" + await reply.wait()).split(b"\0next")[:-1]
         if not answers:
             return
-        pairs = list(zip(arranged, answers, strict=True))
-        deltas = await off_loop(lambda _: [read_delta(each.tree, said[1:]) for each, said in pairs])
+        pairs = [(each.tree, said[1:]) for each, said in zip(arranged, answers, strict=True)]
+        deltas = await off_loop(lambda stop: [read_delta(*pair, stop) for pair in pairs])
         total = sum(entry.size for delta in deltas for entry in delta.send)
         packer = Packer(site.owner)
         async for block in in_blocks(_archive(packer, arranged, deltas)):

@@ -41,7 +41,6 @@ class Packer:
         self, tree: Tree, entries: Iterable[Entry], prefix: bytes, changed: list[Entry]
     ) -> Iterator[bytes]:
         """Pack `entries` under `prefix`, and list in `changed` those no longer as scanned."""
-        top = os.fsencode(tree.source)
         for entry in entries:
             name, seconds = prefix + entry.name[1:], entry.mtime_ns // 1_000_000_000
             if stat.S_ISDIR(entry.mode):
@@ -49,9 +48,8 @@ class Packer:
             elif stat.S_ISLNK(entry.mode):
                 yield self._header(name, b"2", entry.mode, 0, seconds, entry.content)
             else:
-                path = top + entry.name[1:] if tree.is_dir else top
                 try:
-                    yield from self._file(path, name, entry, changed)
+                    yield from self._file(tree.path(entry), name, entry, changed)
                 except (FileNotFoundError, NotADirectoryError):
                     changed.append(entry)
                 except OSError as error:

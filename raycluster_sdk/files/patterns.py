@@ -82,19 +82,20 @@ def _rule(pattern: bytes, folder: bytes, *, excludes: bool = True) -> _Rule:
     folders_only = len(pattern) > 1 and pattern.endswith(b"/")
     pattern = pattern.removesuffix(b"/") if folders_only else pattern
     start = b""
+    wild = re.search(rb"[*?[]", pattern) is not None
     if pattern.startswith(b"/"):
         start, pattern = rb"(?<=\A\./)" + re.escape((folder + b"/")[2:]), pattern[1:]
-    elif pattern.startswith(b"**/"):
-        pattern = pattern[3:]
-    for_files = for_folders = start + _translate(pattern)
+    elif pattern.startswith(b"**"):
+        pattern = re.sub(rb"\A\*\*+/", b"", pattern)
+    for_files = for_folders = start + _translate(pattern, wild)
     if pattern.endswith(b"/***"):
-        for_folders += b"|" + start + _translate(pattern[:-4], wild=True)
+        for_folders += b"|" + start + _translate(pattern[:-4], wild)
     return _Rule(excludes, _NEVER if folders_only else for_files, for_folders)
 
 
-def _translate(pattern: bytes, *, wild: bool = False) -> bytes:
+def _translate(pattern: bytes, wild: bool) -> bytes:
     # A backslash escapes only in a pattern that has a wildcard.
-    if not wild and not re.search(rb"[*?[]", pattern):
+    if not wild:
         return re.escape(pattern)
     return b"".join(map(_translate_token, _TOKEN.findall(pattern)))
 

@@ -90,7 +90,7 @@ settle() {
   cd -- "$root"
 }
 
-# Answers with the names that differ, and the stamps of files that are not as we left them.
+# Answers with the names that differ, and the stamps of those and of all not as we left them.
 survey() {
   local facts=/dev/null stamps=/dev/null present=(./*)
   if is_sound "$mount/held"; then facts=$mount/held/facts stamps=$mount/held/stamps; fi
@@ -109,6 +109,7 @@ survey() {
   [[ ! -s $new.needed ]] || unfinish "$mount"
   printf './%s\0' "$name"
   cat -- "$new.needed" "$new.strange"
+  if [[ -s $new.needed && -s $new.stamps ]]; then stamps <"$new.needed"; fi
   printf 'next\0'
 }
 

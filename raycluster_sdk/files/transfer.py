@@ -63,7 +63,7 @@ list() {
 pack() {
   local said status=0
   { said=$(tar -cf - -b 256 --format=gnu --numeric-owner --hard-dereference \
-    ${owner_there:+--owner="+${owner_there%:*}" --group="+${owner_there#*:}"} \
+    ${owner_there:+--owner=":${owner_there%:*}" --group=":${owner_there#*:}"} \
     --warning=no-file-changed "$@" 2>&1 >&3) || status=$?; } 3>&1
   ((status < 2)) && [[ $said != *shrank* ]] || fail "$said"
 }

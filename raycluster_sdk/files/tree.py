@@ -42,6 +42,9 @@ class Tree:
     facts: bytes = attrs.field(default=b"", eq=False, repr=False)
     folder_mode: int = attrs.field(default=0o755, eq=False, repr=False)
 
+    def path(self, entry: Entry) -> bytes:
+        return bytes(self.source) + entry.name[1:]
+
 
 @attrs.frozen
 class MountState:

@@ -1,0 +1,157 @@
+"""Trees on disk, and a node that is a folder on this machine."""
+
+import functools
+import os
+import shutil
+import stat
+import subprocess
+
+from raycluster_sdk.files.mounts import CHECK_SCRIPT, SEAL_SCRIPT, parse_check, sync
+from raycluster_sdk.files.remote import assign
+from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.files.site import Site
+from raycluster_sdk.files.tree import MountState
+from raycluster_sdk.runners.process import ProcessRunner
+from raycluster_sdk.runners.script import run_script
+from tests.support.needs import require
+
+_AS_PLAIN_USER = ["unshare", "--map-user=1000", "--map-group=1000"]
+ODD_NAMES = [
+    "-",
+    "-rf",
+    "--help",
+    "!",
+    "(",
+    " space ",
+    "new\nline\n",
+    "return\r",
+    "back\\slash\\n\\",
+    "quo'te\"s",
+    "$(touch gotcha)`touch gotcha`",
+    "*",
+    "[a]",
+    "%s%p",
+    "a d b",
+    "dot.",
+    "end",
+    "next",
+    "é日本",
+    os.fsdecode(b"\xff\x01\x1e"),
+    "n" * 255,
+]
+
+
+def write(top, files):
+    """Make files from text. A name that ends in a slash is a folder; `-> x` is a link."""
+    top.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        path = top / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if name.endswith("/"):
+            path.mkdir(exist_ok=True)
+        elif content.startswith("-> "):
+            path.symlink_to(content[3:])
+        else:
+            path.write_text(content)
+    return top
+
+
+def odd_tree(top):
+    for name in ODD_NAMES:
+        write(top, {name: "file", f"folders/{name}/{name}": "deep", f"links/{name}": f"-> {name}"})
+    write(top, {"empty/": "", "nothing": "", "out": "-> /etc//passwd", "run.sh": "#!/bin/sh"})
+    write(top, {"locked/inner/file": "x"})
+    for name, mode in {"run.sh": 0o751, "locked/inner/file": 0o400, "locked/inner": 0o500}.items():
+        (top / name).chmod(mode)
+    (top / "locked").chmod(0o555)
+    for name in ("run.sh", "empty", "locked"):
+        os.utime(top / name, (1_000_000_000, 1_000_000_000))
+    return top
+
+
+def contents(top):
+    """The reverse of `write`, with every folder listed."""
+    found = {}
+    for path in top.rglob("*"):
+        name = str(path.relative_to(top))
+        if path.is_symlink():
+            found[name] = f"-> {os.readlink(path)}"
+        elif path.is_dir():
+            found[name + "/"] = ""
+        else:
+            found[name] = path.read_text()
+    return found
+
+
+def snapshot(top):
+    return {
+        name: (content, stat.S_IMODE((top / name).lstat().st_mode))
+        for name, content in contents(top).items()
+    }
+
+
+@functools.cache
+def _can_be_a_plain_user():
+    return shutil.which("unshare") and subprocess.run([*_AS_PLAIN_USER, "true"]).returncode == 0
+
+
+class Runner(ProcessRunner):
+    """Obeys file modes even as root, counts what it carries, and can cut its input short."""
+
+    def __init__(self, prefix=None):
+        super().__init__()
+        self.calls = self.sent = self.received = 0
+        self.cut_at = None
+        if prefix is None and os.geteuid() == 0:
+            require(_can_be_a_plain_user(), "needs a user namespace to give up root's powers")
+            prefix = _AS_PLAIN_USER
+        self.prefix = list(prefix or [])
+
+    async def execute(self, argv, stdin, stdout, stderr):
+        self.calls += 1
+
+        async def source():
+            async for chunk in stdin:
+                if self.cut_at is not None and self.sent + len(chunk) > self.cut_at:
+                    yield chunk[: self.cut_at - self.sent]
+                    return
+                self.sent += len(chunk)
+                yield chunk
+
+        async def sink(chunk):
+            self.received += len(chunk)
+            await stdout(chunk)
+
+        return await super().execute([*self.prefix, *argv], source(), sink, stderr)
+
+
+class Node:
+    def __init__(self, home, state, runner=None, owner=None):
+        self.home, self.state = home, state
+        self.runner = runner or Runner()
+        self.site = Site(self.runner, "node-a", str(home), owner)
+        self.trees = {}
+
+    async def sync(self, sources):
+        """Scan and sync; return the bytes of content sent."""
+        self.trees = {target: await Scanner().scan(path) for target, path in sources.items()}
+        return await self.send(self.trees)
+
+    async def send(self, trees):
+        progress = [(0, 0)]
+        await sync(self.site, str(self.state), trees, lambda *both: progress.append(both))
+        return progress[-1][0]
+
+    async def run(self, script):
+        script = "set -eu\n" + assign(state=self.state) + script
+        return await run_script(self.runner, "node-a", "test", script)
+
+    async def check(self):
+        return parse_check(await self.run(CHECK_SCRIPT))
+
+    async def seal(self):
+        await self.run(SEAL_SCRIPT)
+
+    async def assert_settled(self):
+        expected = {target: MountState(tree.digest) for target, tree in self.trees.items()}
+        assert await self.check() == expected

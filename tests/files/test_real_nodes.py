@@ -1,0 +1,88 @@
+"""The file layer over OpenSSH and in a container."""
+
+import contextlib
+import secrets
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from raycluster_sdk.config.hosts import logins
+from raycluster_sdk.errors import UnreachableError
+from raycluster_sdk.files.local import BLOCK
+from raycluster_sdk.files.mounts import sync
+from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.files.transfer import copy_between, download, upload
+from raycluster_sdk.runners.container import ContainerRunner
+from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.ssh import SshPool
+from tests.files.helpers import Node, odd_tree, snapshot, write
+
+
+@pytest.fixture
+async def hosts(rack):
+    config, pool, home = rack.config(workers=[1]), SshPool(), Path("/home", rack.user)
+    yield [Node(home, home / "state", pool.runner(each, config.auth)) for each in logins(config)]
+    await pool.close()
+
+
+async def test_over_ssh(rack, hosts, tmp_path):
+    source, (first, second) = odd_tree(tmp_path / "odd"), hosts
+    rack[0].run("echo 'echo a banner' >.bashrc")
+    await first.sync({"~/app": source})
+    assert snapshot(rack[0].path("~/app")) == snapshot(source)
+    await first.assert_settled()
+    rack[0].run("echo edited >app/run.sh")
+    assert (await first.check())["~/app"].drifted == ("run.sh",)
+    assert await first.sync({"~/app": source}) == len("#!/bin/sh")
+
+    await copy_between(first.site, second.site, ["app"])
+    await download(second.site, "app", tmp_path / "back", excludes=["no-such-name"])
+    assert snapshot(tmp_path / "back") == snapshot(source)
+
+    write(source, {"big": "x" * 64 * BLOCK})
+    dropped = []
+
+    def drop(sent, total):
+        if sent > 16 * BLOCK and not dropped:
+            dropped.append(rack[0].drop_ssh())
+
+    with pytest.raises(UnreachableError):
+        await sync(first.site, str(first.state), {"~/app": await Scanner().scan(source)}, drop)
+    assert (await first.check())["~/app"].digest is None
+    assert not rack[0].path("~/app/big").exists()
+    await first.sync({"~/app": source})
+    assert snapshot(rack[0].path("~/app")) == snapshot(source)
+
+
+@contextlib.contextmanager
+def container(image, volume):
+    name = f"raycluster-test-{secrets.token_hex(5)}"
+    options = ["--name", name, "--network=none", f"--volume={volume}:/home/ray/app"]
+    subprocess.run(["docker", "run", "-d", *options, image, "sleep", "600"], check=True)
+    try:
+        yield name
+    finally:
+        subprocess.run(["docker", "rm", "-f", name], check=True)
+
+
+async def test_in_a_container_that_is_replaced(images, tmp_path):
+    source, volume = odd_tree(tmp_path / "odd"), write(tmp_path / "volume", {})
+    mounts = {"~/app": source, "~/conf/run.sh": source / "run.sh"}
+    engine, sent = await Engine.from_client(None), []
+    try:
+        for _ in range(2):
+            with container(images.nonroot, volume) as name:
+                root = ContainerRunner(engine, name, "node-a", "0")
+                node = Node(Path("/home/ray"), Path("/home/ray/app/.state"), root, "1000:100")
+                user = Node(node.home, node.state, ContainerRunner(engine, name, "node-a"))
+                sent.append(await node.sync(mounts))
+                await node.assert_settled()
+                await upload(node.site, node.trees["~/app"], "up/loaded")
+                assert await user.run("cd; find . -name .state -prune -o ! -user ray -print") == b""
+                await download(user.site, "up/loaded", tmp_path / "back")
+                assert snapshot(tmp_path / "back") == snapshot(source)
+    finally:
+        await engine.close()
+    # The volume kept the folder; only the single file went with the first container.
+    assert sent[1] == len("#!/bin/sh") < sent[0]
