@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
+import functools
 import os
+import subprocess
 import sysconfig
-from collections.abc import AsyncIterable, Sequence
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.runners.protocol import Address, Sink
-from raycluster_sdk.runners.streams import CHUNK, alongside, feed, gather, pump
+from raycluster_sdk.runners.streams import CHUNK, alongside, feed, gather, hang_up, pump
 
 # These describe the caller's own Ray or login, and would mislead a node.
 _NOT_INHERITED = (
@@ -30,7 +34,11 @@ _NOT_INHERITED = (
     "RAY_gcs_storage",
     "SSH_CONNECTION",
 )
-_EXIT_GRACE_S = 5
+_EXIT_GRACE_S = 0.25
+# What a shell, and so any other runner, gives for a program that cannot be run.
+_SHELL_STATUS = {errno.ENOENT: 127} | dict.fromkeys(
+    (errno.EACCES, errno.ENOEXEC, errno.ENOTDIR, errno.E2BIG), 126
+)
 
 
 class ProcessRunner:
@@ -45,65 +53,109 @@ class ProcessRunner:
     async def execute(
         self, argv: Sequence[str], stdin: AsyncIterable[bytes], stdout: Sink, stderr: Sink
     ) -> int:
-        loop = asyncio.get_running_loop()
         try:
-            transport, streams = await loop.subprocess_exec(
-                lambda: _Streams(loop),
-                *argv,
+            # Not asyncio's subprocesses: closing one of those kills it.
+            process = subprocess.Popen(
+                argv,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 cwd=Path.home() if Path.home().is_dir() else None,
                 env=_environment(),
                 start_new_session=True,
             )
-        except FileNotFoundError:
-            await stderr(f"{argv[0]}: command not found\n".encode())
-            return 127
         except OSError as error:
-            raise UnreachableError(self._name, f"cannot start {argv[0]}: {error}") from None
-        assert streams.stdin and streams.stdout and streams.stderr
+            if error.errno not in _SHELL_STATUS:
+                raise UnreachableError(self._name, f"cannot start {argv[0]}: {error}") from None
+            reason = "command not found" if error.errno == errno.ENOENT else error.strerror
+            await stderr(f"{argv[0]}: {reason}\n".encode(errors="replace"))
+            return _SHELL_STATUS[error.errno]
+        exited = _watch(process)
         try:
-            output = gather(pump(streams.stdout, stdout), pump(streams.stderr, stderr))
-            await alongside(output, _feed(stdin, streams.stdin))
-            await streams.exited.wait()
+            async with _pipes(process) as (writer, out, err):
+
+                async def finish() -> None:
+                    await gather(pump(out, stdout), pump(err, stderr))
+                    await exited.wait()
+
+                await alongside(finish(), _feed(stdin, writer))
         finally:
-            for descriptor in range(3):
-                pipe = transport.get_pipe_transport(descriptor)
-                if pipe is not None:
-                    pipe.close()
-            try:
-                # Closing the transport kills, so let the process act on its closed input first.
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(streams.exited.wait(), _EXIT_GRACE_S)
-            finally:
-                transport.close()
-        status = transport.get_returncode()
-        assert status is not None
-        return status if status >= 0 else 128 - status
+            # Most processes end when their input does; let them be gone when the call is.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_EXIT_GRACE_S):
+                    await exited.wait()
+        return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
-        try:
+        with self._reaching(address):
             if isinstance(address, str):
                 reader, writer = await asyncio.open_unix_connection(address, limit=CHUNK)
             else:
                 reader, writer = await asyncio.open_connection(*address, limit=CHUNK)
-            with contextlib.closing(writer):
-                await alongside(pump(reader, outgoing), _feed(incoming, writer))
-        except OSError as error:
-            raise UnreachableError(self._name, f"{address}: {error}") from None
+
+        async def receive() -> None:
+            while True:
+                with self._reaching(address):
+                    chunk = await reader.read(CHUNK)
+                if not chunk:
+                    return
+                await outgoing(chunk)
+
+        try:
+            await alongside(receive(), _feed(incoming, writer))
+        finally:
+            hang_up(writer)
 
     async def close(self) -> None:
         """There is nothing to disconnect from."""
 
+    @contextlib.contextmanager
+    def _reaching(self, address: Address) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            place = address if isinstance(address, str) else f"{address[0]} port {address[1]}"
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            raise UnreachableError(self._name, f"{place}: {reason}") from None
 
-class _Streams(asyncio.subprocess.SubprocessStreamProtocol):
-    """Tells when the process ends; `Process.wait` also waits for whoever inherited its pipes."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(CHUNK, loop)
-        self.exited = asyncio.Event()
+def _watch(process: subprocess.Popen[bytes]) -> asyncio.Event:
+    """Reap the process whenever it ends, even after its caller and the event loop have."""
+    loop, exited = asyncio.get_running_loop(), asyncio.Event()
 
-    def process_exited(self) -> None:
-        super().process_exited()
-        self.exited.set()
+    def wait() -> None:
+        process.wait()
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(exited.set)
+
+    threading.Thread(target=wait, name="raycluster-process", daemon=True).start()
+    return exited
+
+
+@contextlib.asynccontextmanager
+async def _pipes(
+    process: subprocess.Popen[bytes],
+) -> AsyncIterator[tuple[asyncio.StreamWriter, asyncio.StreamReader, asyncio.StreamReader]]:
+    loop = asyncio.get_running_loop()
+    out, err = asyncio.StreamReader(CHUNK), asyncio.StreamReader(CHUNK)
+    assert process.stdin and process.stdout and process.stderr
+    unclaimed = [process.stderr, process.stdout, process.stdin]
+    with contextlib.ExitStack() as stack:
+        try:
+            transport, flow = await loop.connect_write_pipe(
+                lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), unclaimed.pop()
+            )
+            writer = asyncio.StreamWriter(transport, flow, None, loop)
+            stack.callback(hang_up, writer)
+            for reader in (out, err):
+                protocol = functools.partial(asyncio.StreamReaderProtocol, reader)
+                reading, _ = await loop.connect_read_pipe(protocol, unclaimed.pop())
+                stack.callback(reading.close)
+        finally:
+            for pipe in unclaimed:
+                pipe.close()
+        yield writer, out, err
 
 
 async def _feed(source: AsyncIterable[bytes], writer: asyncio.StreamWriter) -> None:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import secrets
+import shlex
 from collections.abc import AsyncIterable, AsyncIterator
 
-from raycluster_sdk.errors import CommandError, UnreachableError
+from raycluster_sdk.errors import CommandError, ConfigError, UnreachableError
 from raycluster_sdk.runners.protocol import CommandRunner, Sink
 from raycluster_sdk.runners.streams import Buffer
 
-# One line with no quote, backslash or `!`, so that csh and fish pass it on unchanged.
+# Reads exactly the script's bytes, and leaves the rest of the input to the script.
 _BOOTSTRAP = 'LC_ALL=C read -r -N "$1" _rc_script && shift && eval "$_rc_script"'
 ERROR_TAIL = 4000
 
@@ -77,11 +78,17 @@ async def stream_script(
 
     Unless `framed`, the script itself calls `_rc_open` and `_rc_close STATUS`.
     """
+    if "\0" in script:
+        raise ConfigError(f"{node}: a command, path or value contains a NUL character; remove it")
     mark = secrets.token_hex(8)
     opening, closing = f"printf '\\036{mark}<'", f"printf '\\036{mark}>%03d' \"$1\""
     functions = f"_rc_open() {{ {opening}; {opening} >&2; }}\n"
     functions += f"_rc_close() {{ {closing}; {closing} >&2; }}\n"
-    body = f"_rc_open\n(\n{script}\n)\n_rc_close $?" if framed else script
+    body = script
+    if framed:
+        # In a variable, a syntax error is only the script's failure, and bash does not quote the
+        # script when it reports a signal.
+        body = f'_rc_body={shlex.quote(script)}\n_rc_open\n(eval "$_rc_body")\n_rc_close $?'
     payload = (functions + body).encode(errors="surrogateescape")
     frames = [_Frame(f"\x1e{mark}".encode(), sink) for sink in (stdout, stderr)]
 
@@ -99,7 +106,8 @@ async def stream_script(
 
         return receive
 
-    argv = ["bash", "-c", _BOOTSTRAP, "raycluster", str(len(payload))]
+    # Under sshd bash would read ~/.bashrc, which the login shell has just done.
+    argv = ["bash", "--norc", "-c", _BOOTSTRAP, "raycluster", str(len(payload))]
     with contextlib.suppress(_BothEnded):
         status = await runner.execute(argv, source(), *map(receiver, frames))
     if frames[0].status is not None and frames[0].opened:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, Callable
 from typing import Any
 
 import asyncssh
+from asyncssh.channel import SSHChannel
 
 from raycluster_sdk.runners.protocol import Sink
 from raycluster_sdk.runners.streams import CHUNK, alongside, feed
@@ -23,7 +24,7 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
     def __init__(self, ssh: asyncssh.SSHClientConnection) -> None:
         self._ssh = ssh
         self.on_closed: Callable[[], None] = lambda: None
-        self._channel: asyncssh.SSHChannel[bytes] | None = None
+        self._channel: SSHChannel[bytes] | None = None
         self._received: deque[tuple[bool, bytes]] = deque()
         self._held = 0
         self._news = asyncio.Event()

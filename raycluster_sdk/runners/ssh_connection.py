@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import socket
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 
 import asyncssh
@@ -59,6 +62,7 @@ class Connection(asyncssh.SSHClient):
 
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
         self.ssh, self.reached = conn, True
+        _acknowledge_at_once(conn)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.alive = False
@@ -92,3 +96,21 @@ class Connection(asyncssh.SSHClient):
             return None
         password = await self.password_auth_requested()
         return None if password is None else [password]
+
+
+def _acknowledge_at_once(ssh: asyncssh.SSHClientConnection) -> None:
+    """Until a command has run, sshd holds small packets back until the last is acknowledged.
+
+    With delayed acknowledgements that costs 40 ms a time: in each login, and for ever on a jump.
+    """
+    sock = ssh.get_extra_info("socket")
+    if sys.platform != "linux" or sock is None or sock.family == socket.AF_UNIX:
+        return
+    receive = ssh.data_received
+
+    def acknowledge(data: bytes, datatype: int | None = None) -> None:
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        receive(data, datatype)
+
+    ssh.data_received = acknowledge  # type: ignore[method-assign]

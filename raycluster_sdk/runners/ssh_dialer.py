@@ -30,6 +30,8 @@ _TURN_S = 0.2
 _LOGINS_PER_SERVER = 8
 _PAUSES_AFTER_DROP_S = (0.1, 0.3, 0.6, 1.2)
 _MOST_JUMPS = 10
+# sshd's default MaxAuthTries is 6, and one try is kept for the password.
+_KEYS_BEFORE_PASSWORD = 5
 
 
 @attrs.frozen
@@ -40,7 +42,7 @@ class _Route:
     auth: AuthConfig
     proxy_command: str | None
     usual_user: str | None = None
-    jumps: int = attrs.field(default=0, eq=False)
+    jumps: int = 0
 
 
 class Dialer:
@@ -76,6 +78,8 @@ class Dialer:
         async with self._keyring.offer(
             target, login.key, auth.ssh_passphrase, required=not route.jumps
         ) as keys:
+            if auth.ssh_password is not None:
+                keys = keys[:_KEYS_BEFORE_PASSWORD]
             pauses = list(_PAUSES_AFTER_DROP_S)
             while True:
                 via = await _through(jump, login.name)
@@ -108,7 +112,7 @@ class Dialer:
         login = Login(name=last, address=address, user=user, port=port, jump_host=earlier or None)
         route = _Route(login, beyond.auth, beyond.proxy_command, usual_user, beyond.jumps + 1)
         for known, link in self._jumps:
-            if known == route and known.jumps == route.jumps:
+            if known == route:
                 return link
         if route.jumps > _MOST_JUMPS:
             raise ConfigError(

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import inspect
 import os
+import time
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from raycluster_sdk.runners.ssh_config import Target
 
 _DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _AGENT_TIMEOUT_S = 5
+# Hosts that connect together share one wrong passphrase; a later call asks for it again.
+_FAILURE_KEPT_S = 2
 _UNREADABLE = (OSError, ValueError)
 
 
@@ -45,7 +48,7 @@ class _KeyFile:
     public: bytes | None
     encrypted: bool = False
     pairs: Sequence[asyncssh.SSHKeyPair] = ()
-    refused: list[Secret] = attrs.field(factory=list, repr=False)
+    failure: tuple[Secret, float, ConfigError] | None = attrs.field(default=None, repr=False)
 
 
 class Keyring:
@@ -100,13 +103,21 @@ class Keyring:
                     f"the SSH key {path} is encrypted; set auth.ssh_passphrase, or add the key "
                     "to your agent with ssh-add"
                 )
-            if passphrase not in file.refused:
-                text = await reveal(passphrase, path, "ssh_passphrase")
-                with contextlib.suppress(*_UNREADABLE):
-                    file.pairs = await asyncio.to_thread(_parse, path, text)
-                    return file.pairs
-                file.refused.append(passphrase)
-            raise ConfigError(f"auth.ssh_passphrase does not open the SSH key {path}")
+            return await _decrypt(file, passphrase)
+
+
+async def _decrypt(file: _KeyFile, passphrase: Secret) -> Sequence[asyncssh.SSHKeyPair]:
+    if file.failure and file.failure[0] == passphrase and time.monotonic() < file.failure[1]:
+        raise file.failure[2]
+    try:
+        text = await reveal(passphrase, file.path, "ssh_passphrase")
+        with contextlib.suppress(*_UNREADABLE):
+            file.pairs = await asyncio.to_thread(_parse, file.path, text)
+            return file.pairs
+        raise ConfigError(f"auth.ssh_passphrase does not open the SSH key {file.path}")
+    except ConfigError as error:
+        file.failure = passphrase, time.monotonic() + _FAILURE_KEPT_S, error
+        raise
 
 
 def _read(path: str, cached: _KeyFile | None) -> _KeyFile:

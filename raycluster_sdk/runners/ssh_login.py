@@ -91,6 +91,10 @@ class Handshake:
         if command is not None:
             connection.proxy, sock = await Proxy.start(command)
         options: dict[str, Any] = {
+            # The config has been read, in every pass that it asks for.
+            "reload": False,
+            "final": False,
+            "canonicalize_hostname": False,
             "client_factory": lambda: connection,
             "client_keys": list(keys) or None,
             "agent_path": None,
@@ -107,7 +111,7 @@ class Handshake:
         }
         try:
             await asyncssh.connect(
-                target.alias,
+                target.options.host,
                 target.options.port,
                 tunnel=_Hop(via.ssh) if via else None,
                 sock=sock,

@@ -27,7 +27,11 @@ class Proxy(asyncio.SubprocessProtocol):
         try:
             with theirs:
                 transport, proxy = await asyncio.get_running_loop().subprocess_shell(
-                    cls, command, stdin=theirs, stdout=theirs, start_new_session=True
+                    cls,
+                    command,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
+                    start_new_session=True,
                 )
         except BaseException:
             ours.close()

@@ -64,6 +64,14 @@ async def feed(source: AsyncIterable[bytes], write: Sink, write_eof: Callable[[]
         return
 
 
+def hang_up(writer: asyncio.StreamWriter) -> None:
+    """Close now. A plain close stays open for as long as the peer leaves something unread."""
+    if writer.transport.get_write_buffer_size():
+        writer.transport.abort()
+    else:
+        writer.close()
+
+
 async def gather(*work: Coroutine[Any, Any, T]) -> list[T]:
     """Like `asyncio.gather`, but nothing is left running when one part fails."""
     tasks = [asyncio.create_task(part) for part in work]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
 import tempfile
 
-from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.errors import ConflictError, RayClusterError
 from raycluster_sdk.runners.protocol import Address, CommandRunner
-from raycluster_sdk.runners.streams import CHUNK, cancel, read_chunks
+from raycluster_sdk.runners.streams import CHUNK, cancel, hang_up, read_chunks
 
 _log = logging.getLogger("raycluster_sdk")
 
@@ -24,12 +25,19 @@ class Tunnel:
         self._server: asyncio.Server | None = None
         self._folder: str | None = None
         self._relays: set[asyncio.Task[None]] = set()
+        self._closed = False
         # A local client only sees its socket close; this is why it did.
         self.last_error: RayClusterError | None = None
 
     async def listen_tcp(self, port: int = 0) -> int:
         """Listen on loopback, and return the port."""
-        self._server = await asyncio.start_server(self._accept, "127.0.0.1", port, limit=CHUNK)
+        try:
+            self._server = await asyncio.start_server(self._accept, "127.0.0.1", port, limit=CHUNK)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            raise ConflictError(
+                f"cannot listen on local port {port}: {reason}; choose another port"
+            ) from None
         return int(self._server.sockets[0].getsockname()[1])
 
     async def listen_unix(self) -> str:
@@ -42,17 +50,21 @@ class Tunnel:
         return path
 
     async def close(self) -> None:
+        self._closed = True
         if self._server is not None:
             self._server.close()
-        await cancel(*self._relays)
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
+        await cancel(*self._relays)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._closed:
+            writer.transport.abort()
+            return
         task = asyncio.create_task(self._relay(reader, writer))
         self._relays.add(task)
         task.add_done_callback(self._relays.discard)
-        task.add_done_callback(lambda _: writer.close())
+        task.add_done_callback(lambda _: hang_up(writer))
 
     async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async def write(chunk: bytes) -> None:
@@ -62,6 +74,9 @@ class Tunnel:
         try:
             with contextlib.suppress(OSError):
                 await self._runner.relay(self._target, read_chunks(reader), write)
+                # Wait until the client has taken everything.
+                writer.transport.set_write_buffer_limits(0)
+                await writer.drain()
         except RayClusterError as error:
             self.last_error = error
             _log.debug("tunnel to %s: %s", self._target, error)
