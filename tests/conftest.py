@@ -13,14 +13,22 @@ from tests.support.rack import Rack
 _PERSONAL = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_", "SSH_AUTH_SOCK", "DOCKER_CONFIG")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_home(tmp_path_factory):
+    """What `home` does, for fixtures that outlive one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        for name in list(os.environ):
+            if name.startswith(_PERSONAL):
+                patch.delenv(name)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """An empty HOME, so that no test reads or changes the real ~/.ssh, ~/.docker or ~/.ray."""
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(folder))
-    for name in list(os.environ):
-        if name.startswith(_PERSONAL):
-            monkeypatch.delenv(name)
     return folder
 
 

@@ -16,6 +16,8 @@ from raycluster_sdk.runners.streams import CHUNK, alongside, feed
 # The window bounds what a stalled reader costs in memory, and the speed over a long link.
 WINDOW = 4 * 1024 * 1024
 PACKET = 128 * 1024
+# Little enough that a hundred busy channels do not hold up the event loop.
+_PER_TURN = 32 * 1024
 
 
 class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
@@ -77,13 +79,15 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
 
     async def _write(self, data: bytes) -> None:
         assert self._channel is not None
-        for start in range(0, len(data), CHUNK):
-            self._channel.write(data[start : start + CHUNK])
+        for start in range(0, len(data), _PER_TURN):
+            if start:
+                await asyncio.sleep(0)
+            self._channel.write(data[start : start + _PER_TURN])
             await self._writable.wait()
 
     def connection_made(self, chan: Any) -> None:
         self._channel, self.opened = chan, True
-        chan.set_write_buffer_limits(CHUNK)
+        chan.set_write_buffer_limits(0)
         if self._abandoned:
             chan.abort()
 

@@ -63,6 +63,9 @@ class Connection(asyncssh.SSHClient):
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
         self.ssh, self.reached = conn, True
         _acknowledge_at_once(conn)
+        # A hundred busy connections are decrypted in one turn of the event loop; keep it short.
+        with contextlib.suppress(AttributeError):
+            conn._transport.max_size = 32 * 1024  # type: ignore[union-attr]
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.alive = False

@@ -34,7 +34,7 @@ async def test_new_keys_are_saved_once_in_a_form_that_ssh_accepts(rack, connect,
         subprocess.run(["ssh", "-n", *strict, *login, "true"], check=True)
 
 
-@pytest.mark.parametrize("kind", ["ed25519", "ecdsa"])
+@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
 async def test_a_changed_key_is_refused_and_the_remedy_works(rack, connect, kind):
     await connect().open()
     change_key(rack[0], kind)
@@ -43,6 +43,8 @@ async def test_a_changed_key_is_refused_and_the_remedy_works(rack, connect, kind
     assert logins(rack[0]) == 1
     remedy = shlex.split(refused.value.reason.partition("run: ")[2])
     subprocess.run(remedy, check=True, capture_output=True)
+    await connect().open()
+    await connect().open(fresh=True)
     assert await sh(connect(), "hostname") == "host0"
 
 

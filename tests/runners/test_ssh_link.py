@@ -8,7 +8,7 @@ import pytest
 
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.runners.streams import Buffer, cancel, chunks
-from tests.runners.calls import eventually, execute, logins, sh, started
+from tests.runners.calls import endless, eventually, execute, logins, sh, started
 
 
 def connections(host):
@@ -102,6 +102,20 @@ async def test_a_fresh_login_has_new_groups_and_spares_calls_in_flight(rack, con
     assert "video" in await sh(runner, "id -Gn; touch stop")
     assert await task == 0
     await eventually(lambda: connections(rack[0]) == 1)
+
+
+async def test_calls_cancelled_while_they_start_give_their_sessions_back(rack, connect, tune):
+    tune("ssh_link._PATIENCE_S", 60)
+    await connect().open()
+    for turns in range(30):
+        task = asyncio.create_task(execute(connect(), "cat", stdin=endless()))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await cancel(task)
+    meet = "touch $$; until [ $(ls | wc -l) = 8 ]; do sleep 0.05; done"
+    await asyncio.gather(*(sh(connect(), meet) for _ in range(8)))
+    assert logins(rack[0]) == 1
+    await eventually(lambda: not rack[0].processes())
 
 
 async def test_closing_ends_every_call_and_can_be_repeated(rack, connect, pool, tune):
