@@ -14,12 +14,12 @@ from raycluster_sdk.files.tree import Entry, Tree
 
 
 class _Found(NamedTuple):
-    """The start of a record of `stamps`. Folders have only a kind."""
+    """From a record of `stamps`."""
 
-    kind: bytes
-    inode: bytes = b""
-    ctime: bytes = b""
-    mtime: bytes = b""
+    mode: int
+    inode: int
+    ctime: bytes
+    mtime: int
 
 
 @attrs.define
@@ -39,7 +39,8 @@ def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
     for record in records:
         stamp, _, name = record.partition(b"./")
         if stamp:
-            found[b"./" + name] = _Found(*stamp.split()[1 : 2 if b" d " in stamp else 5])
+            _, mode, inode, ctime, mtime, _ = stamp.split()
+            found[b"./" + name] = _Found(int(mode, 16), int(inode), ctime, int(mtime))
         else:
             needed.add(record)
 
@@ -48,24 +49,24 @@ def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
     behind_link = b"\0"
     for entry in tree.entries:
         name = entry.name or file_name
-        there = found.get(name)
+        there, is_dir = found.get(name), stat.S_ISDIR(entry.mode)
         if name.startswith(behind_link):
             there = None
         elif name not in needed:
             # The same content with the source's time is a copy from an earlier life of the
             # cluster, or from a host that shares the folder. Anything else is not ours.
-            seconds = b"%d." % (entry.mtime_ns // 1_000_000_000)
-            if there and there.mtime.startswith(seconds) and not _is_source(tree, entry, there):
+            copied = there and not is_dir and there.mtime == entry.mtime_ns // 1_000_000_000
+            if there and copied and not _is_source(tree, entry, there):
                 delta.claimed.update([name], ancestors(name))
             continue
-        if there and _is_source(tree, entry, there):
+        if there and not is_dir and _is_source(tree, entry, there):
             if not _is_as_scanned(tree, entry, stop):
                 delta.changed.append(entry)
             continue
-        if there and there.kind == b"l" and stat.S_ISDIR(entry.mode):
+        if there and is_dir and stat.S_ISLNK(there.mode):
             # The node looked through this link, which is about to go.
             behind_link = name + b"/"
-        if not (there and there.kind == b"d" and stat.S_ISDIR(entry.mode)):
+        if not (there and is_dir and stat.S_ISDIR(there.mode)):
             delta.claimed.add(name)
         sending.add(entry.name)
         for folder in ancestors(name):
@@ -83,7 +84,7 @@ def _is_source(tree: Tree, entry: Entry, there: _Found) -> bool:
     except OSError:
         return False
     ctime = b"%d.%09d" % divmod(status.st_ctime_ns, 1_000_000_000)
-    return there.inode == b"%d" % status.st_ino and there.ctime.startswith(ctime)
+    return (there.inode, there.ctime) == (status.st_ino, ctime)
 
 
 def _is_as_scanned(tree: Tree, entry: Entry, stop: Stop) -> bool:

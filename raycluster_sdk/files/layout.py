@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
+from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.site import Site
 from raycluster_sdk.files.tree import Entry, Tree, describe
 
@@ -42,6 +43,7 @@ def arrange(site: Site, trees: Mapping[str, Tree]) -> list[Mount]:
             outer, inner = mounts[earlier], mounts[later]
             if outer.tree.is_dir and posixpath.commonpath([outer.path, inner.path]) == outer.path:
                 mounts[earlier], mounts[later] = _nest(outer, inner)
+    _refuse_clashes(mounts)
     return mounts
 
 
@@ -53,6 +55,16 @@ def ancestors(name: bytes) -> Iterator[bytes]:
     """The folders above `name`, innermost first, short of the top."""
     while (name := name.rpartition(b"/")[0]) not in (b"", b"."):
         yield name
+
+
+def _refuse_clashes(mounts: list[Mount]) -> None:
+    targets: dict[bytes, str] = {}
+    for mount in mounts:
+        for path, _ in () if mount.tree.is_dir else mount.paths():
+            if (other := targets.setdefault(path, mount.target)) != mount.target:
+                raise ConfigError(
+                    f"file_mounts: {other} and {mount.target} put two files at one path; keep one"
+                )
 
 
 def _nest(outer: Mount, inner: Mount) -> tuple[Mount, Mount]:

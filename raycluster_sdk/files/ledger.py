@@ -42,19 +42,21 @@ read_mount() {
   { IFS= read -rd '' target && IFS= read -rd '' folder && IFS= read -rd '' real; } \
     2>/dev/null <"$1/mount"
 }
-checksum() { cat -- "$1/names" "$1/facts" "$1/stamps" 2>/dev/null | cksum; }
-is_sound() { [[ -f $1/sum && $(checksum "$1") == "$(<"$1/sum")" ]]; }
+checksum() { cd -- "$1" && exec cksum names facts stamps; }
+is_sound() {
+  local sum=
+  { read -rd '' sum <"$1/sum" || :; [[ $sum && $(checksum "$1") == "$sum" ]]; } 2>/dev/null
+}
 
 # These filters take names in the current folder. Missing files are left out.
 names() { sed -z 's|^[^/]*|.|; s|//.*||' | sort -zu; }
-inspect() {
-  { xargs -0r sh -c 'exec find "$@" -maxdepth 0 '"$1" find 2>/dev/null || :; } | sort -z
-}
 stamps() {
-  inspect '-type d -printf "%U:%G d %m %p\0" -o -printf "%U:%G %y %i %C@ %T@ %s %m %p\0"'
+  xargs -0r stat --printf '%u:%g %f %i %.9Z %Y %s %n\0' 2>/dev/null | sort -z || ((!PIPESTATUS[1]))
 }
 shapes() {
-  inspect '-type f -printf "F%m %s %p\0" -o -type d -printf "D%m %p\0" -o -printf "L %p//%l\0"'
+  xargs -0r sh -c 'exec find "$@" -maxdepth 0 -type f -printf "F%m %s %p\0" \
+    -o -type d -printf "D%m %p\0" -o -printf "L %p//%l\0"' find 2>/dev/null |
+    sort -z || ((!PIPESTATUS[1]))
 }
 sums() {
   { xargs -0r sha256sum 2>/dev/null || :; } | tr '\n' '\0' |
@@ -82,7 +84,7 @@ lock_ledger() {
 }
 # Makes folder $2 what the mount $1 holds. Cut in the middle, the mount is unfinished.
 record() {
-  checksum "$2" >"$2/sum"
+  (checksum "$2") >"$2/sum"
   [[ ! -e $1/held ]] || mv -T -- "$1/held" "$2.old"
   mv -T -- "$2" "$1/held"
 }

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 
 from raycluster_sdk.files.delta import Delta, read_delta
 from raycluster_sdk.files.layout import Mount, arrange
@@ -19,12 +27,20 @@ __all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
 
 
 async def sync(
-    site: Site, state_dir: str, mounts: Mapping[str, Tree], on_progress: Callable[[int, int], None]
+    site: Site,
+    state_dir: str,
+    mounts: Mapping[str, Tree],
+    on_progress: Callable[[int, int], None],
+    *,
+    undrifted: Collection[str] = (),
 ) -> None:
     """Send what differs, and delete our files that have left `mounts`.
 
     `on_progress` gets the bytes sent and the bytes to send. A mount whose source has changed since
     the scan is sent as it now is, and recorded as unfinished.
+
+    `undrifted` saves a second look at every file of the targets that a check has just found
+    without drift. Should it be wrong, the next check shows the drift.
     """
     arranged = await off_loop(lambda _: arrange(site, mounts))
     lists = await off_loop(lambda _: [_lists(mount.tree) for mount in arranged])
@@ -54,7 +70,10 @@ async def sync(
         run=partial_name(tag),
         last_member=LAST_MEMBER,
     )
-    cases = "".join(f"{n})\n{_settings(each, *lists[n])};;\n" for n, each in enumerate(arranged))
+    cases = "".join(
+        f"{n})\n{_settings(each, *lists[n], each.target in undrifted)};;\n"
+        for n, each in enumerate(arranged)
+    )
     script += f"use() {{ case $1 in\n{cases}esac; }}\n{SYNC_SCRIPT}"
     targets = ", ".join(mounts) or "removed mounts"
     await run_transfer(site, "copying file mounts", targets, script, reply, conversation())
@@ -69,7 +88,7 @@ def _lists(tree: Tree) -> tuple[bytes, bytes]:
     return tree.facts, _records([entry.name for entry in tree.entries])
 
 
-def _settings(mount: Mount, facts: bytes, names: bytes) -> str:
+def _settings(mount: Mount, facts: bytes, names: bytes, undrifted: bool) -> str:
     tree = mount.tree
     shape, checksum = ("", "") if tree.is_dir else tree.facts.decode().split("\0")[:2]
     return assign(
@@ -78,6 +97,7 @@ def _settings(mount: Mount, facts: bytes, names: bytes) -> str:
         path=mount.path,
         digest=tree.digest,
         nested="1" * mount.nested,
+        undrifted="1" * (undrifted and tree.is_dir),
         facts_size=len(facts),
         names_size=len(names),
         folder_mode=f"{tree.folder_mode | 0o700:o}" if tree.is_dir else "",

@@ -94,23 +94,28 @@ settle() {
 survey() {
   local facts=/dev/null stamps=/dev/null present=(./*)
   if is_sound "$mount/held"; then facts=$mount/held/facts stamps=$mount/held/stamps; fi
-  if ((${#present[@]})); then stamps <"$new/names"; fi >"$new.stamps"
-  comm -z23 "$new.stamps" "$stamps" >"$new.strange"
-  if [[ -s $new.strange ]]; then names <"$new.strange" | matching "$new/facts"; fi >"$new.right"
-  {
-    if [[ -s $new.stamps ]]; then
-      { comm -z23 "$new/facts" "$facts"; comm -z3 "$new.stamps" "$stamps"; } | names |
-        comm -z12 - "$new/names" | comm -z23 - "$new.right"
-      [[ -z $owner ]] || sed -z "/^$owner /d" "$new.stamps" | names
-    else
-      cat -- "$new/names"
-    fi
-  } >"$new.needed"
+  : >"$new.stamps" >"$new.strange" >"$new.right"
+  if ((${#present[@]} == 0)); then
+    cat -- "$new/names"
+  elif [[ $undrifted && $facts != /dev/null ]] && keeps_every_name; then
+    cat -- "$stamps" >"$new.stamps"
+    comm -z23 "$new/facts" "$facts" | names
+  else
+    stamps <"$new/names" >"$new.stamps"
+    comm -z23 "$new.stamps" "$stamps" >"$new.strange"
+    if [[ -s $new.strange ]]; then names <"$new.strange" | matching "$new/facts" >"$new.right"; fi
+    { comm -z23 "$new/facts" "$facts"; comm -z3 "$new.stamps" "$stamps"; } | names |
+      comm -z12 - "$new/names" | comm -z23 - "$new.right"
+  fi >"$new.needed"
+  [[ -z $owner ]] || sed -z "/^$owner /d" "$new.stamps" | names >>"$new.needed"
   [[ ! -s $new.needed ]] || unfinish "$mount"
   printf './%s\0' "$name"
   cat -- "$new.needed" "$new.strange"
   if [[ -s $new.needed && -s $new.stamps ]]; then stamps <"$new.needed"; fi
   printf 'next\0'
+}
+keeps_every_name() {
+  comm -z23 "$mount/held/names" "$new/names" >"$new.dropped" && [[ ! -s $new.dropped ]]
 }
 
 commit() {
@@ -121,8 +126,8 @@ commit() {
     sort -zu "$mount/owned" "$new.claimed" >"$work/owned"
     mv -- "$work/owned" "$mount/owned"
   fi
-  sort -zu "$new.sent" -o "$new.sent"
   if [[ -s $new.sent ]]; then
+    sort -z "$new.sent" -o "$new.sent"
     open_stage "$stage"
     hold .
     present=(./*)
@@ -130,17 +135,20 @@ commit() {
     comm -z23 "$new.before" "$new.stamps" >"$new.strange"
     if [[ -s $new.strange ]]; then
       # A host that shares the folder was quicker. Replacing its copies would spoil its stamps.
-      sed -z '/^[^ ]* d /d' "$new.strange" | names | matching "$new/facts" |
+      # Modes that start with 4 are folders, which stay in the stage.
+      sed -z '/^[^ ]* 4... /d' "$new.strange" | names | matching "$new/facts" |
         (cd -- "$stage/new" && xargs -0r rm -f --)
     fi
     place "$stage" "$root"
     stamps <"$new.sent" >"$new.after"
     release
-    {
-      comm -z23 "$new.stamps" "$new.before"
-      cat -- "$new.after"
-      names <"$new.after" | comm -z13 - "$new.sent" | sed -z 's/^/gone /'
-    } | sort -zu >"$new/stamps"
+    names <"$new.after" | comm -z13 - "$new.sent" | sed -z 's/^/gone /' >"$new.gone"
+    if [[ -s $new.strange ]]; then
+      # The slower way: the first stamp of each name.
+      sort -zsu -t/ -k2 "$new.after" "$new.gone" "$new.stamps" | sort -z
+    else
+      comm -z23 "$new.stamps" "$new.before" | sort -zum - "$new.after" "$new.gone"
+    fi >"$new/stamps"
   else
     mv -- "$new.stamps" "$new/stamps"
   fi

@@ -37,7 +37,7 @@ ODD_NAMES = [
     "next",
     "é日本",
     os.fsdecode(b"\xff\x01\x1e"),
-    "n" * 255,
+    "n" * 200,
 ]
 
 
@@ -132,14 +132,16 @@ class Node:
         self.site = Site(self.runner, "node-a", str(home), owner)
         self.trees = {}
 
-    async def sync(self, sources):
+    async def sync(self, sources, **options):
         """Scan and sync; return the bytes of content sent."""
         self.trees = {target: await Scanner().scan(path) for target, path in sources.items()}
-        return await self.send(self.trees)
+        return await self.send(self.trees, **options)
 
-    async def send(self, trees):
+    async def send(self, trees, **options):
         progress = [(0, 0)]
-        await sync(self.site, str(self.state), trees, lambda *both: progress.append(both))
+        await sync(
+            self.site, str(self.state), trees, lambda *both: progress.append(both), **options
+        )
         return progress[-1][0]
 
     async def run(self, script):

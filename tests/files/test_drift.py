@@ -111,3 +111,11 @@ async def test_a_newer_record_is_refused_untouched(node, source):
             await attempt()
     await node.seal()
     assert (contents(node.state), contents(node.home)) == before
+
+
+async def test_drift_that_a_sync_was_told_to_overlook_still_shows(node, source):
+    await node.sync({"app": source})
+    write(node.home, {"app/sub/b": "TWO"})
+    write(source, {"a": "ONE"})
+    assert await node.sync({"app": source}, undrifted=["app"]) == 3
+    assert (await node.check())["app"].drifted == ("sub/b",)

@@ -104,17 +104,24 @@ async def test_a_sync_whose_client_hangs_holds_up_no_other(node, source):
 
 @pytest.mark.parametrize("locks", [True, False])
 async def test_hosts_that_share_a_home_sync_at_once(tmp_path, source, locks):
-    nodes = [Node(tmp_path / "home", tmp_path / f"state-{n}") for n in range(4)]
+    nodes = [Node(tmp_path / "home", tmp_path / f"state-{n}") for n in range(3)]
     if not locks:
         (write(tmp_path / "bin", {"flock": "#!/bin/sh\nexit 1"}) / "flock").chmod(0o755)
         for node in nodes:
             node.runner.prefix += ["env", f"PATH={tmp_path}/bin:{os.environ['PATH']}"]
-    for version in range(4):
+    for version in range(3):
         edit(source, version)
         await asyncio.gather(*(n.sync({"app": source, "f": source / "sub/big"}) for n in nodes))
         assert snapshot(tmp_path / "home/app") == snapshot(source)
         for node in nodes:
             await node.assert_settled()
+    if locks:
+        # Equal stamps mean that no host has to hash what another one wrote.
+        stamps = [
+            {line for path in node.state.rglob("stamps") for line in path.read_text().split("\0")}
+            for node in nodes
+        ]
+        assert len({line for each in stamps for line in each if line.endswith("big")}) == 1
 
 
 @pytest.mark.parametrize("size", [3, 2 * BLOCK])

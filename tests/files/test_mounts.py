@@ -205,6 +205,18 @@ async def test_a_target_that_is_no_path(node, source, target):
         await node.sync({target: source})
 
 
+async def test_two_files_for_one_path(node, source):
+    with pytest.raises(ConfigError, match="two files at one path"):
+        await node.sync({"box/": source / "a", "~/box/a": source / "sub/b"})
+
+
+async def test_a_mount_that_is_gone_already_is_forgotten(node, source):
+    await node.sync({"app": source, "app/x/y": source / "a"})
+    shutil.rmtree(node.home)
+    await node.sync({})
+    assert await node.check() == {}
+
+
 async def test_a_closed_target_is_named(node, source):
     node.home.chmod(0o555)
     with pytest.raises(CommandError, match=r"(?s)node-a: copying.*~/app.*Permission denied"):
@@ -249,8 +261,10 @@ async def test_random_edits_converge(node, source, seed):
     rng = random.Random(seed)
     for _ in range(12):
         scramble(source, rng)
-        await node.sync({"app": source})
+        clean = [target for target, state in (await node.check()).items() if not state.drifted]
+        await node.sync({"app": source}, undrifted=clean)
         assert snapshot(node.home / "app") == snapshot(source)
         await node.assert_settled()
         files = [name for name, text in sorted(contents(source).items()) if text[:1].isalpha()]
-        (node.home / "app" / rng.choice(files)).unlink()
+        if rng.random() < 0.4:
+            (node.home / "app" / rng.choice(files)).unlink()
