@@ -66,6 +66,11 @@ def address(text: str) -> str:
     return str(ipaddress.ip_address(text))
 
 
+def capability(text: str) -> str:
+    name = text.strip().upper().removeprefix("CAP_")
+    return name if name == "ALL" else f"CAP_{name}"
+
+
 def pair(text: str) -> dict[str, str]:
     """`key=value`, or a bare key with an empty value."""
     key, _, value = text.partition("=")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -36,8 +37,10 @@ async def expand_run_options(
 ) -> dict[str, Any]:
     """The create body that `docker run` would make of `items` in the host's login shell."""
     words = split_words(items)
-    if not reads_host(words):
-        return translate([word.text for word in words], files={}, environ={}, cwd="/")
+    # In threads, because a range of published ports can come to thousands of entries.
+    if not await asyncio.to_thread(reads_host, words):
+        texts = [word.text for word in words]
+        return await asyncio.to_thread(translate, texts, files={}, environ={}, cwd="/")
     sources = [word.source for word in words]
     # A bad substitution ends the script before it has printed anything.
     script = f"eval {shlex.quote('set -- ' + ' '.join(sources))} || exit\n{_REPORT}"
@@ -52,7 +55,7 @@ async def expand_run_options(
         expanded, variables = rest[: int(count)], rest[int(count) :]
         environ = dict(variable.split("=", 1) for variable in variables)
         files = await _read_files(runner, node, files_read(expanded))
-        return translate(expanded, files=files, environ=environ, cwd=cwd)
+        return await asyncio.to_thread(translate, expanded, files=files, environ=environ, cwd=cwd)
     except ConfigError as error:
         raise ConfigError(
             Problem(f"on {node}: {problem.message}", "docker.run_options")

@@ -32,9 +32,9 @@ def small_image(docker_socket):
 def start_container(small_image):
     names = []
 
-    def start(*options, network="none"):
+    def start(*options, network="none", image=small_image):
         names.append(unique())
-        command = ("--network", network, *options, small_image, "sleep", "infinity")
+        command = ("--network", network, *options, image, "sleep", "infinity")
         docker("run", "-d", "--name", names[-1], *command)
         return names[-1]
 

@@ -1,6 +1,7 @@
 import asyncio
 import hashlib
 import random
+import shlex
 import socket
 import tracemalloc
 
@@ -220,13 +221,18 @@ async def test_a_stopped_or_missing_container_is_unreachable(engine, runner, con
             await run(each, ":")
 
 
+@pytest.mark.parametrize("helper", ["perl", "python"])
 @pytest.mark.parametrize("kind", ["tcp", "unix"])
-async def test_relay_passes_on_a_half_close(relaying, home, kind):
+async def test_relay_passes_on_a_half_close(engine, start_container, images, home, kind, helper):
     async def reverse(reader, writer):
         writer.write((await reader.read())[::-1])
         writer.close()
 
-    runner, container = relaying
+    options = ["--volume", f"{home}:/shared", *shlex.split(" ".join(images.run_options))]
+    image = {"image": images.v1} if helper == "python" else {}
+    container = start_container(*options, network="host", **image)
+    runner = ContainerRunner(engine, container, "node")
+    assert (await run(runner, "command -v perl"))[0] == (0 if helper == "perl" else 1)
     if kind == "tcp":
         server = await asyncio.start_server(reverse, "127.0.0.1", 0)
         address = server.sockets[0].getsockname()

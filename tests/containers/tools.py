@@ -92,6 +92,14 @@ async def eventually(check):
             await asyncio.sleep(0.05)
 
 
+@contextlib.asynccontextmanager
+async def closing(engine):
+    try:
+        yield engine
+    finally:
+        await engine.close()
+
+
 async def never():
     await asyncio.Event().wait()
     yield b""
