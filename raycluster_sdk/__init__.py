@@ -1,0 +1,103 @@
+"""Plan and apply changes to Ray clusters on your own machines."""
+
+from raycluster_sdk.cluster import Cluster
+from raycluster_sdk.commands import CommandResult
+from raycluster_sdk.config.model import (
+    AuthConfig,
+    ClusterConfig,
+    DockerConfig,
+    FileMount,
+    Hooks,
+    Host,
+    ProviderConfig,
+    RayConfig,
+    UpdateConfig,
+    WorkerGroup,
+)
+from raycluster_sdk.errors import (
+    ApplyError,
+    ClusterBusyError,
+    CommandError,
+    CommandTimeoutError,
+    ConfigError,
+    ConfigWarning,
+    ConflictError,
+    DeadlineError,
+    DisruptionError,
+    EngineError,
+    FormatError,
+    JobError,
+    LockLostError,
+    NotRunningError,
+    RayClusterError,
+    StalePlanError,
+    UnreachableError,
+    VersionMismatchError,
+)
+from raycluster_sdk.events import Event
+from raycluster_sdk.jobs import Job, JobResult
+from raycluster_sdk.model.ray_api import JobStatus
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.one_job import run_job
+from raycluster_sdk.providers.docker import DockerProvider
+from raycluster_sdk.providers.fake import FakeProvider
+from raycluster_sdk.providers.local import LocalProvider
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.runners.protocol import CommandRunner
+from raycluster_sdk.updater.plan import Action, ActionKind, Change, Plan
+from raycluster_sdk.updater.result import ApplyResult
+from raycluster_sdk.updater.status import ClusterStatus, NodeCondition, NodeStatus
+from raycluster_sdk.updater.updater import Updater
+
+__all__ = [
+    "Action",
+    "ActionKind",
+    "ApplyError",
+    "ApplyResult",
+    "AuthConfig",
+    "Change",
+    "Cluster",
+    "ClusterBusyError",
+    "ClusterConfig",
+    "ClusterStatus",
+    "CommandError",
+    "CommandResult",
+    "CommandRunner",
+    "CommandTimeoutError",
+    "ConfigError",
+    "ConfigWarning",
+    "ConflictError",
+    "DeadlineError",
+    "DisruptionError",
+    "DockerConfig",
+    "DockerProvider",
+    "EngineError",
+    "Event",
+    "FakeProvider",
+    "FileMount",
+    "FormatError",
+    "Hooks",
+    "Host",
+    "Job",
+    "JobError",
+    "JobResult",
+    "JobStatus",
+    "LocalProvider",
+    "LockLostError",
+    "NodeCondition",
+    "NodeStatus",
+    "NotRunningError",
+    "Plan",
+    "Provider",
+    "ProviderConfig",
+    "RayClusterError",
+    "RayConfig",
+    "StalePlanError",
+    "Step",
+    "UnreachableError",
+    "UpdateConfig",
+    "Updater",
+    "VersionMismatchError",
+    "WorkerGroup",
+    "run_job",
+]

@@ -105,7 +105,8 @@ class _Checks:
     def start_commands(self) -> Iterator[Finding]:
         config, ray, usual = self.config, self.config.ray, RayConfig()
         changed = [key for key in _HEAD_FLAGS if getattr(ray, key) != getattr(usual, key)]
-        given: dict[str, list[KeyPath]] = {"head": [("ray", key) for key in changed], "worker": []}
+        # Ports are allowed beside the commands, since they shape $RAY_START_COMMAND.
+        given: dict[str, list[KeyPath]] = {"head": [], "worker": []}
         for role, paths in given.items():
             if getattr(ray, f"{role}_start_params"):
                 paths.append(("ray", f"{role}_start_params"))

@@ -16,7 +16,7 @@ from raycluster_sdk.config.hosts import split_target
 from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
 
 BUILT_IN_PROVIDERS = ("local", "docker", "fake")
-_ENTRY_POINTS = "raycluster_sdk.providers"
+ENTRY_POINTS = "raycluster_sdk.providers"
 _CLOUDS = ("aws", "gcp", "azure", "aliyun", "vsphere", "kubernetes", "kuberay", "spark")
 _LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _LABEL_FORM = "at most 63 letters, digits and -_. with a letter or digit at both ends"
@@ -40,7 +40,7 @@ def flag_name(written: str) -> str:
 
 
 def third_party_providers() -> list[str]:
-    return sorted(metadata.entry_points(group=_ENTRY_POINTS).names)
+    return sorted(metadata.entry_points(group=ENTRY_POINTS).names)
 
 
 def _apply(rule: Rule, value: object, key: str | int) -> Iterator[Finding]:
@@ -130,7 +130,7 @@ def _provider_type(name: str) -> Iterator[str]:
     else:
         yield (
             f"unknown provider {name[:80]!r}; use one of {', '.join(known)}, or install a "
-            f"package that has this entry point in the group {_ENTRY_POINTS}"
+            f"package that has this entry point in the group {ENTRY_POINTS}"
         )
 
 

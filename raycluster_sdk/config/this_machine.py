@@ -69,14 +69,14 @@ def _workers(config: ClusterConfig) -> list[str | Host]:
 
 
 def _ray(config: ClusterConfig, written: Mapping[str, Any]) -> RayConfig:
-    """Our defaults go under the caller's, and only to roles whose command we generate."""
+    """Our defaults go under the caller's, and params only to roles whose command we generate."""
     ray = config.ray
     changes: dict[str, Any] = {}
     if not config.head_start_ray_commands:
         changes["head_start_params"] = {**_OBJECT_STORE, **ray.head_start_params}
-        for key in ("port", "dashboard_port"):
-            if written.get(key) is None and key.replace("_", "-") not in ray.head_start_params:
-                changes[key] = "auto"
+    for key in ("port", "dashboard_port"):
+        if written.get(key) is None and key.replace("_", "-") not in ray.head_start_params:
+            changes[key] = "auto"
     if not config.worker_start_ray_commands:
         changes["worker_start_params"] = {**_OBJECT_STORE, **ray.worker_start_params}
     return attrs.evolve(ray, **changes)

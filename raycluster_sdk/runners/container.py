@@ -12,7 +12,7 @@ from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
 from raycluster_sdk.runners.engine import Engine, EngineRefusal
 from raycluster_sdk.runners.engine_socket import EngineSocket
 from raycluster_sdk.runners.protocol import Address, Sink
-from raycluster_sdk.runners.script import ERROR_TAIL, _Frame
+from raycluster_sdk.runners.script import ERROR_TAIL, Frame
 from raycluster_sdk.runners.streams import Buffer, alongside, cancel
 
 # -p keeps the image's BASH_ENV out of our own scripts.
@@ -174,7 +174,7 @@ class _Process:
         self._link = link
         self._discarding = False
         self._header: tuple[int, int] | None = None
-        self._frames = [_Frame(f"\x1e{mark}".encode(), self._guarded(sink)) for sink in sinks]
+        self._frames = [Frame(f"\x1e{mark}".encode(), self._guarded(sink)) for sink in sinks]
 
     @property
     def ended(self) -> bool:

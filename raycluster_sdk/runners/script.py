@@ -24,7 +24,7 @@ class _BothEnded(Exception):
     """Stops the runner early: a background process may hold the pipes open for ever."""
 
 
-class _Frame:
+class Frame:
     """Passes on what lies between the opening and the closing mark of one stream."""
 
     def __init__(self, mark: bytes, sink: Sink) -> None:
@@ -90,7 +90,7 @@ async def stream_script(
         # script when it reports a signal.
         body = f'_rc_body={shlex.quote(script)}\n_rc_open\n(eval "$_rc_body")\n_rc_close $?'
     payload = (functions + body).encode(errors="surrogateescape")
-    frames = [_Frame(f"\x1e{mark}".encode(), sink) for sink in (stdout, stderr)]
+    frames = [Frame(f"\x1e{mark}".encode(), sink) for sink in (stdout, stderr)]
 
     async def source() -> AsyncIterator[bytes]:
         yield payload
@@ -98,7 +98,7 @@ async def stream_script(
             async for chunk in stdin:
                 yield chunk
 
-    def receiver(frame: _Frame) -> Sink:
+    def receiver(frame: Frame) -> Sink:
         async def receive(chunk: bytes) -> None:
             await frame.take(chunk)
             if all(each.status is not None for each in frames):

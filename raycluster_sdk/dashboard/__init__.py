@@ -1,0 +1,1 @@
+"""Ray's HTTP API: nodes, demand and jobs."""

@@ -1,0 +1,1 @@
+"""Plans, results and status, for people."""

@@ -1,0 +1,1 @@
+"""The plain values that the Updater and the providers exchange."""

@@ -1,0 +1,119 @@
+"""What a node remembers of the changes made to it, and the stored form of that."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.errors import FormatError
+from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.steps import Step
+
+FORMAT_VERSION = 1
+
+
+@attrs.frozen
+class Item:
+    """One part of a setting: a command, a variable, a flag. Only digests are compared."""
+
+    shown: str
+    digest: str
+
+
+Fields = Mapping[str, tuple[Item, ...]]
+
+
+@attrs.frozen
+class Versions:
+    ray: str
+    python: str
+
+
+@attrs.frozen
+class Member:
+    name: str
+    login: Login | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Roster:
+    """Who belongs to the cluster. A few nodes keep it `complete`; the rest only name those few."""
+
+    cluster_id: str
+    generation: int
+    head: str
+    members: tuple[Member, ...]
+    complete: bool = True
+    # Worker counts set by `scale`, by group.
+    targets: Mapping[str, int] = attrs.field(factory=dict)
+
+
+@attrs.frozen(kw_only=True)
+class Record:
+    """`fields` and `mounts` are in force once nothing is `pending`. Without fields, the node only
+    keeps the roster."""
+
+    roster: Roster
+    fields: Fields = attrs.field(factory=dict)
+    mounts: Mapping[str, str] = attrs.field(factory=dict)
+    pending: tuple[Step, ...] = ()
+    # How many commands of a pending step have succeeded.
+    finished: Mapping[Step, int] = attrs.field(factory=dict)
+    # The engines on which the node may have a container or volumes.
+    engines: tuple[str, ...] = ()
+    container_id: str | None = None
+    # Names one life of the cluster's Ray state: the one the head holds, or the worker joined.
+    life: str | None = None
+    address: str | None = None
+    ports: Mapping[str, int] = attrs.field(factory=dict)
+    has_dashboard: bool = False
+    versions: Versions | None = None
+
+    def shown(self, field: str) -> str | None:
+        items = self.fields.get(field)
+        return items[0].shown if items else None
+
+
+def encode(record: Record) -> bytes:
+    body = attrs.asdict(record)
+    return json.dumps(
+        {"format_version": FORMAT_VERSION, "checksum": digest(body), "record": body}
+    ).encode()
+
+
+def decode(data: bytes, node: str) -> Record | None:
+    """The stored record, or None if it is damaged."""
+    try:
+        stored = json.loads(data)
+        if stored["format_version"] > FORMAT_VERSION:
+            raise FormatError(
+                f"{node}: its record has format {stored['format_version']}, and this release reads"
+                f" up to {FORMAT_VERSION}. Upgrade raycluster_sdk; nothing was changed."
+            )
+        if stored["checksum"] != digest(stored["record"]):
+            return None
+        return _record(stored["record"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _record(body: dict[str, Any]) -> Record:
+    members = tuple(
+        Member(member["name"], member["login"] and Login(**member["login"]))
+        for member in body["roster"]["members"]
+    )
+    typed = {
+        "roster": Roster(**{**body["roster"], "members": members}),
+        "fields": {
+            name: tuple(Item(**item) for item in items) for name, items in body["fields"].items()
+        },
+        "pending": tuple(map(Step, body["pending"])),
+        "finished": {Step(step): count for step, count in body["finished"].items()},
+        "engines": tuple(body["engines"]),
+        "versions": body["versions"] and Versions(**body["versions"]),
+    }
+    return Record(**{**body, **typed})

@@ -1,0 +1,49 @@
+"""The details that go with a step or a command."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import attrs
+
+from raycluster_sdk.model.state import Node, Stranger
+from raycluster_sdk.runners.protocol import Sink
+
+Where = Literal["auto", "host", "container"]
+VersionSource = Literal["running", "installed", "image"]
+
+
+async def discard(chunk: bytes) -> None:
+    """A sink for output that nobody reads."""
+
+
+@attrs.frozen(kw_only=True)
+class StepContext:
+    # For a step that runs the user's commands, the one to run.
+    command: str = attrs.field(default="", repr=False)
+    # Takes what commands print.
+    output: Sink = discard
+    # Takes the bytes done and the total, of a pull or a transfer.
+    progress: Callable[[int, int], None] = lambda done, total: None
+    # START: the life of Ray's state to begin or resume.
+    life: str = ""
+    # COPY_FROM_HEAD: where to copy from.
+    head: Node | None = None
+    # STOP: let Ray say goodbye. A head that will resume must not, or its workers would leave.
+    graceful: bool = True
+    # EVICT: the Ray nodes to stop.
+    strangers: tuple[Stranger, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Command:
+    """A shell command that the caller wants run."""
+
+    text: str = attrs.field(repr=False)
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    where: Where = "auto"
+    # Let the command carry on when the call is cancelled.
+    detach: bool = False
+    stdout: Sink = discard
+    stderr: Sink = discard

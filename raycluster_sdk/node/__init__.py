@@ -1,0 +1,1 @@
+"""What is done to one real node through a runner."""

@@ -1,0 +1,259 @@
+"""One real node, bare or in a container: observing it, and each step."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.errors import CommandError, EngineError, NotRunningError
+from raycluster_sdk.files import mounts
+from raycluster_sdk.model.record import Record, Versions, decode
+from raycluster_sdk.model.requests import Command, StepContext, VersionSource, Where
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Container, Node, NodeState
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node import home, processes
+from raycluster_sdk.node.container import NodeContainer, list_volumes
+from raycluster_sdk.node.environment import invocation
+from raycluster_sdk.node.facts import read_facts
+from raycluster_sdk.node.image import ensure_image, inspect_image, wanted_build
+from raycluster_sdk.node.place import Place, container_folder
+from raycluster_sdk.node.ray_start import END_ACTIVE_MONITOR, HOOK_MODULE, start_invocation
+from raycluster_sdk.node.ray_tools import ask_versions, drain_command
+from raycluster_sdk.node.shell import Invocation, invoke
+from raycluster_sdk.runners.streams import Buffer
+
+_SAME_GROUPS = r"""
+[[ $(printf '%s\n' $(id -G) | sort) == $(printf '%s\n' $(id -G "$(id -un)") | sort) ]] || echo new
+"""
+
+
+@attrs.frozen
+class NodeDriver:
+    """A node on a host has `host`; a counted node lives in its container alone."""
+
+    spec: NodeSpec
+    host: Place | None
+    # The node's container on the engine of a kind, and how a new one joins its network.
+    container_on: Callable[[str], Awaitable[NodeContainer]]
+    networking: Callable[[], Awaitable[Mapping[str, Any]]]
+
+    async def observe(self, *, thorough: bool) -> NodeState:
+        settings = self.spec.settings
+        state = NodeState()
+        if self.host is not None:
+            state = await read_facts(self.host, with_files=thorough and not settings.image)
+        recorded = state.record.engines if state.record else ()
+        for kind in dict.fromkeys(filter(None, (settings.engine, *recorded))):
+            try:
+                state = await self._observe_container(kind, state, thorough)
+            except EngineError:
+                # An initialization command may be about to install the engine.
+                made = state.record and state.record.container_id and kind in recorded
+                if made or not self.host or (thorough and not settings.initialization_commands):
+                    raise
+        return state
+
+    async def _observe_container(self, kind: str, state: NodeState, thorough: bool) -> NodeState:
+        box = await self.container_on(kind)
+        wanted = kind == self.spec.settings.engine
+        container, foreign = await box.find(thorough=thorough and wanted)
+        if wanted:
+            state = attrs.evolve(state, foreign_container=foreign)
+        if container is None:
+            if not state.present and await list_volumes(box.engine, box.labels):
+                return attrs.evolve(state, damaged=True)
+            return state
+        if container.running:
+            state = await self._look_inside(box.place(container.id), container, state, thorough)
+        elif self.host is None:
+            path = f"{container_folder(self.spec)}/{home.RECORD_FILE}"
+            stored = await box.engine.read_file(container.id, path)
+            state = attrs.evolve(state, record=decode(stored, self.spec.name) if stored else None)
+        image_id = None
+        if thorough and wanted:
+            image_id = await wanted_build(box.engine, self.spec, container.image_id)
+        return attrs.evolve(
+            state, container=container, image_id=image_id, damaged=state.record is None
+        )
+
+    async def _look_inside(
+        self, place: Place, container: Container, outside: NodeState, thorough: bool
+    ) -> NodeState:
+        address = outside.address or container.address
+        inside = await read_facts(
+            place, with_files=thorough, record=outside.record, address=address
+        )
+        if self.host is None:
+            return attrs.evolve(inside, strangers=(), siblings=())
+        of_the_host = ("machine", "identity", "busy_ports", "strangers", "siblings")
+        return attrs.evolve(inside, **{name: getattr(outside, name) for name in of_the_host})
+
+    async def place(self, state: NodeState, where: Where = "auto") -> Place:
+        """By default, where Ray runs."""
+        name, container = self.spec.name, state.container
+        if where == "host":
+            if self.host is None:
+                raise NotRunningError(f"{name} is a container of the docker provider, with no host")
+            return self.host
+        if container is not None and container.running:
+            return (await self.container_on(container.engine)).place(container.id)
+        bare = container is None and (state.raylet or not self.spec.settings.image)
+        if self.host is not None and bare and where == "auto":
+            return self.host
+        remedy = '; where="host" reaches its host' if self.host else ""
+        raise NotRunningError(f"{name} has no running container{remedy}")
+
+    async def save(self, state: NodeState, record: Record) -> None:
+        """A counted node's record waits for its container; each write is of the whole."""
+        if self.host or (state.container and state.container.running):
+            await home.save_record(self.host or await self.place(state), record)
+
+    async def versions(self, node: Node, source: VersionSource) -> Versions | None:
+        if source != "image":
+            raylet = node.state.raylet if source == "running" else None
+            with contextlib.suppress(NotRunningError):
+                place = await self.place(node.state)
+                return await ask_versions(place, node, raylet.python if raylet else None)
+            return None
+        with contextlib.suppress(EngineError):
+            box = await self.container_on(self.spec.settings.engine or "docker")
+            if await inspect_image(box.engine, self.spec):
+                async with box.probe() as place:
+                    return await ask_versions(place, node)
+        return None
+
+    async def run(self, node: Node, command: Command) -> int:
+        place = await self.place(node.state, command.where)
+        beside_ray = place.in_container or not node.state.container
+        call = invocation(node, command.text, activate=beside_ray, theirs=command.env)
+        call = attrs.evolve(call, detach=command.detach)
+        return await invoke(place, call, command.stdout, command.stderr)
+
+    async def perform(self, node: Node, step: Step, context: StepContext) -> None:
+        settings, state = self.spec.settings, node.state
+        match step:
+            case Step.EVICT:
+                if state.foreign_container and settings.engine:
+                    await (await self.container_on(settings.engine)).discard_foreign()
+                if self.host:
+                    await processes.evict(self.host, context.strangers)
+            case Step.PULL:
+                box = await self.container_on(settings.engine or "docker")
+                await box.options()
+                await ensure_image(box.engine, self.spec, context.progress)
+            case Step.STOP:
+                if self.host:
+                    await processes.stop_ray(self.host, graceful=context.graceful)
+                if state.container and state.container.running:
+                    await processes.stop_ray(await self.place(state), graceful=context.graceful)
+            case Step.CONTAINER:
+                await self._discard_containers(state, keep_volumes_on=settings.engine)
+                if settings.engine:
+                    await (await self.container_on(settings.engine)).create(await self.networking())
+            case Step.RESUME:
+                assert state.container is not None
+                await (await self.container_on(state.container.engine)).start(state.container.id)
+            case Step.FILES:
+                place = await self.place(state)
+                trees = {target: mount.tree for target, mount in settings.file_mounts.items()}
+                folder = place.folder(state.home)
+                site = place.site(state)
+                await mounts.sync(
+                    site, folder, trees, context.progress, undrifted=_undrifted(state)
+                )
+            case Step.DRAIN:
+                assert state.raylet is not None
+                call = invocation(node, drain_command(node, state.raylet))
+                await _check(await self.place(state), call, step, context)
+            case Step.PRE_STOP:
+                with contextlib.suppress(NotRunningError):
+                    call = invocation(node, context.command)
+                    await _check(await self.place(state), call, step, context)
+            case Step.REMOVE:
+                await self._discard_containers(state, keep_volumes_on=None)
+                if self.host:
+                    await home.remove_from_host(self.host, state.home)
+            case _:
+                await self._run_step_command(node, step, context)
+
+    async def _discard_containers(self, state: NodeState, *, keep_volumes_on: str | None) -> None:
+        record, wanted = state.record, self.spec.settings.engine
+        in_use = state.container and state.container.engine
+        for kind in dict.fromkeys(filter(None, (wanted, *(record.engines if record else ())))):
+            try:
+                box = await self.container_on(kind)
+            except EngineError:
+                # Nothing was ever made on an engine that is not there.
+                if kind == in_use:
+                    raise
+                continue
+            await box.discard()
+            if kind != keep_volumes_on:
+                await box.delete_volumes()
+
+    async def _run_step_command(self, node: Node, step: Step, context: StepContext) -> None:
+        on_host = step is Step.INITIALIZE and self.host is not None
+        place = await self.place(node.state, "host" if on_host else "auto")
+        seal = bool(self.spec.settings.file_mounts) and not (on_host and self.spec.settings.image)
+        try:
+            if step is Step.START:
+                await self._start(place, node, context)
+            else:
+                call = invocation(node, context.command, activate=step is not Step.INITIALIZE)
+                is_hook = step in (Step.POST_START, Step.ON_READY)
+                await _check(
+                    place, attrs.evolve(call, exclusive=True, with_ray=is_hook), step, context
+                )
+        except CommandError:
+            if seal:
+                await _seal(place)
+            raise
+        if seal and context.command:
+            await _seal(place)
+        if on_host and await place.script("checking the login's groups", _SAME_GROUPS):
+            await place.runner.open(fresh=True)
+
+    async def _start(self, place: Place, node: Node, context: StepContext) -> None:
+        if self.spec.is_head:
+            await home.set_quiet(place, node.state.home, not self.spec.settings.usage_stats)
+        seen = Buffer(4000)
+
+        async def output(chunk: bytes) -> None:
+            await seen(chunk)
+            await context.output(chunk)
+
+        async def attempt(*, hook: bool) -> None:
+            call = start_invocation(place, node, context.command, context.life, hook=hook)
+            await _check(place, call, Step.START, attrs.evolve(context, output=output))
+
+        try:
+            await attempt(hook=True)
+        except CommandError:
+            if f"No module named '{HOOK_MODULE}'" not in seen.text():
+                # A raylet stays up after Ray has refused its versions.
+                await processes.stop_ray(place, graceful=False)
+                raise
+            await attempt(hook=False)
+            await place.script("stopping Ray's own autoscaler", END_ACTIVE_MONITOR)
+
+
+async def _check(place: Place, call: Invocation, step: Step, context: StepContext) -> None:
+    """The error carries no output, since the caller's sink has had it."""
+    if status := await invoke(place, call, context.output, context.output):
+        raise CommandError(place.spec.name, step, call.command, status, "")
+
+
+def _undrifted(state: NodeState) -> list[str]:
+    """The mounts that need no second look, since nothing but this step has come in between."""
+    only_files = state.record is not None and state.record.pending == (Step.FILES,)
+    found = state.mounts or {} if only_files else {}
+    return [target for target, mount in found.items() if mount.digest and not mount.drifted]
+
+
+async def _seal(place: Place) -> None:
+    """What the user's own commands do to mounted files is no drift."""
+    await place.script("noting the mounted files", mounts.SEAL_SCRIPT, root=True)

@@ -1,0 +1,247 @@
+"""All that is observed of a host or a container, in one round trip."""
+
+from __future__ import annotations
+
+import ipaddress
+import posixpath
+import re
+import shlex
+
+import attrs
+
+from raycluster_sdk.config.hosts import Login, is_loopback
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.files.mounts import CHECK_SCRIPT, parse_check
+from raycluster_sdk.model.names import slug, split_address
+from raycluster_sdk.model.record import Record, decode
+from raycluster_sdk.model.state import Head, NodeState, Raylet, Stranger
+from raycluster_sdk.node.home import RECORD_FILE
+from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.processes import RAY_MARKER
+from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, temp_dir
+
+_SEPARATOR = b"\x1e\x1f"
+# Ray puts the machine's outward address in the place of these.
+_REPLACED_BY_RAY = ("127.0.0.1", "::1", "localhost")
+
+_SCRIPT = rf"""
+export LC_ALL=C
+say() {{ printf '\036\037%s\n%s' "$1" "$2"; }}
+say system "$OSTYPE"
+say home "$HOME"
+say owner "$UID:${{GROUPS[0]}}"
+say ssh "$SSH_CONNECTION"
+[[ -d $state ]] && say folder
+if [[ -e $state/{RECORD_FILE} ]]; then say record; cat "$state/{RECORD_FILE}" || exit; fi
+exec 2>/dev/null
+read -r line <"$state/token" && say token "$line"
+for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${{store##*/}}"; done
+read -r line </proc/sys/kernel/random/boot_id
+say machine "$line"; readlink /proc/self/ns/net /proc/self/ns/pid
+say ports; grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
+set -- $SSH_CONNECTION
+if [[ $name && ($always || $3 != *.* || $3 == 127.*) ]]; then
+    say resolved; getent ahostsv4 "$name" || getent ahosts "$name"
+fi
+grep -qszxF "{RAY_MARKER}=$state" /proc/[0-9]*/environ && say starting
+programs='raylet/raylet|gcs/gcs_server|dashboard/dashboard\.py|ray\.util\.client\.server'
+for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
+    process=${{file%/*}}
+    # Containers with networks of their own are other machines.
+    [[ $process/net/dev -ef /proc/self/net/dev ]] || continue
+    say process; printf '%s\0' "${{process##*/}}"
+    ours= mode= token= path=$HOME/.ray/auth_token
+    while IFS= read -r -d '' line; do
+        case $line in
+        "{RAY_MARKER}=$state") ours=1 ;;&
+        RAYCLUSTER_* | OMP_NUM_THREADS=* | PYTHONWARNINGS=*) printf '%s\0' "$line" ;;
+        RAY_AUTH_MODE=*) mode=${{line#*=}} ;;
+        RAY_AUTH_TOKEN=*) token=${{line#*=}} ;;
+        RAY_AUTH_TOKEN_PATH=*) path=${{line#*=}} ;;
+        esac
+    done <"$process/environ"
+    if [[ $ours && ${{mode,,}} != disabled ]]; then
+        [[ $token ]] || read -r token <"$path"
+        printf 'token=%s\0' "$token"
+    fi
+    printf '\0'
+    while IFS= read -r -d '' line; do printf '%s\0' "$line"; done <"$file"
+done
+"""
+
+
+@attrs.frozen
+class _Process:
+    pid: int
+    env: dict[str, str]
+    argv: list[str]
+
+    def is_a(self, program: str) -> bool:
+        return any(word.endswith(program) for word in self.argv[:4])
+
+    def flag(self, name: str) -> str:
+        """Ray spells flags with dashes in one program and underscores in the next."""
+        for word in self.argv:
+            flag, _, value = word.partition("=")
+            if flag.replace("_", "-") == f"--{name}":
+                return value
+        return ""
+
+
+async def read_facts(
+    place: Place, *, with_files: bool, record: Record | None = None, address: str = ""
+) -> NodeState:
+    """For a container on a host, `record` and `address` are the host's."""
+    spec = place.spec
+    login = None if place.in_container else spec.login
+    name = login and (login.ray_ip or login.address)
+    settings = f"name={shlex.quote('' if not name or _is_ip(name) else name)}"
+    settings += f" always={'1' if login and login.ray_ip else ''}"
+    files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
+    output = await place.script("looking at the node", f"{settings}{_SCRIPT}{files}exit 0")
+    output, _, checked = output.partition(_SEPARATOR + b"files\n")
+    parts = [part.partition(b"\n") for part in output.split(_SEPARATOR)[1:]]
+    sections = [(key, text.decode(errors="surrogateescape")) for key, _, text in parts]
+    facts = {key.decode(errors="replace"): text for key, text in sections}
+    _require_linux(spec.name, facts["system"])
+    if "record" in facts:
+        record = decode(facts["record"].encode(errors="surrogateescape"), spec.name)
+    folder = place.folder(facts["home"])
+    processes = [_process(text) for key, text in sections if key == b"process"]
+    ours = [each for each in processes if each.env.get(RAY_MARKER) == folder]
+    raylets = [each for each in processes if each.is_a("raylet/raylet")]
+    raylet = next((each for each in raylets if each in ours), None)
+    ports = frozenset(int(port, 16) for port in re.findall(r":(\w{4}) \w+:0000 0A", facts["ports"]))
+    address = _address(login, facts) if login else address
+    return NodeState(
+        record=record,
+        damaged=record is None and ("folder" in facts or "starting" in facts),
+        machine=facts["machine"],
+        identity=_identity(login, address, facts) if login else "",
+        address=address,
+        home=facts["home"],
+        owner=facts["owner"],
+        raylet=_raylet(raylet) if raylet else None,
+        head=_head(ours, raylet, ports, (record and record.address) or address),
+        logs=_logs(raylet, record, folder),
+        starting="starting" in facts,
+        token=facts.get("token"),
+        stores=tuple(text for key, text in sections if key == b"store"),
+        mounts=parse_check(checked) if with_files else None,
+        busy_ports=ports,
+        strangers=tuple(
+            stranger
+            for each in raylets
+            if each not in ours and (stranger := _stranger(each)).cluster != slug(spec.cluster)
+        ),
+        siblings=tuple(
+            each.env[NAME_VARIABLE]
+            for each in raylets
+            if each not in ours and NAME_VARIABLE in each.env
+            if posixpath.dirname(each.env.get(RAY_MARKER, "")) == posixpath.dirname(folder)
+        ),
+    )
+
+
+def _require_linux(node: str, system: str) -> None:
+    if not system.startswith("linux"):
+        raise ConfigError(f"{node} runs {system}, and nodes must run Linux")
+
+
+def _process(text: str) -> _Process:
+    head, _, command = text.partition("\0\0")
+    pid, *variables = head.split("\0")
+    env = {name: value for name, _, value in (each.partition("=") for each in variables)}
+    return _Process(int(pid), env, command.split("\0"))
+
+
+def _raylet(process: _Process) -> Raylet:
+    worker_command = process.flag("python-worker-command")
+    python = re.match(r'"([^"]+)"|\S+', worker_command)
+    return Raylet(
+        node_id=process.flag("node-id"),
+        ip=process.flag("node-ip-address"),
+        gcs_address=process.flag("gcs-address"),
+        python=(python[1] or python[0]) if python else "python3",
+    )
+
+
+def _logs(raylet: _Process | None, record: Record | None, folder: str) -> str:
+    if raylet is not None:
+        return f"{raylet.flag('session-dir')}/logs"
+    if record is None:
+        return ""
+    temp = "/tmp/ray" if "start_commands" in record.fields else temp_dir(folder)
+    return f"{temp}/session_latest/logs"
+
+
+def _head(
+    ours: list[_Process], raylet: _Process | None, ports: frozenset[int], address: str
+) -> Head | None:
+    gcs = next((each for each in ours if each.is_a("gcs/gcs_server")), None)
+    if gcs is None:
+        return None
+    joined = raylet and split_address(raylet.flag("gcs-address"))
+    port = joined[1] if joined else int(gcs.flag("gcs-server-port") or 0)
+    if port not in ports:
+        return None
+    announced = gcs.flag("node-ip-address") or (raylet.flag("node-ip-address") if raylet else "")
+    url = raylet and re.search(r"--webui=(\S+)", raylet.flag("python-worker-command"))
+    dashboard = split_address(url[1]) if url else None
+    client = next((each.flag("port") for each in ours if each.is_a("client.server")), "")
+    reduced = (
+        "--minimal" in each.argv or each.flag("modules-to-load")
+        for each in ours
+        if each.is_a("dashboard/dashboard.py")
+    )
+    return Head(
+        ip=announced if address in _REPLACED_BY_RAY or not address else address,
+        gcs_port=port,
+        dashboard=dashboard if dashboard and dashboard[1] in ports else None,
+        without_dashboard=any(reduced),
+        client_port=int(client) if client.isdecimal() else None,
+        token=gcs.env.get("token", "").strip() or None,
+    )
+
+
+def _stranger(raylet: _Process) -> Stranger:
+    gcs = split_address(raylet.flag("gcs-address"))
+    cluster = re.search(rf"{CLUSTER_LABEL}\W+([\w.-]+)", raylet.flag("labels"))
+    launchers = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
+    return Stranger(
+        pid=raylet.pid,
+        gcs_port=gcs[1] if gcs else None,
+        cluster=cluster[1] if cluster else None,
+        from_launcher=launchers.items() <= raylet.env.items(),
+    )
+
+
+def _address(login: Login, facts: dict[str, str]) -> str:
+    """Ray's address: the given one, else the one that SSH arrived at, which holds behind NAT."""
+    resolved = facts.get("resolved", "").split()[:1]
+    if login.ray_ip:
+        return resolved[0] if resolved else login.ray_ip
+    arrived = [each.removeprefix("::ffff:") for each in facts["ssh"].split()[2:3]]
+    written = [login.address] if _is_ip(login.address) else []
+    known = [*arrived, *written, *resolved]
+    # Like Ray, take a name's IPv4 address where it has one.
+    outward = sorted(
+        (each for each in known if not is_loopback(each)),
+        key=lambda each: ":" in each and not written,
+    )
+    return (outward or known or [login.address])[0]
+
+
+def _identity(login: Login, address: str, facts: dict[str, str]) -> str:
+    """One machine may hold several nodes, at loopback addresses or each with its own `ray_ip`."""
+    if is_loopback(address):
+        return f"{facts['machine']} {address} {facts['ssh'].split()[3:]}"
+    return f"{facts['machine']} {address if login.ray_ip else ''}"
+
+
+def _is_ip(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,173 @@
+"""How Ray is started: the generated command, and what surrounds it or the user's own."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import shlex
+from collections.abc import Mapping
+
+import attrs
+
+from raycluster_sdk.config.model import ParamValue
+from raycluster_sdk.model.names import compact_json, digest, join_address, slug
+from raycluster_sdk.model.state import Node
+from raycluster_sdk.node.environment import invocation
+from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.shell import Invocation
+
+CLUSTER_LABEL = "raycluster/cluster"
+NODE_LABEL = "raycluster/node"
+NAME_VARIABLE = "RAYCLUSTER_NAME"
+HOOK_MODULE = "_raycluster_start_hook"
+# How long workers wait for a head that keeps its state.
+_RECONNECT_S = 24 * 3600
+# Flags of `ray start` that take true or false, instead of standing alone.
+_BOOLEAN_VALUED = ("include-dashboard", "include-log-monitor")
+
+# With the launcher's `--autoscaling-config`, Ray's monitor would log in to our workers, or die
+# and leave `ray status` empty. `ray start` calls this first, whatever wraps it.
+_HOOK = """\
+import os
+
+def passive_monitor(params, head):
+    params.autoscaling_config = None
+    del os.environ["RAY_START_HOOK"]
+    folder = os.path.dirname(__file__)
+    rest = [each for each in os.environ.pop("PYTHONPATH", "").split(":") if each != folder]
+    if any(rest):
+        os.environ["PYTHONPATH"] = ":".join(rest)
+"""
+# The function puts the hook back on the path of a command that sets its own PYTHONPATH.
+_USE_HOOK = rf"""
+if [[ ! $RAY_START_HOOK ]]; then
+    export RAY_START_HOOK={HOOK_MODULE}.passive_monitor
+    export PYTHONPATH=$_rc_state/hook${{PYTHONPATH:+:$PYTHONPATH}}
+    [[ $(type -t ray) == function ]] ||
+        function ray {{ PYTHONPATH=$_rc_state/hook:$PYTHONPATH command ray "$@"; }}
+fi
+"""
+_MAKE_TEMP = r"""
+mkdir -p -m 700 "${temp%/*}" && mkdir -p "$temp" || exit
+[[ -O ${temp%/*} && ! -L ${temp%/*} ]] || { echo "${temp%/*} is another user's" >&2; exit 1; }
+"""
+_KEEP_ONE_STORE = r"""
+for store in "$state"/gcs/*; do [[ ${store##*/} == "$life" ]] || rm -rf "$store"; done
+"""
+END_ACTIVE_MONITOR = r"""
+for file in $(grep -lszxF "RAYCLUSTER_RAY=$state" /proc/[0-9]*/environ); do
+    grep -qs 'monitor\.py.*--autoscaling-config' "${file%/*}/cmdline" && kill -9 "${file//[^0-9]}"
+done
+exit 0
+"""
+
+
+def temp_dir(folder: str) -> str:
+    """Ray's folder for a node. Its sockets leave room for 36 bytes."""
+    cluster, _, node = folder.rpartition("/")
+    return f"/tmp/ray-{digest(cluster, 10)}/{digest(node, 8)}"
+
+
+def start_invocation(
+    place: Place, node: Node, command: str, life: str, *, hook: bool
+) -> Invocation:
+    """For one of the user's start commands or, given none, for the generated one."""
+    spec, settings = node.spec, node.spec.settings
+    temp = temp_dir(place.folder(node.state.home))
+    generated = shlex.join(["ray", "start", *_flags(_parameters(node, temp))])
+    ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **_port_variables(node)}
+    paths, prelude, finishing_touch = (
+        {},
+        f"temp={temp} life={life}{_MAKE_TEMP}{_KEEP_ONE_STORE}",
+        "",
+    )
+    if settings.group:
+        ours["RAY_NODE_TYPE_NAME"] = settings.group
+    if settings.persist_head:
+        ours["RAY_gcs_rpc_server_reconnect_timeout_s"] = str(_RECONNECT_S)
+        if spec.is_head:
+            ours["RAY_gcs_storage"] = "rocksdb"
+            paths["RAY_gcs_storage_path"] = f"gcs/{life}"
+            prelude += 'mkdir -p "$state/gcs/$life" || exit\n'
+    if command and spec.is_head and hook:
+        module = f'"$state"/hook/{HOOK_MODULE}.py'
+        prelude += f'mkdir -p "$state/hook" && printf %s {shlex.quote(_HOOK)} >{module} || exit\n'
+        finishing_touch = _USE_HOOK
+    labels = {**settings.labels, CLUSTER_LABEL: slug(spec.cluster), NODE_LABEL: slug(spec.name)}
+    resources = {
+        name: int(amount) if amount.is_integer() else amount
+        for name, amount in settings.resources.items()
+    }
+    overrides = {
+        name: _merged(settings.env.get(name), values)
+        for name, values in (("RAY_OVERRIDE_LABELS", labels), ("RAY_OVERRIDE_RESOURCES", resources))
+        if values
+    }
+    call = invocation(node, command or generated, ours=ours, theirs=overrides)
+    return attrs.evolve(
+        call,
+        paths={**call.paths, **paths},
+        # On the head, a token that the user's start-up files set becomes the cluster's.
+        unset=() if spec.is_head else call.unset,
+        prelude=prelude,
+        finishing_touch=finishing_touch,
+        exclusive=True,
+        with_ray=True,
+    )
+
+
+def _parameters(node: Node, temp: str) -> dict[str, ParamValue]:
+    spec, settings = node.spec, node.spec.settings
+    # Dynamic ports let nodes share a machine.
+    ours: dict[str, ParamValue] = {
+        "node-ip-address": node.state.address,
+        "temp-dir": temp,
+        "dashboard-agent-listen-port": 0,
+    }
+    if (
+        not {"min-worker-port", "max-worker-port", "worker-port-list"}
+        & settings.start_params.keys()
+    ):
+        ours |= {"min-worker-port": 0, "max-worker-port": 0}
+    if not spec.is_head:
+        gcs = join_address(node.head.ip, node.head.gcs_port or 0)
+        return {"address": gcs, **ours, **settings.start_params}
+    ports = node.state.record.ports if node.state.record else {}
+    return {
+        "head": True,
+        "port": ports["gcs"],
+        "include-dashboard": True,
+        # An engine can only publish a port that the container's own address listens on.
+        "dashboard-host": settings.dashboard_host or ("127.0.0.1" if spec.login else "0.0.0.0"),
+        "dashboard-port": ports["dashboard"],
+        "ray-client-server-port": ports["client"],
+        **ours,
+        **settings.start_params,
+    }
+
+
+def _flags(parameters: Mapping[str, ParamValue]) -> list[str]:
+    flags = []
+    for name, value in parameters.items():
+        if not isinstance(value, bool) or name in _BOOLEAN_VALUED:
+            flags.append(f"--{name}={value if isinstance(value, str) else compact_json(value)}")
+        elif value:
+            flags.append(f"--{name}")
+    return flags
+
+
+def _port_variables(node: Node) -> dict[str, str]:
+    ports = node.state.record.ports if node.spec.is_head and node.state.record else {}
+    names = {
+        "AUTOSCALER_METRIC_PORT": "autoscaler_metrics",
+        "DASHBOARD_METRIC_PORT": "dashboard_metrics",
+    }
+    return {variable: str(ports[name]) for variable, name in names.items() if name in ports}
+
+
+def _merged(users: str | None, ours: Mapping[str, object]) -> str:
+    if users is None:
+        return compact_json(ours)
+    with contextlib.suppress(ValueError, TypeError):
+        return compact_json({**ours, **json.loads(users)})
+    return users

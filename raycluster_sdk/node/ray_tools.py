@@ -1,0 +1,58 @@
+"""Asking things of the Ray that is installed on a node."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from raycluster_sdk.errors import CommandError
+from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.requests import discard
+from raycluster_sdk.model.state import Node, Raylet
+from raycluster_sdk.node.environment import invocation
+from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.shell import invoke
+from raycluster_sdk.runners.streams import Buffer
+
+# Reads the version instead of loading Ray, which takes a second.
+_PRINT_VERSIONS = r"""
+import importlib.util, os, re, sys
+folder = os.path.dirname(importlib.util.find_spec("ray").origin)
+found = re.search("(?m)^version = .([^\"']+)", open(folder + "/_version.py").read())
+print("versions", found[1], "%d.%d.%d" % sys.version_info[:3])
+"""
+_FIND_PYTHON = r"""
+_rc_ray=$(type -P ray) && read -r _rc_line <"$_rc_ray" || exit
+[[ $_rc_line == '#!'*python* ]] && set -- ${_rc_line:2} || set -- "${_rc_ray%/*}/python"
+"""
+
+
+def drain_command(node: Node, raylet: Raylet) -> str:
+    """Ray has no stable way to drain a node. This is the only use of its hidden command.
+
+    The raylet's own Python is used, since `ray` may be on no PATH but that of a start command.
+    """
+    seconds = max(1, round(node.spec.config.update.drain_timeout_s))
+    return "cd / && " + shlex.join(
+        [
+            *(raylet.python, "-m", "ray.scripts.scripts", "drain-node"),
+            *("--address", raylet.gcs_address),
+            *("--node-id", raylet.node_id),
+            *("--reason", "DRAIN_NODE_REASON_PREEMPTION"),
+            *("--reason-message", "raycluster_sdk is changing this node"),
+            *("--deadline-remaining-seconds", str(seconds)),
+        ]
+    )
+
+
+async def ask_versions(place: Place, node: Node, python: str | None = None) -> Versions | None:
+    """The versions of this Python, or of the one behind the `ray` on the PATH."""
+    find = f"set -- {shlex.quote(python)}" if python else _FIND_PYTHON
+    command = f'{find}\ncd / && "$@" -c {shlex.quote(_PRINT_VERSIONS)}'
+    output = Buffer(1000)
+    try:
+        await invoke(place, invocation(node, command), output, discard)
+    except CommandError:
+        return None
+    found = re.search(r"(?m)^versions (\S+) (\S+)$", output.text())
+    return Versions(found[1], found[2]) if found else None

@@ -1,0 +1,1 @@
+"""Where nodes live: the Provider protocol and its implementations."""

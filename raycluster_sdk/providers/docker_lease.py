@@ -1,0 +1,76 @@
+"""A cluster's lock on an engine, as a lease that needs no image and no process.
+
+Creating a volume is atomic, and for a taken name the engine answers with the existing one's labels.
+So the lease is a numbered volume: its holder renews it by making the next number, and another
+caller may make that number once the newest one is old.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import datetime
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+from raycluster_sdk.errors import ClusterBusyError, RayClusterError
+from raycluster_sdk.model.names import digest
+from raycluster_sdk.node.container import list_volumes
+from raycluster_sdk.runners.engine import Engine
+
+_RENEW_S = 3
+_EXPIRY_S = 15
+_OF, _NUMBER, _HOLDER, _CLAIM = (f"raycluster.lock.{each}" for each in ("of", "n", "by", "claim"))
+
+
+async def hold_lease(
+    engine: Engine, cluster: str, holder: str, acquired: Callable[[], None]
+) -> None:
+    ours = {_OF: cluster, _HOLDER: holder, _CLAIM: secrets.token_hex(8)}
+
+    async def leases() -> list[Any]:
+        found = await list_volumes(engine, {_OF: cluster})
+        return sorted(found, key=lambda volume: int(volume["Labels"][_NUMBER]))
+
+    async def claim(number: int, known: set[str]) -> Any:
+        """Make this number, and return a rival's lease if one has appeared."""
+        name = f"raycluster-lock-{digest(cluster, 12)}-{number}"
+        body = {"Name": name, "Labels": {**ours, _NUMBER: str(number)}}
+        await engine.request("POST", "volumes/create", body=body, timeout=_RENEW_S * 3)
+        present = await leases()
+        for volume in present:
+            labels = volume["Labels"]
+            if labels[_CLAIM] != ours[_CLAIM] and labels[_CLAIM] + volume["Name"] not in known:
+                return volume
+        for volume in present[:-1]:
+            await engine.request("DELETE", f"volumes/{volume['Name']}", missing_ok=True)
+        return None
+
+    found = await leases()
+    if found and await _age(engine, found[-1]) < _EXPIRY_S:
+        raise ClusterBusyError(cluster, found[-1]["Labels"][_HOLDER])
+    number = int(found[-1]["Labels"][_NUMBER]) + 1 if found else 0
+    try:
+        expired = {volume["Labels"][_CLAIM] + volume["Name"] for volume in found}
+        if rival := await claim(number, expired):
+            raise ClusterBusyError(cluster, rival["Labels"][_HOLDER])
+        acquired()
+        while True:
+            await asyncio.sleep(_RENEW_S)
+            number += 1
+            still_ours = any(each["Labels"][_CLAIM] == ours[_CLAIM] for each in await leases())
+            if not still_ours or await claim(number, set()):
+                return
+    finally:
+        with contextlib.suppress(RayClusterError, TimeoutError):
+            async with asyncio.timeout(_EXPIRY_S):
+                for volume in await list_volumes(engine, {_CLAIM: ours[_CLAIM]}):
+                    await engine.request("DELETE", f"volumes/{volume['Name']}", missing_ok=True)
+
+
+async def _age(engine: Engine, volume: Any) -> float:
+    """By the engine's own clock."""
+    now = (await engine.request("GET", "info"))["SystemTime"]
+    parse = datetime.datetime.fromisoformat
+    return (parse(now) - parse(volume["CreatedAt"])).total_seconds()

@@ -1,0 +1,162 @@
+"""The fake provider's model of a running Ray."""
+
+from __future__ import annotations
+
+import asyncio
+import fnmatch
+import math
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+
+import attrs
+
+from raycluster_sdk.errors import JobError, RayClusterError
+from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, Load, RayNode, Work
+
+_TAIL_PAUSE_S = 0.02
+
+
+@attrs.frozen
+class Outcome:
+    pattern: str
+    exit_code: int = 0
+    stdout: str = ""
+    stderr: str = ""
+    seconds: float = 0
+    files: Mapping[str, bytes] = attrs.field(factory=dict)
+
+
+def scripted(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
+    """The latest script that matches."""
+    return next(
+        (
+            each
+            for each in reversed(outcomes)
+            if each.pattern == text or fnmatch.fnmatchcase(text, each.pattern)
+        ),
+        None,
+    )
+
+
+@attrs.define
+class _Job:
+    info: JobInfo
+    outcome: Outcome
+    ends: float
+
+
+@attrs.define
+class FakeRay:
+    """One life of a Ray's state. Time passes when somebody looks."""
+
+    job_scripts: Sequence[Outcome]
+    # Takes the files that a finished job has written.
+    write: Callable[[Mapping[str, bytes]], None]
+    head_id: str = ""
+    demand: Load = attrs.field(factory=Load)
+    alive: dict[str, RayNode] = attrs.field(factory=dict)
+    # Tasks and actors: when each ends, and what it holds.
+    placed: dict[Work, tuple[float, Mapping[str, float]]] = attrs.field(factory=dict)
+    draining: set[str] = attrs.field(factory=set)
+    packages: set[str] = attrs.field(factory=set)
+    submitted: dict[str, _Job] = attrs.field(factory=dict)
+
+    def lose(self, node_id: str) -> None:
+        self.settle()
+        self.alive.pop(node_id, None)
+        self.draining.discard(node_id)
+        self.placed = {work: use for work, use in self.placed.items() if work.node != node_id}
+        for job in self.submitted.values() if node_id == self.head_id else ():
+            if not job.info.status.is_terminal:
+                job.info = attrs.evolve(job.info, status=JobStatus.FAILED, message="the head died")
+
+    def settle(self) -> None:
+        now = time.monotonic()
+        self.placed = {work: use for work, use in self.placed.items() if use[0] > now}
+        for node_id in self.draining - {work.node for work in self.placed}:
+            self.alive.pop(node_id, None)
+            self.draining.discard(node_id)
+        for job in self.submitted.values():
+            if job.ends <= now and not job.info.status.is_terminal:
+                code = job.outcome.exit_code
+                status = JobStatus.FAILED if code else JobStatus.SUCCEEDED
+                message = f"the entrypoint ended with exit code {code}"
+                job.info = attrs.evolve(job.info, status=status, exit_code=code, message=message)
+                self.write(job.outcome.files)
+
+
+@attrs.frozen
+class FakeApi:
+    """`reach` returns the Ray that the head runs now, or raises `UnreachableError`."""
+
+    reach: Callable[[], FakeRay]
+
+    def _ray(self) -> FakeRay:
+        ray = self.reach()
+        ray.settle()
+        return ray
+
+    async def nodes(self, node_id: str | None = None) -> Sequence[RayNode]:
+        alive = self._ray().alive
+        if node_id is None:
+            return list(alive.values())
+        return [alive[node_id]] if node_id in alive else []
+
+    async def accepts_jobs(self, head_id: str) -> bool:
+        return head_id in self._ray().alive
+
+    async def work(self) -> Sequence[Work]:
+        ray = self._ray()
+        running = [job.info for job in ray.submitted.values() if not job.info.status.is_terminal]
+        return [*(Work("job", job.id, job.entrypoint, ray.head_id) for job in running), *ray.placed]
+
+    async def load(self) -> Load | None:
+        ray = self._ray()
+        used: dict[str, dict[str, float]] = {node_id: {} for node_id in ray.alive}
+        for work, (_, resources) in ray.placed.items():
+            on_node = used[work.node or ""]
+            for name, amount in resources.items():
+                on_node[name] = on_node.get(name, 0) + amount
+        return attrs.evolve(ray.demand, used=used, time=time.time())
+
+    async def has_package(self, name: str) -> bool:
+        return name in self._ray().packages
+
+    async def put_package(self, name: str, archive: bytes) -> None:
+        self._ray().packages.add(name)
+
+    async def submit(self, request: JobRequest) -> None:
+        ray = self._ray()
+        outcome = scripted(ray.job_scripts, request.entrypoint)
+        if outcome is None:
+            raise RayClusterError(f"the fake has no on_job() script for: {request.entrypoint}")
+        if request.id in ray.submitted:
+            raise JobError(f"a job {request.id} already exists")
+        info = JobInfo(
+            id=request.id,
+            entrypoint=request.entrypoint,
+            status=JobStatus.RUNNING,
+            metadata=request.metadata,
+        )
+        ray.submitted[request.id] = _Job(info, outcome, time.monotonic() + outcome.seconds)
+
+    async def job(self, job_id: str) -> JobInfo | None:
+        job = self._ray().submitted.get(job_id)
+        return job.info if job else None
+
+    async def jobs(self) -> Sequence[JobInfo]:
+        return [job.info for job in self._ray().submitted.values()]
+
+    async def logs(self, job_id: str) -> str:
+        job = self._ray().submitted.get(job_id)
+        return job.outcome.stdout if job else ""
+
+    async def tail(self, job_id: str) -> AsyncGenerator[str, None]:
+        yield await self.logs(job_id)
+        while (job := await self.job(job_id)) and not job.status.is_terminal:
+            await asyncio.sleep(_TAIL_PAUSE_S)
+
+    async def stop(self, job_id: str) -> None:
+        job = self._ray().submitted[job_id]
+        if not job.info.status.is_terminal:
+            job.info, job.ends = attrs.evolve(job.info, status=JobStatus.STOPPED), math.inf

@@ -1,0 +1,69 @@
+"""The provider for listed hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.node.container import NodeContainer
+from raycluster_sdk.node.driver import NodeDriver
+from raycluster_sdk.node.lock import hold_lock
+from raycluster_sdk.node.place import Place
+from raycluster_sdk.providers.real import RealProvider
+from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.process import ProcessRunner
+from raycluster_sdk.runners.protocol import CommandRunner
+
+
+class LocalProvider(RealProvider):
+    """Nodes on hosts, reached over SSH or, at a loopback address, as subprocesses.
+
+    `runner_factory` gives another way to reach them. It is called once for each host, and the
+    provider closes what it returns.
+    """
+
+    def __init__(self, *, runner_factory: Callable[[Login], CommandRunner] | None = None) -> None:
+        self._runner_factory = runner_factory
+        super().__init__()
+
+    def _reset(self) -> None:
+        super()._reset()
+        self._runners: dict[Login, CommandRunner] = {}
+
+    async def discover(self, config: ClusterConfig) -> Sequence[str]:
+        return ()
+
+    async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
+        await hold_lock(Place(spec, self._runner(spec)), holder, acquired)
+
+    def _runner(self, spec: NodeSpec) -> CommandRunner:
+        login = spec.login
+        if login is None:
+            raise ConfigError("LocalProvider needs hosts; give provider.head_ip and worker_ips")
+        if self._runner_factory is None and not login.direct:
+            return self._ssh.runner(login, spec.config.auth)
+        if login not in self._runners:
+            make = self._runner_factory or (lambda login: ProcessRunner(login.name))
+            self._runners[login] = make(login)
+            self._resources.push_async_callback(self._runners[login].close)
+        return self._runners[login]
+
+    def _driver(self, spec: NodeSpec) -> NodeDriver:
+        runner = self._runner(spec)
+
+        async def container_on(kind: str) -> NodeContainer:
+            engine = await self._engine(
+                (id(runner), kind),
+                lambda: Engine.on_host(runner, spec.name, podman=kind == "podman"),
+            )
+            return NodeContainer(spec, engine, kind, runner)
+
+        return NodeDriver(spec, Place(spec, runner), container_on, _host_networking)
+
+
+async def _host_networking() -> Mapping[str, Any]:
+    return {"HostConfig": {"NetworkMode": "host"}}

@@ -1,0 +1,145 @@
+"""What the local and the docker provider have in common."""
+
+from __future__ import annotations
+
+import abc
+import asyncio
+import collections
+import contextlib
+import importlib
+from collections.abc import Awaitable, Callable, Hashable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from raycluster_sdk.config.hosts import is_loopback
+from raycluster_sdk.files import transfer
+from raycluster_sdk.files.site import Site
+from raycluster_sdk.files.tree import Tree
+from raycluster_sdk.model.names import join_address
+from raycluster_sdk.model.ray_api import RayApi
+from raycluster_sdk.model.record import Record, Versions
+from raycluster_sdk.model.requests import Command, StepContext, VersionSource
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.driver import NodeDriver
+from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.tunnel import Tunnel
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+class RealProvider(abc.ABC):
+    """Owns the connections, and hands each call to the node's driver."""
+
+    def __init__(self) -> None:
+        self._users = 0
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._resources = contextlib.AsyncExitStack()
+        self._ssh = SshPool()
+        self._resources.push_async_callback(self._ssh.close)
+        self._engines: dict[Hashable, Engine] = {}
+        self._tunnels: dict[Hashable, tuple[Tunnel, int]] = {}
+        self._turns: dict[Hashable, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+        self._session: aiohttp.ClientSession | None = None
+
+    @abc.abstractmethod
+    def _driver(self, spec: NodeSpec) -> NodeDriver: ...
+
+    async def open(self) -> None:
+        if self._loop is not None and self._loop.is_closed():
+            # The connections died with the loop of an earlier `asyncio.run`.
+            self._users = 0
+            self._reset()
+        self._users += 1
+        self._loop = asyncio.get_running_loop()
+
+    async def close(self) -> None:
+        self._users = max(0, self._users - 1)
+        if self._users == 0:
+            resources = self._resources
+            self._reset()
+            await resources.aclose()
+
+    async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
+        return await self._driver(spec).observe(thorough=thorough)
+
+    async def versions(self, node: Node, source: VersionSource) -> Versions | None:
+        return await self._driver(node.spec).versions(node, source)
+
+    async def save(self, node: Node, record: Record) -> None:
+        await self._driver(node.spec).save(node.state, record)
+
+    async def perform(self, node: Node, step: Step, context: StepContext) -> None:
+        if step is Step.COPY_FROM_HEAD:
+            assert context.head is not None
+            paths = node.spec.settings.cluster_synced_files
+            await transfer.copy_between(
+                await self._site(context.head), await self._site(node), paths
+            )
+        else:
+            await self._driver(node.spec).perform(node, step, context)
+
+    async def run(self, node: Node, command: Command) -> int:
+        return await self._driver(node.spec).run(node, command)
+
+    async def upload(self, node: Node, tree: Tree, target: str) -> None:
+        await transfer.upload(await self._site(node), tree, target)
+
+    async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
+        await transfer.download(await self._site(node), source, target, into=into)
+
+    async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
+        return (await self._route(node, address, port))[0]
+
+    async def ray_api(self, head: Node) -> RayApi:
+        assert head.head.dashboard is not None
+        if self._session is None:
+            await asyncio.to_thread(importlib.import_module, "raycluster_sdk.dashboard.client")
+        from raycluster_sdk.dashboard.client import Dashboard, new_session
+
+        address, tunnel = await self._route(head, head.head.dashboard, 0)
+        if self._session is None:
+            self._session = new_session()
+            self._resources.push_async_callback(self._session.close)
+        url, token = f"http://{join_address(*address)}", head.head.token
+        return Dashboard(
+            self._session, head.name, url, token, lambda: tunnel.last_error if tunnel else None
+        )
+
+    async def _route(
+        self, node: Node, address: tuple[str, int], port: int
+    ) -> tuple[tuple[str, int], Tunnel | None]:
+        """A direct way to the address where there is one, else a tunnel."""
+        spec, container, driver = node.spec, node.state.container, self._driver(node.spec)
+        own_network = container is not None and (bool(container.address) or driver.host is None)
+        if port == 0 and spec.login and spec.login.direct and not own_network:
+            return address, None
+        if port == 0 and container and address[1] in container.published:
+            engine = (await driver.container_on(container.engine)).engine
+            if engine.is_local and not is_loopback(address[0]):
+                return ("127.0.0.1", container.published[address[1]]), None
+        key = (container.id if container and own_network else spec.login, address, port)
+        async with self._turns[key]:
+            if key not in self._tunnels:
+                place = await driver.place(node.state, "auto" if own_network else "host")
+                tunnel = Tunnel(place.runner, address)
+                self._resources.push_async_callback(tunnel.close)
+                self._tunnels[key] = tunnel, await tunnel.listen_tcp(port)
+        tunnel, local_port = self._tunnels[key]
+        return ("127.0.0.1", local_port), tunnel
+
+    async def _site(self, node: Node) -> Site:
+        return (await self._driver(node.spec).place(node.state)).site(node.state)
+
+    async def _engine(self, key: Hashable, connect: Callable[[], Awaitable[Engine]]) -> Engine:
+        async with self._turns[key]:
+            if key not in self._engines:
+                self._engines[key] = await connect()
+                self._resources.push_async_callback(self._engines[key].close)
+        return self._engines[key]

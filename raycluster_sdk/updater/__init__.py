@@ -1,0 +1,1 @@
+"""From a config to a plan, and from a plan to a running cluster."""

@@ -1,0 +1,67 @@
+"""What the nodes of one apply share."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import attrs
+
+from raycluster_sdk.config.model import UpdateConfig
+from raycluster_sdk.events import Event, Notice
+from raycluster_sdk.model.ray_api import RayApi, Work
+from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.diff import Diff
+from raycluster_sdk.updater.head import HeadLink
+from raycluster_sdk.updater.observe import api_of, observe
+from raycluster_sdk.updater.result import Timing
+from raycluster_sdk.updater.roster import Registrar
+from raycluster_sdk.updater.snapshot import Snapshot
+
+
+@attrs.define(kw_only=True)
+class ApplyContext:
+    provider: Provider
+    diff: Diff
+    emit: Callable[[Event], None]
+    head: HeadLink
+    registrar: Registrar
+    redact: Redactor
+    # Whether anything ran on the cluster when the present stage began.
+    busy: bool = True
+    interrupted: list[Work] = attrs.field(factory=list)
+    timings: list[Timing] = attrs.field(factory=list)
+    _began: float = attrs.field(factory=time.monotonic, init=False)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.diff.snapshot
+
+    @property
+    def limits(self) -> UpdateConfig:
+        return self.snapshot.layout.config.update
+
+    @property
+    def cluster(self) -> str:
+        return self.diff.plan.cluster
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def node(self, name: str) -> Node:
+        return Node(self.snapshot.specs[name], self.snapshot.states[name], self.head.facts)
+
+    async def refresh(self, name: str) -> NodeState:
+        state = await observe(self.provider, self.snapshot.specs[name])
+        # Only we write the record now, and a provider may not yet have had a place to put it.
+        state = attrs.evolve(state, record=self.snapshot.states[name].record)
+        self.snapshot.states[name] = state
+        return state
+
+    async def api(self) -> RayApi | None:
+        return await api_of(self.provider, self.head.node)
+
+    def notice(self, name: str, message: str) -> None:
+        self.emit(Notice(self.cluster, name, self.redact(message)))

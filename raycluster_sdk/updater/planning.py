@@ -1,0 +1,81 @@
+"""Completing a snapshot with Ray's answers until the plan is final, and the checks on a plan."""
+
+from __future__ import annotations
+
+import attrs
+
+from raycluster_sdk.errors import (
+    ConflictError,
+    DisruptionError,
+    NotRunningError,
+    StalePlanError,
+    UnreachableError,
+)
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.concurrency import compute
+from raycluster_sdk.updater.diff import Diff
+from raycluster_sdk.updater.observe import ask_for_nodes, ask_for_work
+from raycluster_sdk.updater.plan import Plan
+from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.versions import NewVersions, foresee_head
+
+
+async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
+    size, head = len(snapshot.specs), snapshot.layout.head
+    if intent.teardown:
+        return await compute(size, Diff, snapshot, intent)
+    if head in snapshot.unreachable:
+        raise snapshot.unreachable[head]
+    if intent.group is not None:
+        _require_running_head(snapshot)
+    try:
+        await ask_for_nodes(provider, snapshot)
+    except UnreachableError:
+        # A head in the middle of a start is restarted anyway.
+        record = snapshot.states[head].record
+        if record is not None and Step.START not in record.pending:
+            raise
+        return await compute(size, Diff, snapshot, intent)
+    diff = await compute(size, Diff, snapshot, intent)
+    # Listing jobs and actors is slow on a busy cluster, and only matters if something stops.
+    if snapshot.alive is not None and any(Step.STOP in each.steps for each in diff.plan.actions):
+        await ask_for_work(provider, snapshot)
+        diff = await compute(size, Diff, snapshot, intent)
+    try:
+        await foresee_head(provider, diff)
+    except NewVersions as new:
+        diff = await compute(size, Diff, snapshot, attrs.evolve(intent, new_versions=new.change))
+    return diff
+
+
+def _require_running_head(snapshot: Snapshot) -> None:
+    state = snapshot.states[snapshot.layout.head]
+    if not (state.head and state.raylet and state.record) or Step.START in state.record.pending:
+        cluster = snapshot.layout.config.cluster_name
+        raise NotRunningError(f"cluster {cluster} has no running head to scale; call up() first")
+
+
+def check_unmoved(saved: Plan, fresh: Plan) -> None:
+    if saved.cluster != fresh.cluster:
+        raise StalePlanError([f"the cluster (it was {saved.cluster}, and is {fresh.cluster})"])
+    keys = dict.fromkeys((*saved.basis, *fresh.basis))
+    moved = [key for key in keys if saved.basis.get(key) != fresh.basis.get(key)]
+    moved += [f"node {each.node}" for each in set(saved.actions) ^ set(fresh.actions)]
+    if saved.loses_state != fresh.loses_state:
+        moved.append("Ray's stored state")
+    if moved:
+        raise StalePlanError(list(dict.fromkeys(moved)))
+
+
+def check_allowed(plan: Plan, *, force: bool) -> None:
+    if blocking := [each for each in plan.conflicts if not (force and each.forceable)]:
+        lines = "".join(f"\n  {each.node}: {each.message}" for each in blocking[:20])
+        remedy = " force=True takes it over." if all(each.forceable for each in blocking) else ""
+        raise ConflictError(f"something else is in the way, so nothing was changed.{remedy}{lines}")
+    if plan.killed_jobs and not force:
+        lines = "".join(f"\n  {job}" for job in plan.killed_jobs[:20])
+        raise DisruptionError(
+            "the plan restarts the head, which would kill running jobs. Nothing was changed; wait"
+            f" for them, or pass force=True.{lines}"
+        )

@@ -1,0 +1,107 @@
+"""Starting Ray on a node, up to the moment that Ray lists it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from raycluster_sdk.errors import CommandError, DeadlineError, NotRunningError
+from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.runners.streams import alongside, gather
+from raycluster_sdk.updater.concurrency import deadline, ticks
+from raycluster_sdk.updater.context import ApplyContext
+from raycluster_sdk.updater.versions import explain_failed_start
+
+# How long a start command that has put Ray in the background may take to bring it up.
+_BACKGROUND_GRACE_S = 60
+Launch = Callable[[], Coroutine[Any, Any, None]]
+
+
+async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
+    head = context.head
+
+    async def watch_for_gcs() -> None:
+        # Workers can start now, while the head spends some more seconds on its dashboard.
+        await asyncio.sleep(0.5)
+        async for _ in ticks(0.15, 0.5):
+            head.learn_running(await context.refresh(name))
+            if head.listening.is_set():
+                return
+
+    if len(context.diff.selection.wanted) > 1:
+        await alongside(launch(), watch_for_gcs())
+    else:
+        await launch()
+    async with _ready_deadline(context, name, "ready for jobs"):
+        state = await _running(context, name)
+        head.learn_running(state)
+        if head.facts.dashboard is None and not head.facts.without_dashboard:
+            raise NotRunningError(
+                f"{name}: Ray started, but its dashboard did not, so it can take no jobs. Is the"
+                f" dashboard's port in use? See dashboard.log in {state.logs}"
+            )
+
+        async def ask_versions() -> None:
+            head.versions = await context.provider.versions(head.node, "running")
+
+        await gather(_listed(context, name, as_head=True), ask_versions())
+
+
+async def start_worker(context: ApplyContext, name: str, launch: Launch) -> None:
+    head = context.head
+    try:
+        await launch()
+    except CommandError:
+        await head.wait(head.ready)
+        await explain_failed_start(context, name)
+        raise
+    async with _ready_deadline(context, name, "seen running"):
+        await _running(context, name)
+    await head.wait(head.ready)
+    async with _ready_deadline(context, name, "listed by Ray"):
+        await _listed(context, name, as_head=False)
+
+
+async def await_bystander(context: ApplyContext, name: str) -> None:
+    """Wait for a node that the apply did not start, such as after the head came back."""
+    async with _ready_deadline(context, name, "listed by Ray"):
+        await _listed(context, name, as_head=False)
+
+
+def _ready_deadline(context: ApplyContext, name: str, goal: str) -> Any:
+    seconds = context.limits.ready_timeout_s
+    return deadline(
+        seconds,
+        lambda: DeadlineError(f"{name} was not {goal} within ready_timeout_s ({seconds:g} s)"),
+    )
+
+
+async def _running(context: ApplyContext, name: str) -> NodeState:
+    spec = context.snapshot.specs[name]
+    patience = context.elapsed() + (_BACKGROUND_GRACE_S if spec.settings.start_commands else 0)
+    async for _ in ticks(0.2):
+        state = await context.refresh(name)
+        if state.raylet and (state.head or not spec.is_head):
+            break
+        if not state.starting or context.elapsed() > patience:
+            what = "Ray head" if spec.is_head else "Ray"
+            raise NotRunningError(
+                f"{name}: the start commands succeeded, but left no {what} running. They must"
+                " start it as this user and keep their environment (no sudo, `env -i` or service)"
+            )
+    return state
+
+
+async def _listed(context: ApplyContext, name: str, *, as_head: bool) -> None:
+    state, api = context.snapshot.states[name], await context.api()
+    logs = state.logs
+    async for _ in ticks(0.1):
+        if state.raylet is None:
+            raise NotRunningError(f"{name}: Ray ended before it had joined; see {logs}")
+        node_id = state.raylet.node_id
+        if api is None or (
+            await api.nodes(node_id) and (not as_head or await api.accepts_jobs(node_id))
+        ):
+            return
+        state = await context.refresh(name)
