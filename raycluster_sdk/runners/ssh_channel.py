@@ -13,7 +13,7 @@ from asyncssh.channel import SSHChannel
 from raycluster_sdk.runners.protocol import Sink
 from raycluster_sdk.runners.streams import CHUNK, alongside, feed
 
-# The window bounds what a stalled reader costs in memory, and the speed over a long link.
+# A slow reader costs two windows of memory. The window also bounds the speed over a long link.
 WINDOW = 4 * 1024 * 1024
 PACKET = 128 * 1024
 # Little enough that a hundred busy channels do not hold up the event loop.
@@ -32,7 +32,7 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
         self._news = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
-        self._abandoned = self._closed = False
+        self._abandoned = self._closed = self._taking_backlog = False
         self.opened = False
         self.ended = False
         self.closed_by_peer = False
@@ -64,18 +64,31 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
         while True:
             while self._received:
                 is_error, data = self._received.popleft()
-                parts = [data]
-                while self._received and self._received[0][0] == is_error:
+                parts, size = [data], len(data)
+                while self._received and self._received[0][0] == is_error and size < 2 * CHUNK:
                     parts.append(self._received.popleft()[1])
-                data = b"".join(parts)
-                self._held -= len(data)
-                await (err if is_error else out)(data)
+                    size += len(parts[-1])
+                self._held -= size
+                await (err if is_error else out)(b"".join(parts))
                 if self._held < CHUNK and not self._closed:
-                    self._channel.resume_reading()
+                    self._take_backlog()
             if self._closed or (self.ended and not until_closed):
                 return
             self._news.clear()
             await self._news.wait()
+
+    def _take_backlog(self) -> None:
+        """All of it: asyncssh reopens the whole window for the first byte that it hands over."""
+        assert self._channel is not None
+        self._taking_backlog = True
+        self._channel.resume_reading()
+        self._taking_backlog = False
+        self._pause_if_full()
+
+    def _pause_if_full(self) -> None:
+        assert self._channel is not None
+        if self._held >= 2 * CHUNK and not self._taking_backlog:
+            self._channel.pause_reading()
 
     async def _write(self, data: bytes) -> None:
         assert self._channel is not None
@@ -92,11 +105,9 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
             chan.abort()
 
     def data_received(self, data: bytes, datatype: int | None) -> None:
-        assert self._channel is not None
         self._received.append((datatype is not None, data))
         self._held += len(data)
-        if self._held >= 2 * CHUNK:
-            self._channel.pause_reading()
+        self._pause_if_full()
         self._news.set()
 
     def eof_received(self) -> bool:

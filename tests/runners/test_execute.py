@@ -83,6 +83,21 @@ async def test_a_slow_sink_holds_the_process_back_but_no_other(runner):
     assert (await task, received) == (0, 40 * MEGABYTE)
 
 
+async def test_a_process_stays_only_a_little_ahead_of_a_sink_that_keeps_reading(runner):
+    received = 0
+
+    async def sink(chunk):
+        nonlocal received
+        received += len(chunk)
+        # Each round trip gives the process time to write all that it may.
+        written = int(await sh(runner, "sleep 0.02; cat written | wc -l"))
+        assert written * MEGABYTE - received < 16 * MEGABYTE
+
+    script = f"for n in $(seq 32); do echo >>written; head -c {MEGABYTE} /dev/zero; done"
+    assert await runner.execute(["sh", "-c", script], chunks(), sink, Buffer()) == 0
+    assert received == 32 * MEGABYTE
+
+
 async def test_cancelling_closes_the_input_and_sends_no_signal(runner):
     task, _ = await started(runner, "echo up; cat; sleep 0.6; touch survived")
     await cancel(task)
