@@ -1,55 +1,64 @@
-"""The plain-text forms."""
+"""The plain-text forms, and the wording that the other forms share."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from raycluster_sdk.model.ray_api import JobInfo
     from raycluster_sdk.updater.plan import Action, Plan
     from raycluster_sdk.updater.result import ApplyResult
-    from raycluster_sdk.updater.status import ClusterStatus
+    from raycluster_sdk.updater.status import ClusterStatus, NodeStatus
 
+Level = Literal["danger", "warning", "info"]
+
+MOST_LISTED = 10
 _SIGNS = {"create": "+", "remove": "-", "replace": "!", "reinit": "~", "restart": "~"}
 _HOOKS = ("pre_stop", "post_start", "on_ready")
-_MOST_LISTED = 10
+_MOST_NODES = 20
 _LONGEST_VALUE = 160
+# How much of what two long values have in common is shown before they differ.
+_LEAD = 30
 
 
 def plan_text(plan: Plan) -> str:
     lines = [f"Plan for cluster {plan.cluster}"] if plan else []
     for action, nodes in fold(plan.actions):
         role = "".join(f" ({c.before or c.after})" for c in action.reasons if c.field == "node")
-        lines.append(f"  {_SIGNS.get(action.kind, '.')} {action.kind:<7}  {some(nodes)}{role}")
+        lines.append(f"  {sign(action.kind)} {action.kind:<7}  {some(nodes)}{role}")
         lines += [
-            f"      {each.field}: {_value(each.before)} -> {_value(each.after)}"
+            f"      {each.field}: {' -> '.join(contrast(each.before, each.after))}"
             for each in action.reasons
             if each.field != "node"
         ]
         if hooks := hooks_of(action):
             lines.append(f"      runs hooks: {', '.join(hooks)}")
-    lines += plan_notes(plan)
+    lines += [line for _, line in plan_notes(plan)]
     return "\n".join(map(printable, [*lines, plan_summary(plan)]))
 
 
-def plan_notes(plan: Plan) -> list[str]:
-    notes = []
+def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
+    dangers = []
     if plan.loses_state:
-        notes.append("The head starts afresh: all jobs, actors and objects end.")
+        dangers.append("The head starts afresh: all jobs, actors and objects end.")
     if plan.at_risk:
-        notes.append(f"At risk: {some([str(work) for work in plan.at_risk])}")
+        dangers.append(f"At risk: {some([str(work) for work in plan.at_risk])}")
     if plan.killed_jobs:
-        notes.append("Running jobs would be killed, so this needs force=True.")
-    for conflict in plan.conflicts[:_MOST_LISTED]:
-        remedy = " (force=True takes it over)" if conflict.forceable else ""
-        notes.append(f"Conflict on {conflict.node}: {conflict.message}{remedy}")
-    notes += [f"Unknown: {why}" for _, why in plan.unreachable[:_MOST_LISTED]]
-    if len(plan.unreachable) > _MOST_LISTED:
-        notes.append(f"Unknown: {len(plan.unreachable) - _MOST_LISTED} more nodes")
+        dangers.append("Running jobs would be killed, so this needs force=True.")
+    conflicts = [
+        f"Conflict on {each.node}: {each.message}"
+        + (" (force=True takes it over)" if each.forceable else "")
+        for each in plan.conflicts
+    ]
+    dangers += _capped(conflicts, "Conflicts")
+    unknown = [f"Unknown: {about(node, why)}" for node, why in plan.unreachable]
+    notes: list[tuple[Level, str]] = [("danger", line) for line in dangers]
+    notes += [("warning", line) for line in _capped(unknown, "Unknown")]
     if plan.idle:
-        notes.append(f"Left idle: {some(plan.idle)}")
+        notes.append(("info", f"Left idle: {some(plan.idle)}"))
     return notes
 
 
@@ -65,49 +74,75 @@ def plan_summary(plan: Plan) -> str:
 
 
 def result_text(result: ApplyResult) -> str:
-    plan, done = result.plan, set(result.succeeded)
+    plan = result.plan
     if not plan and not result.failed:
         return printable(plan_summary(plan))
-    lines = [f"Applied to cluster {plan.cluster} in {result.seconds:.1f} s"]
-    by_kind = collections.defaultdict(list)
-    for action in plan.actions:
+    lines = [f"Applied to cluster {plan.cluster} in {duration(result.seconds)}"]
+    lines += [
+        f"  {sign(kind)} {kind:<7}  {some(nodes)}" for kind, nodes in done_by_kind(result).items()
+    ]
+    return "\n".join(map(printable, lines + result_notes(result)))
+
+
+def done_by_kind(result: ApplyResult) -> dict[str, list[str]]:
+    done = set(result.succeeded)
+    by_kind: dict[str, list[str]] = {}
+    for action in result.plan.actions:
         if action.node in done:
-            by_kind[action.kind].append(action.node)
-    lines += [f"  {kind:<7}  {some(nodes)}" for kind, nodes in by_kind.items()]
-    lines += [f"Went on without: {error}" for error in list(result.failed.values())[:_MOST_LISTED]]
+            by_kind.setdefault(action.kind, []).append(action.node)
+    return by_kind
+
+
+def result_notes(result: ApplyResult) -> list[str]:
+    failed = [
+        f"Went on without {node}: {gist(str(error)).removeprefix(f'{node}: ')}"
+        for node, error in result.failed.items()
+    ]
+    notes = _capped(failed, "Went on without")
     if result.interrupted:
-        lines.append(f"Interrupted: {some([str(work) for work in result.interrupted])}")
-    return "\n".join(map(printable, lines))
+        notes.append(f"Interrupted: {some([str(work) for work in result.interrupted])}")
+    return notes
 
 
 def status_text(status: ClusterStatus) -> str:
-    rows = [("node", "role", "state", "address", "image", "in use", "")]
-    rows += [
-        (
-            node.name,
-            node.group or node.role,
-            node.state + ("" if node.wanted else ", to remove"),
-            node.address or "",
-            node.image or "",
-            usage(node.resources, node.used),
-            node.detail,
-        )
-        for node in status.nodes
-    ]
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    padded = [[cell.ljust(width) for cell in each] for each in columns for width in [_width(each)]]
-    lines = [f"Cluster {status.cluster}: {'ready' if status.ready else 'not ready'}"]
-    lines += ["  " + "  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+    state = "ready" if status.ready else f"not ready ({ready_count(status)})"
+    lines = [f"Cluster {status.cluster}: {state}"]
+    lines += [f"  {line}" for line in node_table(fold_nodes(status.nodes))]
     if status.dashboard_url:
         lines.append(f"Dashboard: {status.dashboard_url}")
     return "\n".join(map(printable, lines))
 
 
+def ready_count(status: ClusterStatus) -> str:
+    ready = [node.state == "ready" for node in status.nodes if node.wanted]
+    return f"{sum(ready)} of {counted(len(ready), 'node')} up"
+
+
+def node_table(groups: Iterable[Sequence[NodeStatus]]) -> list[str]:
+    rows = [("node", "role", "state", "address", "image", "in use", "")]
+    rows += [
+        (
+            span_of([node.name for node in nodes]),
+            first.group or first.role,
+            first.state + ("" if first.wanted else ", to remove"),
+            (first.address or "") if len(nodes) == 1 else "",
+            first.image or "",
+            ", ".join(label for label, _ in usage(nodes)),
+            detail_of(nodes),
+        )
+        for nodes in groups
+        for first in nodes[:1]
+    ]
+    columns = [list(map(printable, each)) for each in zip(*rows, strict=True) if any(each[1:])]
+    padded = [[cell.ljust(width) for cell in each] for each in columns for width in [_width(each)]]
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+
+
 def job_text(job: JobInfo) -> str:
     code = "" if job.exit_code is None else f", exit code {job.exit_code}"
-    lines = [f"Job {job.id}: {job.status}{code}", f"  {_value(job.entrypoint)}"]
+    lines = [f"Job {job.id}: {job.status}{code}", f"  {shorten(job.entrypoint)}"]
     if job.status == "FAILED":
-        lines += [f"  | {line}" for line in job.message.splitlines()[-_MOST_LISTED:]]
+        lines += [f"  | {line}" for line in job.message.splitlines()[-MOST_LISTED:]]
     return "\n".join(map(printable, lines))
 
 
@@ -120,21 +155,97 @@ def fold(actions: Iterable[Action]) -> list[tuple[Action, list[str]]]:
     return list(groups.values())
 
 
+def fold_nodes(nodes: Sequence[NodeStatus]) -> list[list[NodeStatus]]:
+    """A row for each node or, in a large cluster, for each set of many alike nodes."""
+    if len(nodes) <= _MOST_NODES:
+        return [[node] for node in nodes]
+    groups: dict[object, list[NodeStatus]] = {}
+    for node in nodes:
+        key = (node.role, node.group, node.state, node.wanted, node.image)
+        groups.setdefault(key, []).append(node)
+    rows: list[list[NodeStatus]] = []
+    for group in groups.values():
+        rows += [group] if len(group) > 3 else [[node] for node in group]
+    return rows
+
+
+def detail_of(nodes: Sequence[NodeStatus]) -> str:
+    alike = all(node.detail == nodes[0].detail for node in nodes)
+    return gist(nodes[0].detail) + ("" if alike or not nodes[0].detail else " (and others)")
+
+
 def hooks_of(action: Action) -> tuple[str, ...]:
     return tuple(step for step in action.steps if step in _HOOKS)
 
 
-def usage(total: Mapping[str, float], used: Mapping[str, float]) -> str:
-    return ", ".join(
-        f"{used.get(name, 0):g}/{amount:g} {name}"
-        for name, amount in sorted(total.items())
-        if "memory" not in name and "_group_" not in name
-    )
+def usage(nodes: Iterable[NodeStatus]) -> list[tuple[str, float]]:
+    """For each resource of these nodes, how much is in use: in words, and as a share."""
+    total: dict[str, float] = collections.defaultdict(float)
+    used: dict[str, float] = collections.defaultdict(float)
+    for node in nodes:
+        for name, amount in node.resources.items():
+            total[name] += amount
+            used[name] += node.used.get(name, 0)
+    found = []
+    for name, amount in sorted(total.items()):
+        # Placement groups add resources of their own, and memory only counts once it is reserved.
+        is_memory = name in ("memory", "object_store_memory")
+        if not amount or "_group_" in name or (is_memory and not used[name]):
+            continue
+        scale, unit = (2**30, " GiB") if is_memory else (1, "")
+        label = f"{_number(used[name] / scale)}/{_number(amount / scale)}{unit} {name}"
+        found.append((label, used[name] / amount))
+    return found
+
+
+def contrast(before: str | None, after: str | None) -> tuple[str, str]:
+    """Two values, shortened so that the place where they differ stays in view."""
+    if before and after and max(len(before), len(after)) > _LONGEST_VALUE:
+        same = itertools.takewhile(bool, map(str.__eq__, before, after))
+        skipped = sum(same) - _LEAD
+        if skipped > _LEAD:
+            before, after = f"...{before[skipped:]}", f"...{after[skipped:]}"
+    return _value(before), _value(after)
+
+
+def sign(kind: str) -> str:
+    return _SIGNS.get(kind, ".")
 
 
 def some(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_LISTED
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+    rest = len(names) - MOST_LISTED
+    return ", ".join(names[:MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def span_of(names: Sequence[str]) -> str:
+    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def about(node: str, message: object) -> str:
+    """Most messages name their node already."""
+    said = str(message)
+    return said if said.startswith((f"{node}: ", f"cannot reach {node}: ")) else f"{node}: {said}"
+
+
+def gist(message: str) -> str:
+    """An error's first line, and its last, where a command's output tends to give the cause."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    return " ... ".join(shorten(line, 2 * _LONGEST_VALUE) for line in lines[:1] + lines[1:][-1:])
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s"
+
+
+def shorten(text: str, length: int = _LONGEST_VALUE) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def printable(text: str) -> str:
@@ -144,11 +255,18 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def _capped(lines: list[str], label: str) -> list[str]:
+    rest = len(lines) - MOST_LISTED
+    return lines[:MOST_LISTED] + ([f"{label}: {rest} more"] if rest > 0 else [])
+
+
+def _number(amount: float) -> str:
+    return f"{amount:.2f}".rstrip("0").rstrip(".")
+
+
 def _width(column: Sequence[str]) -> int:
     return max(map(len, column))
 
 
 def _value(text: str | None) -> str:
-    if text is None:
-        return "(none)"
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
+    return "(none)" if text is None else shorten(text) or '""'
