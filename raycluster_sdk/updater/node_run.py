@@ -19,6 +19,7 @@ from raycluster_sdk.events import (
 )
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.requests import StepContext
+from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import RECORDED, Step
 from raycluster_sdk.updater.concurrency import deadline
 from raycluster_sdk.updater.conflicts import evictees
@@ -103,6 +104,8 @@ class NodeRun:
             await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
         else:
             await self._perform(step)
+        if step is Step.REMOVE:
+            context.snapshot.states[self.name] = NodeState()
         if step in (Step.CONTAINER, Step.RESUME):
             state = await context.refresh(self.name)
             if self._spec.is_head:

@@ -27,7 +27,9 @@ class Registrar:
         self._snapshot = snapshot
         head = snapshot.layout.head
         workers = [name for name in staying if name != head and name in snapshot.states]
-        self._keepers = [head, *workers[:_SPARE_KEEPERS]]
+        last_head = [snapshot.roster.head] if snapshot.roster else []
+        keepers = (head, *last_head, *workers[:_SPARE_KEEPERS])
+        self._keepers = [name for name in dict.fromkeys(keepers) if name in snapshot.states]
         self.roster = self._pointer = snapshot.roster or Roster(
             cluster_id=secrets.token_hex(8), generation=0, head=head, members=()
         )
@@ -64,11 +66,12 @@ class Registrar:
                 except RayClusterError:
                     return
 
+        # The head comes last: if it is new, the others must know of it before it is touched.
         head, *spares = self._keepers
+        await gather(*map(offer, spares))
         record = self._snapshot.states[head].record
         if record is None or record.roster != self.roster:
             await self.save(head, record or Record(roster=self.roster))
-        await gather(*map(offer, spares))
 
     async def save(self, name: str, record: Record) -> None:
         snapshot = self._snapshot

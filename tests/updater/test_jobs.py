@@ -1,0 +1,174 @@
+"""Jobs and commands with scripted outcomes."""
+
+import asyncio
+
+import pytest
+
+from raycluster_sdk import (
+    ApplyError,
+    CommandError,
+    CommandTimeoutError,
+    ConfigError,
+    DeadlineError,
+    JobError,
+    NotRunningError,
+    RayClusterError,
+    UnreachableError,
+    run_job,
+)
+from raycluster_sdk.providers.fake_ray import FakeApi
+from tests.support.clusters import counted, eventually, hosts, steps
+
+
+async def test_a_job_from_submission_to_result(running, connect, fake):
+    cluster = await running(counted())
+    fake.on_job("'python' *", logs="one\ntwo", exit_code=3, seconds=0.1)
+    job = await cluster.submit(["python", "a b.py"], metadata={"owner": "me"})
+    assert await job.status() == "RUNNING"
+    assert [line async for line in job.follow()] == ["one\n", "two"]
+    found = await connect(counted()).job(job.id)
+    result = await found.wait()
+    assert (result.status, result.exit_code, result.ok) == ("FAILED", 3, False)
+    assert (found.entrypoint, found.metadata) == ("'python' 'a b.py'", {"owner": "me"})
+    with pytest.raises(JobError, match="no job 'other'"):
+        await cluster.job("other")
+
+
+async def test_a_time_out_leaves_the_job_running(running, fake):
+    fake.on_job("*", seconds=1000)
+    job = await (await running(counted())).submit("train")
+    with pytest.raises(DeadlineError, match="RUNNING"):
+        await job.wait(0.05)
+    assert (await job.stop()).status == "STOPPED"
+
+
+async def test_one_id_is_one_job(running, connect, fake, tmp_path):
+    await running(counted())
+    fake.on_job("*")
+    (tmp_path / "a.py").write_text("1")
+
+    def submit(**other):
+        given = {"entrypoint": "train", "job_id": "run-1", "working_dir": tmp_path, **other}
+        return connect(counted()).submit(**given)
+
+    await asyncio.gather(submit(), submit(), submit())
+    assert [job.id for job in await connect(counted()).jobs()] == ["run-1"]
+    for other in (
+        {"entrypoint": "test"},
+        {"env": {"A": "1"}},
+        {"num_cpus": 1},
+        {"excludes": ["*.py"]},
+    ):
+        with pytest.raises(JobError, match="a different job has the id run-1"):
+            await submit(**other)
+
+
+async def test_a_lost_reply_is_not_a_second_job(running, fake, monkeypatch):
+    cluster, sent, submit = await running(counted()), [], FakeApi.submit
+
+    async def lose_reply(api, request):
+        sent.append(request.id)
+        await submit(api, request)
+        raise UnreachableError("head", "cut")
+
+    monkeypatch.setattr(FakeApi, "submit", lose_reply)
+    fake.on_job("*")
+    assert [(await cluster.submit("train")).id] == sent
+
+
+async def test_waiting_and_following_ride_out_an_outage(running, fake):
+    fake.on_job("*", logs="one\n", seconds=0.3)
+    job = await (await running(counted())).submit("train")
+    lines = job.follow()
+    assert await anext(lines) == "one\n"
+    fake.outage("head")
+    asyncio.get_running_loop().call_later(0.4, fake.heal)
+    assert [line async for line in lines] == []
+    assert (await job.wait()).ok
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"job_id": "a/b"}, "job_id"),
+        ({"metadata": {"n": 1}}, "strings only"),
+        ({"env": {"N": 1}}, "must be a string"),
+        ({"excludes": "*.bin"}, "list of patterns"),
+        ({"working_dir": "/no/such/folder"}, "working_dir"),
+        ({"runtime_env": {"py_modules": ["./lib"]}}, "URIs only"),
+        ({"submitter": "go", "num_gpus": 1}, "move num_gpus"),
+        ({"entrypoint": []}, "empty"),
+    ],
+)
+async def test_a_bad_submission(running, given, cause):
+    cluster = await running(counted())
+    with pytest.raises((JobError, ConfigError), match=cause):
+        await cluster.submit(**{"entrypoint": "train", **given})
+    assert await cluster.jobs() == []
+
+
+async def test_the_fake_rejects_what_is_not_scripted(running, connect):
+    with pytest.raises(NotRunningError, match=r"call up\(\)"):
+        await connect(hosts()).submit("train")
+    cluster = await running(hosts())
+    for call in (cluster.run("ls"), cluster.submit("train")):
+        with pytest.raises(RayClusterError, match="script for"):
+            await call
+
+
+async def test_commands(running, fake):
+    cluster = await running(hosts())
+    fake.on_command("ls", stdout="0123456789", stderr="oops", exit_code=2)
+    fake.on_command("sleep", seconds=1000)
+    result = await cluster.run("ls", "a", check=False, max_output=4)
+    assert (result.exit_code, result.stdout, result.truncated) == (2, "6789", True)
+    with pytest.raises(CommandError, match="h: command failed with exit status 2: ls"):
+        await cluster.run("ls")
+    with pytest.raises(CommandTimeoutError):
+        await cluster.run("sleep", timeout=0.01)
+    with pytest.raises(NotRunningError, match="no node 'z'"):
+        await cluster.run("ls", "z")
+    fake.outage("b")
+    results = await cluster.run_all("ls", check=False)
+    assert {name: each.exit_code for name, each in results.items()} == {"h": 2, "a": 2, "b": 255}
+
+
+@pytest.mark.parametrize("existed", [False, True])
+@pytest.mark.parametrize("ending", ["success", "failure", "time-out", "cancellation", "no start"])
+async def test_run_job_takes_down_only_what_it_created(connect, fake, existed, ending):
+    if existed:
+        await connect(counted(1)).up()
+    fake.on_job("success", logs="done\n")
+    fake.on_job("failure", exit_code=1)
+    fake.on_job("time-out", seconds=1000)
+    fake.on_job("cancellation", seconds=1000)
+    if ending == "no start":
+        fake.fail("worker-1", "start")
+    timeout = 0.05 if ending == "time-out" else None
+    task = asyncio.create_task(run_job(counted(), ending, provider=fake, timeout=timeout))
+    if ending == "cancellation":
+        await eventually(lambda: "worker-1 start" in steps(fake), 5)
+        await eventually(connect(counted()).jobs, 5)
+        task.cancel()
+    (outcome,) = await asyncio.gather(task, return_exceptions=True)
+    errors = {
+        "time-out": DeadlineError,
+        "cancellation": asyncio.CancelledError,
+        "no start": ApplyError,
+    }
+    if ending in errors:
+        assert isinstance(outcome, errors[ending])
+    else:
+        assert (outcome.ok, outcome.logs) == (
+            (True, "done\n") if ending == "success" else (False, "")
+        )
+    head = (await connect(counted()).status()).nodes[0]
+    assert head.state == ("ready" if existed else "absent")
+    if existed:
+        assert all([(await job.status()).is_terminal for job in await connect(counted()).jobs()])
+
+
+async def test_run_job_can_keep_its_cluster(connect, fake):
+    fake.on_job("*")
+    await run_job(counted(), "train", provider=fake, keep=True)
+    assert (await connect(counted()).status()).ready
