@@ -1,0 +1,1 @@
+"""Our speed beside Ray's launcher and the floor. Run it with `nox -s benchmark`."""

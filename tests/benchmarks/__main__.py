@@ -1,0 +1,45 @@
+"""Measure the chosen rows, and print them as Markdown. Progress goes to standard error."""
+
+import argparse
+import asyncio
+import os
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import copying, imports, life_cycle, scale
+from tests.benchmarks.figures import Figures
+from tests.benchmarks.report import report
+
+SCENES = {
+    **dict.fromkeys(life_cycle.ROWS, life_cycle.measure),
+    "small-files": copying.small_files,
+    "big-file": copying.big_file,
+    "import": imports.measure,
+    "fake": scale.fake_nodes,
+    "hosts": scale.real_hosts,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(SCENES)}; by default all")
+    parser.add_argument("--runs", type=int, default=3, help="the runs behind each median")
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in SCENES]:
+        parser.error(f"there is no row {unknown[0]}; there are {', '.join(SCENES)}")
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
+    figures = Figures(options.rows or list(SCENES), options.runs)
+    for name in [name for name in os.environ if name.startswith(("RAY_", "SSH_AUTH_SOCK"))]:
+        del os.environ[name]
+    try:
+        for scene in dict.fromkeys(SCENES[name] for name in figures.chosen):
+            with tempfile.TemporaryDirectory(prefix="benchmark-") as folder:
+                os.environ["HOME"] = folder
+                asyncio.run(scene(figures, Path(folder)))
+    finally:
+        print(report(figures))
+
+
+if __name__ == "__main__":
+    main()
