@@ -114,7 +114,7 @@ async def stream_script(
         return frames[0].status
     if frames[0].opened:
         raise UnreachableError(node, f"a command was cut off before it finished (status {status})")
-    said = "".join(frame.before.text() for frame in frames)
+    said = "".join(frame.before.text().partition(f"\x1e{mark}>")[0] for frame in frames)
     raise CommandError(node, "starting a shell", "bash", status, said)
 
 

@@ -1,0 +1,1 @@
+"""Random edits and faults on real hosts."""

@@ -1,0 +1,162 @@
+"""One round: edit the config, strike with a fault, bring the cluster up, and check everything."""
+
+import asyncio
+import contextlib
+import os
+import random
+
+from raycluster_sdk import Cluster, RayClusterError
+from tests.support.real import caller, leftovers, raylets
+
+# Leaves a mark if two runs of it ever overlap.
+SETUP = "flock -n ~/setup.lock sleep 0.5 || touch ~/overlap"
+EDITS = {"none": 2, "workers": 6, "file": 3, "hook": 2, "setup": 3, "labels": 2, "head": 1}
+DOCKER_EDITS = {"containers": 0.7, "image": 2}
+FAULTS = {
+    "none": 1,
+    "kill the caller": 5,
+    "cancel": 3,
+    "kill a raylet": 2,
+    "kill the gcs": 0.5,
+    "reboot": 2,
+    "drop ssh": 2,
+    "cut a link": 1.5,
+}
+DOWN_EVERY = 20
+
+
+class Soak:
+    def __init__(self, rack, folder, seed, faults=FAULTS):
+        self.rack, self.folder, self.rng, self.faults = rack, folder, random.Random(seed), faults
+        self.edits = EDITS | (DOCKER_EDITS if rack.docker else {})
+        self.head, self.workers = 0, [1]
+        self.in_containers, self.worker_image = False, None
+        self.marks = dict.fromkeys(("hook", "setup", "labels"), 0)
+        self.descriptors = None
+        (folder / "version").write_text("0")
+
+    @property
+    def config(self):
+        rack, docker = self.rack, None
+        if self.in_containers:
+            docker = {"image": rack.images.v1, "run_options": rack.images.run_options}
+            docker["worker_image"] = self.worker_image
+        return rack.config(
+            self.head,
+            self.workers,
+            docker=docker,
+            auth={"connect_timeout_s": 20},
+            file_mounts={"~/app": {"source": str(self.folder), "on_change": "sync"}},
+            worker_setup_commands=[SETUP, f"echo {self.marks['setup']} >~/setup"],
+            worker_groups={"worker": {"labels": {"n": str(self.marks["labels"])}}},
+            hooks={"post_start": [f"echo {self.marks['hook']} >~/hook"], "pre_stop": ["true"]},
+            update={"lock_timeout_s": 120},
+        )
+
+    async def round(self, number):
+        """Return the edit and the fault."""
+        edit, fault = (self._pick(choices) for choices in (self.edits, self.faults))
+        if number > 1 and number % DOWN_EVERY != 1:
+            self._edit(edit, number)
+        else:
+            edit = "create"
+        await self._strike(fault, "up")
+        async with Cluster(self.config) as cluster:
+            await cluster.up()
+            await self._check_running(cluster)
+        if number % DOWN_EVERY == 0:
+            await self.take_down()
+        self._check_this_process()
+        return edit, fault
+
+    async def take_down(self):
+        await self._strike(self.rng.choice(["kill the caller", "cancel"]), "down")
+        async with Cluster(self.config) as cluster:
+            await cluster.down()
+        await self._check_clean(self.rack)
+
+    def _pick(self, weights):
+        return self.rng.choices(list(weights), list(weights.values()))[0]
+
+    def _edit(self, edit, number):
+        rng = self.rng
+        spare = [n for n in range(len(self.rack)) if n not in (self.head, *self.workers)]
+        if edit in self.marks:
+            self.marks[edit] = number
+        elif edit == "file":
+            (self.folder / "version").write_text(str(number))
+        elif edit == "containers":
+            self.in_containers = not self.in_containers
+        elif edit == "image":
+            self.worker_image = None if self.worker_image else self.rack.images.v2
+        elif edit == "head":
+            old, self.head = self.head, rng.choice(spare + self.workers)
+            self.workers = [old if n == self.head else n for n in self.workers]
+        elif edit == "workers":
+            kept = rng.sample(self.workers, rng.randint(0, 1))
+            self.workers = kept + rng.sample(spare, rng.randint(1 - len(kept), 1))
+
+    async def _strike(self, fault, call):
+        host = self.rack[self.rng.choice([self.head, *self.workers, *self.workers])]
+        events, pause = self.rng.randint(1, 12), self.rng.choice([0, 0.01, 0.05, 0.3, 1.5])
+        if fault == "kill a raylet":
+            host.run("pkill -9 -x raylet", "root", check=False)
+        elif fault == "kill the gcs":
+            self.rack[self.head].run("pkill -9 -x gcs_server", "root", check=False)
+        elif fault == "kill the caller":
+            with caller(self.config, call) as process:
+                await asyncio.to_thread(lambda: [process.stdout.readline() for _ in range(events)])
+                await asyncio.sleep(pause)
+        elif fault != "none":
+            await self._disturb(fault, call, host, events, pause)
+
+    async def _disturb(self, fault, call, host, events, pause):
+        seen = []
+        async with Cluster(self.config, on_event=seen.append) as cluster:
+            task = asyncio.create_task(getattr(cluster, call)())
+            while len(seen) < events and not task.done():
+                await asyncio.sleep(0.005)
+            await asyncio.sleep(pause)
+            if fault == "cancel":
+                task.cancel()
+            else:
+                strike = {"reboot": host.reboot, "drop ssh": host.drop_ssh, "cut a link": host.cut}
+                await asyncio.to_thread(strike[fault])
+            # Anything but our own errors ends the soak.
+            with contextlib.suppress(RayClusterError, asyncio.CancelledError):
+                await task
+        if fault == "cut a link":
+            host.mend()
+
+    async def _check_running(self, cluster):
+        plan, status = await cluster.plan(), await cluster.status()
+        assert not plan and not plan.unreachable, plan
+        assert status.ready, status
+        members = [self.rack[n] for n in (self.head, *self.workers)]
+        assert [node.name for node in status.nodes] == [host.ip for host in members], status
+        assert [len(raylets(host)) for host in members] == [1] * len(members)
+        results = await cluster.run_all("cat ~/app/version ~/hook; cat ~/setup; ls ~/overlap; :")
+        expected = f"{(self.folder / 'version').read_text()}{self.marks['hook']}\n"
+        for name, result in results.items():
+            is_head = name == members[0].ip
+            assert "overlap" not in result.stdout, name
+            assert result.stdout.startswith(expected), (name, result)
+            assert is_head or result.stdout == f"{expected}{self.marks['setup']}\n", (name, result)
+        await self._check_clean([host for host in self.rack if host not in members])
+
+    async def _check_clean(self, hosts):
+        """A lock whose holder was cut off takes up to 30 s to expire."""
+        for host in hosts:
+            for _ in range(400):
+                if not (found := leftovers(host)):
+                    break
+                await asyncio.sleep(0.1)
+            if self.rack.docker:
+                found += host.run("docker ps -aq; docker volume ls -q").split()
+            assert not found, (host, found)
+
+    def _check_this_process(self):
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        descriptors = len(os.listdir("/proc/self/fd"))
+        self.descriptors = self.descriptors or descriptors
+        assert descriptors <= self.descriptors + 2
