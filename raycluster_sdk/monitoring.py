@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
 
 from raycluster_sdk.access import Access
-from raycluster_sdk.errors import DeadlineError, UnreachableError
+from raycluster_sdk.errors import ConfigError, DeadlineError, NotRunningError, UnreachableError
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.updater.concurrency import compute, deadline, ticks
 from raycluster_sdk.updater.observe import api_of, ask_for_nodes
@@ -29,6 +30,7 @@ async def read_status(access: Access) -> ClusterStatus:
 async def wait_for(
     access: Access, resources: Mapping[str, float] | None, timeout: float | None
 ) -> ClusterStatus:
+    _check(resources, timeout)
     seconds = access.config.update.ready_timeout_s if timeout is None else timeout
     lacking = ["an answer"]
 
@@ -38,20 +40,48 @@ async def wait_for(
 
     async with deadline(seconds, too_slow):
         async for _ in ticks(0.2, 2):
+            # Ray alone can say "not yet", whereas a status visits every node.
+            if resources and (short := await _ask_ray(access, resources)):
+                lacking = short
+                continue
             status = await read_status(access)
-            lacking = _lacking(status, resources)
+            lacking = _unready(status) if resources is None else _short(status.resources, resources)
             if not lacking:
                 break
     return status
 
 
-def _lacking(status: ClusterStatus, resources: Mapping[str, float] | None) -> list[str]:
-    if resources is None:
-        unready = (node for node in status.nodes if node.state is not NodeCondition.READY)
-        return [f"{node.name} ({node.state})" for node in unready if node.wanted]
-    total = status.resources
+def _check(resources: object, timeout: object) -> None:
+    def is_amount(value: object) -> bool:
+        return isinstance(value, numbers.Real) and float(value) >= 0
+
+    if timeout is not None and not is_amount(timeout):
+        raise ConfigError(f"timeout must be a number of seconds, not {timeout!r}")
+    if resources is not None and not (
+        isinstance(resources, Mapping)
+        and all(isinstance(name, str) and is_amount(n) for name, n in resources.items())
+    ):
+        raise ConfigError(f'resources must map names to amounts, as {{"CPU": 4}}: {resources!r}')
+
+
+async def _ask_ray(access: Access, resources: Mapping[str, float]) -> list[str]:
+    try:
+        nodes = await (await access.api()).nodes()
+    except (UnreachableError, NotRunningError) as error:
+        access.forget()
+        return [f"an answer from Ray ({error})"]
+    total = {name: sum(node.resources.get(name, 0) for node in nodes) for name in resources}
+    return _short(total, resources)
+
+
+def _unready(status: ClusterStatus) -> list[str]:
+    unready = (node for node in status.nodes if node.state is not NodeCondition.READY)
+    return [f"{node.name} ({node.state})" for node in unready if node.wanted]
+
+
+def _short(total: Mapping[str, float], resources: Mapping[str, float]) -> list[str]:
     return [
-        f"{name} (it has {total.get(name, 0):g} of {amount:g})"
+        f"{name} (it has {total.get(name, 0):g} of {float(amount):g})"
         for name, amount in resources.items()
         if total.get(name, 0) < amount
     ]

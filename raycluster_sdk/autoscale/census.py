@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 
 import attrs
@@ -44,7 +43,6 @@ class Census:
     groups: Mapping[str, Group]
     # Workers that ran at the last census, and that nobody is stopping on purpose.
     died: tuple[str, ...]
-    taken: float = attrs.field(factory=time.monotonic)
 
 
 def groups_of(layout: Layout) -> dict[str, Group]:

@@ -102,12 +102,9 @@ class Autoscaler:
             self._outdated = True
             return
         api, census = await self._access.api(), self._census
-        if (
-            census is None
-            or self._outdated
-            or census.config is not self._access.config
-            or self._mover.retry_is_due(census)
-        ):
+        # A node may have mended during its pause.
+        self._outdated |= bool(self._mover.nodes.just_ended())
+        if census is None or self._outdated or census.config is not self._access.config:
             await self._recount(api)
         elif load := await self._next_report(api):
             if {node.node_id for node in await api.nodes()} != census.alive.keys():

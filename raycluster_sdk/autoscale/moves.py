@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Collection, Mapping
 
 import attrs
@@ -42,15 +41,6 @@ class Mover:
             return group.most
         usable = sum(name in group.running or not self.nodes.holds(name) for name in group.pool)
         return min(usable, group.most)
-
-    def retry_is_due(self, census: Census) -> bool:
-        """Whether a node that was out of order at the census has since served its pause."""
-        now = time.monotonic()
-        return any(
-            census.taken < self.nodes.end(name) <= now
-            for group in census.groups.values()
-            for name in group.missing | group.leftover
-        )
 
     def next_move(self, census: Census, view: View, decision: Decision) -> Move | None:
         """One at a time, since a move outlasts the report that it rests on. Growth goes first."""

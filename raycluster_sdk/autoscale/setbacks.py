@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-import time
+from time import monotonic as now
 
 _LONGEST_S = 300
+# Long enough for a slow failure, such as of a setup, to count as a repeat.
+_MEMORY_S = 3600
 
 
 class Setbacks:
@@ -13,16 +15,15 @@ class Setbacks:
         self._first_pause = first_pause
         # The length of the latest pause, and its end.
         self._pauses: dict[str, tuple[float, float]] = {}
+        self._checked = now()
 
     def add(self, name: str) -> bool:
         """Begin a pause, unless one is under way. Tells whether it did."""
-        now = time.monotonic()
         pause, end = self._pauses.get(name, (0, -math.inf))
-        if now < end:
+        if now() < end:
             return False
-        # A slow failure, such as of a long setup, must still count as a repeat.
-        pause = min(2 * pause if now < end + 12 * _LONGEST_S else self._first_pause, _LONGEST_S)
-        self._pauses[name] = pause, now + pause
+        pause = min(2 * pause if now() < end + _MEMORY_S else self._first_pause, _LONGEST_S)
+        self._pauses[name] = pause, now() + pause
         return True
 
     def end(self, name: str) -> float:
@@ -30,4 +31,9 @@ class Setbacks:
         return self._pauses.get(name, (0, -math.inf))[1]
 
     def holds(self, name: str) -> bool:
-        return time.monotonic() < self.end(name)
+        return now() < self.end(name)
+
+    def just_ended(self) -> list[str]:
+        """Those whose pause has ended since the last call."""
+        since, self._checked = self._checked, now()
+        return [name for name, (_, end) in self._pauses.items() if since < end <= self._checked]

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, Load, Resources, Work
 
 Row = Mapping[str, Any]
+
+# Such as CPU_group_<id>. What asks for one waits for its placement group, not for a node.
+_IN_PLACEMENT_GROUP = re.compile(r".+_group_(\d+_)?[0-9a-f]{36}")
 
 
 def submission(request: JobRequest) -> dict[str, Any]:
@@ -72,7 +76,11 @@ def load(reply: Row, nodes: Iterable[Row]) -> Load | None:
         return None
     by_node = report.get("usageByNode") or {}
     return Load(
-        pending=_shapes(report.get("resourceDemand")),
+        pending=_shapes(
+            (shape, count)
+            for shape, count in report.get("resourceDemand") or ()
+            if not any(map(_IN_PLACEMENT_GROUP.fullmatch, shape))
+        ),
         requested=_shapes(report.get("requestDemand")),
         placement_groups=tuple(
             (group["strategy"], _shapes(group["bundles"]))
@@ -100,10 +108,11 @@ def _shapes(counted: Iterable[tuple[Resources, int]] | None) -> tuple[Resources,
 
 
 def _used(names: Iterable[str], usage: Mapping[str, tuple[float, float]]) -> Resources:
-    """The report writes resource names in camel case."""
-    by_letters = {_letters(name): used for name, (used, _) in usage.items()}
-    return {name: used for name in names if (used := by_letters.get(_letters(name)))}
+    amounts = {name: usage.get(_camel_case(name), (0, 0))[0] for name in names}
+    return {name: amount for name, amount in amounts.items() if amount > 0}
 
 
-def _letters(name: str) -> str:
-    return name.replace("_", "").lower()
+def _camel_case(name: str) -> str:
+    """How the report writes the names of resources in use, though not of those in demand."""
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)
