@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import collections
-import itertools
 import time
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import attrs
 
 from raycluster_sdk import events
-from raycluster_sdk.display.text import about, counted, duration, gist, plan_summary, shorten
+from raycluster_sdk.display.text import about, counted, duration, gist, shorten
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.plan import Plan
@@ -93,9 +92,6 @@ class Board:
             return f"{tally}, {elapsed}"
         return f"{'finished in' if self.ok else 'stopped after'} {elapsed}, {tally}"
 
-    def opening(self) -> str:
-        return plan_summary(self.plan).removesuffix(".")
-
     def visible(self, most: int) -> tuple[list[Row], str]:
         """The rows that matter most, in the plan's order, and a count of the others."""
         rows = list(self.rows.values())
@@ -104,7 +100,7 @@ class Board:
         if self.ok is None and failed > most // 2:
             # Failures must not crowd out the work that goes on.
             ranked = ranked[: most // 2] + ranked[failed:] + ranked[most // 2 : failed]
-        chosen = {row.node for row in itertools.islice(ranked, most)}
+        chosen = {row.node for row in ranked[:most]}
         others = collections.Counter(
             f"at {row.step}" if row.state == "working" else row.state for row in ranked[most:]
         )

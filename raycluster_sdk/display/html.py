@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _MOST_NAMES = 4
 _MOST_ROWS = 12
 _MOST_MESSAGE_LINES = 40
+_SIDE_BY_SIDE = "display:inline-block;vertical-align:top;margin:2px 16px 2px 0"
 _EFFECTS = {
     "hook": "Runs hooks only; Ray keeps running",
     "sync": "Copies changed files; Ray keeps running",
@@ -55,11 +56,11 @@ _JOB_STATES = {"RUNNING": BLUE, "SUCCEEDED": GREEN, "FAILED": RED, "STOPPED": OR
 
 def plan_html(plan: Plan) -> str:
     rows = [
-        (_kind(action.kind), _names(nodes), _reasons(action))
+        (_kind(action.kind), join([_names(nodes), muted(text.role_of(action))]), _reasons(action))
         for action, nodes in text.fold(plan.actions)
     ]
     rest = rows[_MOST_ROWS:]
-    notes = [note(line, _NOTES[level]) for level, line in text.plan_notes(plan)]
+    notes = text.plan_notes(plan)
     unlisted = [
         ("at risk", [str(work) for work in plan.at_risk]),
         ("conflicts", [f"{each.node}: {each.message}" for each in plan.conflicts]),
@@ -68,10 +69,10 @@ def plan_html(plan: Plan) -> str:
     ]
     return card(
         f"Plan for cluster {plan.cluster}",
-        muted(text.plan_summary(plan) if plan else "No changes."),
+        muted(text.plan_summary(plan) if plan or plan.unreachable else "No changes."),
         table(rows[:_MOST_ROWS]) if rows else "",
         folded(f"{len(rest)} more", table(rest)) if rest else "",
-        *notes,
+        *(note([line for of, line in notes if of == level], _NOTES[level]) for level in _NOTES),
         *(
             folded(f"All {len(lines)} {what}", block(lines))
             for what, lines in unlisted
@@ -85,7 +86,7 @@ def result_html(result: ApplyResult) -> str:
     if not plan and not result.failed:
         return card(f"Cluster {plan.cluster}", muted("No changes."))
     done = [
-        tag("div", _kind(kind), " ", _names(nodes), style="margin:3px 0")
+        tag("div", _kind(kind), " ", _names(nodes), style=_SIDE_BY_SIDE)
         for kind, nodes in text.done_by_kind(result).items()
     ]
     errors = [
@@ -95,7 +96,7 @@ def result_html(result: ApplyResult) -> str:
         f"Applied to cluster {plan.cluster}",
         muted(f"in {text.duration(result.seconds)}"),
         *done,
-        *(note(line, YELLOW) for line in text.result_notes(result)),
+        note(text.result_notes(result), YELLOW),
         folded("The errors in full", block(errors)) if errors else "",
         timeline(result),
     )
@@ -106,7 +107,7 @@ def status_html(status: ClusterStatus) -> str:
     groups = text.fold_nodes(status.nodes)
     rows = [_node_row(nodes) for nodes in groups]
     filled = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    everyone = text.node_table([[node] for node in status.nodes])
+    everyone = text.node_table([node] for node in status.nodes if len(groups) < len(status.nodes))
     return card(
         f"Cluster {status.cluster}",
         join(
@@ -118,7 +119,7 @@ def status_html(status: ClusterStatus) -> str:
             Html("&ensp; "),
         ),
         table(([row[index] for index in filled] for row in rows), [header[i] for i in filled]),
-        folded("Every node", block(everyone)) if len(groups) < len(status.nodes) else "",
+        folded("Every node", block(everyone, wrap=False)) if everyone else "",
     )
 
 
@@ -131,7 +132,7 @@ def job_html(job: JobInfo) -> str:
         f"Job {job.id}",
         join([state, ending]),
         table((muted(key), code(value)) for key, value in rows),
-        note(block(message), RED) if message else "",
+        note([block(message)], RED) if message else "",
     )
 
 
@@ -149,15 +150,13 @@ def _names(nodes: Sequence[str]) -> Html:
 
 
 def _reasons(action: Action) -> Html:
-    lines = [_reason(change) for change in action.reasons]
+    lines = [_reason(change) for change in action.reasons if change.field != "node"]
     if hooks := text.hooks_of(action):
         lines.append(muted(f"runs hooks: {', '.join(hooks)}"))
     return join(tag("div", line) for line in lines)
 
 
 def _reason(change: Change) -> Html:
-    if change.field == "node":
-        return muted(change.before or change.after or "")
     before, after = text.contrast(change.before, change.after)
     return join(
         [

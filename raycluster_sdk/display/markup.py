@@ -31,7 +31,8 @@ _KINDS = {
     "remove": RED,
 }
 _CELL = "text-align:left;vertical-align:top;padding:3px 14px 3px 0;border:0;max-width:none"
-_CODE = "font-family:monospace;font-size:12px;color:inherit;white-space:pre-wrap"
+_CODE = "font-family:monospace;font-size:12px;line-height:1.3;color:inherit"
+_LONGEST_UNBROKEN = 40
 _CLEAR = "background-color:transparent"
 
 
@@ -60,7 +61,7 @@ def card(title: str, beside: str, *body: str) -> Html:
     )
 
 
-def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), *, wide: bool = False) -> Html:
+def table(rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> Html:
     def row(name: str, cells: Iterable[str]) -> Html:
         style = f"{_CLEAR};border-top:1px solid {tint(GREY, 0.25)}"
         return tag("tr", *(tag(name, cell, style=_CELL) for cell in cells), style=style)
@@ -69,8 +70,7 @@ def table(rows: Iterable[Sequence[str]], header: Sequence[str] = (), *, wide: bo
         "table",
         row("th", map(muted, header)) if header else "",
         *(row("td", cells) for cells in rows),
-        style="border-collapse:collapse;table-layout:auto;margin:0;font-size:13px;color:inherit"
-        + (";width:100%" if wide else ""),
+        style="border-collapse:collapse;table-layout:auto;margin:0;font-size:13px;color:inherit",
     )
 
 
@@ -91,10 +91,12 @@ def kind_badge(kind: str, label: str) -> Html:
     return badge(label, _KINDS[kind])
 
 
-def note(text: str, colour: str) -> Html:
+def note(lines: Sequence[str], colour: str) -> Html:
+    if not lines:
+        return Html()
     return tag(
         "div",
-        text,
+        *(tag("div", line) for line in lines),
         style=f"border-left:3px solid {tint(colour, 0.9)};background-color:{tint(colour, 0.12)};"
         "padding:2px 8px;margin-top:4px",
     )
@@ -110,11 +112,15 @@ def unbroken(text: str) -> Html:
 
 def code(text: str, colour: str = "") -> Html:
     shade = f"background-color:{tint(colour, 0.18)};padding:1px 3px" if colour else _CLEAR
-    return tag("code", text, style=f"{_CODE};padding:0;{shade};word-break:break-word")
+    wrap = "pre" if len(text) <= _LONGEST_UNBROKEN else "pre-wrap;word-break:break-word"
+    return tag("code", text, style=f"{_CODE};padding:0;{shade};white-space:{wrap}")
 
 
-def block(lines: Iterable[str]) -> Html:
-    style = f"{_CODE};{_CLEAR};margin:2px 0;padding:0;max-height:320px;overflow:auto"
+def block(lines: Iterable[str], *, wrap: bool = True) -> Html:
+    style = (
+        f"{_CODE};{_CLEAR};margin:2px 0;padding:0;max-height:320px;overflow:auto;"
+        f"white-space:{'pre-wrap' if wrap else 'pre'}"
+    )
     return tag("pre", join(lines, Html("\n")), style=style)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import select
+import time
 from typing import TextIO
 
-# A pipe that is ready takes PIPE_BUF bytes at once, and a character has at most four.
-_PIECE = 1024
+# Characters, few enough that a pipe or a terminal that is ready takes them at once.
+_PIECE = 256
 _MOST_PIECES = 2000
+_PATIENCE_S = 0.02
 
 
 class Outlet:
@@ -20,12 +22,16 @@ class Outlet:
         self._backlog: collections.deque[str] = collections.deque(maxlen=_MOST_PIECES)
 
     def write(self, text: str) -> None:
+        stalled = bool(self._backlog)
         self._backlog.extend(text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
-        self.flush()
+        self.flush(patience=0 if stalled else _PATIENCE_S)
 
-    def flush(self) -> bool:
-        """Write what can be written now, and say whether that was all."""
-        while self._backlog and self._is_ready():
+    def flush(self, patience: float | None = 0) -> bool:
+        """Write what the reader takes within `patience` seconds, and say whether that was all."""
+        began = time.monotonic()
+        while self._backlog and self._is_ready(
+            None if patience is None else max(began + patience - time.monotonic(), 0)
+        ):
             piece = self._backlog.popleft()
             if self._stream is not None:
                 with contextlib.suppress(OSError, ValueError):
@@ -33,9 +39,9 @@ class Outlet:
                     self._stream.flush()
         return not self._backlog
 
-    def _is_ready(self) -> bool:
+    def _is_ready(self, timeout: float | None) -> bool:
         try:
-            return self._stream is None or bool(select.select([], [self._stream], [], 0)[1])
+            return self._stream is None or bool(select.select([], [self._stream], [], timeout)[1])
         except (OSError, ValueError, TypeError):
             # It is no file, so there is nothing to wait for.
             return True

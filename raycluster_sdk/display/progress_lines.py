@@ -8,7 +8,7 @@ import time
 from raycluster_sdk import events
 from raycluster_sdk.display.board import Board, remark_on
 from raycluster_sdk.display.outlet import Outlet
-from raycluster_sdk.display.text import printable
+from raycluster_sdk.display.text import plan_summary, printable
 
 # An apply with more nodes gets a tally now and then, in place of a line for each step.
 _MOST_NODES = 20
@@ -25,7 +25,7 @@ class LinesView:
         self._tallied = time.monotonic()
         self._moved_at: dict[str, float] = {}
         if board.rows:
-            self._say(board.opening())
+            self._say(plan_summary(board.plan).removesuffix("."))
 
     def tell(self, event: events.Event) -> None:
         row = self._board.rows.get(event.node)

@@ -53,7 +53,7 @@ def board_html(board: Board) -> str:
         muted(board.headline()),
         table(map(_cells, rows)) if rows else "",
         tag("div", muted(f"and {rest}")) if rest else "",
-        *(note(notice, markup.YELLOW) for notice in board.notices),
+        note(board.notices, markup.YELLOW),
     )
 
 

@@ -27,6 +27,7 @@ from raycluster_sdk.events import Event
 _ERASE_BELOW = "\x1b[J"
 _MOST_ROWS = 12
 _BAR = 16
+_UNCROPPED = 10_000
 _LONGEST_NAME = 32
 _KINDS = {
     "sync": "blue",
@@ -98,14 +99,14 @@ class _Screen:
         self._drawn = True
 
     def retire(self, board: Board) -> None:
-        """Leave the board's last state above the frame."""
+        """Leave the board's last state above the frame, with its errors in full."""
         self.boards.remove(board)
         if not self.boards:
             for name, aside in self._asides.items():
                 if getattr(sys, name) is aside:
                     setattr(sys, name, aside.stream)
         start = "\n" if self._mid_line else ""
-        last = self._render(self._lines(board, 2 * _MOST_ROWS), self._size()[0])
+        last = self._render(self._lines(board, 2 * _MOST_ROWS), _UNCROPPED)
         self._outlet.write(f"{start}{_ERASE_BELOW}{last}")
         self._drawn = self._mid_line = False
 
@@ -114,6 +115,8 @@ class _Screen:
         if self._drawn:
             self._drawn = False
             self._outlet.write(_ERASE_BELOW)
+        # The program's own write would wait for the terminal anyway.
+        self._outlet.flush(patience=None)
         self._mid_line = not text.endswith("\n")
 
     def _size(self) -> tuple[int, int]:

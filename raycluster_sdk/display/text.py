@@ -27,8 +27,7 @@ _LEAD = 30
 def plan_text(plan: Plan) -> str:
     lines = [f"Plan for cluster {plan.cluster}"] if plan else []
     for action, nodes in fold(plan.actions):
-        role = "".join(f" ({c.before or c.after})" for c in action.reasons if c.field == "node")
-        lines.append(f"  {sign(action.kind)} {action.kind:<7}  {some(nodes)}{role}")
+        lines.append(f"  {sign(action.kind)} {action.kind:<7}  {some(nodes)}{role_of(action)}")
         lines += [
             f"      {each.field}: {' -> '.join(contrast(each.before, each.after))}"
             for each in action.reasons
@@ -64,7 +63,8 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
 
 def plan_summary(plan: Plan) -> str:
     if not plan:
-        return f"No changes to cluster {plan.cluster}."
+        caveat = ", as far as it could be reached" if plan.unreachable else ""
+        return f"No changes to cluster {plan.cluster}{caveat}."
     counts = collections.Counter(action.kind for action in plan.actions)
     parts = [
         f"{count} to run hooks on" if kind == "hook" else f"{count} to {kind}"
@@ -174,6 +174,12 @@ def detail_of(nodes: Sequence[NodeStatus]) -> str:
     return gist(nodes[0].detail) + ("" if alike or not nodes[0].detail else " (and others)")
 
 
+def role_of(action: Action) -> str:
+    """What a node that comes or goes is, to follow its name."""
+    roles = [each.before or each.after for each in action.reasons if each.field == "node"]
+    return "".join(f" ({role})" for role in roles)
+
+
 def hooks_of(action: Action) -> tuple[str, ...]:
     return tuple(step for step in action.steps if step in _HOOKS)
 
@@ -233,8 +239,8 @@ def about(node: str, message: object) -> str:
 
 def gist(message: str) -> str:
     """An error's first line, and its last, where a command's output tends to give the cause."""
-    lines = [line.strip() for line in message.splitlines() if line.strip()]
-    return " ... ".join(shorten(line, 2 * _LONGEST_VALUE) for line in lines[:1] + lines[1:][-1:])
+    lines = [line.strip().removeprefix("| ") for line in message.splitlines() if line.strip(" |")]
+    return " | ".join(shorten(line, 2 * _LONGEST_VALUE) for line in lines[:1] + lines[1:][-1:])
 
 
 def duration(seconds: float) -> str:
