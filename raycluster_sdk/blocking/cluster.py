@@ -1,0 +1,243 @@
+"""A cluster without `await`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from raycluster_sdk import cluster
+from raycluster_sdk.blocking.bridge import inside, on_loop, wait
+from raycluster_sdk.blocking.callbacks import Listening, off_loop_output
+from raycluster_sdk.blocking.events import EventStream
+from raycluster_sdk.blocking.jobs import Job
+from raycluster_sdk.blocking.leftovers import close_after
+from raycluster_sdk.cluster import LocalPath
+from raycluster_sdk.commands import MAX_OUTPUT, CommandResult, OutputHandler
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.events import Listener
+from raycluster_sdk.model.requests import Where
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.plan import Plan
+from raycluster_sdk.updater.result import ApplyResult
+from raycluster_sdk.updater.status import ClusterStatus
+
+if TYPE_CHECKING:
+    from raycluster_sdk.autoscale import Policy
+
+
+class Cluster:
+    """A handle that connects on first use. Leaving or closing it only disconnects.
+
+    Any number of threads may share it. An interrupt cancels the call's work.
+    """
+
+    def __init__(
+        self,
+        config: ClusterConfig,
+        *,
+        provider: Provider | None = None,
+        on_event: Listener | None = None,
+        progress: bool = False,
+    ) -> None:
+        self._listening = Listening(on_event)
+        self._cluster = cluster.Cluster(
+            config, provider=provider, on_event=self._listening.listener, progress=progress
+        )
+        close_after(self, self._cluster)
+
+    @property
+    def config(self) -> ClusterConfig:
+        return self._cluster.config
+
+    @property
+    def provider(self) -> Provider:
+        return self._cluster.provider
+
+    def __repr__(self) -> str:
+        return repr(self._cluster)
+
+    def __enter__(self) -> Self:
+        wait(self._cluster.__aenter__())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Disconnect, and end forwards and event streams. The next call connects again."""
+        self._listening.wait(self._cluster.close())
+
+    def events(self) -> EventStream:
+        """An iterator over the events from now on."""
+        return EventStream(on_loop(self._cluster.events), self)
+
+    def plan(self, config: ClusterConfig | None = None) -> Plan:
+        """What it would take to match this cluster's config, or the given one. Only reads."""
+        return wait(self._cluster.plan(config))
+
+    def apply(self, plan: Plan, *, force: bool = False) -> ApplyResult:
+        """Carry out a plan, whose config is then this cluster's. See `up` for `force`."""
+        return self._listening.wait(self._cluster.apply(plan, force=force))
+
+    def up(self, config: ClusterConfig | None = None, *, force: bool = False) -> ApplyResult:
+        """Plan and apply. `force` allows killing jobs on the head and taking over from others."""
+        return self._listening.wait(self._cluster.up(config, force=force))
+
+    def scale(self, count: int, *, group: str | None = None) -> ApplyResult:
+        """Set a group's number of workers. The cluster remembers it."""
+        return self._listening.wait(self._cluster.scale(count, group=group))
+
+    @contextlib.contextmanager
+    def autoscale(self, *, policy: Policy | None = None, interval: float = 2) -> Iterator[None]:
+        """Follow Ray's demand for as long as the `with` block runs."""
+        with inside(lambda: self._cluster.autoscale(policy=policy, interval=interval)):
+            yield
+        self._listening.catch_up()
+
+    def down(self) -> ApplyResult:
+        """Stop and clean every node. Safe to repeat."""
+        return self._listening.wait(self._cluster.down())
+
+    def forget(self, host: str) -> None:
+        """Give up on cleaning a removed host that is down."""
+        self._listening.wait(self._cluster.forget(host))
+
+    def status(self) -> ClusterStatus:
+        return wait(self._cluster.status())
+
+    def wait_for(
+        self, *, resources: Mapping[str, float] | None = None, timeout: float | None = None
+    ) -> ClusterStatus:
+        """Wait until Ray has these resources in all or, given none, until the cluster is ready.
+
+        The default time-out is `update.ready_timeout_s`.
+        """
+        return wait(self._cluster.wait_for(resources=resources, timeout=timeout))
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        node: str = "head",
+        *,
+        check: bool = True,
+        env: Mapping[str, str] | None = None,
+        where: Where = "auto",
+        timeout: float | None = None,
+        on_output: OutputHandler | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> CommandResult:
+        """Run shell code, or a list of exact arguments. An interrupt kills all that it started."""
+        return wait(
+            self._cluster.run(
+                command,
+                node,
+                check=check,
+                env=env,
+                where=where,
+                timeout=timeout,
+                on_output=off_loop_output(on_output),
+                max_output=max_output,
+            )
+        )
+
+    def run_all(
+        self,
+        command: str | Sequence[str],
+        *,
+        check: bool = True,
+        env: Mapping[str, str] | None = None,
+        where: Where = "auto",
+        timeout: float | None = None,
+        on_output: OutputHandler | None = None,
+        max_output: int = MAX_OUTPUT,
+    ) -> dict[str, CommandResult]:
+        """Run on every node at once. Without `check`, an unreachable node has exit code 255."""
+        return wait(
+            self._cluster.run_all(
+                command,
+                check=check,
+                env=env,
+                where=where,
+                timeout=timeout,
+                on_output=off_loop_output(on_output),
+                max_output=max_output,
+            )
+        )
+
+    def upload(
+        self,
+        source: LocalPath,
+        target: LocalPath,
+        node: str = "head",
+        *,
+        excludes: Sequence[str] = (),
+    ) -> None:
+        """Copy a file, or a folder's contents, to a node."""
+        wait(self._cluster.upload(source, target, node, excludes=excludes))
+
+    def download(self, source: LocalPath, target: LocalPath, node: str = "head") -> None:
+        """Copy a file, or a folder's contents, from a node."""
+        wait(self._cluster.download(source, target, node))
+
+    def download_logs(self, target: LocalPath, node: str = "head") -> None:
+        """Copy Ray's logs of a node's latest start into a local folder."""
+        wait(self._cluster.download_logs(target, node))
+
+    def forward(
+        self, port: int, node: str = "head", *, host: str = "127.0.0.1", local_port: int = 0
+    ) -> tuple[str, int]:
+        """A host and port on this machine that lead to `host:port` as the node sees it."""
+        return wait(self._cluster.forward(port, node, host=host, local_port=local_port))
+
+    def dashboard_url(self) -> str:
+        """Usable from this machine while connected. The dashboard asks for `auth_token()`."""
+        return wait(self._cluster.dashboard_url())
+
+    def client_address(self) -> str:
+        """The `ray://` address for `ray.init` on this machine, while connected."""
+        return wait(self._cluster.client_address())
+
+    def auth_token(self) -> str | None:
+        """The secret for Ray's own clients, as RAY_AUTH_TOKEN; None if authentication is off."""
+        return wait(self._cluster.auth_token())
+
+    def submit(
+        self,
+        entrypoint: str | Sequence[str],
+        *,
+        working_dir: LocalPath | None = None,
+        excludes: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        runtime_env: Mapping[str, Any] | None = None,
+        job_id: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        num_cpus: float | None = None,
+        num_gpus: float | None = None,
+        memory: int | None = None,
+        resources: Mapping[str, float] | None = None,
+        submitter: str | None = None,
+    ) -> Job:
+        """Start a job, or attach to the same job if `job_id` was submitted before."""
+        submitting = self._cluster.submit(
+            entrypoint,
+            working_dir=working_dir,
+            excludes=excludes,
+            env=env,
+            runtime_env=runtime_env,
+            job_id=job_id,
+            metadata=metadata,
+            num_cpus=num_cpus,
+            num_gpus=num_gpus,
+            memory=memory,
+            resources=resources,
+            submitter=submitter,
+        )
+        return Job(wait(submitting), self)
+
+    def job(self, job_id: str) -> Job:
+        return Job(wait(self._cluster.job(job_id)), self)
+
+    def jobs(self) -> list[Job]:
+        """All submitted jobs, oldest first."""
+        return [Job(job, self) for job in wait(self._cluster.jobs())]

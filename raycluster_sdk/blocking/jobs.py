@@ -1,0 +1,118 @@
+"""Jobs without `await`."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any
+
+from raycluster_sdk import jobs, one_job
+from raycluster_sdk.blocking.bridge import iterate, wait
+from raycluster_sdk.blocking.callbacks import Listening
+from raycluster_sdk.cluster import LocalPath
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.events import Listener
+from raycluster_sdk.jobs import JobResult
+from raycluster_sdk.model.ray_api import JobStatus
+from raycluster_sdk.providers.protocol import Provider
+
+
+class Job:
+    """From `Cluster.submit`, `job` or `jobs`. It uses that cluster's connections."""
+
+    def __init__(self, job: jobs.Job, owner: object) -> None:
+        self._job = job
+        # A cluster that is collected disconnects.
+        self._owner = owner
+
+    @property
+    def id(self) -> str:
+        return self._job.id
+
+    @property
+    def entrypoint(self) -> str:
+        return self._job.entrypoint
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return self._job.metadata
+
+    def status(self) -> JobStatus:
+        return wait(self._job.status())
+
+    def wait(self, timeout: float | None = None) -> JobResult:
+        """Wait until the job has ended, however it ends. At `timeout` it keeps running."""
+        return wait(self._job.wait(timeout))
+
+    def logs(self) -> str:
+        return wait(self._job.logs())
+
+    def follow(self) -> Generator[str, None, None]:
+        """Each line of the log once, with its line end, from the start until the job has ended."""
+        yield from iterate(self._job.follow())
+
+    def stop(self) -> JobResult:
+        """Stop the job, and wait until it has ended."""
+        return wait(self._job.stop())
+
+    def __repr__(self) -> str:
+        return repr(self._job)
+
+    def __str__(self) -> str:
+        return str(self._job)
+
+    def _repr_html_(self) -> str:
+        return self._job._repr_html_()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        self._job._repr_pretty_(printer, cycle)
+
+
+def run_job(
+    config: ClusterConfig,
+    entrypoint: str | Sequence[str],
+    *,
+    working_dir: LocalPath | None = None,
+    excludes: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    runtime_env: Mapping[str, Any] | None = None,
+    job_id: str | None = None,
+    metadata: Mapping[str, str] | None = None,
+    num_cpus: float | None = None,
+    num_gpus: float | None = None,
+    memory: int | None = None,
+    resources: Mapping[str, float] | None = None,
+    submitter: str | None = None,
+    timeout: float | None = None,
+    keep: bool = False,
+    provider: Provider | None = None,
+    on_event: Listener | None = None,
+    progress: bool = False,
+) -> JobResult:
+    """Bring the cluster up, run a job to its end, and return the result with its logs.
+
+    A cluster that this call created is taken down however the call ends, unless `keep`. One that
+    was there before stays; at `timeout`, or on an interrupt, only the job is stopped.
+    """
+    listening = Listening(on_event)
+    return listening.wait(
+        one_job.run_job(
+            config,
+            entrypoint,
+            working_dir=working_dir,
+            excludes=excludes,
+            env=env,
+            runtime_env=runtime_env,
+            job_id=job_id,
+            metadata=metadata,
+            num_cpus=num_cpus,
+            num_gpus=num_gpus,
+            memory=memory,
+            resources=resources,
+            submitter=submitter,
+            timeout=timeout,
+            keep=keep,
+            provider=provider,
+            on_event=listening.listener,
+            progress=progress,
+        )
+    )
