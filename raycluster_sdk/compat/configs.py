@@ -1,0 +1,49 @@
+"""Configs as Ray's functions take and return them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.config.hosts import local_path, worker_bounds
+from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
+from raycluster_sdk.errors import ConfigError
+
+ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | ClusterConfig
+
+
+def load(source: ConfigSource) -> ClusterConfig:
+    if isinstance(source, ClusterConfig):
+        return source
+    if isinstance(source, Mapping):
+        return ClusterConfig.from_dict(source)
+    if isinstance(source, str | os.PathLike):
+        return ClusterConfig.from_yaml(source)
+    raise ConfigError(
+        f"cluster_config must be a dict or the path of a YAML file, not a {type(source).__name__}"
+    )
+
+
+def filled_out(config: ClusterConfig) -> dict[str, Any]:
+    """With the top-level defaults, which scripts read. It loads again from any folder."""
+    from raycluster_sdk.config.writing import plain
+
+    mounts = {
+        target: attrs.evolve(mount, source=local_path(config, mount.source))
+        for target, mount in config.file_mounts.items()
+    }
+    keys = attrs.asdict(config, recurse=False) | {
+        "file_mounts": mounts,
+        "max_workers": worker_bounds(config)[DEFAULT_GROUP][1],
+        "base_dir": None,
+    }
+    filled = {key: plain(value) for key, value in keys.items() if value is not None}
+    if config.provider.head_ip is not None:
+        filled["provider"].setdefault("worker_ips", [])
+    key = config.auth.ssh_private_key
+    if key and not key.startswith("~"):
+        filled["auth"]["ssh_private_key"] = str(local_path(config, key))
+    return filled

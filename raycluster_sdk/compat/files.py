@@ -1,0 +1,137 @@
+"""Copying files, with rsync's reading of paths."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import posixpath
+import re
+import stat
+import tempfile
+from pathlib import Path
+
+from raycluster_sdk.blocking import Cluster
+from raycluster_sdk.blocking.bridge import wait
+from raycluster_sdk.cluster import LocalPath
+from raycluster_sdk.compat.addresses import find_node
+from raycluster_sdk.compat.configs import ConfigSource, load
+from raycluster_sdk.config.hosts import local_path
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.errors import CommandError, ConfigError
+from raycluster_sdk.files.layout import names_a_folder
+from raycluster_sdk.files.local import explain
+from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.files.tree import PARTIAL, Tree
+
+_ANCHORED = re.compile(r"(?P<sign>[+-] )?/(?P<top>[^/]*)(?P<rest>.*)", re.DOTALL)
+
+
+def rsync(
+    cluster_config: ConfigSource,
+    *,
+    source: LocalPath | None,
+    target: LocalPath | None,
+    down: bool,
+    ip_address: str | None = None,
+    use_internal_ip: bool = False,
+    no_config_cache: bool = False,
+    should_bootstrap: bool = True,
+) -> None:
+    """Copy to or from the head, or the node that has `ip_address` as any of its addresses.
+
+    A source that ends with a slash stands for a folder's contents, and one without for the folder
+    itself. Given neither path, this uploads the file mounts.
+    """
+    if bool(source) != bool(target):
+        raise ConfigError("give both source and target, or neither to upload the file mounts")
+    if down and not source:
+        raise ConfigError("down=True needs a source and a target")
+    with Cluster(load(cluster_config)) as cluster:
+        config, node = cluster.config, find_node(cluster, ip_address).name
+        if not source or not target:
+            for remote, mount in config.file_mounts.items():
+                _send(cluster, node, _scan(config, local_path(config, mount.source)), remote)
+        elif down:
+            _download(cluster, node, os.fspath(source), os.fspath(target))
+        else:
+            _upload(cluster, node, os.fspath(source), os.fspath(target))
+
+
+def _upload(cluster: Cluster, node: str, source: str, target: str) -> None:
+    name = _own_name(source)
+    tree = _scan(cluster.config, Path(os.path.expanduser(source)).absolute(), name)
+    _send(cluster, node, tree, posixpath.join(target, name) if tree.is_dir and name else target)
+
+
+def _send(cluster: Cluster, node: str, tree: Tree, target: str) -> None:
+    """`Cluster.upload` knows nothing of filter files."""
+    found = wait(cluster._cluster._access.node(node))
+    wait(cluster.provider.upload(found, tree, target))
+
+
+def _download(cluster: Cluster, node: str, source: str, target: str) -> None:
+    """By way of a stage, which shows what kind of thing the source is and lets filters apply."""
+    name, local = _own_name(source), Path(os.path.expanduser(target)).absolute()
+    try:
+        near = next(folder for folder in (local, *local.parents) if folder.is_dir())
+        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=near) as stage:
+            staged = Path(stage, "download")
+            cluster.download(source, staged, node)
+            if staged.is_dir():
+                _move_into(_scan(cluster.config, staged, name), local / name)
+                return
+            if names_a_folder(target) or local.is_dir():
+                local /= posixpath.basename(source.rstrip("/"))
+            local.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(staged, local)
+    except CommandError as error:
+        if any(wildcard in source for wildcard in "*?["):
+            error.add_note("Wildcards are not expanded; name one file or folder.")
+        raise
+    except OSError as error:
+        raise ConfigError(
+            f"cannot download {source} to {explain(error, local)}. Choose another target"
+        ) from None
+
+
+def _move_into(tree: Tree, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    tree.source.chmod(0o700)
+    folders = []
+    for entry in tree.entries:
+        staged, final = (top / os.fsdecode(entry.name) for top in (tree.source, target))
+        if stat.S_ISDIR(entry.mode):
+            # As in rsync, a link that is in a folder's place is not followed.
+            if final.is_symlink() or final.is_file():
+                final.unlink()
+            final.mkdir(exist_ok=True)
+            for folder in (staged, final):
+                folder.chmod(0o700)
+            folders.append((final, entry))
+        elif final.is_dir() and not final.is_symlink():
+            raise ConfigError(f"cannot download over the folder {final}; move it away")
+        else:
+            staged.replace(final)
+    for final, entry in reversed(folders):
+        final.chmod(stat.S_IMODE(entry.mode))
+        os.utime(final, ns=(entry.mtime_ns, entry.mtime_ns))
+
+
+def _own_name(source: str) -> str:
+    """The name that a folder keeps at the target; empty where only its contents are meant."""
+    return "" if names_a_folder(source) else posixpath.basename(source)
+
+
+def _scan(config: ClusterConfig, source: Path, name: str = "") -> Tree:
+    """rsync anchors patterns above a folder that keeps its name; a scan anchors them inside."""
+    excludes = []
+    for pattern in config.rsync_exclude:
+        anchored = _ANCHORED.fullmatch(pattern) if name else None
+        if anchored is None or "**" in anchored["top"]:
+            excludes.append(pattern)
+        elif fnmatch.fnmatchcase(name, anchored["top"]):
+            sign, rest = anchored["sign"] or "", anchored["rest"][1:]
+            # A pattern for the folder itself only matters if it excludes.
+            if rest or sign != "+ ":
+                excludes.append(f"{sign}/{rest or '*'}")
+    return wait(Scanner().scan(source, excludes, config.rsync_filter))
