@@ -1,0 +1,329 @@
+"""The promises of `Provider`. Each check leaves the cluster as the next one needs it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.errors import (
+    ClusterBusyError,
+    CommandError,
+    ConflictError,
+    JobError,
+    RayClusterError,
+)
+from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, RayApi
+from raycluster_sdk.model.record import Item
+from raycluster_sdk.model.requests import Command, StepContext
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Node
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.runners.protocol import Sink
+from raycluster_sdk.runners.streams import Buffer, cancel
+from raycluster_sdk.testing import scripts
+from raycluster_sdk.testing.life import Life
+from raycluster_sdk.testing.report import expect, expect_equal, expect_error, until
+from raycluster_sdk.updater.concurrency import ticks
+from raycluster_sdk.updater.plan import ActionKind
+
+_FILES = {"plain": b"text\n", "empty": b"", "a folder/it's $odd é": bytes(range(256)) * 500}
+
+
+async def absence(life: Life) -> None:
+    """A node that was never made has no record and no Ray, and looking at it changes nothing."""
+    found = [node.name for node in await life.nodes() if node.state.present or node.state.raylet]
+    if found := found or list(await life.provider.discover(life.config)):
+        raise ConflictError(
+            f"cluster {life.config.cluster_name} exists on {', '.join(found)}, and the suite would"
+            " remove it; take it down, or choose another cluster_name"
+        )
+    plan = await life.updater.plan(life.config)
+    wanted = {spec.name: ActionKind.CREATE for spec in life.specs}
+    expect_equal("the plan", {action.node: action.kind for action in plan.actions}, wanted)
+
+
+async def locking(life: Life) -> None:
+    """A lock has one holder, whom a refusal names. It is one cluster's, and ends with its call."""
+    spec = life.specs[0]
+    other = attrs.evolve(spec.config, cluster_name=f"{spec.cluster}-other")
+    async with _holding(life, spec, "the first holder"):
+        error = await expect_error("a second hold", ClusterBusyError, _hold_once(life, spec))
+        expect_equal("the holder in the error", error.holder, "the first holder")
+        await _hold_once(life, attrs.evolve(spec, config=other))
+    await _hold_once(life, spec)
+
+
+@contextlib.asynccontextmanager
+async def _holding(life: Life, spec: NodeSpec, holder: str) -> AsyncIterator[None]:
+    acquired = asyncio.Event()
+    task = asyncio.create_task(life.provider.hold(spec, holder, acquired.set))
+    try:
+        await until("taking the lock", acquired, task)
+        yield
+        expect(not task.done(), "hold ended before it was cancelled")
+    finally:
+        await cancel(task)
+
+
+async def _hold_once(life: Life, spec: NodeSpec) -> str:
+    async with _holding(life, spec, "a later holder"):
+        return "the lock"
+
+
+async def starting(life: Life) -> None:
+    """The steps of a creation lead to a head and a worker that has joined it."""
+    result = await life.updater.up(life.config)
+    expect_equal("the nodes made", set(result.succeeded), {spec.name for spec in life.specs})
+
+
+async def observing(life: Life) -> None:
+    """Observing shows all that was applied, so that the next plan is empty."""
+    head, worker = await life.nodes()
+    for node in (head, worker):
+        record = node.state.record
+        expect(record and not record.pending, f"{node.name} shows no finished record")
+        expect(node.state.raylet and node.state.address, f"{node.name} shows no Ray or address")
+        mounts = (await life.provider.observe(node.spec, thorough=True)).mounts or {}
+        expect_equal(f"the mounts of {node.name}", set(mounts), set(life.config.file_mounts))
+    expect(head.state.head and head.state.head.gcs_port, "the head shows no services")
+    expect(worker.state.head is None, "the worker shows the services of a head")
+    plan = await life.updater.plan(life.config)
+    expect(not plan, f"the plan after an apply is not empty:\n{plan}")
+
+
+async def discovering(life: Life) -> None:
+    """`discover` names this cluster's counted nodes, and no hosts."""
+    wanted = sorted(spec.name for spec in life.specs) if life.layout.counted else []
+    expect_equal("the nodes", sorted(await life.provider.discover(life.config)), wanted)
+    other = attrs.evolve(life.config, cluster_name=f"{life.config.cluster_name}-other")
+    expect_equal("another cluster's nodes", list(await life.provider.discover(other)), [])
+
+
+async def records(life: Life) -> None:
+    """A saved record is observed exactly as it was, and on that node alone."""
+    head, worker = await life.nodes()
+    record = worker.state.record
+    assert record is not None
+    changed = attrs.evolve(
+        record,
+        fields={**record.fields, "kit": (Item(scripts.ODD_VALUE + "\n", "0"),)},
+        pending=(Step.POST_START,),
+        finished={Step.POST_START: 1},
+    )
+    try:
+        await life.provider.save(worker, changed)
+        found = [node.state.record for node in await life.nodes()]
+    finally:
+        await life.provider.save(worker, record)
+    expect_equal("the worker's record", found[1], changed)
+    expect_equal("the head's record", found[0], head.state.record)
+
+
+async def versions(life: Life) -> None:
+    """Nodes of one Ray report the same running versions, if they can be told."""
+    found = {await life.provider.versions(node, "running") for node in await life.nodes()} - {None}
+    expect(len(found) <= 1, f"the nodes report different versions: {found}")
+
+
+async def steps(life: Life) -> None:
+    """Setup sees the mounts. A step passes on its output, and fails with `CommandError`."""
+    head, worker = await life.nodes()
+    for node in (head, worker):
+        await life.expect(node, scripts.READ_SETUP)
+    said, script = Buffer(), scripts.FAILING
+    call = life.provider.perform(worker, Step.SETUP, StepContext(command=script.text, output=said))
+    error = await expect_error(script.text, CommandError, call)
+    expect_equal("the error", (error.node, error.exit_code), (worker.name, script.exit_code))
+    expect_equal("the output", sorted(said.text().split()), ["err", "out"])
+
+
+async def cancelling_steps(life: Life) -> None:
+    """Cancelling a step ends its command."""
+    _, worker = await life.nodes()
+
+    async def perform(sink: Sink) -> None:
+        context = StepContext(command=scripts.SLOW.text, output=sink)
+        await life.provider.perform(worker, Step.SETUP, context)
+
+    await _cut_short(life, worker, perform)
+
+
+async def commands(life: Life) -> None:
+    """`run` gives the status and both outputs, with the node's and the call's variables set."""
+    for node in await life.nodes():
+        await life.expect(node, scripts.FAILING)
+        await life.expect(node, scripts.READ_ENV, {"KIT_CALL": scripts.ODD_VALUE})
+
+
+async def cancelling_commands(life: Life) -> None:
+    """Cancelling `run` ends the command and its children."""
+    head, _ = await life.nodes()
+
+    async def run(sink: Sink) -> None:
+        await life.provider.run(head, Command(text=scripts.SLOW.text, stdout=sink))
+
+    await _cut_short(life, head, run)
+
+
+async def _cut_short(
+    life: Life, node: Node, call: Callable[[Sink], Coroutine[Any, Any, None]]
+) -> None:
+    begun = asyncio.Event()
+
+    async def listen(chunk: bytes) -> None:
+        begun.set()
+
+    task = asyncio.create_task(call(listen))
+    try:
+        await until("the first output of a slow command", begun, task)
+    finally:
+        await cancel(task)
+    expect(task.cancelled(), "the call did not end as cancelled")
+    ended = await life.provider.run(node, Command(text=scripts.SLOW_HAS_ENDED.text)) == 0
+    expect(ended, "the command ran on")
+
+
+async def files(life: Life) -> None:
+    """Folders and files come back as they were sent, and a missing one is an error."""
+    _, worker = await life.nodes()
+    provider, there = life.provider, f"~/{life.folder}/files"
+    sent, back = life.scratch / "sent", life.scratch / "back"
+    for name, content in _FILES.items():
+        (sent / name).parent.mkdir(parents=True, exist_ok=True)
+        (sent / name).write_bytes(content)
+    await provider.upload(worker, await Scanner().scan(sent), there)
+    await provider.upload(worker, await Scanner().scan(sent / "plain"), f"{there}/renamed")
+    await provider.download(worker, there, back / "all", into=False)
+    await provider.download(worker, f"{there}/plain", back / "as", into=False)
+    await provider.download(worker, f"{there}/plain", back / "into", into=True)
+    wanted = {f"all/{name}": content for name, content in _FILES.items()}
+    wanted |= dict.fromkeys(("all/renamed", "as", "into/plain"), _FILES["plain"])
+    found = _contents(back)
+    expect_equal("the files", sorted(found), sorted(wanted))
+    expect(found == wanted, "the contents of the files were changed")
+    missing = provider.download(worker, f"{there}/missing", back / "missing", into=False)
+    await expect_error("a missing source", RayClusterError, missing)
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    paths = filter(Path.is_file, folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+async def forwarding(life: Life) -> None:
+    """`forward` gives an address on this machine that leads to a port of the node."""
+    head, _ = await life.nodes()
+    reader, writer = await asyncio.open_connection(
+        *await life.provider.forward(head, _dashboard(head), 0)
+    )
+    with contextlib.closing(writer):
+        writer.write(b"GET /api/gcs_healthz HTTP/1.0\r\n\r\n")
+        expect_equal("the dashboard's answer", (await reader.readline())[:5], b"HTTP/")
+
+
+def _dashboard(head: Node) -> tuple[str, int]:
+    if head.head.dashboard is None:
+        raise AssertionError("the head shows no dashboard; the suite needs ray[default] there")
+    return head.head.dashboard
+
+
+async def _api(life: Life) -> RayApi:
+    head, _ = await life.nodes()
+    _dashboard(head)
+    return await life.provider.ray_api(head)
+
+
+async def ray_nodes(life: Life) -> None:
+    """Ray's API lists the nodes under the ids that observing gives."""
+    ids = [node.state.raylet.node_id if node.state.raylet else "" for node in await life.nodes()]
+    api = await _api(life)
+    expect_equal("Ray's nodes", sorted(each.node_id for each in await api.nodes()), sorted(ids))
+    expect_equal("one node", [each.node_id for each in await api.nodes(ids[1])], ids[1:])
+    expect(await api.accepts_jobs(ids[0]), "the head accepts no jobs")
+
+
+async def jobs(life: Life) -> None:
+    """A job runs once under its id, and leaves its status, exit code, metadata and log."""
+    api, script = await _api(life), scripts.FAILING_JOB
+    request = JobRequest(id=secrets.token_hex(8), entrypoint=script.text, metadata={"kit": "é"})
+    expect_equal("an unknown job", await api.job(request.id), None)
+    await api.submit(request)
+    await expect_error("a second job with the same id", JobError, api.submit(request))
+    info = await _ended(api, request.id)
+    expect_equal("its end", (info.status, info.exit_code), (JobStatus.FAILED, script.exit_code))
+    expect_equal("its metadata", info.metadata.get("kit"), "é")
+    expect(script.stdout in await api.logs(request.id), "its log lacks what it printed")
+    expect(request.id in [job.id for job in await api.jobs()], "the list of jobs lacks it")
+
+
+async def stopping_jobs(life: Life) -> None:
+    """A running job counts as work, its log can be followed, and it can be stopped."""
+    api, script = await _api(life), scripts.SLOW_JOB
+    request = JobRequest(id=secrets.token_hex(8), entrypoint=script.text)
+    await api.submit(request)
+    async for _ in ticks():
+        if await _shows(api, request.id, script.stdout):
+            break
+    expect(request.id in [work.id for work in await api.work()], "the job is not listed as work")
+    await api.stop(request.id)
+    expect_equal("its end", (await _ended(api, request.id)).status, JobStatus.STOPPED)
+
+
+async def _shows(api: RayApi, job_id: str, text: str) -> bool:
+    log = ""
+    async with contextlib.aclosing(api.tail(job_id)) as pieces:
+        async for piece in pieces:
+            log += piece
+            if text in log:
+                return True
+    return False
+
+
+async def _ended(api: RayApi, job_id: str) -> JobInfo:
+    while (info := await api.job(job_id)) and not info.status.is_terminal:
+        await asyncio.sleep(0.1)
+    if info is None:
+        raise AssertionError("a submitted job is not known")
+    return info
+
+
+async def reopening(life: Life) -> None:
+    """One user's `close` does not disturb another, and after the last the nodes keep running."""
+    before = [node.state.raylet for node in await life.nodes()]
+    async with _holding(life, life.specs[0], "a user that stays"):
+        await life.provider.open()
+        await life.provider.close()
+        await (await _api(life)).nodes()
+    await life.updater.close()
+    await life.updater.__aenter__()
+    expect_equal("Ray", [node.state.raylet for node in await life.nodes()], before)
+
+
+async def stopping(life: Life) -> None:
+    """`STOP` ends the Ray of that node alone, leaves its record, and is safe to repeat."""
+    head, worker = await life.nodes()
+    for _ in range(2):
+        await life.provider.perform((await life.nodes())[1], Step.STOP, StepContext())
+    head_now, worker_now = await life.nodes()
+    expect_equal("the worker's Ray", worker_now.state.raylet, None)
+    expect_equal("the worker's record", worker_now.state.record, worker.state.record)
+    expect_equal("the head's Ray", head_now.state.raylet, head.state.raylet)
+
+
+async def cleaning(life: Life) -> None:
+    """A teardown leaves no record, Ray, container or lock, and `REMOVE` is safe to repeat."""
+    await life.updater.down(life.config)
+    for node in await life.nodes():
+        state = node.state
+        left = {"record": state.present, "Ray": state.raylet, "container": state.container}
+        expect_equal(f"what is left on {node.name}", [key for key in left if left[key]], [])
+        await life.provider.perform(node, Step.REMOVE, StepContext())
+    expect_equal("the nodes", list(await life.provider.discover(life.config)), [])
+    await _hold_once(life, life.specs[0])

@@ -1,0 +1,54 @@
+"""The commands and jobs that the provider suite runs, for providers that only pretend to."""
+
+from __future__ import annotations
+
+import glob
+from typing import Literal
+
+import attrs
+
+from raycluster_sdk.providers.fake import FakeProvider
+
+
+@attrs.frozen
+class Script:
+    """What a real node does with `text`. The output comes first, and the end after `seconds`."""
+
+    kind: Literal["command", "job"]
+    text: str
+    exit_code: int = 0
+    stdout: str = ""
+    stderr: str = ""
+    seconds: float = 0
+
+
+# The suite's own folder on a node, which has a new name in each run.
+_FOLDER = '~/"${KIT_FOLDER:?}"'
+MOUNTED_TEXT = "mounted\n"
+ODD_VALUE = 'it\'s $HOME; "quoted" \\ é'
+
+SETUP = Script("command", f"cp {_FOLDER}/mount/note {_FOLDER}/copied-$$")
+READ_SETUP = Script("command", f"cat {_FOLDER}/copied-* | uniq", stdout=MOUNTED_TEXT)
+FAILING = Script("command", "echo out; echo err >&2; exit 7", 7, "out\n", "err\n")
+READ_ENV = Script("command", 'echo "$KIT_NODE/$KIT_CALL"', stdout=f"{ODD_VALUE}/{ODD_VALUE}\n")
+SLOW = Script(
+    "command", f"flock {_FOLDER}/slow sh -c 'echo begun; sleep 600'", stdout="begun\n", seconds=600
+)
+SLOW_HAS_ENDED = Script("command", f"flock -w 20 {_FOLDER}/slow true")
+TIDY = Script("command", f"rm -rf {_FOLDER}")
+FAILING_JOB = Script("job", "echo kit-$((6 * 7)); exit 3", 3, "kit-42\n")
+SLOW_JOB = Script("job", "echo kit-$((6 * 9)); sleep 600", stdout="kit-54\n", seconds=600)
+
+SCRIPTS = (SETUP, READ_SETUP, FAILING, READ_ENV, SLOW, SLOW_HAS_ENDED, TIDY, FAILING_JOB, SLOW_JOB)
+
+
+def script_fake(fake: FakeProvider) -> None:
+    """Teach a fake all of `SCRIPTS`."""
+    for each in SCRIPTS:
+        pattern, code, seconds = glob.escape(each.text), each.exit_code, each.seconds
+        if each.kind == "job":
+            fake.on_job(pattern, exit_code=code, logs=each.stdout, seconds=seconds)
+        else:
+            fake.on_command(
+                pattern, exit_code=code, stdout=each.stdout, stderr=each.stderr, seconds=seconds
+            )
