@@ -6,7 +6,14 @@ import numbers
 from collections.abc import Mapping
 
 from raycluster_sdk.access import Access
-from raycluster_sdk.errors import ConfigError, DeadlineError, NotRunningError, UnreachableError
+from raycluster_sdk.errors import (
+    CommandError,
+    ConfigError,
+    DeadlineError,
+    EngineError,
+    NotRunningError,
+    UnreachableError,
+)
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.updater.concurrency import compute, deadline, ticks
 from raycluster_sdk.updater.observe import api_of, ask_for_nodes
@@ -70,6 +77,9 @@ async def _ask_ray(access: Access, resources: Mapping[str, float]) -> list[str]:
     except (UnreachableError, NotRunningError) as error:
         access.forget()
         return [f"an answer from Ray ({error})"]
+    except (CommandError, EngineError):
+        # A status takes these for an unreachable head, so the wait goes on.
+        return []
     total = {name: sum(node.resources.get(name, 0) for node in nodes) for name in resources}
     return _short(total, resources)
 

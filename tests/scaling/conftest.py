@@ -1,0 +1,41 @@
+import pytest
+
+from raycluster_sdk import Cluster
+from tests.scaling.tools import WatchedFake
+
+
+@pytest.fixture
+def fake():
+    return WatchedFake()
+
+
+@pytest.fixture
+def heard():
+    """The events of the clients that `running` returns."""
+    return []
+
+
+@pytest.fixture
+async def connect(fake):
+    """Makes clients that share the fake's nodes and nothing else."""
+    made = []
+
+    def connect(config, **options):
+        made.append(Cluster(config, provider=fake, **options))
+        return made[-1]
+
+    yield connect
+    for cluster in made:
+        await cluster.close()
+
+
+@pytest.fixture
+def running(connect, fake, heard):
+    """Brings a cluster up, and returns a new client of it."""
+
+    async def running(config):
+        await connect(config).up()
+        fake.calls.clear()
+        return connect(config, on_event=heard.append)
+
+    return running
