@@ -180,8 +180,7 @@ class Autoscaler:
         )
 
     async def _act(self, census: Census, view: View) -> None:
-        size = len(view.nodes) + len(view.placement_groups)
-        size += (len(view.pending) + len(view.requested)) // 20
+        size = len(view.nodes) + sum(1 for _ in _shapes(view))
         try:
             answer: Decision = await compute(size, self._policy, view)
             decision = check_decision(answer, census.config.worker_groups.keys() | view.groups)

@@ -58,7 +58,7 @@ async def test_placement_groups_and_requests(running, fake, heard):
 
 async def test_upscaling_speed_comes_from_the_config(running, fake, heard):
     cluster = await running(counted(10, **{**ELASTIC, "max_workers": 30}, upscaling_speed=0.7))
-    fake.set_demand([NODE] * 40)
+    fake.set_demand([NODE] * 1000)
     async with cluster.autoscale(interval=TICK):
         await until(lambda: len(moves(heard)) == 3)
     assert [after for *_, after in moves(heard)] == [17, 29, 30]
