@@ -1,7 +1,9 @@
 """The time to import, in a new interpreter."""
 
+import compileall
 import sys
 
+import raycluster_sdk
 from tests.benchmarks.figures import output_of
 
 _STATEMENTS = {
@@ -11,11 +13,13 @@ _STATEMENTS = {
 
 
 async def measure(figures, _folder):
+    # As an installer does. Ray's own files were compiled when it was installed.
+    compileall.compile_dir(raycluster_sdk.__path__[0], quiet=1)
     for run in range(1 + 3 * figures.runs):
         launcher = await _time_of("import ray.autoscaler.sdk")
         for row, statement in _STATEMENTS.items():
             ours = await _time_of(statement)
-            # The first import may have to compile.
+            # The first import reads from the disk.
             if run:
                 figures.add(row, ours=ours, launcher=launcher)
 

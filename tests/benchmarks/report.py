@@ -118,7 +118,8 @@ def _setting(figures):
     rsync = " ".join(_first_words("rsync", "--version")[:3:2])
     return (
         f"Medians of {figures.runs} run(s). A hold is the worst of all runs, against a target of"
-        f" {_seconds(_LONGEST_HOLD_S)}, without waits for a free core. The floor for files is rsync.\n"
+        f" {_seconds(_LONGEST_HOLD_S)}, without waits for a free core. The floor for files"
+        " is rsync.\n"
         f"Machine: {len(os.sched_getaffinity(0))} cores ({cpu[1] if cpu else platform.machine()}),"
         f" {memory:.0f} GiB, Linux {platform.release()}; load {figures.load:.1f} at the start;"
         f" {time.monotonic() - figures.began:.0f} s in all.\n"

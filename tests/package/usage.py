@@ -21,6 +21,7 @@ from raycluster_sdk import (
     ProviderConfig,
     Updater,
     WorkerGroup,
+    blocking,
     run_job,
 )
 
@@ -90,6 +91,17 @@ async def failures() -> list[str]:
     return []
 
 
+def without_await() -> None:
+    with blocking.Cluster(CONFIG, provider=fake()) as cluster:
+        assert_type(cluster.apply(cluster.plan()), ApplyResult)
+        assert assert_type(cluster.run("hostname"), CommandResult).ok
+        job = cluster.submit("python train.py")
+        assert assert_type(list(job.follow()), list[str]) == ["trained\n"]
+        assert assert_type(job.wait(), JobResult).ok
+        cluster.down()
+    assert assert_type(blocking.run_job(CONFIG, "python train.py", provider=fake()), JobResult).ok
+
+
 async def main() -> None:
     await life_cycle()
     assert await failures() == ["gpu-0"]
@@ -99,3 +111,4 @@ async def main() -> None:
 if __name__ == "__main__":
     configs(Path("written.yaml"))
     asyncio.run(main())
+    without_await()
