@@ -165,7 +165,7 @@ def test_real_ray_with_an_interrupt_a_fork_and_no_close(script, rack):
         for uses_cluster in (False, True):
             if not os.fork():
                 if uses_cluster:
-                    print("child:", job.wait().ok, cluster.dashboard_url() != url)
+                    print("child:", "two" in job.logs(), cluster.dashboard_url() != url)
                 sys.exit()
             assert os.wait()[1] == 0
         print("parent:", cluster.status().ready, cluster.dashboard_url() == url)

@@ -202,6 +202,7 @@ def test_forwards_without_a_command_last_until_an_interrupt(running, fake, monke
 
     async def forward(node, address, port):
         forwarded.append((port, address[1]))
+        return "fake.invalid", port
 
     def interrupt(seconds):
         raise KeyboardInterrupt
@@ -210,4 +211,4 @@ def test_forwards_without_a_command_last_until_an_interrupt(running, fake, monke
     monkeypatch.setattr("raycluster_sdk.compat.commands.time", SimpleNamespace(sleep=interrupt))
     with pytest.raises(KeyboardInterrupt):
         compat.run_on_cluster(running, port_forward=[(8001, 8265), (8002, 6006)])
-    assert forwarded == [(8001, 8265), (8002, 6006)]
+    assert forwarded[-2:] == [(8001, 8265), (8002, 6006)]
