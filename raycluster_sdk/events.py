@@ -48,6 +48,11 @@ class Event:
     node: str
     time: float = attrs.field(factory=time.time, kw_only=True, repr=False)
 
+    def __str__(self) -> str:
+        names = [field.name for field in attrs.fields(type(self)) if field.repr][2:]
+        details = "".join(f" {name}={getattr(self, name)}" for name in names)
+        return f"{self.cluster} {self.node}: {type(self).__name__}{details}"
+
 
 @attrs.frozen
 class ApplyStarted(Event):

@@ -36,6 +36,7 @@ class Settings:
     run_options: tuple[str, ...] = attrs.field(default=(), repr=False)
     engine_options: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     use_podman: bool = False
+    internal_network: bool = False
     disable_shm_size_detection: bool = False
     disable_automatic_runtime_detection: bool = False
     file_mounts: Mapping[str, Mount] = attrs.field(factory=dict)

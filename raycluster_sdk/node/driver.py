@@ -176,7 +176,7 @@ class NodeDriver:
             case Step.REMOVE:
                 await self._discard_containers(state, keep_volumes_on=None)
                 if self.host:
-                    await home.remove_from_host(self.host, state.home)
+                    await home.remove_from_host(self.host)
             case _:
                 await self._run_step_command(node, step, context)
 

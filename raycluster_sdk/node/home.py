@@ -7,7 +7,6 @@ import shlex
 from raycluster_sdk.model.record import Record, encode
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.processes import NODE_MARKER, end_script
-from raycluster_sdk.node.ray_start import temp_dir
 
 RECORD_FILE = "record.json"
 
@@ -35,9 +34,12 @@ release() {
 
 _REMOVE = rf"""
 release
-rm -rf "$temp"
-# Older Rays put a worker's files in the head's folder.
-echo "${{temp%/*}}/" | grep -qsFf - /proc/[0-9]*/cmdline || rm -rf "${{temp%/*}}"
+if {{ read -r temp <"$state/temp"; }} 2>/dev/null && [[ $temp =~ ^/tmp/ray-[0-9a-f]+/[0-9a-f]+$ ]]
+then
+    rm -rf "$temp"
+    # Older Rays put a worker's files in the head's folder.
+    echo "${{temp%/*}}/" | grep -qsFf - /proc/[0-9]*/cmdline || rm -rf "${{temp%/*}}"
+fi
 if [[ -d $state ]]; then
     find "$state" -mindepth 1 -maxdepth 1 ! -name {RECORD_FILE} -exec rm -rf {{}} + &&
         rm -rf "$state" || exit
@@ -59,7 +61,6 @@ async def set_quiet(place: Place, home: str, quiet: bool) -> None:
     await place.script("turning off Ray's outside calls", script, root=True)
 
 
-async def remove_from_host(place: Place, home: str) -> None:
-    settings = f"home=$HOME temp={temp_dir(place.folder(home))}"
-    script = end_script(NODE_MARKER, graceful=True) + settings + _BOOTSTRAP_FILE + _REMOVE
+async def remove_from_host(place: Place) -> None:
+    script = f"{end_script(NODE_MARKER, graceful=True)}home=$HOME{_BOOTSTRAP_FILE}{_REMOVE}"
     await place.script("cleaning up", script)

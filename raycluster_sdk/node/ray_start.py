@@ -48,7 +48,7 @@ if [[ ! $RAY_START_HOOK ]]; then
 fi
 """
 _MAKE_TEMP = r"""
-mkdir -p -m 700 "${temp%/*}" && mkdir -p "$temp" || exit
+echo "$temp" >"$state/temp" && mkdir -p -m 700 "${temp%/*}" && mkdir -p "$temp" || exit
 [[ -O ${temp%/*} && ! -L ${temp%/*} ]] || { echo "${temp%/*} is another user's" >&2; exit 1; }
 """
 _KEEP_ONE_STORE = r"""

@@ -49,7 +49,9 @@ class DockerProvider(RealProvider):
             return state
         # The head's address is reserved for as long as the network exists.
         address = await (await self._network(spec.config)).head_address()
-        return attrs.evolve(state, address=address, damaged=not state.record) if address else state
+        if address is None:
+            return state
+        return attrs.evolve(state, address=address, damaged=state.record is None)
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         await hold_lease(await self._engine_of(spec.config), spec.cluster, holder, acquired)

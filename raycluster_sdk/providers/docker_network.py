@@ -30,8 +30,9 @@ class ClusterNetwork:
         return f"raycluster-{slug(self.cluster)}-{digest([self.cluster, self.internal], 6)}"
 
     async def head_address(self) -> str | None:
+        """None without a network, and empty for one that was left half made."""
         found = await self._inspect()
-        return (found["Labels"] or {}).get(_HEAD_LABEL, "unknown") if found else None
+        return (found["Labels"] or {}).get(_HEAD_LABEL, "") if found else None
 
     async def ensure(self) -> str:
         """Return the head's address."""

@@ -68,8 +68,6 @@ class Apply:
     async def _change(self, force: bool) -> None:
         context, registrar = self._context, self._context.registrar
         await compute(len(context.snapshot.specs), self._enrol)
-        if not self.plan.actions and not context.diff.intent.group:
-            return
         await registrar.publish()
         stages = {stage.name: stage for stage in self.plan.stages}
         if schedule.PREPARE in stages:

@@ -35,6 +35,7 @@ RULES: Mapping[str, Rule] = {
     "run_options": _REPLACE,
     "engine_options": _REPLACE,
     "use_podman": _REPLACE,
+    "internal_network": Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=True),
     "disable_shm_size_detection": _REPLACE,
     "disable_automatic_runtime_detection": _REPLACE,
     "file_mounts": _REINIT,

@@ -180,6 +180,7 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         container_name=docker.container_name,
         engine_options=docker.engine_options,
         use_podman=docker.use_podman,
+        internal_network=config.provider.internal_network,
         disable_shm_size_detection=docker.disable_shm_size_detection,
         disable_automatic_runtime_detection=docker.disable_automatic_runtime_detection,
         file_mounts=mounts,

@@ -104,6 +104,7 @@ def status_of(
             condition, detail = NodeCondition.UNFINISHED, f"to do: {', '.join(record.pending)}"
         elif not snapshot.is_running(name):
             condition = NodeCondition.STOPPED
+            detail = "Ray does not list it" if state.raylet else "Ray is not running"
         elif not has_head:
             condition, detail = NodeCondition.STOPPED, trouble or "the head is not running"
         elif state.head and record.has_dashboard and state.head.dashboard is None:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import attrs
 
+from raycluster_sdk.config.hosts import worker_bounds
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ApplyError, ConfigError, NotRunningError, RayClusterError
 from raycluster_sdk.events import EventStream, Listener, Notice
@@ -188,7 +189,7 @@ class Updater:
 
 
 def _check_scale(config: ClusterConfig, count: int, group: str | None) -> str:
-    bounds = Layout(config).bounds
+    bounds = worker_bounds(config)
     if group is None:
         # A config whose only workers are in one named group leaves no doubt.
         used = [name for name, (_, most) in bounds.items() if most != 0]

@@ -57,7 +57,11 @@ async def test_a_new_image_is_really_used(docker_rack):
             """The registry gets a new build, and the host keeps what it had."""
             had = worker.run(f"docker images -q {name}").strip()
             worker.run(f"[ -z '{had}' ] || docker tag {had} kept")
-            rack.images.build(name, f"ENV IMAGE_TAG={image_tag}", host=worker)
+            layer = f"{rack.images.v1} dd if=/dev/urandom of=/blob bs=1M count=2"
+            worker.run(f"docker run --name build --network none {layer}")
+            worker.run(
+                f"docker commit -c 'ENV IMAGE_TAG={image_tag}' build {name}; docker rm build"
+            )
             worker.run(f"docker push {name} && docker rmi {name}")
             worker.run(f"[ -z '{had}' ] || docker tag {had} {name}")
 
@@ -69,11 +73,11 @@ async def test_a_new_image_is_really_used(docker_rack):
         assert not await cluster.plan()
 
         publish("second")
-        images = worker.run("docker images -q")
+        images = sorted(worker.run("docker images -q").split())
         assert not await cluster.plan(changed(cluster.config, docker={"pull_before_run": False}))
         plan = await cluster.plan()
         assert reasons(plan, worker.ip)[0].startswith("image_id: ")
-        assert worker.run("docker images -q") == images
+        assert sorted(worker.run("docker images -q").split()) == images
         await cluster.apply(plan)
         assert await tag(cluster, worker) == "second"
         assert not await cluster.plan()

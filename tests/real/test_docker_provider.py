@@ -2,6 +2,8 @@
 
 import asyncio
 import importlib.util
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -142,3 +144,13 @@ async def test_the_lease_keeps_others_out_and_frees_itself(images, monkeypatch):
                     await impatient.down()
         monkeypatch.setattr(docker_lease, "_EXPIRY_S", 5)
     assert engine_leftovers(local_docker, config.cluster_name) == []
+
+
+def test_the_example(images):
+    example = Path(__file__).parents[2] / "docs/examples/docker_cluster.py"
+    argv = [sys.executable, "-W", "error", example, images.v1, images.v2, *images.run_options]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert f"image: {images.v1} -> {images.v2}\n1 to replace." in done.stdout
+    assert "Cluster docker-example: ready" in done.stdout
+    assert engine_leftovers(local_docker, "docker-example") == []

@@ -12,8 +12,8 @@ from tests.support.real import STOCK_COMMANDS, raylets
 
 # Ray is on no PATH until a command activates it.
 BASHRC = f"""
-echo Welcome
 case $- in *i*) ;; *) return ;; esac
+echo Welcome
 PATH=/usr/bin:/bin
 conda() {{ PATH={sysconfig.get_path("scripts")}:$PATH; }}
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
