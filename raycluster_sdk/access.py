@@ -90,5 +90,8 @@ class Access:
             if name in snapshot.unreachable:
                 raise snapshot.unreachable[name]
         if name not in snapshot.states or (layout.counted and not snapshot.states[name].present):
-            raise NotRunningError(f"cluster {self.config.cluster_name} has no node {name!r}")
+            problem = (
+                "is not running; call up()" if name == layout.head else f"has no node {name!r}"
+            )
+            raise NotRunningError(f"cluster {self.config.cluster_name} {problem}")
         return Node(snapshot.specs[name], snapshot.states[name], snapshot.head_facts())

@@ -33,11 +33,10 @@ from raycluster_sdk.model.requests import Where
 from raycluster_sdk.monitoring import read_status, wait_for
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.providers.registry import provider_for
-from raycluster_sdk.submission import Submission, submit
 from raycluster_sdk.updater.plan import Plan
 from raycluster_sdk.updater.result import ApplyResult
 from raycluster_sdk.updater.status import ClusterStatus
-from raycluster_sdk.updater.updater import Updater
+from raycluster_sdk.updater.updater import Updater, check_config
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
@@ -56,7 +55,7 @@ class Cluster:
         on_event: Listener | None = None,
         progress: bool = False,
     ) -> None:
-        _check_type(config)
+        check_config(config)
         self._updater = Updater(
             provider_for(config) if provider is None else provider, on_event=on_event
         )
@@ -237,6 +236,8 @@ class Cluster:
         submitter: str | None = None,
     ) -> Job:
         """Start a job, or attach to the same job if `job_id` was submitted before."""
+        from raycluster_sdk.submission import Submission, submit
+
         given = Submission(
             entrypoint=entrypoint,
             working_dir=working_dir,
@@ -270,7 +271,7 @@ class Cluster:
         old = self.config
         if config is None:
             return old
-        _check_type(config)
+        check_config(config)
         if (config.cluster_name, config.provider.type) != (old.cluster_name, old.provider.type):
             raise ConfigError(
                 f"this config is for another cluster ({config.cluster_name}, provider"
@@ -291,14 +292,6 @@ class Cluster:
             raise
         finally:
             self._access.forget()
-
-
-def _check_type(config: object) -> None:
-    if not isinstance(config, ClusterConfig):
-        raise ConfigError(
-            f"expected a ClusterConfig, not a {type(config).__name__}; see"
-            " ClusterConfig.from_yaml and from_dict"
-        )
 
 
 def _local(path: LocalPath) -> Path:

@@ -87,7 +87,7 @@ class ApplyError(RayClusterError):
 
     def __init__(
         self,
-        failed: Mapping[str, BaseException],
+        failed: Mapping[str, RayClusterError],
         succeeded: Sequence[str] = (),
         skipped: Sequence[str] = (),
         rolled_back: Sequence[str] = (),

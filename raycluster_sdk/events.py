@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 import attrs
 
+from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.steps import Step
 
 if TYPE_CHECKING:
@@ -179,6 +180,8 @@ class EventHub:
         self._delivery: asyncio.Task[None] | None = None
 
     def add(self, listener: Listener) -> None:
+        if not callable(listener):
+            raise ConfigError(f"on_event must be a function, not a {type(listener).__name__}")
         (self._deferred if inspect.iscoroutinefunction(listener) else self._inline).append(listener)
 
     def stream(self) -> EventStream:

@@ -16,7 +16,7 @@ from raycluster_sdk.errors import DeadlineError, JobError, NotRunningError, Unre
 from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import HEAD
-from raycluster_sdk.updater.concurrency import deadline, ticks
+from raycluster_sdk.updater.concurrency import Ticks, deadline
 
 T = TypeVar("T")
 
@@ -97,7 +97,7 @@ class Job:
             return DeadlineError(f"the job {self.id} is {self._info.status} after {timeout:g} s")
 
         async with deadline(timeout, too_slow):
-            async for _ in ticks(0.05, 0.5):
+            async for _ in Ticks(0.05, 0.5):
                 if self._info.status.is_terminal or (await self.status()).is_terminal:
                     break
         info = self._shown()
@@ -127,7 +127,7 @@ class Job:
     async def _growth(self) -> AsyncGenerator[str, None]:
         """Ray's stream replays from the start, and may close for any reason."""
         given = 0
-        async for _ in ticks(0.2, 2):
+        async for _ in Ticks(0.2, 2):
             if (await self.status()).is_terminal:
                 break
             seen = 0

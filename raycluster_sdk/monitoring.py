@@ -15,7 +15,7 @@ from raycluster_sdk.errors import (
     UnreachableError,
 )
 from raycluster_sdk.model.names import join_address
-from raycluster_sdk.updater.concurrency import compute, deadline, ticks
+from raycluster_sdk.updater.concurrency import Ticks, compute, deadline
 from raycluster_sdk.updater.observe import api_of, ask_for_nodes
 from raycluster_sdk.updater.status import ClusterStatus, NodeCondition, status_of
 
@@ -46,7 +46,7 @@ async def wait_for(
         return DeadlineError(f"after {seconds:g} s, cluster {name} lacks {', '.join(lacking[:10])}")
 
     async with deadline(seconds, too_slow):
-        async for _ in ticks(0.2, 2):
+        async for _ in Ticks(0.2, 2):
             # Ray alone can say "not yet", whereas a status visits every node.
             if resources and (short := await _ask_ray(access, resources)):
                 lacking = short

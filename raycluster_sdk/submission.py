@@ -21,7 +21,7 @@ from raycluster_sdk.model.names import digest, join_address
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, RayApi
 from raycluster_sdk.model.secrets import secret_values
 from raycluster_sdk.runners.streams import cancel
-from raycluster_sdk.updater.concurrency import ticks
+from raycluster_sdk.updater.concurrency import Ticks
 
 # Ray puts the id into file names and URLs as it is.
 _JOB_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@+=-]{0,127}")
@@ -177,7 +177,7 @@ async def _run_submitter(access: Access, given: Submission, request: JobRequest)
     )
     running = asyncio.create_task(run_on(access, await access.running_head(), command))
     try:
-        async for _ in ticks(0.1, 0.5):
+        async for _ in Ticks(0.1, 0.5):
             ended = running.done()
             if info := await persistently(access, lambda api: api.job(request.id)):
                 return info

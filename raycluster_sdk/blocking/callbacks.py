@@ -37,7 +37,7 @@ class Listening:
     @property
     def listener(self) -> Listener | None:
         """What to give to the async API."""
-        return None if self._listener is None else self._queue
+        return self._queue if callable(self._listener) else self._listener
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for the work, and then until the listener has had its events."""

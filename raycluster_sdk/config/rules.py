@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from importlib import metadata
 from typing import Any
 
 from raycluster_sdk.config import model
@@ -40,6 +39,8 @@ def flag_name(written: str) -> str:
 
 
 def third_party_providers() -> list[str]:
+    from importlib import metadata
+
     return sorted(metadata.entry_points(group=ENTRY_POINTS).names)
 
 

@@ -73,6 +73,11 @@ class NodeContainer:
         counted = self.spec.login is None
         return {**cluster_labels(self.spec.cluster, counted=counted), NODE_LABEL: self.spec.name}
 
+    def volume_name(self, target: str) -> str:
+        """For a mount's target as the config writes it; the empty one is the node's own folder."""
+        spec, suffix = self.spec, digest([self.labels, target], 8)
+        return f"raycluster-{slug(spec.cluster)}-{slug(spec.name)}-{suffix}"
+
     def place(self, container_id: str) -> Place:
         name = self.spec.name
         as_user = ContainerRunner(self.engine, container_id, name)
@@ -227,8 +232,7 @@ class NodeContainer:
         return {"": container_folder(self.spec), **{key: path for path, key in paths.items()}}
 
     async def _volume(self, key: str, path: str) -> dict[str, Any]:
-        spec = self.spec
-        name = f"raycluster-{slug(spec.cluster)}-{slug(spec.name)}-{digest([self.labels, key], 8)}"
+        name = self.volume_name(key)
         await self.engine.request(
             "POST", "volumes/create", body={"Name": name, "Labels": self.labels}
         )

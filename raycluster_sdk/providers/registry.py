@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.config.rules import ENTRY_POINTS
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.providers.docker import DockerProvider
-from raycluster_sdk.providers.fake import FakeProvider
-from raycluster_sdk.providers.local import LocalProvider
 from raycluster_sdk.providers.protocol import Provider
 
 _Factory = Callable[[], Provider]
-_BUILT_IN: dict[str, _Factory] = {
-    "local": LocalProvider,
-    "docker": DockerProvider,
-    "fake": FakeProvider,
-}
+BUILT_IN = {"local": "LocalProvider", "docker": "DockerProvider", "fake": "FakeProvider"}
 
 
 def provider_for(config: ClusterConfig) -> Provider:
     kind = config.provider.type
-    return (_BUILT_IN.get(kind) or _third_party(kind))()
+    return (built_in(kind) if kind in BUILT_IN else _third_party(kind))()
+
+
+def built_in(kind: str) -> _Factory:
+    """Each is loaded on use, to keep the library's import quick."""
+    module = importlib.import_module(f"raycluster_sdk.providers.{kind}")
+    factory: _Factory = getattr(module, BUILT_IN[kind])
+    return factory
 
 
 def _third_party(kind: str) -> _Factory:
     """An entry point names a class or a function that takes no arguments."""
     from importlib.metadata import entry_points
+
+    from raycluster_sdk.config.rules import ENTRY_POINTS
 
     for entry in entry_points(group=ENTRY_POINTS, name=kind):
         try:

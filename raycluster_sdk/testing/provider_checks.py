@@ -30,7 +30,7 @@ from raycluster_sdk.runners.streams import Buffer, cancel
 from raycluster_sdk.testing import scripts
 from raycluster_sdk.testing.life import Life
 from raycluster_sdk.testing.report import expect, expect_equal, expect_error, until
-from raycluster_sdk.updater.concurrency import ticks
+from raycluster_sdk.updater.concurrency import Ticks
 from raycluster_sdk.updater.plan import ActionKind
 
 _FILES = {"plain": b"text\n", "empty": b"", "a folder/it's $odd é": bytes(range(256)) * 500}
@@ -268,7 +268,7 @@ async def stopping_jobs(life: Life) -> None:
     api, script = await _api(life), scripts.SLOW_JOB
     request = JobRequest(id=secrets.token_hex(8), entrypoint=script.text)
     await api.submit(request)
-    async for _ in ticks():
+    async for _ in Ticks():
         if await _shows(api, request.id, script.stdout):
             break
     expect(request.id in [work.id for work in await api.work()], "the job is not listed as work")

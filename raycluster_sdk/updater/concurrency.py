@@ -53,10 +53,19 @@ async def deadline(
         raise error() from None
 
 
-async def ticks(first: float = 0.05, longest: float = 1) -> AsyncIterator[None]:
-    """Yields at once, and then after ever longer pauses."""
-    pause = first
-    while True:
-        yield
-        await asyncio.sleep(pause)
-        pause = min(pause * 1.3, longest)
+class Ticks:
+    """Yields at once, and then after ever longer pauses.
+
+    Not a generator, since leaving one of those early costs a task that outlives the call.
+    """
+
+    def __init__(self, first: float = 0.05, longest: float = 1) -> None:
+        self._first, self._longest, self._pause = first, longest, 0.0
+
+    def __aiter__(self) -> Ticks:
+        return self
+
+    async def __anext__(self) -> None:
+        if self._pause:
+            await asyncio.sleep(self._pause)
+        self._pause = min(self._pause * 1.3 or self._first, self._longest)

@@ -9,7 +9,7 @@ from raycluster_sdk.errors import CommandError
 from raycluster_sdk.model.ray_api import RayApi, Work
 from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.concurrency import ANSWER_TIMEOUT_S, ticks
+from raycluster_sdk.updater.concurrency import ANSWER_TIMEOUT_S, Ticks
 from raycluster_sdk.updater.context import ApplyContext
 from raycluster_sdk.updater.observe import name_work
 
@@ -29,7 +29,7 @@ async def drain(context: ApplyContext, name: str) -> None:
         context.notice(name, f"Ray did not take the drain request, so new work may arrive: {error}")
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(context.limits.drain_timeout_s):
-            async for _ in ticks(0.2):
+            async for _ in Ticks(0.2):
                 if api is None:
                     if not accepted or (await context.refresh(name)).raylet is None:
                         return

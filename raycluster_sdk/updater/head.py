@@ -13,7 +13,7 @@ import attrs
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.updater.resolve import callers_token
+from raycluster_sdk.updater.local_files import callers_token
 from raycluster_sdk.updater.snapshot import Snapshot
 
 _RAY_DEFAULT_PORTS = {

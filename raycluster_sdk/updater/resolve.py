@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import json
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -16,13 +14,11 @@ import attrs
 from raycluster_sdk.config.hosts import Login, local_path, logins, worker_bounds
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, WorkerGroup
 from raycluster_sdk.errors import ConfigError, Problem
-from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.files.tree import Tree
 from raycluster_sdk.model.record import Member
 from raycluster_sdk.model.spec import HEAD, Mount, NodeSpec, Role, Settings
 
 _COUNTED_NAME = re.compile(r"(?P<group>.+)-(?P<index>0|[1-9][0-9]*)")
-_TOKEN_FILE = "~/.ray/auth_token"
 
 
 @attrs.frozen
@@ -102,38 +98,6 @@ class Layout:
         if spec.login and key and spec.login.key in (key, str(local_path(self.config, key))):
             return Member(spec.name, attrs.evolve(spec.login, key=None))
         return Member(spec.name, spec.login)
-
-
-async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFiles:
-    trees, problems, token = {}, [], None
-    for target, mount in config.file_mounts.items():
-        source = local_path(config, mount.source)
-        try:
-            trees[target] = await scanner.scan(source, config.rsync_exclude, config.rsync_filter)
-        except ConfigError as error:
-            problems += [Problem(each.message, f"file_mounts.{target}") for each in error.problems]
-            continue
-        if target == _TOKEN_FILE:
-            token = await asyncio.to_thread(_read_token, source)
-        elif target.rstrip("/") == os.path.dirname(_TOKEN_FILE):
-            inside = source / "auth_token" if source.is_dir() else source
-            if inside.name == "auth_token":
-                token = await asyncio.to_thread(_read_token, inside)
-    if problems:
-        raise ConfigError(problems)
-    return LocalFiles(trees, token)
-
-
-def callers_token() -> str | None:
-    """The token that Ray's own tools use on this machine."""
-    path = os.environ.get("RAY_AUTH_TOKEN_PATH") or _TOKEN_FILE
-    return os.environ.get("RAY_AUTH_TOKEN", "").strip() or _read_token(Path(path).expanduser())
-
-
-def _read_token(path: Path) -> str | None:
-    with contextlib.suppress(OSError, UnicodeError):
-        return path.read_text().strip() or None
-    return None
 
 
 def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) -> Settings:

@@ -9,7 +9,7 @@ from typing import Any
 from raycluster_sdk.errors import CommandError, DeadlineError, NotRunningError
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.runners.streams import alongside, gather
-from raycluster_sdk.updater.concurrency import deadline, ticks
+from raycluster_sdk.updater.concurrency import Ticks, deadline
 from raycluster_sdk.updater.context import ApplyContext
 from raycluster_sdk.updater.versions import explain_failed_start
 
@@ -24,7 +24,7 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
     async def watch_for_gcs() -> None:
         # Workers can start now, while the head spends some more seconds on its dashboard.
         await asyncio.sleep(0.5)
-        async for _ in ticks(0.15, 0.5):
+        async for _ in Ticks(0.15, 0.5):
             head.learn_running(await context.refresh(name))
             if head.listening.is_set():
                 return
@@ -80,7 +80,7 @@ def _ready_deadline(context: ApplyContext, name: str, goal: str) -> Any:
 async def _running(context: ApplyContext, name: str) -> NodeState:
     spec = context.snapshot.specs[name]
     patience = context.elapsed() + (_BACKGROUND_GRACE_S if spec.settings.start_commands else 0)
-    async for _ in ticks(0.2):
+    async for _ in Ticks(0.2):
         state = await context.refresh(name)
         if state.raylet and (state.head or not spec.is_head):
             break
@@ -96,7 +96,7 @@ async def _running(context: ApplyContext, name: str) -> NodeState:
 async def _listed(context: ApplyContext, name: str, *, as_head: bool) -> None:
     state, api = context.snapshot.states[name], await context.api()
     logs = state.logs
-    async for _ in ticks(0.1):
+    async for _ in Ticks(0.1):
         if state.raylet is None:
             raise NotRunningError(f"{name}: Ray ended before it had joined; see {logs}")
         node_id = state.raylet.node_id

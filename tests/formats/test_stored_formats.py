@@ -1,0 +1,75 @@
+"""What a release stored opens in every later one, and an upgrade restarts no node.
+
+The samples were written by the first release that had their format. Never regenerate them: add a
+folder for a new version.
+"""
+
+from pathlib import Path
+
+import attrs
+import pytest
+
+from raycluster_sdk import Cluster, ClusterConfig, FakeProvider, Plan
+from raycluster_sdk.model.names import digest, slug
+from raycluster_sdk.model.record import decode, encode
+from raycluster_sdk.node.container import NodeContainer
+from raycluster_sdk.node.place import Place, container_folder
+from raycluster_sdk.providers.docker_network import ClusterNetwork
+from raycluster_sdk.updater.resolve import Layout
+
+VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture
+def config(folder, tmp_path, monkeypatch):
+    """The mounted file is made here, since its mode counts and a checkout does not keep that."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/main.py").write_text("pass\n")
+    (tmp_path / "app/main.py").chmod(0o644)
+    return ClusterConfig.from_yaml(folder / "cluster.yaml")
+
+
+@pytest.mark.parametrize("node", ["head", "gpu"])
+async def test_stored_records_still_match_their_config(folder, config, node):
+    stored = decode((folder / f"{node}.json").read_bytes(), node)
+    assert decode(encode(stored), node) == stored
+    assert [member.name for member in stored.roster.members] == ["head", "gpu"]
+    fake = FakeProvider()
+    async with Cluster(config, provider=fake) as cluster:
+        await cluster.up()
+        model = fake._clusters[config.cluster_name][node]
+        live = {name: getattr(model.record, name) for name in ("life", "container_id", "roster")}
+        model.record = attrs.evolve(stored, **live)
+        assert not await cluster.plan()
+
+
+async def test_a_saved_plan_still_applies(folder, config):
+    plan = Plan.from_json((folder / "plan.json").read_text())
+    async with Cluster(config) as cluster:
+        assert (await cluster.apply(plan)).succeeded == ("head", "gpu")
+
+
+def test_nodes_are_looked_for_under_the_same_names():
+    config = ClusterConfig.from_dict({"cluster_name": "my cluster", "provider": {"type": "fake"}})
+    spec = Layout(config).spec("worker-0")
+    assert (slug("ops@gpu1:2222"), digest("x", 8)) == ("ops-gpu1-2222-daf488c8", "ba2df490")
+    assert (
+        Place(spec, None).folder("/h")
+        == "/h/.local/state/raycluster_sdk/my-cluster-6f351eb6/worker-0"
+    )
+    assert container_folder(spec) == "/var/lib/raycluster_sdk/my-cluster-6f351eb6/worker-0"
+    container = NodeContainer(spec, None, "docker", None)
+    assert container.name == "raycluster-my-cluster-6f351eb6-worker-0"
+    assert container.volume_name("~/app") == "raycluster-my-cluster-6f351eb6-worker-0-7097b687"
+    assert container.labels == {
+        "raycluster.cluster": "my cluster",
+        "raycluster.provider": "docker",
+        "raycluster.node": "worker-0",
+    }
+    assert ClusterNetwork(None, "my cluster", True).name == "raycluster-my-cluster-6f351eb6-2390a9"
