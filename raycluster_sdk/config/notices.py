@@ -17,7 +17,9 @@ def notices_about(config: ClusterConfig) -> Iterator[Finding]:
     provider = config.provider
     over_ssh = (provider.host or "").startswith("ssh://")
     if provider.type == "docker" and not over_ssh and config.auth != AuthConfig():
-        yield Finding(("auth",), "has no effect, since type: docker logs in to no host; remove it")
+        yield Finding(
+            ("auth",), "has no effect with type: docker, unless the engine is at an ssh:// address"
+        )
 
 
 def _counts(config: ClusterConfig) -> Iterator[Finding]:

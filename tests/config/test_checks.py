@@ -48,8 +48,6 @@ def worker(host):
         ({"update": {"batch_size": 0}}, "update.batch_size", "more than 0"),
         ({"config_version": 2, "new_key": 1}, "config_version", "upgrade"),
         ({"config_version": "1"}, "config_version", "whole number"),
-        ({**HEAD, "ray": {"port": "auto"}}, "ray.port", "head_start_ray_commands"),
-        ({**HEAD, "ray": {"dashboard_host": "::"}}, "ray.dashboard_host", "combined"),
         ({**HEAD, "ray": {"head_start_params": {"a": 1}}}, "ray.head_start_params", "combined"),
         ({**WORKER, **group(start_params={"a": 1})}, "worker_groups.g.start_params", "combined"),
         ({"ray": {"port": 8265}}, "ray.dashboard_port", "same as"),
@@ -145,7 +143,7 @@ provider:
     - b c
 ray:
   usage_stats: "false"
-  port: 1
+  head_start_params: {a: 1}
 head_start_ray_commands: [x]
 hoks: {}
 """
@@ -154,7 +152,7 @@ hoks: {}
         (4, "provider.worker_ips[0]"),
         (5, "provider.worker_ips[1]"),
         (7, "ray.usage_stats"),
-        (8, "ray.port"),
+        (8, "ray.head_start_params"),
         (10, "hoks"),
     ]
     assert f"{tmp_path}/cluster.yaml:10: hoks: unknown key; did you mean 'hooks'?" in str(error)

@@ -33,9 +33,9 @@ def test_defaults_go_under_the_callers_values(form):
     assert ray.worker_start_params == {"object-store-memory": 1}
 
 
-def test_own_start_commands_get_no_defaults():
+def test_own_start_commands_get_free_ports_but_no_params():
     config = ClusterConfig.local(head_start_ray_commands=["a"], worker_start_ray_commands=["b"])
-    assert config.ray == RayConfig()
+    assert config.ray == RayConfig(port="auto", dashboard_port="auto")
 
 
 def test_activate_puts_the_scripts_folder_first(monkeypatch):

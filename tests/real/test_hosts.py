@@ -148,3 +148,20 @@ async def test_a_traced_head_without_authentication_calls_nobody(rack):
     }
     assert head.ip in targets
     assert targets <= {head.ip, "127.0.0.1", "::1"}
+
+
+async def test_ipv6_behind_a_jump_host_and_a_host_that_is_written_anew(rack, home):
+    head, worker, bastion, _ = rack
+    (home / ".ssh").mkdir(exist_ok=True)
+    (home / ".ssh/config").write_text(f"Host boss\n  HostName {head.ipv6}\n")
+    keys = {"auth": {"jump_host": bastion.ip}}
+    async with Cluster(rack.config(head.ipv6, (worker.ipv6,), **keys)) as cluster:
+        await cluster.up()
+        assert [node.address for node in (await cluster.status()).nodes] == [head.ipv6, worker.ipv6]
+        assert (await (await cluster.submit("ray list nodes")).wait()).ok
+    async with Cluster(rack.config("boss", (), **keys)) as cluster:
+        plan = await cluster.plan()
+        assert kinds(plan) == {head.ipv6: "remove", worker.ipv6: "remove", "boss": "create"}
+        assert plan.conflicts == ()
+        await cluster.down()
+    assert [leftovers(host) for host in rack] == [[]] * 4
