@@ -21,9 +21,10 @@ _DISK_FULL = (b"No space left on device", b"Disk quota exceeded")
 
 _STRICT = r"""
 set -eu -o pipefail
-shopt -s dotglob nullglob
 export LC_ALL=C
 unset CDPATH GLOBIGNORE POSIXLY_CORRECT TAR_OPTIONS
+# Only now, since unsetting GLOBIGNORE turns dotglob off.
+shopt -s dotglob nullglob
 fail() { printf '%s\n' "$1" >&2; exit 1; }
 """
 

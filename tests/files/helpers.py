@@ -33,6 +33,7 @@ ODD_NAMES = [
     "%s%p",
     "a d b",
     "dot.",
+    ".hidden",
     "end",
     "next",
     "é日本",
