@@ -49,7 +49,10 @@ def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
     behind_link = b"\0"
     for entry in tree.entries:
         name = entry.name or file_name
-        there, is_dir = found.get(name), stat.S_ISDIR(entry.mode)
+        there = found.get(name)
+        if not (there or name in needed or name.startswith(behind_link)):
+            continue
+        is_dir = stat.S_ISDIR(entry.mode)
         if name.startswith(behind_link):
             there = None
         elif name not in needed:

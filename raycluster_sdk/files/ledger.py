@@ -10,6 +10,7 @@
     held/stamps   ... for as long as their stat data is this
     held/sum      a checksum of these three
     held/digest   the digest of the tree; empty while a sync is unfinished
+    held/listing  a digest of `names` as a sync left them; a seal drops it
 
 Lists are sorted records that end in a NUL, so `comm` does the set arithmetic, and any file name is
 safe. A name starts with `./`, at the first slash of its record.
@@ -50,8 +51,11 @@ is_sound() {
 
 # These filters take names in the current folder. Missing files are left out.
 names() { sed -z 's|^[^/]*|.|; s|//.*||' | sort -zu; }
+# Under pipefail, `missing` then says whether any was left out.
 stamps() {
-  xargs -0r stat --printf '%u:%g %f %i %.9Z %Y %s %n\0' 2>/dev/null | sort -z || ((!PIPESTATUS[1]))
+  missing=
+  xargs -0r stat --printf '%u:%g %f %i %.9Z %Y %s %n\0' 2>/dev/null | sort -z ||
+    { ((!PIPESTATUS[1])) && missing=1; }
 }
 shapes() {
   xargs -0r sh -c 'exec find "$@" -maxdepth 0 -type f -printf "F%m %s %p\0" \
@@ -94,8 +98,9 @@ _CHECK = r"""
 drifted() {
   local moved
   cd -- "$folder" 2>/dev/null || { [[ -e $1/absent ]] || printf '.\0'; return; }
-  mapfile -d '' moved < <(stamps <"$1/names" | comm -z13 - "$1/stamps" | names)
+  mapfile -d '' moved < <(stamps <"$1/names" | comm -z13 - "$1/stamps")
   ((${#moved[@]})) || return 0
+  mapfile -d '' moved < <(printf '%s\0' "${moved[@]}" | names)
   printf '%s\0' "${moved[@]}" | matching "$1/facts" |
     comm -z13 - <(printf '%s\0' "${moved[@]}") | head -zn 10
 }

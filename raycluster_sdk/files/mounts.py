@@ -58,7 +58,7 @@ async def sync(
         deltas = await off_loop(lambda stop: [read_delta(*pair, stop) for pair in pairs])
         total = sum(entry.size for delta in deltas for entry in delta.send)
         packer = Packer(site.owner)
-        async for block in in_blocks(_archive(packer, arranged, deltas)):
+        async for block in in_blocks(_archive(packer, arranged, deltas), arranged[0].tree.turn):
             yield block
             on_progress(min(packer.bytes_read, total), total)
 
@@ -85,7 +85,7 @@ def _lists(tree: Tree) -> tuple[bytes, bytes]:
     """The facts and names to send. The node makes those of a single file, which it names."""
     if not tree.is_dir:
         return b"", b""
-    return tree.facts, _records([entry.name for entry in tree.entries])
+    return tree.facts, _records(entry.name for entry in tree.entries)
 
 
 def _settings(mount: Mount, facts: bytes, names: bytes, undrifted: bool) -> str:
@@ -96,6 +96,7 @@ def _settings(mount: Mount, facts: bytes, names: bytes, undrifted: bool) -> str:
         configured=mount.target,
         path=mount.path,
         digest=tree.digest,
+        listing=hashlib.sha256(names).hexdigest(),
         nested="1" * mount.nested,
         undrifted="1" * (undrifted and tree.is_dir),
         facts_size=len(facts),
@@ -115,13 +116,14 @@ def _archive(packer: Packer, mounts: Sequence[Mount], deltas: Sequence[Delta]) -
         sent = [entry.name or delta.file_name for entry in delta.send]
         untrue = [entry._replace(name=entry.name or delta.file_name) for entry in delta.changed]
         yield packer.note(b"%d.sent" % number, _records(sent))
-        yield packer.note(b"%d.claimed" % number, _records(delta.claimed))
+        yield packer.note(b"%d.claimed" % number, b"".join(name + b"\0" for name in delta.claimed))
         yield packer.note(b"%d.untrue" % number, describe(untrue))
     yield packer.note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
 
 
 def _records(names: Iterable[bytes]) -> bytes:
-    return b"\0".join([*names, b""])
+    """A list as the node keeps it. Names in a tree's order are nearly sorted, so this is quick."""
+    return b"\0".join([*sorted(names), b""])
 
 
 def _key(*parts: str) -> str:

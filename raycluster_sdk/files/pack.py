@@ -15,7 +15,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.local import BLOCK, Stop, explain, off_loop, open_regular, stamp_of
-from raycluster_sdk.files.tree import Entry, Tree
+from raycluster_sdk.files.tree import Entry, Tree, Turn
 
 RECORD = 512
 END_OF_ARCHIVE = bytes(2 * RECORD)
@@ -41,15 +41,17 @@ class Packer:
         self, tree: Tree, entries: Iterable[Entry], prefix: bytes, changed: list[Entry]
     ) -> Iterator[bytes]:
         """Pack `entries` under `prefix`, and list in `changed` those no longer as scanned."""
+        top = bytes(tree.source)
         for entry in entries:
-            name, seconds = prefix + entry.name[1:], entry.mtime_ns // 1_000_000_000
+            below, seconds = entry.name[1:], entry.mtime_ns // 1_000_000_000
+            name = prefix + below
             if stat.S_ISDIR(entry.mode):
                 yield self._header(name, b"5", entry.mode, 0, seconds)
             elif stat.S_ISLNK(entry.mode):
                 yield self._header(name, b"2", entry.mode, 0, seconds, entry.content)
             else:
                 try:
-                    yield from self._file(tree.path(entry), name, entry, changed)
+                    yield from self._file(top + below, name, entry, changed)
                 except (FileNotFoundError, NotADirectoryError):
                     changed.append(entry)
                 except OSError as error:
@@ -62,8 +64,9 @@ class Packer:
         try:
             size = left = status.st_size
             yield self._header(name, b"0", entry.mode, size, status.st_mtime_ns // 1_000_000_000)
-            # Hashing a small file again is cheaper than a second look at its stat data.
-            digest = None if size > BLOCK and stamp_of(status) == entry.stamp else hashlib.sha256()
+            # Only a file whose stat data cannot vouch for it is hashed again.
+            vouched = stamp_of(status) == entry.stamp
+            digest = hashlib.sha256() if entry.content and not vouched else None
             while left:
                 block = os.read(descriptor, min(left, BLOCK))
                 if not block:
@@ -74,11 +77,9 @@ class Packer:
                 self.bytes_read += len(block)
                 yield block
             yield _padding(size)
-            if (
-                digest.hexdigest().encode() != entry.content
-                if digest
-                else stamp_of(os.fstat(descriptor)) != entry.stamp
-            ):
+            if vouched and stamp_of(os.fstat(descriptor)) != entry.stamp:
+                changed.append(entry)
+            if digest and digest.hexdigest().encode() != entry.content:
                 changed.append(entry)
         finally:
             os.close(descriptor)
@@ -104,17 +105,18 @@ class Packer:
         return self._header(b"././@LongLink", kind, 0, len(text), 0) + text + _padding(len(text))
 
 
-async def in_blocks(parts: Iterator[bytes]) -> AsyncGenerator[bytes]:
+async def in_blocks(parts: Iterator[bytes], turn: Turn) -> AsyncGenerator[bytes]:
     """Draw `parts` in a thread, and join them into blocks that are worth a write."""
 
     def draw(stop: Stop) -> bytes:
         drawn, size = [], 0
-        for part in parts:
-            stop.check()
-            drawn.append(part)
-            size += len(part)
-            if size >= BLOCK:
-                break
+        with turn:
+            for part in parts:
+                stop.check()
+                drawn.append(part)
+                size += len(part)
+                if size >= BLOCK:
+                    break
         return b"".join(drawn)
 
     while block := await off_loop(draw):

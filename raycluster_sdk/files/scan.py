@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import stat
@@ -30,15 +31,25 @@ class Scanner:
         self._turn = asyncio.Lock()
 
     async def scan(
-        self, source: Path, excludes: Sequence[str] = (), filter_names: Sequence[str] = ()
+        self,
+        source: Path,
+        excludes: Sequence[str] = (),
+        filter_names: Sequence[str] = (),
+        *,
+        hashed: bool = True,
     ) -> Tree:
-        """`excludes` are rsync patterns; `filter_names` name files of them, in any folder."""
+        """`excludes` are rsync patterns; `filter_names` name files of them, in any folder.
+
+        Unless `hashed`, no file is read: the tree will do for an upload, but not for a mount.
+        """
         key = (source, tuple(excludes), tuple(filter_names))
 
         def work(stop: Stop) -> Tree:
-            walk = _Walk(source.absolute(), filter_names, self._known.get(key, {}), stop)
+            known = self._known.get(key, {}) if hashed else None
+            walk = _Walk(source.absolute(), filter_names, known, stop)
             tree = walk.run(Excludes.from_options(excludes))
-            self._known[key] = {entry.name: entry for entry in tree.entries}
+            if hashed:
+                self._known[key] = {entry.name: entry for entry in tree.entries}
             return tree
 
         try:
@@ -54,8 +65,14 @@ class Scanner:
 
 
 class _Walk:
+    """Hashes the files that are not as `known`, or none at all if that is None."""
+
     def __init__(
-        self, source: Path, filter_names: Sequence[str], known: dict[bytes, Entry], stop: Stop
+        self,
+        source: Path,
+        filter_names: Sequence[str],
+        known: dict[bytes, Entry] | None,
+        stop: Stop,
     ) -> None:
         self._source = source
         self._top = os.fsencode(source)
@@ -69,7 +86,7 @@ class _Walk:
         if is_dir:
             entries = tuple(self._descend(excludes))
         elif stat.S_ISREG(status.st_mode):
-            entries = (self._file(b"", self._top, status),)
+            entries = (self._file(b"", self._top),)
         else:
             raise ConfigError(f"{self._source} is neither a file nor a folder; name one that is")
         facts = describe(entries)
@@ -80,22 +97,19 @@ class _Walk:
     def _descend(self, excludes: Excludes) -> Iterator[Entry]:
         pending = [self._children(b".", excludes)]
         while pending:
-            for name, rules in pending[-1]:
-                self._stop.check()
-                try:
-                    entry = self._entry(name)
-                    inside = entry and stat.S_ISDIR(entry.mode) and self._children(name, rules)
-                except FileNotFoundError:
-                    continue  # Editors' scratch files come and go.
-                if entry:
+            children, rules = pending[-1]
+            for entry in children:
+                if not stat.S_ISDIR(entry.mode):
                     yield entry
-                if inside:
-                    pending.append(inside)
+                    continue
+                with contextlib.suppress(FileNotFoundError):
+                    pending.append(self._children(entry.name, rules))
+                    yield entry
                     break
             else:
                 pending.pop()
 
-    def _children(self, folder: bytes, excludes: Excludes) -> Iterator[tuple[bytes, Excludes]]:
+    def _children(self, folder: bytes, excludes: Excludes) -> tuple[Iterator[Entry], Excludes]:
         path = self._top + folder[1:]
         for filter_name in self._filter_names:
             try:
@@ -104,30 +118,38 @@ class _Walk:
                 continue
             with open(descriptor, "rb") as file:
                 excludes = excludes.with_file(folder, file.read())
-        names = []
+        entries, prefix = {}, folder + b"/"
         with os.scandir(path) as children:
             for child in children:
-                name = folder + b"/" + child.name
-                is_dir = child.is_dir(follow_symlinks=False)
-                if not excludes.match(name, is_dir) and not child.name.startswith(_PARTIAL):
-                    names.append(name)
-        return ((name, excludes) for name in sorted(names))
+                self._stop.check()
+                name, is_dir = prefix + child.name, child.is_dir(follow_symlinks=False)
+                if excludes.match(name, is_dir) or child.name.startswith(_PARTIAL):
+                    continue
+                try:
+                    if entry := self._entry(name, child):
+                        entries[name] = entry
+                except FileNotFoundError:
+                    continue  # Editors' scratch files come and go.
+        return map(entries.__getitem__, sorted(entries)), excludes
 
-    def _entry(self, name: bytes) -> Entry | None:
-        path = self._top + name[1:]
-        status = os.lstat(path)
-        if stat.S_ISREG(status.st_mode):
-            return self._file(name, path, status)
+    def _entry(self, name: bytes, child: os.DirEntry[bytes]) -> Entry | None:
+        if child.is_file(follow_symlinks=False):
+            return self._file(name, child.path)
+        status = child.stat(follow_symlinks=False)
         if stat.S_ISDIR(status.st_mode):
             return Entry(name, status.st_mode, 0, status.st_mtime_ns)
         if stat.S_ISLNK(status.st_mode):
-            return Entry(name, stat.S_IFLNK | 0o777, 0, status.st_mtime_ns, os.readlink(path))
+            return Entry(name, stat.S_IFLNK | 0o777, 0, status.st_mtime_ns, os.readlink(child))
         return None
 
-    def _file(self, name: bytes, path: bytes, status: os.stat_result) -> Entry:
-        known = self._known.get(name)
-        if known and known.stamp == stamp_of(status) and known.mode == status.st_mode:
-            return known
+    def _file(self, name: bytes, path: bytes) -> Entry:
+        if self._known is None:
+            status = os.stat(path)
+            return Entry(name, status.st_mode, status.st_size, status.st_mtime_ns)
+        if known := self._known.get(name):
+            status = os.stat(path)
+            if known.stamp == stamp_of(status) and known.mode == status.st_mode:
+                return known
         started = time.time_ns()
         content, size, status = hash_file(path, self._stop)
         tick = _FINE_TICK_NS if status.st_ctime_ns % 10_000_000 else _COARSE_TICK_NS

@@ -14,16 +14,21 @@ SYNC_SCRIPT = (
     + READING
     + WRITING
     + r"""
+says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
 unfinish() { [[ ! -f $1/held/digest ]] || : >"$1/held/digest"; }
+
+# Deletes what an earlier sync was unpacking when it was killed.
+sweep() {
+  if cd -P -- "$real/" 2>/dev/null && [[ ${PWD%/} == "$real" ]]; then
+    stages=("$real/$tag"*)
+    drop_stages
+  fi
+}
 
 # Deletes our files of mount $1, except the names in $2, and never through a symlink.
 prune() {
   local name last= inside=
-  if cd -P -- "$real/" 2>/dev/null && [[ ${PWD%/} == "$real" ]]; then
-    # What an earlier sync was unpacking when it was killed.
-    stages=("$real/$tag"*)
-    drop_stages
-  fi
+  sweep
   [[ -s $1/owned ]] || return 0
   comm --nocheck-order -z23 "$1/owned" "$2" >"$work/doomed"
   [[ -s $work/doomed ]] || return 0
@@ -115,19 +120,21 @@ survey() {
   printf 'next\0'
 }
 keeps_every_name() {
+  [[ ! -e $new.same-names ]] || return 0
   comm -z23 "$mount/held/names" "$new/names" >"$new.dropped" && [[ ! -s $new.dropped ]]
 }
 
 commit() {
   local stage=$root/$run-$1 present
   cd -- "$root"
+  # A finished record lists every name that we own.
+  [[ ! -s $new.claimed || -e $new.same-names ]] || unfinish "$mount"
   if [[ -s $new.claimed ]]; then
     : >>"$mount/owned"
     sort -zu "$mount/owned" "$new.claimed" >"$work/owned"
     mv -- "$work/owned" "$mount/owned"
   fi
   if [[ -s $new.sent ]]; then
-    sort -z "$new.sent" -o "$new.sent"
     open_stage "$stage"
     hold .
     present=(./*)
@@ -142,7 +149,9 @@ commit() {
     place "$stage" "$root"
     stamps <"$new.sent" >"$new.after"
     release
-    names <"$new.after" | comm -z13 - "$new.sent" | sed -z 's/^/gone /' >"$new.gone"
+    if [[ $missing ]]; then
+      names <"$new.after" | comm -z13 - "$new.sent" | sed -z 's/^/gone /'
+    fi >"$new.gone"
     if [[ -s $new.strange ]]; then
       # The slower way: the first stamp of each name.
       sort -zsu -t/ -k2 "$new.after" "$new.gone" "$new.stamps" | sort -z
@@ -159,6 +168,7 @@ commit() {
     digest=
   fi
   echo "$digest" >"$new/digest"
+  echo "$listing" >"$new/listing"
   record "$mount" "$new"
 }
 
@@ -175,7 +185,7 @@ for ((n = 0; n < count; n++)); do
   wanted[$mount]=1
   mkdir -- "$new"
   head -c "$facts_size" | sort -z >"$new/facts"
-  head -c "$names_size" | sort -z >"$new/names"
+  head -c "$names_size" >"$new/names"
 done
 read -r word && [[ $word == sent ]] || fail "the list of files was cut short"
 
@@ -187,8 +197,13 @@ for mount in "$ledger"/mount-*; do [[ ${wanted[$mount]-} ]] || retire "$mount"; 
 for ((n = 0; n < count; n++)); do
   select_mount "$n"
   read_mount "$mount" || continue
-  [[ -f $mount/held/digest && $(<"$mount/held/digest") == "$digest" ]] || unfinish "$mount"
-  [[ $file ]] || prune "$mount" "$new/names"
+  # With the names of the last finished sync, there is nothing to delete.
+  if [[ -s $mount/held/digest ]] && says "$mount/held/listing" "$listing"; then
+    : >"$new.same-names"
+  fi
+  says "$mount/held/digest" "$digest" || unfinish "$mount"
+  [[ ! $file ]] || continue
+  if [[ -e $new.same-names ]]; then sweep; else prune "$mount" "$new/names"; fi
 done
 ((count)) || exit 0
 roots=()

@@ -130,7 +130,8 @@ async def upload(site: Site, tree: Tree, target: str) -> None:
         identity="",
         run=partial_name(),
     )
-    await run_transfer(site, "upload", target, settings + _RECEIVE, Reply(), in_blocks(archive()))
+    blocks = in_blocks(archive(), tree.turn)
+    await run_transfer(site, "upload", target, settings + _RECEIVE, Reply(), blocks)
 
 
 async def download(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import stat
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -22,10 +23,17 @@ class Entry(NamedTuple):
     mode: int
     size: int
     mtime_ns: int
-    # A file's SHA-256 in hex, or a link's target.
+    # A file's SHA-256 in hex if the scan hashed it, or a link's target.
     content: bytes = b""
     # Stat data that any later edit is sure to move; None if the file was too fresh to be sure.
     stamp: tuple[int, ...] | None = None
+
+
+class Turn(threading.Semaphore):
+    """Threads that read small files side by side spend most of their time passing the GIL."""
+
+    def __reduce__(self) -> tuple[type[Turn], tuple[()]]:
+        return Turn, ()
 
 
 @attrs.frozen
@@ -41,6 +49,8 @@ class Tree:
     # `describe(entries)`, made once for all nodes.
     facts: bytes = attrs.field(default=b"", eq=False, repr=False)
     folder_mode: int = attrs.field(default=0o755, eq=False, repr=False)
+    # Taken to read a block for one of the nodes that receive this tree.
+    turn: Turn = attrs.field(factory=Turn, eq=False, repr=False)
 
     def path(self, entry: Entry) -> bytes:
         return bytes(self.source) + entry.name[1:]

@@ -71,13 +71,15 @@ async def test_the_check_is_short_and_writes_nothing(node, tmp_path):
     assert {path: path.stat().st_ctime_ns for path in node.state.rglob("*")} == before
 
 
-async def test_nothing_is_hashed_while_stat_data_stands(node, source, tmp_path):
+@pytest.mark.parametrize("undrifted", [[], ["app"]])
+async def test_nothing_is_hashed_while_stat_data_stands(node, tmp_path, undrifted):
+    source = write(tmp_path / "source", {"sub/a": "one", "sub/b": "two"})
     await node.sync({"app": source})
     spy = write(tmp_path / "bin", {"sha256sum": f'#!/bin/sh\necho "$@" >>{tmp_path}/hashed'})
     (spy / "sha256sum").chmod(0o755)
     node.runner.prefix += ["env", f"PATH={spy}:{os.environ['PATH']}"]
-    write(source, {"a": "ONE"})
-    await node.sync({"app": source})
+    write(source, {"sub/a": "ONE"})
+    await node.sync({"app": source}, undrifted=undrifted)
     write(node.home, {"app/sub/result": "job"})
     await node.assert_settled()
     (node.home / "app/sub/b").touch()
@@ -87,7 +89,7 @@ async def test_nothing_is_hashed_while_stat_data_stands(node, source, tmp_path):
 
 @pytest.mark.parametrize("damage", [b"", b"\xff\0../../x\0./../keep\0junk"])
 @pytest.mark.parametrize(
-    "name", ["format", "mount", "owned", "names", "facts", "stamps", "sum", "digest"]
+    "name", ["format", "mount", "owned", "names", "facts", "stamps", "sum", "digest", "listing"]
 )
 async def test_a_damaged_record_hides_no_drift_and_heals(node, source, name, damage):
     write(node.home, {"keep": "mine"})

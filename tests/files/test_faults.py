@@ -9,7 +9,9 @@ import subprocess
 import pytest
 
 from raycluster_sdk.errors import CommandError, RayClusterError
+from raycluster_sdk.files import scan
 from raycluster_sdk.files.local import BLOCK
+from raycluster_sdk.files.pack import Packer
 from raycluster_sdk.files.scan import Scanner
 from tests.files.helpers import Node, Runner, contents, snapshot, write
 from tests.support.needs import require
@@ -74,6 +76,23 @@ async def test_killed_before_any_command_that_writes(node, source, tmp_path):
         assert snapshot(node.home / "app") == snapshot(source)
         assert not list(node.state.glob("files/work-*"))
     assert 10 < step < 99
+
+
+async def test_what_a_failed_sync_placed_goes_when_the_source_is_reverted(node, source, tmp_path):
+    await node.sync({"app": source})
+    before = snapshot(source)
+    # The record's checksum is taken after the files are in place.
+    script = f'#!/bin/sh\n[ ! -e "{node.home}/app/new" ] && exec {shutil.which("cksum")} "$@"'
+    (write(tmp_path / "bin", {"cksum": script}) / "cksum").chmod(0o755)
+    failing = Node(node.home, node.state)
+    failing.runner.prefix += ["env", f"PATH={tmp_path}/bin:{os.environ['PATH']}"]
+    with pytest.raises(CommandError):
+        await failing.sync({"app": write(source, {"new": "file"})})
+    assert (node.home / "app/new").exists()
+    (source / "new").unlink()
+    await node.sync({"app": source}, undrifted=["app"])
+    assert snapshot(node.home / "app") == before
+    await node.assert_settled()
 
 
 async def test_a_sync_whose_client_hangs_holds_up_no_other(node, source):
@@ -143,6 +162,17 @@ async def test_a_source_that_changed_after_the_scan_is_not_recorded(node, source
     assert await node.sync({"app": source}) == size
     assert contents(node.home / "app") == contents(source)
     await node.assert_settled()
+
+
+async def test_an_edit_while_a_file_is_read_is_noticed(source, monkeypatch):
+    for tick in ("_FINE_TICK_NS", "_COARSE_TICK_NS"):
+        monkeypatch.setattr(scan, tick, 0)
+    tree, changed = await Scanner().scan(source / "a"), []
+    parts = Packer(None).members(tree, tree.entries, b"a", changed)
+    next(parts)
+    write(source, {"a": "longer"})
+    list(parts)
+    assert changed == list(tree.entries)
 
 
 @pytest.fixture

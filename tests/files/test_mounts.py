@@ -39,6 +39,13 @@ async def test_only_the_difference_is_sent(node, source):
     await node.assert_settled()
 
 
+async def test_hidden_files_reach_folders_that_exist(node, source):
+    await node.sync({"app": source})
+    await node.sync({"app": write(source, {".env": "top", "sub/.git/HEAD": "deep"})})
+    assert snapshot(node.home / "app") == snapshot(source)
+    await node.assert_settled()
+
+
 async def test_files_lost_with_a_container_are_sent_again(node, source):
     await node.sync({"app": source})
     shutil.rmtree(node.home / "app")

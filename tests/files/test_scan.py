@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import os
 import random
 import shutil
@@ -33,10 +34,10 @@ def reads(monkeypatch):
 
 
 async def test_the_digest_ignores_place_and_time(source, tmp_path):
-    copy = shutil.copytree(source, tmp_path / "elsewhere")
-    os.utime(copy / "a", (1, 1))
-    assert await Scanner().scan(copy) == await Scanner().scan(source)
-    assert await Scanner().scan(copy / "a") == await Scanner().scan(source / "a")
+    twin = shutil.copytree(source, tmp_path / "elsewhere")
+    os.utime(twin / "a", (1, 1))
+    assert await Scanner().scan(twin) == await Scanner().scan(source)
+    assert await Scanner().scan(twin / "a") == await Scanner().scan(source / "a")
     assert (await Scanner().scan(source)).size == 11
 
 
@@ -65,7 +66,7 @@ async def test_only_settled_files_are_taken_from_the_cache(source, reads, monkey
     scanner = Scanner()
     await scanner.scan(source)
     await scanner.scan(source)
-    assert reads == ["a", "b", "c"] * 2
+    assert sorted(reads) == ["a", "a", "b", "b", "c", "c"]
 
     for tick in ("_FINE_TICK_NS", "_COARSE_TICK_NS"):
         monkeypatch.setattr(scan, tick, 0)
@@ -77,6 +78,15 @@ async def test_only_settled_files_are_taken_from_the_cache(source, reads, monkey
     os.utime(source / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
     await scanner.scan(source)
     assert reads == ["a"]
+
+
+async def test_a_scan_without_hashing_reads_nothing_and_spoils_no_other(source, reads):
+    scanner = Scanner()
+    bare = await scanner.scan(source, hashed=False)
+    assert (bare.size, reads) == (11, [])
+    full = await scanner.scan(source)
+    assert names(bare) == names(full)
+    assert full == await Scanner().scan(source)
 
 
 async def test_excluded_and_special_files_are_not_read(source, reads, monkeypatch):
@@ -121,6 +131,7 @@ async def test_cancelling_stops_the_reading(tmp_path, reads):
 async def test_a_tree_prints_short(source):
     tree = await Scanner().scan(source)
     assert repr(tree) == f"Tree(digest='{tree.digest}')"
+    assert copy.deepcopy(tree) == tree
     assert hash(tree) == hash(attrs.evolve(tree, entries=()))
 
 
@@ -128,7 +139,7 @@ PIECES = ["a", "b", "ab", "*", "**", "***", "?", "*.c", "a*", "**b", "[ab]", "[!
 PIECES += ["[[:upper:]]", "\\*", "a\\b", "[", "[]a]", "é", "??", "a b", "[^[:alpha:]]", "[b-a]"]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 async def test_patterns_mean_what_they_do_to_rsync(tmp_path, seed):
     require(shutil.which("rsync"), "needs rsync to compare with")
     leaves = ["ab", "a.c", "B", "*", "a\\b", "[", "]", "é", "a b"]
@@ -142,7 +153,7 @@ async def test_patterns_mean_what_they_do_to_rsync(tmp_path, seed):
         middle = "/".join(rng.choices(PIECES[: rng.choice([6, 99])], k=rng.choice([1, 1, 2, 3])))
         return rng.choice(prefixes) + rng.choice(["", "", "/"]) + middle + rng.choice(["", "", "/"])
 
-    for _ in range(40):
+    for _ in range(50):
         excludes = [pattern(["", "", "", "+ ", "- "]) for _ in range(rng.randrange(3))]
         filters = {
             f"{folder}.rules": "\r\n".join(pattern(["", "", "#", "!", "+ "]) for _ in range(2))

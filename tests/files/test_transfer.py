@@ -16,8 +16,8 @@ from tests.support.needs import require
 
 async def test_a_folder_goes_up_across_and_down_twice(node, tmp_path):
     source, other = odd_tree(tmp_path / "odd"), Node(tmp_path / "other", None)
-    for _ in range(2):
-        await upload(node.site, await Scanner().scan(source), "~/a 'b'")
+    for hashed in (False, True):
+        await upload(node.site, await Scanner().scan(source, hashed=hashed), "~/a 'b'")
         await copy_between(node.site, other.site, ["missing", "a 'b'/"])
         await download(other.site, "a 'b'", tmp_path / "back")
         for copy in (node.home / "a 'b'", other.home / "a 'b'", tmp_path / "back"):
@@ -85,6 +85,14 @@ async def test_downloads_that_cannot_work(node, source, tmp_path):
             await download(node.site, path, tmp_path / "down")
         with pytest.raises(CommandError, match=r"secret.*Permission denied"):
             await copy_between(node.site, Node(tmp_path / "other", None).site, [path])
+
+
+async def test_an_unhashed_source_that_is_gone_is_named(node, source):
+    tree = await Scanner().scan(source / "a", hashed=False)
+    (source / "a").unlink()
+    with pytest.raises(ConfigError, match="deleted before it could be uploaded"):
+        await upload(node.site, tree, "a")
+    assert not (node.home / "a").exists()
 
 
 async def test_a_cut_upload_changes_nothing(node, source):
