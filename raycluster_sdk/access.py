@@ -25,6 +25,8 @@ class Access:
     def __init__(self, session: Session, config: ClusterConfig) -> None:
         self.session = session
         self.provider = session.provider
+        # Until then, a failure is more likely a wrong login than a passing fault.
+        self.has_reached_ray = False
         self.use(config)
 
     def use(self, config: ClusterConfig) -> None:
@@ -67,6 +69,7 @@ class Access:
                 f"{head.name}: Ray's dashboard is not running. It needs ray[default] on the head,"
                 " and no --include-dashboard=false"
             )
+        self.has_reached_ray = True
         return head
 
     async def api(self) -> RayApi:

@@ -36,7 +36,7 @@ from raycluster_sdk.providers.registry import provider_for
 from raycluster_sdk.updater.plan import Plan
 from raycluster_sdk.updater.result import ApplyResult
 from raycluster_sdk.updater.status import ClusterStatus
-from raycluster_sdk.updater.updater import Updater, check_config
+from raycluster_sdk.updater.updater import Updater, check_config, check_plan
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
@@ -98,6 +98,7 @@ class Cluster:
 
     async def apply(self, plan: Plan, *, force: bool = False) -> ApplyResult:
         """Carry out a plan, whose config is then this cluster's. See `up` for `force`."""
+        check_plan(plan)
         with self._changing_to(plan.config) as config:
             return await self._updater.apply(plan, config=config, force=force)
 
@@ -199,6 +200,8 @@ class Cluster:
         self, port: int, node: str = "head", *, host: str = "127.0.0.1", local_port: int = 0
     ) -> tuple[str, int]:
         """A host and port on this machine that lead to `host:port` as the node sees it."""
+        if port not in range(1, 2**16) or local_port not in range(2**16):
+            raise ConfigError(f"ports go from 1 to 65535; got {port!r} and {local_port!r}")
         return await self.provider.forward(await self._access.node(node), (host, port), local_port)
 
     async def dashboard_url(self) -> str:

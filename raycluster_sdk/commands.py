@@ -68,7 +68,7 @@ class Request:
 def shell_text(command: str | Sequence[str]) -> str:
     """A string is shell code; a list is a program and its exact arguments."""
     if not isinstance(command, str):
-        if isinstance(command, bytes) or not all(isinstance(word, str) for word in command):
+        if not (isinstance(command, Sequence) and all(isinstance(word, str) for word in command)):
             raise ConfigError("a command is a string or a list of strings")
         # Quoting the first word keeps it from being an alias, a keyword or an assignment.
         program = "".join("'" + word.replace("'", "'\"'\"'") + "'" for word in command[:1])

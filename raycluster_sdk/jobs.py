@@ -12,7 +12,13 @@ import attrs
 
 from raycluster_sdk.access import Access
 from raycluster_sdk.display.text import job_text
-from raycluster_sdk.errors import DeadlineError, JobError, NotRunningError, UnreachableError
+from raycluster_sdk.errors import (
+    DeadlineError,
+    JobError,
+    NotRunningError,
+    RayClusterError,
+    UnreachableError,
+)
 from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import HEAD
@@ -36,6 +42,8 @@ class JobResult:
     id: str = attrs.field(default="", kw_only=True)
     message: str = attrs.field(default="", kw_only=True)
     logs: str | None = attrs.field(default=None, kw_only=True, repr=False)
+    # Why `run_job` could not take its cluster down in full.
+    cleanup_error: RayClusterError | None = attrs.field(default=None, kw_only=True)
 
     @property
     def ok(self) -> bool:
@@ -51,8 +59,10 @@ async def persistently(access: Access, call: Callable[[RayApi], Awaitable[T]]) -
         except (UnreachableError, NotRunningError) as error:
             access.forget()
             give_up = give_up or time.monotonic() + _PATIENCE_S
-            if time.monotonic() > give_up or (
-                isinstance(error, NotRunningError) and not await _will_resume(access)
+            if (
+                not access.has_reached_ray
+                or time.monotonic() > give_up
+                or (isinstance(error, NotRunningError) and not await _will_resume(access))
             ):
                 raise
         await asyncio.sleep(0.5)

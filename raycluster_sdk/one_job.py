@@ -52,8 +52,14 @@ async def run_job(
         # This plan was made under the lock, so two callers cannot both take the credit.
         nonlocal created
         if isinstance(event, ApplyStarted):
-            kinds = {action.node: action.kind for action in event.plan.actions}
-            created |= event.node in kinds and set(kinds.values()) == {ActionKind.CREATE}
+            plan = event.plan
+            kinds = {
+                each.node: each.kind for each in plan.actions if each.kind != ActionKind.REMOVE
+            }
+            all_new = event.node in kinds and set(kinds.values()) == {ActionKind.CREATE}
+            created |= all_new and not any(
+                each.steps for each in plan.actions if each.node not in kinds
+            )
 
     async def clean_up() -> None:
         if created and not keep:
@@ -86,7 +92,11 @@ async def run_job(
             except RayClusterError as trouble:
                 error.add_note(f"Cleaning up failed too: {trouble}")
             raise
-        await _to_the_end(clean_up())
+        try:
+            await _to_the_end(clean_up())
+        except RayClusterError as trouble:
+            # The result and the logs exist nowhere else by now.
+            return attrs.evolve(result, cleanup_error=trouble)
     return result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 import re
 import secrets
@@ -85,13 +86,13 @@ async def submit(access: Access, given: Submission) -> Job:
 
 async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, Package | None]:
     job_id = f"job-{secrets.token_hex(8)}" if given.job_id is None else given.job_id
-    if not _JOB_ID.fullmatch(job_id):
+    if not (isinstance(job_id, str) and _JOB_ID.fullmatch(job_id)):
         raise JobError(f"job_id {job_id!r} must be 1 to 128 letters, digits or any of _.:@+=-")
     if not all(isinstance(text, str) for pair in (given.metadata or {}).items() for text in pair):
         raise JobError("metadata takes strings only")
     if given.submitter is not None:
         _check_for_submitter(given)
-    runtime_env = dict(given.runtime_env or {})
+    runtime_env = {key: part for key, part in (given.runtime_env or {}).items() if part is not None}
     if local := [each for each in runtime_env.get("py_modules", ()) if "://" not in str(each)]:
         raise JobError(f"py_modules takes URIs only; put {local[0]} in working_dir instead")
     package = await _package(access, given, runtime_env)
@@ -105,10 +106,10 @@ async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, Packa
         entrypoint=shell_text(given.entrypoint),
         runtime_env=runtime_env,
         metadata=dict(given.metadata or {}),
-        num_cpus=given.num_cpus,
-        num_gpus=given.num_gpus,
-        memory=given.memory,
-        resources=given.resources and dict(given.resources),
+        num_cpus=_amount("num_cpus", given.num_cpus) or None,
+        num_gpus=_amount("num_gpus", given.num_gpus) or None,
+        memory=int(_amount("memory", given.memory)) or None,
+        resources={name: _amount(name, n) for name, n in (given.resources or {}).items()} or None,
     )
     try:
         # Parts that are not given stay out, so that new arguments change no digest.
@@ -116,6 +117,13 @@ async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, Packa
     except TypeError as error:
         raise JobError(f"runtime_env: {error}") from None
     return attrs.evolve(request, metadata={**request.metadata, PAYLOAD_KEY: payload}), package
+
+
+def _amount(name: str, value: float | None) -> float:
+    """As a float, so that 1 and 1.0 are the same job."""
+    if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise JobError(f"{name} must be a number of 0 or more, not {value!r}")
+    return float(value or 0)
 
 
 async def _package(

@@ -49,7 +49,7 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
         dangers.append("Running jobs would be killed, so this needs force=True.")
     conflicts = [
         f"Conflict on {each.node}: {each.message}"
-        + (" (force=True takes it over)" if each.forceable else "")
+        + (" (force=True goes ahead)" if each.forceable else "")
         for each in plan.conflicts
     ]
     dangers += _capped(conflicts, "Conflicts")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -13,6 +13,7 @@ from raycluster_sdk.errors import FormatError
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.steps import Step
 
+T = TypeVar("T", bound=attrs.AttrsInstance)
 FORMAT_VERSION = 1
 
 
@@ -96,24 +97,38 @@ def decode(data: bytes, node: str) -> Record | None:
             )
         if stored["checksum"] != digest(stored["record"]):
             return None
-        return _record(stored["record"])
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
+    try:
+        return _record(stored["record"])
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise FormatError(
+            f"{node}: its record is whole, but this release cannot read it ({error!r}). Upgrade"
+            " raycluster_sdk; nothing was changed."
+        ) from None
 
 
 def _record(body: dict[str, Any]) -> Record:
     members = tuple(
-        Member(member["name"], member["login"] and Login(**member["login"]))
+        _build(Member, member, login=member["login"] and _build(Login, member["login"]))
         for member in body["roster"]["members"]
     )
-    typed = {
-        "roster": Roster(**{**body["roster"], "members": members}),
-        "fields": {
-            name: tuple(Item(**item) for item in items) for name, items in body["fields"].items()
+    return _build(
+        Record,
+        body,
+        roster=_build(Roster, body["roster"], members=members),
+        fields={
+            name: tuple(_build(Item, item) for item in items)
+            for name, items in body["fields"].items()
         },
-        "pending": tuple(map(Step, body["pending"])),
-        "finished": {Step(step): count for step, count in body["finished"].items()},
-        "engines": tuple(body["engines"]),
-        "versions": body["versions"] and Versions(**body["versions"]),
-    }
-    return Record(**{**body, **typed})
+        pending=tuple(map(Step, body["pending"])),
+        finished={Step(step): count for step, count in body["finished"].items()},
+        engines=tuple(body["engines"]),
+        versions=body["versions"] and _build(Versions, body["versions"]),
+    )
+
+
+def _build(cls: type[T], stored: dict[str, Any], **typed: Any) -> T:
+    """Keys that a later release has added within this format are passed over."""
+    known = {field.name for field in attrs.fields(cls)}
+    return cls(**{key: value for key, value in (stored | typed).items() if key in known})

@@ -8,14 +8,17 @@ from collections.abc import Iterable, Mapping
 from raycluster_sdk.config.model import ClusterConfig
 
 HIDDEN = "<hidden>"
-_WORDS = r"token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key"
+_WORDS = r"token(?!iz)|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key"
 _SECRET_NAME = re.compile(rf"{_WORDS}|(?:^|_)(?:key|pass|pwd|auth)(?:_|$)", re.IGNORECASE)
 _VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"';&|$<][^\s"';&|]*)"""
 # Each keeps its first group and hides the rest.
 _PATTERNS = (
-    re.compile(rf"((?:{_WORDS})=){_VALUE}", re.IGNORECASE),
+    re.compile(rf"((?:{_WORDS}|_key|_pass)=){_VALUE}", re.IGNORECASE),
     re.compile(rf"(--[\w-]{{0,30}}(?:{_WORDS}) +)(?!-){_VALUE}", re.IGNORECASE),
     re.compile(r"(://[^/\s:@]{0,100}:)[^/\s@]{1,500}(?=@)"),
+    re.compile(r"(https?://)[\w.~+%-]{16,500}(?=@)"),
+    re.compile(rf"(\b(?:login|sshpass)\b[^\n;&|]{{0,200}}? -p +){_VALUE}"),
+    re.compile(r"(\bcurl\b[^\n;&|]{0,200}? (?:-u|--user) +[\"']?[^\s:]{1,100}:)[^\s\"';&|$]+"),
     re.compile(r"(Bearer +)[\w.~+/=-]{8,}"),
 )
 
@@ -51,5 +54,6 @@ def secret_values(env: Mapping[str, str]) -> list[str]:
     return [
         value
         for name, value in env.items()
+        if value.lower() not in ("true", "false", "none")
         if _SECRET_NAME.search(name) or (len(value) >= 12 and not value.startswith(("/", "~")))
     ]

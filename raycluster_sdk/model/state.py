@@ -41,6 +41,8 @@ class Container:
     id: str
     image_id: str
     running: bool
+    # It is up, but no command can be run in it; `running` is then false.
+    broken: bool = False
     engine: str = "docker"
     # Its address on a network of its own, and the ports that the engine publishes on loopback.
     address: str = ""

@@ -102,7 +102,7 @@ class NodeContainer:
             id=found["Id"],
             engine=self.kind,
             image_id="sha256:" + found["Image"].removeprefix("sha256:"),
-            running=found["State"]["Running"] and not found["State"].get("Paused"),
+            running=_is_running(found),
             address=next((each["IPAddress"] for each in networks.values()), ""),
             published={
                 int(port.partition("/")[0]): int(binding["HostPort"])
@@ -152,7 +152,7 @@ class NodeContainer:
             await place.script("preparing the container", f'chown {owner} "$state"', root=True)
         except (EngineError, UnreachableError, CommandError):
             found = await self._inspect(container_id)
-            if found is None or found["State"]["Running"]:
+            if found is None or _is_running(found):
                 raise
             raise EngineError(
                 f"{self.spec.name}: the container of {self.spec.settings.image} ended at once with"
@@ -184,14 +184,24 @@ class NodeContainer:
         body |= {
             "Entrypoint": ["sleep"],
             "Cmd": [str(_PROBE_LIFE_S)],
-            "Labels": {**self.labels, _PROBE_LABEL: "1"},
             "HostConfig": {**host, "NetworkMode": "none", "AutoRemove": True},
         }
-        name = f"{self.name}-probe-{secrets.token_hex(4)}"
-        try:
-            await self.engine.request("POST", "containers/create", params={"name": name}, body=body)
+        async with self._temporary(body) as name:
             await self.engine.request("POST", f"containers/{name}/start")
             yield self.place(name)
+
+    def window_on_state(self) -> contextlib.AbstractAsyncContextManager[str]:
+        """A container that never runs, through which the node's own volume can be read."""
+        mount = _mount(self.volume_name(""), container_folder(self.spec))
+        return self._temporary({**self._base(), "HostConfig": {"Mounts": [mount]}})
+
+    @contextlib.asynccontextmanager
+    async def _temporary(self, body: Mapping[str, Any]) -> AsyncIterator[str]:
+        name = f"{self.name}-probe-{secrets.token_hex(4)}"
+        body = {**body, "Labels": {**self.labels, _PROBE_LABEL: "1"}}
+        try:
+            await self.engine.request("POST", "containers/create", params={"name": name}, body=body)
+            yield name
         finally:
             await self._delete(name)
 
@@ -236,7 +246,7 @@ class NodeContainer:
         await self.engine.request(
             "POST", "volumes/create", body={"Name": name, "Labels": self.labels}
         )
-        return {"Type": "volume", "Source": name, "Target": path, "VolumeOptions": {"NoCopy": True}}
+        return _mount(name, path)
 
     async def _inspect(self, name: str) -> Any:
         found = await self.engine.request("GET", f"containers/{name}/json", missing_ok=True)
@@ -265,6 +275,15 @@ async def _home_and_owner(place: Place) -> tuple[str, str]:
     script = 'printf "%s:%s %s" "$UID" "${GROUPS[0]}" "${HOME:-/root}"'
     owner, _, home = (await place.script("asking for the user", script)).decode().partition(" ")
     return home, owner
+
+
+def _mount(volume: str, path: str) -> dict[str, Any]:
+    return {"Type": "volume", "Source": volume, "Target": path, "VolumeOptions": {"NoCopy": True}}
+
+
+def _is_running(found: Any) -> bool:
+    state = found["State"]
+    return bool(state["Running"] and not state.get("Paused") and not state.get("Restarting"))
 
 
 def _env_digest(options: Mapping[str, Any]) -> str:

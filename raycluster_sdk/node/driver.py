@@ -10,17 +10,16 @@ import attrs
 
 from raycluster_sdk.errors import CommandError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts
-from raycluster_sdk.model.record import Record, Versions, decode
+from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Command, StepContext, VersionSource, Where
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.state import Container, Node, NodeState
+from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import home, processes
-from raycluster_sdk.node.container import NodeContainer, list_volumes
 from raycluster_sdk.node.environment import invocation
-from raycluster_sdk.node.facts import read_facts
-from raycluster_sdk.node.image import ensure_image, inspect_image, wanted_build
-from raycluster_sdk.node.place import Place, container_folder
+from raycluster_sdk.node.image import ensure_image, inspect_image
+from raycluster_sdk.node.observing import ContainerOn, observe_node
+from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.ray_start import END_ACTIVE_MONITOR, HOOK_MODULE, start_invocation
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command
 from raycluster_sdk.node.shell import Invocation, invoke
@@ -38,59 +37,11 @@ class NodeDriver:
     spec: NodeSpec
     host: Place | None
     # The node's container on the engine of a kind, and how a new one joins its network.
-    container_on: Callable[[str], Awaitable[NodeContainer]]
+    container_on: ContainerOn
     networking: Callable[[], Awaitable[Mapping[str, Any]]]
 
     async def observe(self, *, thorough: bool) -> NodeState:
-        settings = self.spec.settings
-        state = NodeState()
-        if self.host is not None:
-            state = await read_facts(self.host, with_files=thorough and not settings.image)
-        recorded = state.record.engines if state.record else ()
-        for kind in dict.fromkeys(filter(None, (settings.engine, *recorded))):
-            try:
-                state = await self._observe_container(kind, state, thorough)
-            except EngineError:
-                # An initialization command may be about to install the engine.
-                made = state.record and state.record.container_id and kind in recorded
-                if made or not self.host or (thorough and not settings.initialization_commands):
-                    raise
-        return state
-
-    async def _observe_container(self, kind: str, state: NodeState, thorough: bool) -> NodeState:
-        box = await self.container_on(kind)
-        wanted = kind == self.spec.settings.engine
-        container, foreign = await box.find(thorough=thorough and wanted)
-        if wanted:
-            state = attrs.evolve(state, foreign_container=foreign)
-        if container is None:
-            if not state.present and await list_volumes(box.engine, box.labels):
-                return attrs.evolve(state, damaged=True)
-            return state
-        if container.running:
-            state = await self._look_inside(box.place(container.id), container, state, thorough)
-        elif self.host is None:
-            path = f"{container_folder(self.spec)}/{home.RECORD_FILE}"
-            stored = await box.engine.read_file(container.id, path)
-            state = attrs.evolve(state, record=decode(stored, self.spec.name) if stored else None)
-        image_id = None
-        if thorough and wanted:
-            image_id = await wanted_build(box.engine, self.spec, container.image_id)
-        return attrs.evolve(
-            state, container=container, image_id=image_id, damaged=state.record is None
-        )
-
-    async def _look_inside(
-        self, place: Place, container: Container, outside: NodeState, thorough: bool
-    ) -> NodeState:
-        address = outside.address or container.address
-        inside = await read_facts(
-            place, with_files=thorough, record=outside.record, address=address
-        )
-        if self.host is None:
-            return attrs.evolve(inside, strangers=(), siblings=())
-        of_the_host = ("machine", "identity", "busy_ports", "strangers", "siblings")
-        return attrs.evolve(inside, **{name: getattr(outside, name) for name in of_the_host})
+        return await observe_node(self.spec, self.host, self.container_on, thorough=thorough)
 
     async def place(self, state: NodeState, where: Where = "auto") -> Place:
         """By default, where Ray runs."""
@@ -128,7 +79,7 @@ class NodeDriver:
 
     async def run(self, node: Node, command: Command) -> int:
         place = await self.place(node.state, command.where)
-        beside_ray = place.in_container or not node.state.container
+        beside_ray = place.in_container or not (node.state.container or self.spec.settings.image)
         call = invocation(node, command.text, activate=beside_ray, theirs=command.env)
         call = attrs.evolve(call, detach=command.detach)
         return await invoke(place, call, command.stdout, command.stderr)
@@ -151,7 +102,7 @@ class NodeDriver:
                 if state.container and state.container.running:
                     await processes.stop_ray(await self.place(state), graceful=context.graceful)
             case Step.CONTAINER:
-                await self._discard_containers(state, keep_volumes_on=settings.engine)
+                await self._discard_containers(state, with_volumes=False)
                 if settings.engine:
                     await (await self.container_on(settings.engine)).create(await self.networking())
             case Step.RESUME:
@@ -174,13 +125,13 @@ class NodeDriver:
                     call = invocation(node, context.command)
                     await _check(await self.place(state), call, step, context)
             case Step.REMOVE:
-                await self._discard_containers(state, keep_volumes_on=None)
+                await self._discard_containers(state, with_volumes=True)
                 if self.host:
                     await home.remove_from_host(self.host)
             case _:
                 await self._run_step_command(node, step, context)
 
-    async def _discard_containers(self, state: NodeState, *, keep_volumes_on: str | None) -> None:
+    async def _discard_containers(self, state: NodeState, *, with_volumes: bool) -> None:
         record, wanted = state.record, self.spec.settings.engine
         in_use = state.container and state.container.engine
         for kind in dict.fromkeys(filter(None, (wanted, *(record.engines if record else ())))):
@@ -192,7 +143,7 @@ class NodeDriver:
                     raise
                 continue
             await box.discard()
-            if kind != keep_volumes_on:
+            if with_volumes:
                 await box.delete_volumes()
 
     async def _run_step_command(self, node: Node, step: Step, context: StepContext) -> None:

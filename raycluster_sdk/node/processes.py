@@ -12,10 +12,9 @@ from raycluster_sdk.model.state import Stranger
 from raycluster_sdk.node.place import Place
 
 # Each is set to the node's folder: for every command, and for those that end when Ray stops.
+# RAYCLUSTER_COMMAND, in the scripts, is set to a new id for each command.
 NODE_MARKER = "RAYCLUSTER_NODE"
 RAY_MARKER = "RAYCLUSTER_RAY"
-# Set to a new id for each command.
-COMMAND_MARKER = "RAYCLUSTER_COMMAND"
 
 FUNCTIONS = r"""
 # Prints the processes with the variable $1, those in $2, and their kin.

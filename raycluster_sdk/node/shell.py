@@ -11,7 +11,7 @@ import attrs
 
 from raycluster_sdk.errors import CommandError, ConfigError
 from raycluster_sdk.node.place import Place, with_lifeline
-from raycluster_sdk.node.processes import COMMAND_MARKER, FUNCTIONS, NODE_MARKER, RAY_MARKER
+from raycluster_sdk.node.processes import FUNCTIONS, NODE_MARKER, RAY_MARKER
 from raycluster_sdk.runners.protocol import Sink
 from raycluster_sdk.runners.script import stream_script
 
@@ -33,7 +33,7 @@ fi
 inner="$(declare -f _rc_open _rc_close; declare -p state); _rc_watchdog=${watched:+$!}
 $inner"
 {
-    (export "${markers[@]}"; exec bash --noprofile --norc -i +m -c \
+    (export RAYCLUSTER_COMMAND=$id; exec bash --noprofile --norc -i +m -c \
         'IFS= read -r -d "" -u 9 _rc_inner; exec 9<&-; eval "$_rc_inner"') \
         6<&- 9< <(printf %s "$inner") 2>&5 5>&-
     status=$?
@@ -78,10 +78,10 @@ _rc_close $_rc_status
 exit {reported}
 }}"""
 
-# A rename, since Ray's processes may be reading it.
+# Only a step may replace a token: any other caller's idea of it may be out of date.
 _WRITE_TOKEN = r"""
-if [[ -d $state ]] && ! { read -r kept <"$state/token" && [[ $kept == "$token" ]]; } 2>/dev/null
-then
+kept=; { read -r kept <"$state/token"; } 2>/dev/null
+if [[ -d $state && $kept != "$token" && ($exclusive || ! $kept) ]]; then
     (umask 077; echo "$token" >"$state/token.$id" && mv -f "$state/token.$id" "$state/token") ||
         exit
 fi
@@ -133,7 +133,10 @@ def _script(place: Place, call: Invocation) -> str:
     if bad := [name for name in call.env if not _NAME.fullmatch(name)]:
         raise ConfigError(f"{bad[0]!r} cannot be the name of an environment variable")
     command_id = secrets.token_hex(8)
-    variables = [f"unset {name}" for name in call.unset]
+    # These come after the start-up files, whose daemons are not ours to stop.
+    markers = (NODE_MARKER, RAY_MARKER) if call.with_ray else (NODE_MARKER,)
+    variables = [f'export {name}="$_rc_state"' for name in markers]
+    variables += [f"unset {name}" for name in call.unset]
     variables += [f'export {name}="$_rc_state"/{path}' for name, path in call.paths.items()]
     variables += [f"export {name}={shlex.quote(value)}" for name, value in call.env.items()]
     inner = _INNER.format(
@@ -144,18 +147,16 @@ def _script(place: Place, call: Invocation) -> str:
         epilogue=': >|"$_rc_state/running"' if call.exclusive else "",
         reported=_REPORTED,
     )
-    markers = [f"{COMMAND_MARKER}={command_id}", f'"{NODE_MARKER}=$state"']
-    if call.with_ray:
-        markers.append(f'"{RAY_MARKER}=$state"')
     return "\n".join(
         (
             place.preamble,
             FUNCTIONS,
             f"id={command_id} watched={'' if call.detach else 1} reported={_REPORTED}",
             '_rc_end_orphan && echo "$id" >"$state/running" || exit' if call.exclusive else "",
+            f"exclusive={1 if call.exclusive else ''}",
             f"token={shlex.quote(call.token)}{_WRITE_TOKEN}" if call.token else "",
             call.prelude,
-            f"markers=({' '.join(markers)}) inner={shlex.quote(inner)}",
+            f"inner={shlex.quote(inner)}",
             _OUTER,
         )
     )

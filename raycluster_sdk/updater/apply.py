@@ -15,7 +15,9 @@ from raycluster_sdk.updater.context import ApplyContext
 from raycluster_sdk.updater.diff import Diff
 from raycluster_sdk.updater.head import HeadFailed, HeadLink
 from raycluster_sdk.updater.node_run import NodeRun
+from raycluster_sdk.updater.observe import ask_for_work
 from raycluster_sdk.updater.plan import ActionKind, Stage
+from raycluster_sdk.updater.planning import check_undisturbed
 from raycluster_sdk.updater.result import ApplyResult
 from raycluster_sdk.updater.roster import Registrar
 from raycluster_sdk.updater.starting import await_bystander
@@ -74,13 +76,15 @@ class Apply:
             await self._run_stage(stages[schedule.PREPARE])
         if not self._halted:
             await check_before_stopping(context, force=force)
+            if schedule.PREPARE in stages and self._head in self._starting and not force:
+                await self._check_for_new_jobs()
         for stage in self.plan.stages:
             if stage.name not in (schedule.PREPARE, schedule.READY) and not self._halted:
                 await self._run_stage(stage)
         if self._head not in self.failed:
             if self._starting and not self._halted:
                 await self._await_bystanders()
-            if schedule.READY in stages and self._good_enough():
+            if schedule.READY in stages and self._is_ready():
                 await self._run_stage(stages[schedule.READY])
         if removed := self._removed():
             await compute(len(context.snapshot.specs), registrar.revise, strike=removed)
@@ -88,6 +92,13 @@ class Apply:
                 await registrar.publish()
             except RayClusterError as error:
                 self.failed.setdefault(self._head, error)
+
+    async def _check_for_new_jobs(self) -> None:
+        """Pulling may have taken minutes."""
+        context = self._context
+        if context.snapshot.alive is not None:
+            await ask_for_work(context.provider, context.snapshot)
+            check_undisturbed(context.diff.work_at_risk(self.plan.actions)[1])
 
     def _enrol(self) -> None:
         """A member is written in before it is touched."""
@@ -104,8 +115,8 @@ class Apply:
         snapshot, registrar = self._context.snapshot, self._context.registrar
         for stage in self.plan.stages:
             await self._run_stage(stage)
-        # The config cannot lead a later `down` to these, so leave a note on the head.
-        strays = [name for name in self.failed if not snapshot.layout.allows(name)]
+        # A note on the head leads a later `down` to these, whatever its config lists.
+        strays = [name for name in self.failed if name in snapshot.members]
         if strays and self._head in snapshot.states and self._head not in self.failed:
             registrar.revise(add=strays, strike=self._removed())
             await registrar.save(self._head, Record(roster=registrar.roster))
@@ -180,18 +191,22 @@ class Apply:
     def _skipped(self) -> list[str]:
         return [name for name, run in self.runs.items() if not run.done and name not in self.failed]
 
-    def _good_enough(self) -> bool:
-        """Whether all went well, or `min_ready` allows for what did not."""
-        if not self.failed:
-            return not self._halted
-        diff, least = self._context.diff, self._context.limits.min_ready
-        if least is None or diff.intent.teardown or diff.intent.group or self._head in self.failed:
-            return False
+    def _is_ready(self) -> bool:
+        """Whether the wanted nodes are in place, or as many as `min_ready` asks for."""
+        workers, least = self._context.diff.selection.wanted[1:], self._context.limits.min_ready
         only_hooks_left = all(
             list(self.runs[name].remaining) == [Step.ON_READY] for name in self._skipped()
         )
-        ready = sum(name not in self.failed for name in diff.selection.wanted[1:])
-        return only_hooks_left and ready >= least
+        ready = sum(name not in self.failed for name in workers)
+        enough = ready == len(workers) or (least is not None and ready >= least)
+        return self._head not in self.failed and only_hooks_left and enough
+
+    def _good_enough(self) -> bool:
+        intent = self._context.diff.intent
+        lenient = self._context.limits.min_ready is not None and not (
+            intent.teardown or intent.group
+        )
+        return not self.failed or (lenient and self._is_ready())
 
     def _result(self) -> ApplyResult:
         context = self._context

@@ -9,7 +9,13 @@ from typing import Any, TypeVar
 import attrs
 
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import ApplyError, NotRunningError, RayClusterError
+from raycluster_sdk.errors import (
+    ApplyError,
+    ConfigError,
+    NotRunningError,
+    RayClusterError,
+    StalePlanError,
+)
 from raycluster_sdk.events import Notice
 from raycluster_sdk.updater.apply import Apply
 from raycluster_sdk.updater.concurrency import compute
@@ -22,7 +28,7 @@ from raycluster_sdk.updater.rollback import images_in_use, rollback_intent
 from raycluster_sdk.updater.roster import Registrar
 from raycluster_sdk.updater.session import Session
 from raycluster_sdk.updater.snapshot import Intent, Snapshot
-from raycluster_sdk.updater.versions import NewVersions
+from raycluster_sdk.updater.versions import StateLost
 
 T = TypeVar("T")
 
@@ -46,8 +52,11 @@ class Changes:
                 await compute(size, check_unmoved, saved, diff.plan)
             try:
                 result = await self._apply(diff, force)
-            except NewVersions as new:
-                again = attrs.evolve(intent, new_versions=new.change)
+            except StateLost as lost:
+                # A reviewed plan must not grow, as long as there is still a way back.
+                if saved is not None and not lost.head_stopped:
+                    raise StalePlanError([f"Ray's state cannot be kept ({lost.change})"]) from None
+                again = attrs.evolve(intent, state_lost=lost.change)
                 return await self._apply(await self.diff(again), force)
             if saved is not None and await compute(size, saved.__eq__, result.plan):
                 return attrs.evolve(result, plan=saved)
@@ -57,6 +66,8 @@ class Changes:
 
     async def forget(self, host: str) -> None:
         async def strike(snapshot: Snapshot) -> None:
+            if host in snapshot.layout.logins or host == snapshot.layout.head:
+                raise ConfigError(f"{host} is still in the config; take it out before forget()")
             if host not in snapshot.members:
                 members = ", ".join(sorted(snapshot.members)[:20]) or "none"
                 raise NotRunningError(f"{host} is not a member of the cluster; it has {members}")
@@ -106,7 +117,7 @@ class Changes:
         )
 
     async def _roll_back(self, intent: Intent, head: str) -> tuple[str, ...]:
-        with contextlib.suppress(NewVersions):
+        with contextlib.suppress(StateLost):
             try:
                 attempt = await self._attempt(await self.diff(intent))
                 return (await attempt.run(force=True)).succeeded

@@ -50,8 +50,11 @@ class ApplyContext:
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def node(self, name: str) -> Node:
-        return Node(self.snapshot.specs[name], self.snapshot.states[name], self.head.facts)
+    def node(self, name: str, *, stopping: bool = False) -> Node:
+        """A node that is `stopping` still belongs to the old head, until a new one is ready."""
+        head = self.head
+        facts = head.former if stopping and not head.ready.is_set() else head.facts
+        return Node(self.snapshot.specs[name], self.snapshot.states[name], facts)
 
     async def refresh(self, name: str) -> NodeState:
         state = await observe(self.provider, self.snapshot.specs[name])

@@ -16,7 +16,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.conflicts import check_distinct, conflicts, evictees
 from raycluster_sdk.updater.fields import fields_of
 from raycluster_sdk.updater.needs import Needs, stopping_steps
-from raycluster_sdk.updater.plan import Action, ActionKind, Change, Plan
+from raycluster_sdk.updater.plan import Action, ActionKind, Change, Origin, Plan
 from raycluster_sdk.updater.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.select import Selection, select
 from raycluster_sdk.updater.snapshot import Intent, Snapshot
@@ -51,7 +51,7 @@ class Diff:
         actions = (*removals, *changes)
         starting = [action.node for action in changes if Step.START in action.steps]
         concerned = [*in_scope, *(action.node for action in removals)]
-        at_risk, killed_jobs = self._work_at_risk(actions)
+        at_risk, killed_jobs = self.work_at_risk(actions)
         return Plan(
             cluster=snapshot.layout.config.cluster_name,
             actions=actions,
@@ -71,7 +71,7 @@ class Diff:
             ),
             idle=self.selection.idle,
             basis=self._basis(concerned),
-            config=snapshot.layout.config,
+            origin=Origin(snapshot.layout.config),
         )
 
     def concerns(self, name: str) -> bool:
@@ -108,19 +108,22 @@ class Diff:
                 needs.restart(Change("gcs", "not running", "running"))
             elif record.has_dashboard and state.head.dashboard is None:
                 needs.restart(Change("dashboard", "not running", "running"))
+            elif self.snapshot.silence:
+                needs.restart(Change("dashboard", "not answering", "running"))
         if not needs.starts:
             return
-        if self.intent.new_versions:
-            needs.restart(self.intent.new_versions, loses_state=True)
-        # A stopped container cannot show its store, which is in a volume that outlives it.
-        hidden = state.container is not None and not state.container.running
+        if self.intent.state_lost:
+            needs.restart(self.intent.state_lost, loses_state=True)
+        in_container = needs.spec.settings.image is not None
+        # The store is in a volume that outlives the container. It is looked for before the start.
+        hidden = in_container and not (state.container and state.container.running)
         self.starts_new_life = needs.loses_state or not (
             needs.spec.settings.persist_head
             and record is not None
             and record.life is not None
             and (record.life in state.stores or hidden)
             and (record.address == state.address or state.head is not None)
-            and record.engines == tuple(filter(None, [needs.spec.settings.engine]))
+            and ("image" in record.fields) == in_container
         )
         if self.starts_new_life:
             needs.redo(Step.ON_READY)
@@ -169,7 +172,8 @@ class Diff:
         reason = Change("node", was or "member", None)
         return Action(ActionKind.REMOVE, name, (reason,), steps=tuple(steps))
 
-    def _work_at_risk(self, actions: Sequence[Action]) -> tuple[tuple[Work, ...], ...]:
+    def work_at_risk(self, actions: Sequence[Action]) -> tuple[tuple[Work, ...], ...]:
+        """The jobs and actors at risk, and the jobs that are sure to be killed."""
         stopped = {action.node for action in actions if Step.STOP in action.steps}
         work = self.snapshot.work or ()
         head = self.snapshot.layout.head

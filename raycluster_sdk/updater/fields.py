@@ -25,6 +25,7 @@ class Rule(NamedTuple):
 
 
 _REPLACE = Rule(ActionKind.REPLACE, Step.CONTAINER)
+_REPLACE_ALL = Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=True)
 _REINIT = Rule(ActionKind.REINIT, Step.SETUP)
 _RESTART = Rule(ActionKind.RESTART, Step.START)
 _RESTART_ALL = Rule(ActionKind.RESTART, Step.START, loses_state=True)
@@ -34,8 +35,8 @@ RULES: Mapping[str, Rule] = {
     "container_name": _REPLACE,
     "run_options": _REPLACE,
     "engine_options": _REPLACE,
-    "use_podman": _REPLACE,
-    "internal_network": Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=True),
+    "use_podman": _REPLACE_ALL,
+    "internal_network": _REPLACE_ALL,
     "disable_shm_size_detection": _REPLACE,
     "disable_automatic_runtime_detection": _REPLACE,
     "file_mounts": _REINIT,

@@ -40,7 +40,7 @@ class HeadLink:
         self.life = secrets.token_hex(6) if new_life else (record and record.life) or ""
         self.versions: Versions | None = record.versions if record and not new_life else None
         self.ports: Mapping[str, int] = {}
-        self.facts = snapshot.head_facts()
+        self.facts = self.former = snapshot.head_facts()
         # In order: its address is known, its GCS listens, and it has joined.
         self.addressed, self.listening, self.ready = (asyncio.Event() for _ in range(3))
         self._missed: set[asyncio.Event] = set()

@@ -56,16 +56,17 @@ class ClusterLock:
     ) -> Snapshot:
         layout = self._layout
         give_up = time.monotonic() + layout.config.update.lock_timeout_s
-        places, unreachable, announced = [layout.spec(layout.head)], set(), False
+        places, failures, announced = [layout.spec(layout.head)], 0, False
         while True:
             try:
                 for spec in places:
                     try:
                         await self._take(spec)
                     except (UnreachableError, EngineError):
-                        if spec.name == layout.head and not without_head:
+                        # It is asked for again if the look below reaches its host.
+                        failures += 1
+                        if failures > _STAND_INS or (spec.name == layout.head and not without_head):
                             raise
-                        unreachable.add(spec.name)
             except ClusterBusyError as error:
                 # Holding on to some while waiting for others could leave two callers stuck.
                 await self._release()
@@ -77,7 +78,7 @@ class ClusterLock:
                 await asyncio.sleep(random.SystemRandom().uniform(0.1, 0.5))
                 continue
             snapshot = await look()
-            places = [spec for spec in _places(snapshot) if spec.name not in unreachable]
+            places = list(_places(snapshot))
             if all(spec.name in self._held for spec in places):
                 return snapshot
 

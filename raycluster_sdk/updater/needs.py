@@ -92,7 +92,7 @@ class Needs:
         if self.state.damaged:
             kind = ActionKind.REPLACE if settings.image else ActionKind.REINIT
             reason = Change("record", "missing or damaged", "written anew")
-            # A counted node's record can only be read through its container.
+            # A counted node's record is read through its container.
             if settings.image and self.spec.login is None and self.state.container is None:
                 reason = Change("container", "gone", "running")
         else:
@@ -111,8 +111,8 @@ class Needs:
         if Step.START in steps:
             steps.update(stopping_steps(self.spec, state, drain=drain, evict=evict))
         on_host = self.spec.initializes_host and Step.INITIALIZE in steps
-        if settings.image and Step.CONTAINER in steps:
-            steps.add(Step.PULL)
+        if Step.CONTAINER in steps:
+            steps.update([Step.PULL] if settings.image else [])
         elif state.container and not state.container.running:
             # A stopped container's files could not be checked.
             steps.update((Step.RESUME, Step.FILES))
@@ -172,7 +172,9 @@ class Needs:
             swapped = container or self.state.foreign_container
             self.add(_REPLACE, Change("container", "swapped" if swapped else "gone", "running"))
             return
-        if not container.running:
+        if container.broken:
+            self.add(_REPLACE, Change("container", "runs no commands", "running"))
+        elif not container.running:
             self.restart(Change("container", "stopped", "running"))
         renamed = any(reason.field == "image" for reason in self.reasons)
         if wanted and wanted != container.image_id and not renamed:

@@ -110,8 +110,7 @@ class NodeRun:
             state = await context.refresh(self.name)
             if self._spec.is_head:
                 context.head.learn(state)
-            engines = tuple(filter(None, [settings.engine]))
-            facts = {"container_id": state.container and state.container.id, "engines": engines}
+            facts = {"container_id": state.container and state.container.id}
         if step in RECORDED or facts:
             record = self._record
             await self._save(
@@ -129,7 +128,8 @@ class NodeRun:
         if self.action.kind is ActionKind.REMOVE:
             if record and Step.DRAIN in self.remaining and context.busy:
                 # A drained node looks healthy until it leaves, should it be wanted again.
-                await self._save(pending=tuple(dict.fromkeys((*record.pending, Step.START))))
+                undone = (*record.pending, Step.START, Step.POST_START)
+                await self._save(pending=tuple(dict.fromkeys(undone)))
         else:
             record = record or Record(roster=context.registrar.roster)
             ends_life = self._spec.is_head and context.diff.starts_new_life
@@ -201,7 +201,9 @@ class NodeRun:
         given = StepContext(command=command, output=output, progress=progress, **details)
         async with deadline(seconds, too_slow):
             try:
-                await context.provider.perform(context.node(name), step, given)
+                await context.provider.perform(
+                    context.node(name, stopping=step is Step.PRE_STOP), step, given
+                )
             except CommandError as error:
                 said = context.redact(error.output) or output.finish()
                 shown = context.redact(error.command)

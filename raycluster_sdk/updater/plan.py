@@ -70,6 +70,16 @@ class Conflict:
     forceable: bool
 
 
+class Origin:
+    """Holds a plan's config, with its secrets, where no copy of the plan takes it along."""
+
+    def __init__(self, config: ClusterConfig | None = None) -> None:
+        self.config = config
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, ()
+
+
 @attrs.frozen(kw_only=True)
 class Plan:
     """False when there is nothing to do."""
@@ -89,8 +99,12 @@ class Plan:
     idle: tuple[str, ...] = ()
     # Digests of what the plan saw, to tell later whether it still holds.
     basis: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
-    # Not saved: a loaded plan is applied with the caller's config.
-    config: ClusterConfig | None = attrs.field(default=None, eq=False, repr=False)
+    _origin: Origin = attrs.field(factory=Origin, eq=False, repr=False)
+
+    @property
+    def config(self) -> ClusterConfig | None:
+        """What the plan was made for; None once it has been saved or pickled."""
+        return self._origin.config
 
     def __bool__(self) -> bool:
         return bool(self.actions)
@@ -107,8 +121,7 @@ class Plan:
         printer.text(str(self))
 
     def to_json(self) -> str:
-        body = attrs.asdict(attrs.evolve(self, config=None))
-        del body["config"]
+        body = attrs.asdict(self, filter=attrs.filters.exclude(Origin))
         return json.dumps({"format_version": FORMAT_VERSION, **body}, indent=1)
 
     @classmethod

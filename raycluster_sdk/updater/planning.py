@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 
 from raycluster_sdk.errors import (
@@ -11,14 +13,15 @@ from raycluster_sdk.errors import (
     StalePlanError,
     UnreachableError,
 )
+from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.concurrency import compute
 from raycluster_sdk.updater.diff import Diff
-from raycluster_sdk.updater.observe import ask_for_nodes, ask_for_work
+from raycluster_sdk.updater.observe import ask_for_nodes, ask_for_work, observe
 from raycluster_sdk.updater.plan import Plan
 from raycluster_sdk.updater.snapshot import Intent, Snapshot
-from raycluster_sdk.updater.versions import NewVersions, foresee_head
+from raycluster_sdk.updater.versions import StateLost, foresee_head
 
 
 async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
@@ -31,12 +34,16 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
         _require_running_head(snapshot)
     try:
         await ask_for_nodes(provider, snapshot)
-    except UnreachableError:
-        # A head in the middle of a start is restarted anyway.
-        record = snapshot.states[head].record
-        if record is not None and Step.START not in record.pending:
+    except UnreachableError as error:
+        running = snapshot.running_head()
+        assert running is not None
+        if intent.group is not None:
             raise
-        return await compute(size, Diff, snapshot, intent)
+        # This raises if it is the host that has gone.
+        await observe(provider, running.spec)
+        # A head in the middle of a start has no jobs to lose.
+        if running.state.record and Step.START not in running.state.record.pending:
+            snapshot.silence = error.reason
     diff = await compute(size, Diff, snapshot, intent)
     # Listing jobs and actors is slow on a busy cluster, and only matters if something stops.
     if snapshot.alive is not None and any(Step.STOP in each.steps for each in diff.plan.actions):
@@ -44,8 +51,8 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
         diff = await compute(size, Diff, snapshot, intent)
     try:
         await foresee_head(provider, diff)
-    except NewVersions as new:
-        diff = await compute(size, Diff, snapshot, attrs.evolve(intent, new_versions=new.change))
+    except StateLost as lost:
+        diff = await compute(size, Diff, snapshot, attrs.evolve(intent, state_lost=lost.change))
     return diff
 
 
@@ -71,11 +78,16 @@ def check_unmoved(saved: Plan, fresh: Plan) -> None:
 def check_allowed(plan: Plan, *, force: bool) -> None:
     if blocking := [each for each in plan.conflicts if not (force and each.forceable)]:
         lines = "".join(f"\n  {each.node}: {each.message}" for each in blocking[:20])
-        remedy = " force=True takes it over." if all(each.forceable for each in blocking) else ""
+        remedy = " force=True goes ahead." if all(each.forceable for each in blocking) else ""
         raise ConflictError(f"something else is in the way, so nothing was changed.{remedy}{lines}")
-    if plan.killed_jobs and not force:
-        lines = "".join(f"\n  {job}" for job in plan.killed_jobs[:20])
+    if not force:
+        check_undisturbed(plan.killed_jobs)
+
+
+def check_undisturbed(killed_jobs: Sequence[Work]) -> None:
+    if killed_jobs:
+        lines = "".join(f"\n  {job}" for job in killed_jobs[:20])
         raise DisruptionError(
-            "the plan restarts the head, which would kill running jobs. Nothing was changed; wait"
+            "the plan restarts the head, which would kill running jobs. Nothing was stopped; wait"
             f" for them, or pass force=True.{lines}"
         )

@@ -27,8 +27,8 @@ class Intent:
     group: str | None = None
     count: int = 0
     release: frozenset[str] = frozenset()
-    # Known only once an image or a node was asked; it rules out keeping Ray's state.
-    new_versions: Change | None = None
+    # What rules out keeping Ray's state, and was known only once an image or a node was asked.
+    state_lost: Change | None = None
     # A rollback: image names and ids by node, and the only nodes to change.
     pinned_images: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
     only: frozenset[str] | None = None
@@ -52,12 +52,22 @@ class Snapshot:
     members: frozenset[str] = frozenset()
     # The nodes that Ray lists, by id; None if it could not be asked.
     alive: Mapping[str, RayNode] | None = None
+    # Why Ray's API gave no answer although its host did.
+    silence: str = ""
     # With our names for nodes; None if Ray was not asked.
     work: tuple[Work, ...] | None = None
+    _departing: list[str] | None = attrs.field(default=None, init=False)
 
     def add_files(self, files: LocalFiles) -> None:
         self.layout.add_files(files)
         self.specs = {name: self.layout.spec(name, spec.login) for name, spec in self.specs.items()}
+
+    def departing(self) -> list[str]:
+        """The hosts with a container that the config has dropped."""
+        if self._departing is None:
+            dropped = (name for name in self.states if not self.layout.allows(name))
+            self._departing = [name for name in dropped if self.states[name].container]
+        return self._departing
 
     def is_foreign(self, name: str) -> bool:
         """Whether the node runs for another cluster of the same name."""

@@ -55,6 +55,7 @@ class Updater:
         self, plan: Plan, *, config: ClusterConfig | None = None, force: bool = False
     ) -> ApplyResult:
         """Carry out a plan, if all that it saw still holds. A loaded plan needs its `config`."""
+        check_plan(plan)
         config = config or plan.config or self._planned.get(plan.cluster)
         if config is None:
             raise ConfigError(
@@ -103,6 +104,11 @@ def check_config(config: object) -> None:
             f"expected a ClusterConfig, not a {type(config).__name__}; see"
             " ClusterConfig.from_yaml and from_dict"
         )
+
+
+def check_plan(plan: object) -> None:
+    if not isinstance(plan, Plan):
+        raise ConfigError(f"expected a Plan, not a {type(plan).__name__}; see Plan.from_json")
 
 
 def _check_scale(config: ClusterConfig, count: int, group: str | None) -> str:

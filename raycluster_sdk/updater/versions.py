@@ -19,11 +19,12 @@ from raycluster_sdk.updater.diff import Diff
 from raycluster_sdk.updater.plan import Action, Change
 
 
-class NewVersions(Exception):
-    """The head cannot resume its state with other versions, so the plan must be made again."""
+class StateLost(Exception):
+    """The head turns out unable to resume its state, so the plan must be made again."""
 
-    def __init__(self, before: Versions, after: Versions) -> None:
-        self.change = Change("versions", _text(before), _text(after))
+    def __init__(self, change: Change, *, head_stopped: bool) -> None:
+        self.change = change
+        self.head_stopped = head_stopped
 
 
 async def foresee(provider: Provider, diff: Diff, action: Action) -> Versions | None:
@@ -47,7 +48,7 @@ async def foresee(provider: Provider, diff: Diff, action: Action) -> Versions | 
 
 
 async def foresee_head(provider: Provider, diff: Diff) -> None:
-    """Raise `NewVersions` if the plan resumes the head's state with other versions."""
+    """Raise `StateLost` if the plan resumes the head's state with other versions."""
     running, head = _running_versions(diff), diff.snapshot.layout.head
     action = next((each for each in diff.plan.actions if each.node == head), None)
     if running and action and Step.PULL in action.steps and not diff.starts_new_life:
@@ -81,11 +82,15 @@ async def check_before_stopping(context: ApplyContext, *, force: bool) -> None:
 
 
 async def check_before_resuming(context: ApplyContext) -> None:
-    """Setup commands may have changed the versions of a head that is about to resume."""
+    """A new container may lack the store, and setup commands may have changed the versions."""
     head = context.head
+    node = context.node(head.spec.name)
+    if not context.diff.starts_new_life and head.life not in node.state.stores:
+        raise StateLost(Change("stored state", "gone", "new"), head_stopped=True)
     if head.versions and not head.spec.settings.start_commands:
-        node = context.node(head.spec.name)
-        _check_resumable(head.versions, await _ask(context.provider, node, "installed"))
+        _check_resumable(
+            head.versions, await _ask(context.provider, node, "installed"), head_stopped=True
+        )
 
 
 async def explain_failed_start(context: ApplyContext, name: str) -> None:
@@ -109,9 +114,11 @@ def _running_versions(diff: Diff) -> Versions | None:
     return record.versions if record else None
 
 
-def _check_resumable(before: Versions, after: Versions | None) -> None:
+def _check_resumable(
+    before: Versions, after: Versions | None, *, head_stopped: bool = False
+) -> None:
     if after is not None and after != before:
-        raise NewVersions(before, after)
+        raise StateLost(Change("versions", _text(before), _text(after)), head_stopped=head_stopped)
 
 
 def _check_alike(context: ApplyContext, found: Mapping[str, Versions], outcome: str) -> None:

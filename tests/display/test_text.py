@@ -63,7 +63,7 @@ def test_a_plan_ends_with_what_to_know_before_applying():
         "The head starts afresh: all jobs, actors and objects end.",
         "At risk: job j1 (train) on head",
         "Running jobs would be killed, so this needs force=True.",
-        "Conflict on a: another Ray runs there (force=True takes it over)",
+        "Conflict on a: another Ray runs there (force=True goes ahead)",
         "Conflict on b: no port",
         "Unknown: cannot reach c: refused",
         "Unknown: d: no engine",

@@ -4,12 +4,13 @@ The samples were written by the first release that had their format. Never regen
 folder for a new version.
 """
 
+import json
 from pathlib import Path
 
 import attrs
 import pytest
 
-from raycluster_sdk import Cluster, ClusterConfig, FakeProvider, Plan
+from raycluster_sdk import Cluster, ClusterConfig, FakeProvider, FormatError, Plan
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import decode, encode
 from raycluster_sdk.node.container import NodeContainer
@@ -73,3 +74,18 @@ def test_nodes_are_looked_for_under_the_same_names():
         "raycluster.node": "worker-0",
     }
     assert ClusterNetwork(None, "my cluster", True).name == "raycluster-my-cluster-6f351eb6-2390a9"
+
+
+def test_keys_that_a_later_release_adds_are_passed_over(folder):
+    def resealed(stored):
+        return json.dumps({**stored, "checksum": digest(stored["record"])}).encode()
+
+    stored = json.loads((folder / "gpu.json").read_text())
+    original = decode(resealed(stored), "gpu")
+    body = stored["record"]
+    for part in (body, body["roster"], body["roster"]["members"][0]["login"]):
+        part["new"] = 1
+    assert decode(resealed(stored), "gpu") == original
+    body["pending"] = ["a new step"]
+    with pytest.raises(FormatError, match="Upgrade"):
+        decode(resealed(stored), "gpu")

@@ -168,3 +168,37 @@ async def test_an_image_whose_entrypoint_fails(docker_rack):
             await cluster.up()
         await cluster.down()
     assert host.run("docker ps -aq; docker volume ls -q") == ""
+
+
+@pytest.mark.parametrize("trouble", ["restarts for ever", "has lost its bash"])
+async def test_a_container_that_runs_no_commands_is_still_replaced(docker_rack, trouble):
+    host, images = docker_rack[0], docker_rack.images
+    good = in_containers(docker_rack, (), setup_commands=["echo fine; false"])
+    bad = changed(good, setup_commands=["rm /usr/bin/bash; false"])
+    if trouble == "restarts for ever":
+        image = images.build("broken", 'ENTRYPOINT ["false"]', host=host)
+        bad = changed(good, docker={"image": image, "run_options": ["--restart always"]})
+    async with Cluster(bad) as cluster:
+        with pytest.raises(ApplyError):
+            await cluster.up()
+        with pytest.raises(ApplyError, match=r"\| fine"):
+            await cluster.up(good)
+        await cluster.down()
+    assert host.run("docker ps -aq; docker volume ls -q") == ""
+
+
+async def test_volumes_are_not_lost_by_the_way(docker_rack, tmp_path):
+    host = docker_rack[0]
+    keys = {"file_mounts": {"~/data": str(tmp_path)}, "setup_commands": ["false"]}
+    config = in_containers(docker_rack, (), **keys)
+    async with Cluster(config) as cluster:
+        with pytest.raises(ApplyError):
+            await cluster.up()
+        volumes = host.run("docker volume ls -q")
+        with pytest.raises(ConflictError, match="would be lost"):
+            await cluster.up(changed(config, provider={"head_ip": f"{docker_rack.user}@{host.ip}"}))
+        with pytest.raises(ApplyError):
+            await cluster.up(docker_rack.config(0, (), **keys))
+        assert (host.run("docker ps -aq"), host.run("docker volume ls -q")) == ("", volumes)
+        await cluster.down()
+    assert host.run("docker volume ls -q") == ""

@@ -105,6 +105,8 @@ async def test_a_persistent_head_versions_and_rollback(images, tmp_path):
         before = await node_ids(cluster)
         assert "count 1" in await job_output(cluster, COUNTER)
         config = changed(config, docker={"head_image": images.v2})
+        with pytest.raises(ApplyError, match="nosuch"):
+            await cluster.up(changed(config, docker={"head_run_options": ["--runtime nosuch"]}))
         assert kinds((await cluster.up(config)).plan) == {"head": "replace"}
         assert "count 2" in await job_output(cluster, COUNTER)
 

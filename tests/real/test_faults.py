@@ -185,3 +185,14 @@ async def test_a_silent_host_and_a_refused_login_are_named(rack):
     async with Cluster(rack.config(head=2, workers=())) as cluster:
         with pytest.raises(UnreachableError, match=rack[2].ip):
             await cluster.up()
+
+
+async def test_down_ends_what_commands_left_but_not_what_the_login_started(rack):
+    host = rack[0]
+    host.path("~/.bash_profile").write_text("mkdir once && setsid -f sleep 777 >/dev/null 2>&1")
+    commands = ["setsid sleep 888 &", "false"]
+    async with Cluster(rack.config(workers=(), setup_commands=commands)) as cluster:
+        await failure(cluster)
+        assert "sleep 888" in host.processes().values()
+        await cluster.down()
+    await eventually(lambda: leftovers(host) == ["sleep 777"], 5)

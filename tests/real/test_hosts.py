@@ -2,6 +2,7 @@
 
 import re
 
+import attrs
 import pytest
 
 from raycluster_sdk import (
@@ -13,6 +14,7 @@ from raycluster_sdk import (
     Plan,
     Provider,
 )
+from raycluster_sdk.extending import Command
 from raycluster_sdk.runners.ssh import SshPool
 from tests.support.clusters import changed, kinds, node_ids, only_declared
 from tests.support.needs import require
@@ -104,6 +106,9 @@ async def test_a_shared_home_a_ray_address_and_the_users_token(monkeypatch):
             await cluster.up()
             assert [node.address for node in (await cluster.status()).nodes] == [*inner.values()]
             assert await cluster.auth_token() == "the-callers-token"
+            node = await cluster._access.node("head")
+            stale = attrs.evolve(node, head=attrs.evolve(node.head, token="of-an-earlier-life"))
+            await cluster.provider.run(stale, Command(text="true"))
             assert worker.path("/tmp/built").read_text() == "made\n"
             assert not await cluster.plan()
 

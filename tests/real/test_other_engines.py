@@ -56,7 +56,7 @@ async def test_the_nvidia_runtime_and_shared_memory_are_detected(docker_rack):
     async with Cluster(docker_rack.config(0, (), docker=docker, **NO_RAY)) as cluster:
         for program, runtime in (("false", "runc"), ("true", "nvidia")):
             host.run(
-                f"printf '#!/bin/sh\\n{program}' >/usr/bin/nvidia-smi; chmod +x /usr/bin/nvidia-smi",
+                f"ln -sf /usr/bin/{program} /usr/bin/nvidia-smi",
                 "root",
             )
             await said_by_setup(cluster)

@@ -11,7 +11,6 @@ from tests.support.real import caller, leftovers, raylets
 # Leaves a mark if two runs of it ever overlap.
 SETUP = "flock -n ~/setup.lock sleep 0.5 || touch ~/overlap"
 EDITS = {"none": 2, "workers": 6, "file": 3, "hook": 2, "setup": 3, "labels": 2, "head": 1}
-DOCKER_EDITS = {"containers": 0.7, "image": 2}
 FAULTS = {
     "none": 1,
     "kill the caller": 5,
@@ -28,7 +27,6 @@ DOWN_EVERY = 20
 class Soak:
     def __init__(self, rack, folder, seed, faults=FAULTS):
         self.rack, self.folder, self.rng, self.faults = rack, folder, random.Random(seed), faults
-        self.edits = EDITS | (DOCKER_EDITS if rack.docker else {})
         self.head, self.workers = 0, [1]
         self.in_containers, self.worker_image = False, None
         self.marks = dict.fromkeys(("hook", "setup", "labels"), 0)
@@ -55,7 +53,8 @@ class Soak:
 
     async def round(self, number):
         """Return the edit and the fault."""
-        edit, fault = (self._pick(choices) for choices in (self.edits, self.faults))
+        extra = {"containers": 1.5 * self.rack.docker, "image": 3 * self.in_containers}
+        edit, fault = self._pick(EDITS | extra), self._pick(self.faults)
         if number > 1 and number % DOWN_EVERY != 1:
             self._edit(edit, number)
         else:

@@ -70,3 +70,25 @@ async def test_a_hanging_hook_meets_its_deadline(connect, fake):
         await connect(changed(CONFIG, update={"command_timeout_s": 0.5})).up()
     assert isinstance(raised.value.failed["h"], CommandTimeoutError)
     assert raised.value.failed["h"].output == "loading"
+
+
+async def test_pre_stop_is_told_of_the_head_that_still_runs(running, fake, monkeypatch):
+    cluster, perform, ports = await running(CONFIG), fake.perform, {}
+
+    async def note_port(node, step, context):
+        ports.setdefault(step, set()).add(node.head.gcs_port)
+        await perform(node, step, context)
+
+    monkeypatch.setattr(fake, "perform", note_port)
+    await cluster.up(changed(CONFIG, ray={"port": 7000}))
+    assert (ports["pre_stop"], ports["post_start"]) == ({6379}, {7000})
+
+
+async def test_a_node_whose_removal_was_cut_short_gets_its_hooks_again(running, fake):
+    cluster = await running(CONFIG)
+    fake.place_work("b", "actor")
+    fake.fail("a", "stop")
+    with pytest.raises(ApplyError):
+        await cluster.up(changed(CONFIG, provider={"worker_ips": ["b"]}))
+    await cluster.up(CONFIG)
+    assert steps(fake, "a")[-2:] == ["start", "post_start"]

@@ -48,10 +48,16 @@ async def test_one_id_is_one_job(running, connect, fake, tmp_path):
     (tmp_path / "a.py").write_text("1")
 
     def submit(**other):
-        given = {"entrypoint": "train", "job_id": "run-1", "working_dir": tmp_path, **other}
+        given = {
+            "entrypoint": "train",
+            "job_id": "run-1",
+            "working_dir": tmp_path,
+            "num_cpus": 2,
+            **other,
+        }
         return connect(counted()).submit(**given)
 
-    await asyncio.gather(submit(), submit(), submit())
+    await asyncio.gather(submit(), submit(num_cpus=2.0), submit())
     assert [job.id for job in await connect(counted()).jobs()] == ["run-1"]
     for other in (
         {"entrypoint": "test"},
@@ -91,6 +97,8 @@ async def test_waiting_and_following_ride_out_an_outage(running, fake):
     ("given", "cause"),
     [
         ({"job_id": "a/b"}, "job_id"),
+        ({"job_id": 3}, "job_id"),
+        ({"num_gpus": -1}, "num_gpus must be"),
         ({"metadata": {"n": 1}}, "strings only"),
         ({"env": {"N": 1}}, "must be a string"),
         ({"excludes": "*.bin"}, "list of patterns"),
@@ -172,3 +180,33 @@ async def test_run_job_can_keep_its_cluster(connect, fake):
     fake.on_job("*")
     await run_job(counted(), "train", provider=fake, keep=True)
     assert (await connect(counted()).status()).ready
+
+
+async def test_run_job_keeps_its_result_when_down_falls_short(fake):
+    fake.on_job("*", logs="done")
+    fake.fail("worker-1", "remove")
+    result = await run_job(counted(), "train", provider=fake)
+    assert (result.ok, result.logs, list(result.cleanup_error.failed)) == (
+        True,
+        "done",
+        ["worker-1"],
+    )
+
+
+async def test_a_head_that_was_never_reached_is_not_waited_for(running, fake):
+    cluster = await running(hosts())
+    fake.fail("h", "observe", error=UnreachableError("h", "login refused"))
+    with pytest.raises(UnreachableError, match="login refused"):
+        await cluster.jobs()
+
+
+async def test_arguments_of_the_wrong_kind(running, tmp_path):
+    cluster = await running(hosts())
+    for call in (
+        cluster.run(tmp_path),
+        cluster.apply("{}"),
+        cluster.forward(1, local_port=99999),
+        cluster.up({}),
+    ):
+        with pytest.raises(ConfigError):
+            await call

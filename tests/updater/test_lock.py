@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from raycluster_sdk import ClusterBusyError, LockLostError
+from raycluster_sdk import ClusterBusyError, LockLostError, UnreachableError
 from tests.support.clusters import eventually, hosts, steps
 
 IMPATIENT = {"update": {"lock_timeout_s": 0}}
@@ -52,3 +52,12 @@ async def test_a_holder_that_loses_the_lock_stops(running, fake):
     with pytest.raises(LockLostError, match="the lock on h was lost"):
         await change
     assert steps(fake) == ["a stop", "a setup"]
+
+
+async def test_down_never_goes_without_the_lock_of_a_head_that_answers(connect, fake):
+    first = await stuck_at(fake, "a", "start", connect(hosts()).up())
+    fake.fail("h", "hold", error=UnreachableError("h", "a hiccup"))
+    with pytest.raises(ClusterBusyError):
+        await connect(hosts(**IMPATIENT)).down()
+    first.cancel()
+    await asyncio.wait([first])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from raycluster_sdk import ApplyError, ConflictError, NotRunningError, UnreachableError
+from raycluster_sdk import ApplyError, ConfigError, ConflictError, NotRunningError, UnreachableError
 from tests.support.clusters import hosts, kinds, node_ids, reasons, steps
 
 
@@ -171,3 +171,30 @@ async def test_a_host_of_a_namesake_is_not_taken(running, connect, fake):
     assert steps(fake) == []
     await connect(hosts("ya", head="x")).down()
     assert (await first.status()).ready
+
+
+async def test_on_ready_does_not_wait_for_a_removed_host_that_is_down(running, connect, fake):
+    await running(hosts("ab"))
+    fake.outage("h")
+    cluster = connect(hosts("ab", head="x", hooks={"on_ready": ["go"]}))
+    with pytest.raises(ApplyError, match="failed on h"):
+        await cluster.up()
+    assert steps(fake)[-1] == "x on_ready"
+
+
+async def test_a_host_that_down_missed_is_remembered_after_it_leaves_the_list(
+    running, connect, fake
+):
+    cluster = await running(hosts("ab"))
+    fake.outage("b")
+    with pytest.raises(ApplyError):
+        await cluster.down()
+    fake.heal()
+    assert set((await connect(hosts("a")).down()).succeeded) == {"h", "b"}
+
+
+async def test_a_listed_host_cannot_be_forgotten(running):
+    cluster = await running(hosts("ab"))
+    for host in "ha":
+        with pytest.raises(ConfigError, match="still in the config"):
+            await cluster.forget(host)

@@ -1,9 +1,29 @@
 """Changes that spare running work."""
 
+import asyncio
+
 import pytest
 
-from raycluster_sdk import ApplyError, DisruptionError, EngineError, VersionMismatchError
-from tests.support.clusters import changed, counted, hosts, kinds, node_ids, reasons, steps
+from raycluster_sdk import (
+    ApplyError,
+    ConflictError,
+    DisruptionError,
+    EngineError,
+    StalePlanError,
+    UnreachableError,
+    VersionMismatchError,
+)
+from raycluster_sdk.providers.fake_ray import FakeApi
+from tests.support.clusters import (
+    changed,
+    counted,
+    eventually,
+    hosts,
+    kinds,
+    node_ids,
+    reasons,
+    steps,
+)
 
 NEW_SETUP = {"worker_setup_commands": ["make"]}
 
@@ -157,3 +177,66 @@ async def test_a_new_version_everywhere_is_one_stop_and_start(running, fake):
     assert "versions: Ray 2.61.0, Python 3.11.0 -> Ray 2.62.0, Python 3.11.0" in str(plan)
     await cluster.apply(plan)
     assert not await cluster.plan()
+
+
+async def test_a_job_that_arrives_during_the_pull_is_spared(running, connect, fake):
+    cluster = await running(counted())
+    fake.on_job("train", seconds=1000)
+    fake.delay("head", "pull", seconds=0.3)
+    change = asyncio.create_task(cluster.up(counted(2, "app:2")))
+    await eventually(lambda: "head pull" in steps(fake), 5)
+    await connect(counted()).submit("train")
+    with pytest.raises(DisruptionError):
+        await change
+    assert not await cluster.plan()
+
+
+@pytest.mark.parametrize("reviewed", [True, False])
+async def test_versions_that_only_the_pull_reveals(running, fake, monkeypatch, reviewed):
+    cluster = await running(counted(ray={"persist_head": True}))
+    fake.publish_image("app:2", ray="2.62.0")
+    versions = fake.versions
+
+    async def once_pulled(node, source):
+        return await versions(node, source) if "head pull" in steps(fake) else None
+
+    monkeypatch.setattr(fake, "versions", once_pulled)
+    config = counted(2, "app:2", ray={"persist_head": True})
+    if reviewed:
+        with pytest.raises(StalePlanError, match="state cannot be kept"):
+            await cluster.apply(await cluster.plan(config))
+        assert "head stop" not in steps(fake)
+    assert (await cluster.up(config)).plan.loses_state
+
+
+async def test_a_store_that_has_gone_means_a_new_start_for_all(running, fake):
+    cluster = await running(counted(ray={"persist_head": True}, hooks={"on_ready": ["go"]}))
+    fake.crash("head")
+    fake._clusters["demo"]["head"].stores.clear()
+    await cluster.up()
+    assert {"worker-0 start", "head on_ready"} <= set(steps(fake))
+    assert not await cluster.plan()
+
+
+async def test_a_dashboard_that_gives_no_answer_is_restarted_only_with_force(running, monkeypatch):
+    cluster = await running(hosts())
+    nodes, (stuck, *_) = FakeApi.nodes, (await node_ids(cluster)).values()
+
+    async def silent(api, node_id=None):
+        if api.reach().head_id == stuck:
+            raise UnreachableError("h", "timed out")
+        return await nodes(api, node_id)
+
+    monkeypatch.setattr(FakeApi, "nodes", silent)
+    assert reasons(await cluster.plan(), "h") == ["dashboard: not answering -> running"]
+    with pytest.raises(ConflictError, match="jobs that we cannot see: timed out"):
+        await cluster.up()
+    await cluster.up(force=True)
+    assert not await cluster.plan()
+
+
+async def test_a_stopped_container_can_give_way_to_a_bare_node(running, fake):
+    cluster = await running(hosts(docker={"image": "app:1"}))
+    fake.crash("a")
+    await cluster.up(hosts())
+    assert steps(fake, "a") == ["stop", "container", "start"]

@@ -4,6 +4,7 @@ import json
 import logging
 import pickle
 
+import attrs
 import pytest
 
 from raycluster_sdk import ApplyError, ConfigError, FormatError, Plan, StalePlanError, Updater
@@ -103,6 +104,7 @@ async def test_secrets_reach_nothing(connect, fake, caplog, monkeypatch):
     records = [node.record for node in fake._clusters["demo"].values()]
     failure = raised.value.failed["a"]
     everything = [plan.to_json(), plan, str(plan), events, raised.value, vars(failure), records]
+    everything += [pickle.dumps(plan), attrs.asdict(plan)]
     assert "<hidden>" in str(failure)
     assert "s3cret" not in repr(everything) + caplog.text + json.dumps(str(await cluster.status()))
     assert failure.__context__ is None

@@ -1,0 +1,99 @@
+"""One real node's state: its host's facts, its container's, and the record."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import attrs
+
+from raycluster_sdk.errors import CommandError, EngineError, UnreachableError
+from raycluster_sdk.model.record import decode
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Container, NodeState
+from raycluster_sdk.node.container import NodeContainer, list_volumes
+from raycluster_sdk.node.facts import read_facts
+from raycluster_sdk.node.home import RECORD_FILE
+from raycluster_sdk.node.image import inspect_image, wanted_build
+from raycluster_sdk.node.place import Place, container_folder
+
+ContainerOn = Callable[[str], Awaitable[NodeContainer]]
+# A container is only called broken after this, since that has it replaced.
+_RETRY_PAUSES_S = (0.2, 1, 2)
+_OF_THE_HOST = ("machine", "identity", "busy_ports", "strangers", "siblings")
+
+
+async def observe_node(
+    spec: NodeSpec, host: Place | None, container_on: ContainerOn, *, thorough: bool
+) -> NodeState:
+    settings, state = spec.settings, NodeState()
+    if host is not None:
+        state = await read_facts(host, with_files=thorough and not settings.image)
+    record = state.record
+    recorded = record.engines if record else ()
+    for kind in dict.fromkeys(filter(None, (settings.engine, *recorded))):
+        wanted = kind == settings.engine
+        try:
+            state = await _with_container(await container_on(kind), state, thorough and wanted)
+        except EngineError:
+            in_use = record and record.container_id and kind in recorded
+            # An initialization command may be about to install the engine.
+            needed = wanted and thorough and not settings.initialization_commands
+            if host is None or needed or (in_use and (wanted or len(recorded) == 1)):
+                raise
+    return state
+
+
+async def _with_container(box: NodeContainer, state: NodeState, thorough: bool) -> NodeState:
+    spec = box.spec
+    container, state = await _find_and_enter(box, state, thorough)
+    has_things = container or (not state.present and await list_volumes(box.engine, box.labels))
+    if not has_things:
+        return state
+    if spec.login is None and not (container and container.running):
+        state = attrs.evolve(state, record=decode(await _stored(box, container), spec.name))
+    if container is not None:
+        image_id = await wanted_build(box.engine, spec, container.image_id) if thorough else None
+        state = attrs.evolve(state, container=container, image_id=image_id)
+    return attrs.evolve(state, damaged=state.record is None)
+
+
+async def _find_and_enter(
+    box: NodeContainer, outside: NodeState, thorough: bool
+) -> tuple[Container | None, NodeState]:
+    pauses = list(_RETRY_PAUSES_S)
+    while True:
+        # This raises if the trouble is with the engine or the link to it.
+        container, foreign = await box.find(thorough=thorough)
+        if box.kind == box.spec.settings.engine:
+            outside = attrs.evolve(outside, foreign_container=foreign)
+        if container is None or not container.running:
+            return container, outside
+        if not pauses:
+            return attrs.evolve(container, running=False, broken=True), outside
+        try:
+            inside = await read_facts(
+                box.place(container.id),
+                with_files=thorough,
+                record=outside.record,
+                address=outside.address or container.address,
+            )
+        except (CommandError, EngineError, UnreachableError):
+            await asyncio.sleep(pauses.pop(0))
+            continue
+        shared = _OF_THE_HOST if box.spec.login else ("strangers", "siblings")
+        kept = {name: getattr(outside, name) for name in (*shared, "foreign_container")}
+        return container, attrs.evolve(inside, **kept)
+
+
+async def _stored(box: NodeContainer, container: Container | None) -> bytes:
+    """A counted node's record is in a volume, which only a container can open."""
+    spec = box.spec
+    path = f"{container_folder(spec)}/{RECORD_FILE}"
+    if container is not None:
+        return await box.engine.read_file(container.id, path) or b""
+    # Only a persistent head has more to lose than its container.
+    if spec.is_head and spec.settings.persist_head and await inspect_image(box.engine, spec):
+        async with box.window_on_state() as name:
+            return await box.engine.read_file(name, path) or b""
+    return b""
