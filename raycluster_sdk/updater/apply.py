@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import collections
 from collections.abc import Callable
 
 from raycluster_sdk.errors import ApplyError, RayClusterError, UnreachableError
@@ -35,7 +37,12 @@ class Apply:
         head = HeadLink(
             snapshot, restarts=self._head in self._starting, new_life=diff.starts_new_life
         )
+        workers = self._starting - {self._head}
+        machines = collections.Counter(snapshot.states[name].machine for name in workers)
         self._context = ApplyContext(
+            shared_machines={
+                name: asyncio.Lock() for name, n in machines.items() if name and n > 1
+            },
             provider=provider,
             diff=diff,
             emit=emit,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import attrs
 
@@ -33,6 +34,8 @@ class ApplyContext:
     busy: bool = True
     interrupted: list[Work] = attrs.field(factory=list)
     timings: list[Timing] = attrs.field(factory=list)
+    # A lock for each machine on which several workers start.
+    shared_machines: Mapping[str, asyncio.Lock]
     _began: float = attrs.field(factory=time.monotonic, init=False)
 
     @property

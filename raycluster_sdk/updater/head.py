@@ -41,15 +41,15 @@ class HeadLink:
         self.versions: Versions | None = record.versions if record and not new_life else None
         self.ports: Mapping[str, int] = {}
         self.facts = self.former = snapshot.head_facts()
-        # In order: its address is known, its GCS listens, and it has joined.
-        self.addressed, self.listening, self.ready = (asyncio.Event() for _ in range(3))
+        # In order: its address is known, its raylet runs, and it has joined.
+        self.addressed, self.running, self.ready = (asyncio.Event() for _ in range(3))
         self._missed: set[asyncio.Event] = set()
         if restarts:
             self.ports = _choose_ports(self.spec, self.state)
             self.facts = self._expected(_choose_token(self.spec, snapshot))
             self.learn(self.state)
         else:
-            for milestone in (self.addressed, self.listening, self.ready):
+            for milestone in (self.addressed, self.running, self.ready):
                 milestone.set()
 
     @property
@@ -67,14 +67,13 @@ class HeadLink:
     def learn_running(self, state: NodeState) -> None:
         """Take in a state from during or after Ray's start."""
         self.state = state
-        if state.head is not None:
-            coming = self.facts.dashboard if state.raylet is None else None
-            self.facts = attrs.evolve(state.head, dashboard=state.head.dashboard or coming)
+        if state.head is not None and state.raylet is not None:
+            self.facts = state.head
             self.addressed.set()
-            self.listening.set()
+            self.running.set()
 
     def fail(self) -> None:
-        for milestone in (self.addressed, self.listening, self.ready):
+        for milestone in (self.addressed, self.running, self.ready):
             if not milestone.is_set():
                 self._missed.add(milestone)
                 milestone.set()

@@ -70,7 +70,7 @@ class NodeRun:
     async def _step(self, step: Step) -> None:
         context, head = self._context, self._context.head
         if not self._spec.is_head and step is Step.START:
-            await head.wait(head.listening)
+            await head.wait(head.running)
         elif not self._spec.is_head and step in (Step.INITIALIZE, Step.SETUP):
             await head.wait(head.addressed)
         began = context.elapsed()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from raycluster_sdk.errors import CommandError, DeadlineError, NotRunningError
@@ -11,7 +12,7 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.runners.streams import alongside, gather
 from raycluster_sdk.updater.concurrency import Ticks, deadline
 from raycluster_sdk.updater.context import ApplyContext
-from raycluster_sdk.updater.versions import explain_failed_start
+from raycluster_sdk.updater.versions import explain_failed_start, has_own_folder
 
 # How long a start command that has put Ray in the background may take to bring it up.
 _BACKGROUND_GRACE_S = 60
@@ -21,16 +22,16 @@ Launch = Callable[[], Coroutine[Any, Any, None]]
 async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
     head = context.head
 
-    async def watch_for_gcs() -> None:
-        # Workers can start now, while the head spends some more seconds on its dashboard.
-        await asyncio.sleep(0.5)
-        async for _ in Ticks(0.15, 0.5):
+    async def watch_for_raylet() -> None:
+        # Workers that start sooner only poll for it, and give up on a slow head.
+        await asyncio.sleep(1.5)
+        async for _ in Ticks(0.3, 0.3):
             head.learn_running(await context.refresh(name))
-            if head.listening.is_set():
+            if head.running.is_set():
                 return
 
     if len(context.diff.selection.wanted) > 1:
-        await alongside(launch(), watch_for_gcs())
+        await alongside(launch(), watch_for_raylet())
     else:
         await launch()
     async with _ready_deadline(context, name, "ready for jobs"):
@@ -51,7 +52,8 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
 async def start_worker(context: ApplyContext, name: str, launch: Launch) -> None:
     head = context.head
     try:
-        await launch()
+        async with await _turn_on_machine(context, name):
+            await launch()
     except CommandError:
         await head.wait(head.ready)
         await explain_failed_start(context, name)
@@ -63,13 +65,24 @@ async def start_worker(context: ApplyContext, name: str, launch: Launch) -> None
         await _listed(context, name, as_head=False)
 
 
+async def _turn_on_machine(context: ApplyContext, name: str) -> AbstractAsyncContextManager[None]:
+    """Older Rays put all of a machine's nodes in one folder, and race for names in it."""
+    state = context.snapshot.states[name]
+    turn = context.shared_machines.get(state.machine)
+    if turn is None or state.container or await has_own_folder(context, name):
+        return nullcontext()
+    return turn
+
+
 async def await_bystander(context: ApplyContext, name: str) -> None:
     """Wait for a node that the apply did not start, such as after the head came back."""
     async with _ready_deadline(context, name, "listed by Ray"):
         await _listed(context, name, as_head=False)
 
 
-def _ready_deadline(context: ApplyContext, name: str, goal: str) -> Any:
+def _ready_deadline(
+    context: ApplyContext, name: str, goal: str
+) -> AbstractAsyncContextManager[None]:
     seconds = context.limits.ready_timeout_s
     return deadline(
         seconds,

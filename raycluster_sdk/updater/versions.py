@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Mapping
 
 import attrs
@@ -99,6 +100,12 @@ async def explain_failed_start(context: ApplyContext, name: str) -> None:
         versions = await _ask(context.provider, node, "installed")
         found = {head.spec.name: head.versions, name: versions or head.versions}
         _check_alike(context, found, f"So {name} could not join.")
+
+
+async def has_own_folder(context: ApplyContext, name: str) -> bool:
+    """Whether a worker's Ray is new enough to be known to honour its `--temp-dir`."""
+    versions = await _ask(context.provider, context.node(name), "installed")
+    return versions is None or [int(n) for n in re.findall(r"\d+", versions.ray)[:2]] >= [2, 61]
 
 
 async def _ask(provider: Provider, node: Node, source: VersionSource) -> Versions | None:
