@@ -181,7 +181,7 @@ class Cluster:
         excludes: Sequence[str] = (),
     ) -> None:
         """Copy a file, or a folder's contents, to a node."""
-        tree = await self._access.session.scanner.scan(_local(source), excludes)
+        tree = await self._access.session.scanner.scan(_local(source), excludes, hashed=False)
         await self.provider.upload(await self._access.node(node), tree, os.fspath(target))
 
     async def download(self, source: LocalPath, target: LocalPath, node: str = "head") -> None:

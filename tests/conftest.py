@@ -1,4 +1,4 @@
-"""Fixtures for every test: a home of its own, racks of SSH hosts, and images."""
+"""Fixtures for every test: a home of its own, racks of SSH hosts, images, and the fake."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from raycluster_sdk import Cluster, FakeProvider
 from tests.support.images import Images
 from tests.support.needs import require
 from tests.support.rack import Rack
@@ -70,3 +71,22 @@ def images(tmp_path_factory):
         yield images
     finally:
         images.remove()
+
+
+@pytest.fixture
+def fake():
+    return FakeProvider()
+
+
+@pytest.fixture
+async def connect(fake):
+    """Makes clients that share the fake's nodes and nothing else."""
+    made = []
+
+    def connect(config, **options):
+        made.append(Cluster(config, provider=fake, **options))
+        return made[-1]
+
+    yield connect
+    for cluster in made:
+        await cluster.close()

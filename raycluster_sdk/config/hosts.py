@@ -74,9 +74,13 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
     if provider.head_ip is None:
         return ()
     found = [_login(config, host) for host in (provider.head_ip, *provider.worker_ips)]
+    proxy = config.auth.ssh_proxy_command
+    # As under Ray's launcher, only the head needs to be within the caller's reach.
+    only_head = bool(proxy) and not re.search("%[hn]", proxy or "")
     if provider.external_head_ip and (
         provider.use_external_head_ip or not provider.use_internal_ips
     ):
+        only_head = True
         head = found[0]
         outside = _login(config, provider.external_head_ip)
         user, _, port = split_target(provider.external_head_ip)
@@ -88,6 +92,11 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
             ray_ip=head.ray_ip or head.address,
             direct=outside.direct and head.port is None and _is_me(user or head.user),
         )
+    if only_head and not (found[0].direct or config.auth.jump_host):
+        jump = _target(found[0])
+        found[1:] = [
+            each if each.direct else attrs.evolve(each, jump_host=jump) for each in found[1:]
+        ]
     # Hosts behind one address differ only by their ports.
     uses = Counter(login.name for login in found)
     return tuple(
@@ -151,6 +160,11 @@ def _login(config: ClusterConfig, written: str | Host) -> Login:
         and not (auth.jump_host or auth.ssh_proxy_command)
         and _is_me(user),
     )
+
+
+def _target(login: Login) -> str:
+    user, port = f"{login.user}@" if login.user else "", f":{login.port}" if login.port else ""
+    return f"{user}[{login.address}]{port}" if ":" in login.address else user + login.address + port
 
 
 def _is_me(user: str | None) -> bool:

@@ -11,7 +11,13 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.config.run_options import merge_bodies
-from raycluster_sdk.errors import CommandError, ConflictError, EngineError, UnreachableError
+from raycluster_sdk.errors import (
+    CommandError,
+    ConfigError,
+    ConflictError,
+    EngineError,
+    UnreachableError,
+)
 from raycluster_sdk.files.site import Site
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.spec import NodeSpec
@@ -119,7 +125,13 @@ class NodeContainer:
     async def options(self) -> dict[str, Any]:
         settings = self.spec.settings
         expanded = await expand_run_options(self.shell, self.spec.name, settings.run_options)
-        return merge_bodies(expanded, json.loads(json.dumps(settings.engine_options)))
+        options = merge_bodies(expanded, json.loads(json.dumps(settings.engine_options)))
+        if self.spec.login is None and options.get("HostConfig", {}).get("NetworkMode"):
+            raise ConfigError(
+                "docker.run_options: the docker provider puts nodes on a network of its own;"
+                " remove --network"
+            )
+        return options
 
     async def create(self, networking: Mapping[str, Any]) -> None:
         """Make and start the container. The node's volumes are reused."""

@@ -7,14 +7,14 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import ParamSpec, TypeVar
 
-from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.errors import RayClusterError, UnreachableError
 from raycluster_sdk.runners.streams import gather
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 AT_ONCE = 128
-# For a question or a small write. Dead links are noticed sooner; this is for hung disks.
+# Dead links are noticed sooner; this is for hung disks.
 ANSWER_TIMEOUT_S = 120
 _MANY_NODES = 200
 
@@ -51,6 +51,12 @@ async def deadline(
         if not timeout.expired():
             raise
         raise error() from None
+
+
+def answering(node: str, request: str) -> contextlib.AbstractAsyncContextManager[None]:
+    """The deadline for a question or a small write to a node."""
+    reason = f"{request} took over {ANSWER_TIMEOUT_S} s"
+    return deadline(ANSWER_TIMEOUT_S, lambda: UnreachableError(node, reason))
 
 
 class Ticks:

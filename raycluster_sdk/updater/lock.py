@@ -16,7 +16,7 @@ from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.streams import alongside, cancel
-from raycluster_sdk.updater.concurrency import ANSWER_TIMEOUT_S, deadline
+from raycluster_sdk.updater.concurrency import answering
 from raycluster_sdk.updater.resolve import Layout
 from raycluster_sdk.updater.snapshot import Snapshot
 
@@ -89,10 +89,7 @@ class ClusterLock:
         hold = self._provider.hold(spec, self._holder, lambda: acquired.set_result(None))
         task = self._held[spec.name] = asyncio.create_task(hold)
 
-        def silent() -> UnreachableError:
-            return UnreachableError(spec.name, f"it gave no lock in {ANSWER_TIMEOUT_S} s")
-
-        async with deadline(ANSWER_TIMEOUT_S, silent):
+        async with answering(spec.name, "taking the lock"):
             await asyncio.wait((acquired, task), return_when=asyncio.FIRST_COMPLETED)
         if not acquired.done():
             self._held.pop(spec.name).result()

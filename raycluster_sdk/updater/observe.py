@@ -14,16 +14,13 @@ from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.concurrency import ANSWER_TIMEOUT_S, compute, deadline, for_each
+from raycluster_sdk.updater.concurrency import answering, compute, for_each
 from raycluster_sdk.updater.select import select
 from raycluster_sdk.updater.snapshot import Intent, Snapshot
 
 
 async def observe(provider: Provider, spec: NodeSpec, *, thorough: bool = False) -> NodeState:
-    def silent() -> UnreachableError:
-        return UnreachableError(spec.name, f"it gave no answer in {ANSWER_TIMEOUT_S} s")
-
-    async with deadline(ANSWER_TIMEOUT_S, silent):
+    async with answering(spec.name, "looking at it"):
         return await provider.observe(spec, thorough=thorough)
 
 

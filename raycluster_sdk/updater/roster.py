@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable, Mapping
 
 import attrs
 
-from raycluster_sdk.errors import RayClusterError, UnreachableError
+from raycluster_sdk.errors import RayClusterError
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.streams import gather
-from raycluster_sdk.updater.concurrency import ANSWER_TIMEOUT_S, deadline
+from raycluster_sdk.updater.concurrency import answering
 from raycluster_sdk.updater.snapshot import Snapshot
 
 # Workers that keep the whole roster beside the head. On all nodes, the cost would be quadratic.
@@ -80,9 +80,6 @@ class Registrar:
         )
         node = Node(snapshot.specs[name], snapshot.states[name], Head())
 
-        def silent() -> UnreachableError:
-            return UnreachableError(name, f"its record was not written in {ANSWER_TIMEOUT_S} s")
-
-        async with deadline(ANSWER_TIMEOUT_S, silent):
+        async with answering(name, "writing its record"):
             await self._provider.save(node, record)
         snapshot.states[name] = attrs.evolve(snapshot.states[name], record=record, damaged=False)

@@ -14,7 +14,7 @@ from raycluster_sdk.model.requests import VersionSource
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.concurrency import ANSWER_TIMEOUT_S, deadline, for_each
+from raycluster_sdk.updater.concurrency import answering, for_each
 from raycluster_sdk.updater.context import ApplyContext
 from raycluster_sdk.updater.diff import Diff
 from raycluster_sdk.updater.plan import Action, Change
@@ -109,10 +109,7 @@ async def has_own_folder(context: ApplyContext, name: str) -> bool:
 
 
 async def _ask(provider: Provider, node: Node, source: VersionSource) -> Versions | None:
-    def silent() -> UnreachableError:
-        return UnreachableError(node.name, f"it named no versions in {ANSWER_TIMEOUT_S} s")
-
-    async with deadline(ANSWER_TIMEOUT_S, silent):
+    async with answering(node.name, "asking for its versions"):
         return await provider.versions(node, source)
 
 

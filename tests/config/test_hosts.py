@@ -38,6 +38,16 @@ def test_the_external_address_is_only_for_logging_in():
     assert logins(load(provider={**provider, "use_internal_ips": True}))[0].address == "a"
 
 
+def test_workers_are_reached_through_a_head_that_alone_has_a_way_in():
+    def jump(auth, **provider):
+        return logins(load(provider={**HOSTS, **provider}, auth=auth))[1].jump_host
+
+    assert jump({}, external_head_ip="ops@[fd00::1]:23") == "ops@[fd00::1]:23"
+    assert jump({"ssh_proxy_command": "nc gateway 2201"}) == "a"
+    assert jump({"ssh_proxy_command": "nc %h %p"}) is None
+    assert jump({"jump_host": "bastion"}, external_head_ip="outside") == "bastion"
+
+
 def test_only_a_plain_loopback_address_is_run_directly():
     workers = ["127.0.0.3:22", "someone-else@127.0.0.4", "b"]
     config = load(provider={"head_ip": "127.0.0.2", "worker_ips": workers})

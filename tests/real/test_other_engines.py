@@ -82,6 +82,8 @@ async def test_the_docker_provider_follows_docker_host_over_ssh(docker_rack, hom
     async with Cluster(config) as cluster:
         assert await said_by_setup(cluster) == "v2"
         assert host.run("docker ps --format {{.Names}}") == "raycluster-default-head\n"
+        with pytest.raises(ApplyError, match="remove --network"):
+            await cluster.up(changed(config, docker={"run_options": ["--net=host"]}))
         internal = changed(config, provider={"internal_network": True})
         assert kinds(await cluster.plan(internal)) == {"head": "replace"}
         await said_by_setup(cluster, internal)

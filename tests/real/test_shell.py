@@ -1,6 +1,7 @@
 """Commands on real hosts. These need no Ray."""
 
 import asyncio
+import shutil
 import tracemalloc
 
 import pytest
@@ -112,3 +113,16 @@ async def test_a_cut_connection_is_not_success(rack):
             await task
         await eventually(lambda: not sleepers(rack[0]))
         assert (await cluster.run("echo back")).stdout == "back\n"
+
+
+@pytest.mark.parametrize("way_in", ["external_head_ip", "ssh_proxy_command"])
+async def test_workers_that_only_the_head_can_reach(rack, way_in):
+    head, worker = rack[0], rack[1]
+    worker.configure_sshd(f"AllowUsers *@{head.ip}")
+    keys = {"provider": {"external_head_ip": head.ipv6}}
+    if way_in == "ssh_proxy_command":
+        require(shutil.which("nc"), "needs netcat")
+        keys = {"auth": {"ssh_proxy_command": f"nc {head.ip} 22"}}
+    async with Cluster(rack.config(0, (1,), **keys)) as cluster:
+        result = await cluster.run("echo $(hostname) $RAY_HEAD_IP", worker.ip)
+    assert result.stdout == f"{worker.name} {head.ip}\n"

@@ -1,6 +1,5 @@
 import pytest
 
-from raycluster_sdk import Cluster
 from tests.scaling.tools import WatchedFake
 
 
@@ -13,20 +12,6 @@ def fake():
 def heard():
     """The events of the clients that `running` returns."""
     return []
-
-
-@pytest.fixture
-async def connect(fake):
-    """Makes clients that share the fake's nodes and nothing else."""
-    made = []
-
-    def connect(config, **options):
-        made.append(Cluster(config, provider=fake, **options))
-        return made[-1]
-
-    yield connect
-    for cluster in made:
-        await cluster.close()
 
 
 @pytest.fixture
