@@ -134,4 +134,4 @@ def _scan(config: ClusterConfig, source: Path, name: str = "") -> Tree:
             # A pattern for the folder itself only matters if it excludes.
             if rest or sign != "+ ":
                 excludes.append(f"{sign}/{rest or '*'}")
-    return wait(Scanner().scan(source, excludes, config.rsync_filter))
+    return wait(Scanner().scan(source, excludes, config.rsync_filter, hashed=False))

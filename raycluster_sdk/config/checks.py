@@ -148,7 +148,7 @@ class _Checks:
                         )
 
     def _run_options(self, docker: DockerConfig) -> Iterator[Finding]:
-        from raycluster_sdk.config.run_options import check_run_options
+        from raycluster_sdk.config.run_options.translation import check_run_options
 
         common: KeyPath = ("docker", "run_options")
         lists: dict[KeyPath, tuple[str, ...]] = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.runners.engine import Engine, repo_digests
+from raycluster_sdk.runners.engine.client import Engine, repo_digests
 
 
 async def inspect_image(engine: Engine, spec: NodeSpec) -> Any:

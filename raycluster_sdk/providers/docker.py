@@ -26,7 +26,7 @@ from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.providers.docker_lease import hold_lease
 from raycluster_sdk.providers.docker_network import ClusterNetwork
 from raycluster_sdk.providers.real import RealProvider
-from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.streams import gather

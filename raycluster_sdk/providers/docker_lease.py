@@ -17,7 +17,7 @@ from typing import Any
 from raycluster_sdk.errors import ClusterBusyError, RayClusterError
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.node.container import list_volumes
-from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.engine.client import Engine
 
 _RENEW_S = 3
 _EXPIRY_S = 15

@@ -10,7 +10,7 @@ import attrs
 from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.node.container import cluster_labels
-from raycluster_sdk.runners.engine import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 
 _HEAD_LABEL = "raycluster.head"
 _ATTEMPTS = 5

@@ -14,7 +14,7 @@ from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.providers.real import RealProvider
-from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 

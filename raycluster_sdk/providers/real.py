@@ -23,8 +23,8 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node.driver import NodeDriver
-from raycluster_sdk.runners.engine import Engine
-from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.ssh.pool import SshPool
 from raycluster_sdk.runners.tunnel import Tunnel
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import struct
 from collections.abc import AsyncIterable, Sequence
 
 from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
-from raycluster_sdk.runners.engine import Engine, EngineRefusal
-from raycluster_sdk.runners.engine_socket import EngineSocket
+from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.socket import EngineSocket
 from raycluster_sdk.runners.protocol import Address, Sink
 from raycluster_sdk.runners.script import ERROR_TAIL, Frame
 from raycluster_sdk.runners.streams import Buffer, alongside, cancel

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from raycluster_sdk.config.run_options import describe_run_options
+from raycluster_sdk.config.run_options.translation import describe_run_options
 from raycluster_sdk.model.names import compact_json, digest
 from raycluster_sdk.model.record import Fields, Item
 from raycluster_sdk.model.secrets import HIDDEN, Redactor

@@ -110,7 +110,7 @@ class Floor(Contender):
 
     def __init__(self, rack, token):
         super().__init__(rack, token)
-        importlib.import_module("raycluster_sdk.runners.ssh_import")
+        importlib.import_module("raycluster_sdk.runners.ssh.loading")
         self._connect = importlib.import_module("asyncssh").connect
         self._connections = {}
         self._running = []

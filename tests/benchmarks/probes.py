@@ -23,8 +23,8 @@ async def _measured(work):
 
 async def copy(config, way, paths):
     # Imports have a row of their own.
-    for module in ("ssh_import", "ssh_dialer"):
-        importlib.import_module(f"raycluster_sdk.runners.{module}")
+    for module in ("loading", "dialer"):
+        importlib.import_module(f"raycluster_sdk.runners.ssh.{module}")
     async with Cluster(ClusterConfig.from_dict(config)) as cluster:
         return (await _measured(getattr(cluster, way)(*paths)))[1]
 

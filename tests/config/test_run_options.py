@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raycluster_sdk.config.run_options import (
+from raycluster_sdk.config.run_options.flags import ALIASES, FLAGS
+from raycluster_sdk.config.run_options.merge import merge_bodies
+from raycluster_sdk.config.run_options.translation import (
     check_run_options,
     describe_run_options,
-    merge_bodies,
     reads_host,
     translate,
 )
-from raycluster_sdk.config.run_options_flags import ALIASES, FLAGS
-from raycluster_sdk.config.run_options_words import split_words
+from raycluster_sdk.config.run_options.words import split_words
 from raycluster_sdk.errors import ConfigError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.engine.client import Engine
 from tests.containers.tools import docker, small_system, unique
 from tests.support.needs import require
 

@@ -9,7 +9,7 @@ import pytest
 
 from raycluster_sdk.errors import EngineError, UnreachableError
 from raycluster_sdk.runners.container import ContainerRunner
-from raycluster_sdk.runners.engine import Engine
+from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script

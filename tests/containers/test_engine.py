@@ -15,7 +15,7 @@ from aiohttp import web
 
 from raycluster_sdk.errors import EngineError, UnreachableError
 from raycluster_sdk.runners.container import ContainerRunner
-from raycluster_sdk.runners.engine import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.tunnel import Tunnel
 from tests.containers.tools import closing, free_port, run
@@ -104,7 +104,7 @@ async def test_the_client_chooses_as_the_docker_cli_does(home, mock_engine, monk
 
 
 async def test_the_client_finds_rootless_sockets(home, mock_engine, monkeypatch):
-    monkeypatch.setattr("raycluster_sdk.runners.engine_address._DOCKER_SOCKET", f"{home}/none")
+    monkeypatch.setattr("raycluster_sdk.runners.engine.address._DOCKER_SOCKET", f"{home}/none")
     await mock_engine("docker.sock")
     await mock_engine("podman/podman.sock")
     assert await name_of(Engine.from_client(None)) == "docker.sock"

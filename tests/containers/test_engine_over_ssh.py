@@ -6,9 +6,9 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import AuthConfig
 from raycluster_sdk.errors import EngineError, UnreachableError
 from raycluster_sdk.runners.container import ContainerRunner
-from raycluster_sdk.runners.engine import Engine
-from raycluster_sdk.runners.engine_options import expand_run_options
-from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.engine.options import expand_run_options
+from raycluster_sdk.runners.ssh.pool import SshPool
 from raycluster_sdk.runners.streams import Buffer
 from tests.containers.tools import closing, never, run
 

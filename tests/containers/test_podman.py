@@ -7,8 +7,8 @@ import pytest
 
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.runners.container import ContainerRunner
-from raycluster_sdk.runners.engine import Engine
-from raycluster_sdk.runners.engine_options import expand_run_options
+from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.engine.options import expand_run_options
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.streams import Buffer, chunks
 from tests.containers.tools import closing, free_port, never, run, serving, small_system

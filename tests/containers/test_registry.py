@@ -10,9 +10,9 @@ import urllib.request
 import bcrypt
 import pytest
 
-from raycluster_sdk.runners.engine import Engine, EngineRefusal, repo_digests
+from raycluster_sdk.runners.engine.client import Engine, EngineRefusal, repo_digests
+from raycluster_sdk.runners.engine.registry import LoginStore, registry_of, split_image
 from raycluster_sdk.runners.process import ProcessRunner
-from raycluster_sdk.runners.registry import LoginStore, registry_of, split_image
 from tests.containers.tools import archive_of, closing, free_port, serving, unique, write_program
 from tests.support.needs import require
 
@@ -137,7 +137,7 @@ async def test_the_hosts_helper_or_the_callers_login_is_used(
 
 
 async def test_a_silent_registry_gives_no_digest(home, engine, monkeypatch):
-    monkeypatch.setattr("raycluster_sdk.runners.engine._DIGEST_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("raycluster_sdk.runners.engine.client._DIGEST_TIMEOUT_S", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert await engine.registry_digest(f"127.0.0.1:{silent.getsockname()[1]}/app") is None
 

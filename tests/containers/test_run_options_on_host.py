@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from raycluster_sdk.config.run_options import merge_bodies
-from raycluster_sdk.config.run_options_flags import FLAGS
+from raycluster_sdk.config.run_options.flags import FLAGS
+from raycluster_sdk.config.run_options.merge import merge_bodies
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.runners.engine_options import expand_run_options
+from raycluster_sdk.runners.engine.options import expand_run_options
 from raycluster_sdk.runners.process import ProcessRunner
 from tests.containers.tools import docker, unique
 

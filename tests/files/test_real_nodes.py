@@ -14,8 +14,8 @@ from raycluster_sdk.files.mounts import sync
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.files.transfer import copy_between, download, upload
 from raycluster_sdk.runners.container import ContainerRunner
-from raycluster_sdk.runners.engine import Engine
-from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.ssh.pool import SshPool
 from tests.files.helpers import Node, odd_tree, snapshot, write
 
 

@@ -8,8 +8,8 @@ from raycluster_sdk import ClusterConfig, DockerProvider, FakeProvider, LocalPro
 from raycluster_sdk.config.hosts import logins
 from raycluster_sdk.extending import ProcessRunner
 from raycluster_sdk.runners.container import ContainerRunner
-from raycluster_sdk.runners.engine import Engine
-from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.ssh.pool import SshPool
 from raycluster_sdk.testing import check_provider, check_runner, script_fake
 from tests.support.rack import SMALL_NODE
 

@@ -105,7 +105,7 @@ async def test_a_command_that_outlived_its_caller_never_runs_beside_its_retry(ra
         await eventually(host.path("~/stuck").exists)
         # The host never hears that the caller has gone.
         host.cut()
-    host.run("ip address show >/dev/null; pkill -STOP -u $USER sshd")
+    host.run("pkill -STOP -u $USER sshd")
     host.mend()
     assert any("sleep 1000" in line for line in host.processes().values())
     async with Cluster(config) as cluster:

@@ -15,7 +15,7 @@ from raycluster_sdk import (
     Provider,
 )
 from raycluster_sdk.extending import Command
-from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.ssh.pool import SshPool
 from tests.support.clusters import changed, kinds, node_ids, only_declared
 from tests.support.needs import require
 from tests.support.rack import Rack

@@ -9,7 +9,7 @@ import pytest
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import AuthConfig
 from raycluster_sdk.runners.process import ProcessRunner
-from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.ssh.pool import SshPool
 from tests.support.host import wait_until
 
 
@@ -42,7 +42,7 @@ def runner(request, pool):
 @pytest.fixture
 def tune(monkeypatch):
     """Shorten one of the SSH modules' waits."""
-    importlib.import_module("raycluster_sdk.runners.ssh_import")
+    importlib.import_module("raycluster_sdk.runners.ssh.loading")
     return lambda name, value: monkeypatch.setattr(f"raycluster_sdk.runners.{name}", value)
 
 

@@ -16,7 +16,7 @@ def connections(host):
 
 
 async def test_one_login_is_one_runner_and_one_connection(rack, connect, tune):
-    tune("ssh_link._PATIENCE_S", 60)
+    tune("ssh.link._PATIENCE_S", 60)
     assert connect() is connect()
     assert connect() is not connect(host_key_policy="off")
     assert logins(rack[0]) == 0
@@ -36,7 +36,7 @@ async def test_more_commands_than_max_sessions_all_run_at_once(rack, connect, li
 
 
 async def test_abandoned_commands_do_not_use_up_the_host_and_spares_close(rack, connect, tune):
-    tune("ssh_link._SPARE_IDLE_S", 0.5)
+    tune("ssh.link._SPARE_IDLE_S", 0.5)
     for _ in range(12):
         task, _ = await started(connect(), "echo up; exec sleep 600")
         await cancel(task)
@@ -75,7 +75,7 @@ async def test_output_lost_with_the_link_is_no_success(rack, connect):
 
 
 async def test_a_silent_link_is_noticed(rack, connect, tune):
-    tune("ssh_login.KEEPALIVE_INTERVAL_S", 0.3)
+    tune("ssh.login.KEEPALIVE_INTERVAL_S", 0.3)
     task, _ = await started(connect(), "echo up; cat")
     rack[0].cut()
     for call in (sh(connect(), "true"), task):
@@ -105,7 +105,7 @@ async def test_a_fresh_login_has_new_groups_and_spares_calls_in_flight(rack, con
 
 
 async def test_calls_cancelled_while_they_start_give_their_sessions_back(rack, connect, tune):
-    tune("ssh_link._PATIENCE_S", 60)
+    tune("ssh.link._PATIENCE_S", 60)
     await connect().open()
     for turns in range(30):
         task = asyncio.create_task(execute(connect(), "cat", stdin=endless()))
@@ -119,7 +119,7 @@ async def test_calls_cancelled_while_they_start_give_their_sessions_back(rack, c
 
 
 async def test_closing_ends_every_call_and_can_be_repeated(rack, connect, pool, tune):
-    tune("ssh_link._PATIENCE_S", 60)
+    tune("ssh.link._PATIENCE_S", 60)
     calls = [(await started(connect(), "echo up; cat"))[0] for _ in range(8)]
     rack[1].cut()
     calls += [asyncio.create_task(execute(connect(host), "true")) for host in (0, 1)]
@@ -145,7 +145,7 @@ def test_asyncssh_is_imported_on_first_use_and_silently(rack):
 import asyncio, sys, warnings
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import AuthConfig
-from raycluster_sdk.runners.ssh import SshPool
+from raycluster_sdk.runners.ssh.pool import SshPool
 
 pool = SshPool()
 login = Login(name="a", address={rack[0].ip!r}, user={rack.user!r}, key={rack.key!r})

@@ -24,9 +24,11 @@ _CALLER = """
 import asyncio, json, sys
 from raycluster_sdk import Cluster, ClusterConfig
 
+def report(event):
+    print(type(event).__name__, event.node, flush=True)
+
 async def main():
     config = ClusterConfig.from_dict(json.loads(sys.argv[1]))
-    report = lambda event: print(type(event).__name__, event.node, getattr(event, "step", ""), flush=True)
     async with Cluster(config, on_event=report) as cluster:
         await getattr(cluster, sys.argv[2])()
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.config import run_options_values as values
-from raycluster_sdk.config.run_options_merge import Body
+from raycluster_sdk.config.run_options import values
+from raycluster_sdk.config.run_options.merge import Body
 
 
 @attrs.frozen(repr=False)

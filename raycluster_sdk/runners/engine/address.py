@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import attrs
 
 from raycluster_sdk.errors import EngineError
-from raycluster_sdk.runners.engine_login_shell import ask_login_shell
+from raycluster_sdk.runners.engine.login_shell import ask_login_shell
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 from raycluster_sdk.runners.script import run_script
 

@@ -10,8 +10,8 @@ from typing import Any
 import asyncssh
 from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
 
-from raycluster_sdk.runners import known_hosts
-from raycluster_sdk.runners.ssh_config import Target
+from raycluster_sdk.runners.ssh import known_hosts
+from raycluster_sdk.runners.ssh.config import Target
 
 _log = logging.getLogger("raycluster_sdk")
 

@@ -16,8 +16,8 @@ from raycluster_sdk.runners.protocol import Address, CommandRunner, Sink
 from raycluster_sdk.runners.streams import Shared, gather
 
 if TYPE_CHECKING:
-    from raycluster_sdk.runners.ssh_dialer import Dialer
-    from raycluster_sdk.runners.ssh_link import Link
+    from raycluster_sdk.runners.ssh.dialer import Dialer
+    from raycluster_sdk.runners.ssh.link import Link
 
 
 class SshPool:
@@ -51,15 +51,15 @@ class SshPool:
         if self._dialer is None:
             closed = UnreachableError(login.name, "the connection was closed on this side")
             await self._importing.join(lambda: asyncio.to_thread(_import_dialer), closed)
-        from raycluster_sdk.runners.ssh_dialer import Dialer
+        from raycluster_sdk.runners.ssh.dialer import Dialer
 
         self._dialer = self._dialer or Dialer()
         return self._dialer.link(login, auth)
 
 
 def _import_dialer() -> None:
-    for module in ("ssh_import", "ssh_dialer"):
-        importlib.import_module(f"raycluster_sdk.runners.{module}")
+    for module in ("loading", "dialer"):
+        importlib.import_module(f"raycluster_sdk.runners.ssh.{module}")
 
 
 class _SshRunner:

@@ -14,12 +14,12 @@ import attrs
 from raycluster_sdk.config.hosts import Login, split_target
 from raycluster_sdk.config.model import AuthConfig
 from raycluster_sdk.errors import ConfigError, UnreachableError
-from raycluster_sdk.runners.ssh_config import Target, resolve
-from raycluster_sdk.runners.ssh_connection import Connection
-from raycluster_sdk.runners.ssh_keys import Keyring
-from raycluster_sdk.runners.ssh_link import Link
-from raycluster_sdk.runners.ssh_login import Account, Dropped, Handshake
-from raycluster_sdk.runners.ssh_trust import Trust
+from raycluster_sdk.runners.ssh.config import Target, resolve
+from raycluster_sdk.runners.ssh.connection import Connection
+from raycluster_sdk.runners.ssh.keys import Keyring
+from raycluster_sdk.runners.ssh.link import Link
+from raycluster_sdk.runners.ssh.login import Account, Dropped, Handshake
+from raycluster_sdk.runners.ssh.trust import Trust
 from raycluster_sdk.runners.streams import gather
 
 # Key exchanges that fall into one turn of the event loop hold it up together.

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import attrs
 
-from raycluster_sdk.config.run_options_flags import (
+from raycluster_sdk.config.run_options.flags import (
     ALIASES,
     FILE_FLAGS,
     FIRST_ENDPOINT,
@@ -19,18 +19,9 @@ from raycluster_sdk.config.run_options_flags import (
     Host,
     file_named,
 )
-from raycluster_sdk.config.run_options_merge import Body, merge_bodies, merge_into
-from raycluster_sdk.config.run_options_words import Word, split_words
+from raycluster_sdk.config.run_options.merge import Body, merge_bodies, merge_into
+from raycluster_sdk.config.run_options.words import Word, split_words
 from raycluster_sdk.errors import ConfigError, Problem
-
-__all__ = [
-    "check_run_options",
-    "describe_run_options",
-    "files_read",
-    "merge_bodies",
-    "reads_host",
-    "translate",
-]
 
 _MASK = "***"
 _LONG_FLAG = re.compile(r"(--[A-Za-z0-9][A-Za-z0-9_-]*)(?:=(.*))?", re.DOTALL)

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import asyncssh
 
-from raycluster_sdk.runners.ssh_proxy import Proxy
+from raycluster_sdk.runners.ssh.proxy import Proxy
 
 # Below sshd's default MaxSessions of 10, since it frees a closed session a moment late.
 _SESSIONS = 8

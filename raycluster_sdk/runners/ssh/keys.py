@@ -16,7 +16,7 @@ import attrs
 
 from raycluster_sdk.config.model import Secret
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.runners.ssh_config import Target
+from raycluster_sdk.runners.ssh.config import Target
 
 _DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _AGENT_TIMEOUT_S = 5

@@ -12,9 +12,9 @@ import asyncssh
 
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.runners.protocol import Address, Sink
-from raycluster_sdk.runners.ssh_channel import PACKET, WINDOW, Channel
-from raycluster_sdk.runners.ssh_command import LONGEST_LINE, command_line
-from raycluster_sdk.runners.ssh_connection import Connection
+from raycluster_sdk.runners.ssh.channel import PACKET, WINDOW, Channel
+from raycluster_sdk.runners.ssh.command import LONGEST_LINE, command_line
+from raycluster_sdk.runners.ssh.connection import Connection
 from raycluster_sdk.runners.streams import Buffer, Shared, cancel, chunks, gather
 
 # With every session taken and none freed for this long, another connection is opened.

@@ -16,7 +16,7 @@ import asyncssh
 import attrs
 
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.runners.known_hosts import KnownHost, look_up
+from raycluster_sdk.runners.ssh.known_hosts import KnownHost, look_up
 
 _USER_FILES = ("~/.ssh/known_hosts", "~/.ssh/known_hosts2")
 _GLOBAL_FILES = ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")

@@ -14,8 +14,8 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.errors import CommandError
-from raycluster_sdk.runners.engine_login_shell import ask_login_shell
-from raycluster_sdk.runners.engine_replies import json_object
+from raycluster_sdk.runners.engine.login_shell import ask_login_shell
+from raycluster_sdk.runners.engine.replies import json_object
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script
 

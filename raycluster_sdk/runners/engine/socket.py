@@ -10,7 +10,7 @@ import contextlib
 import socket
 import ssl
 
-from raycluster_sdk.runners.engine_address import Endpoint
+from raycluster_sdk.runners.engine.address import Endpoint
 from raycluster_sdk.runners.streams import CHUNK
 
 

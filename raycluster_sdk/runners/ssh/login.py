@@ -14,13 +14,13 @@ import asyncssh
 
 from raycluster_sdk.config.model import AuthConfig
 from raycluster_sdk.errors import ConfigError, UnreachableError
-from raycluster_sdk.runners.ssh_channel import WINDOW
-from raycluster_sdk.runners.ssh_config import Target
-from raycluster_sdk.runners.ssh_connection import Connection
-from raycluster_sdk.runners.ssh_keys import reveal
-from raycluster_sdk.runners.ssh_link import refusal
-from raycluster_sdk.runners.ssh_proxy import Proxy
-from raycluster_sdk.runners.ssh_trust import Trust
+from raycluster_sdk.runners.ssh.channel import WINDOW
+from raycluster_sdk.runners.ssh.config import Target
+from raycluster_sdk.runners.ssh.connection import Connection
+from raycluster_sdk.runners.ssh.keys import reveal
+from raycluster_sdk.runners.ssh.link import refusal
+from raycluster_sdk.runners.ssh.proxy import Proxy
+from raycluster_sdk.runners.ssh.trust import Trust
 
 # A link is given up after 3 * (4 + 1) seconds of silence.
 KEEPALIVE_INTERVAL_S = 3.0

@@ -7,15 +7,15 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from raycluster_sdk.config.run_options import (
+from raycluster_sdk.config.run_options.translation import (
     describe_run_options,
     files_read,
     reads_host,
     translate,
 )
-from raycluster_sdk.config.run_options_words import split_words
+from raycluster_sdk.config.run_options.words import split_words
 from raycluster_sdk.errors import ConfigError, Problem
-from raycluster_sdk.runners.engine_login_shell import ask_login_shell
+from raycluster_sdk.runners.engine.login_shell import ask_login_shell
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
-from raycluster_sdk.runners.engine_address import (
+from raycluster_sdk.runners.engine.address import (
     Endpoint,
     SshEndpoint,
     config_folder,
@@ -24,11 +24,16 @@ from raycluster_sdk.runners.engine_address import (
     find_on_host,
     start_remedy,
 )
-from raycluster_sdk.runners.engine_replies import PullProgress, json_object, only_file
-from raycluster_sdk.runners.engine_socket import EngineSocket
+from raycluster_sdk.runners.engine.registry import (
+    LoginStore,
+    auth_headers,
+    registry_of,
+    split_image,
+)
+from raycluster_sdk.runners.engine.replies import PullProgress, json_object, only_file
+from raycluster_sdk.runners.engine.socket import EngineSocket
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.runners.registry import LoginStore, auth_headers, registry_of, split_image
 from raycluster_sdk.runners.tunnel import Tunnel
 
 if TYPE_CHECKING:

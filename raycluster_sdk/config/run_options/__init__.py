@@ -1,0 +1,1 @@
+"""`docker run` flags, from their words to the Engine API."""

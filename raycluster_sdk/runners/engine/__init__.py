@@ -1,0 +1,1 @@
+"""Finding a container engine, and speaking its API."""
