@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import (
     AsyncGenerator,
     Callable,
@@ -13,6 +14,7 @@ from collections.abc import (
     Sequence,
 )
 
+from raycluster_sdk.errors import CommandError
 from raycluster_sdk.files.delta import Delta, read_delta
 from raycluster_sdk.files.layout import Mount, arrange
 from raycluster_sdk.files.ledger import CHECK_SCRIPT, SEAL_SCRIPT, newer_format, parse_check
@@ -24,6 +26,12 @@ from raycluster_sdk.files.sync_script import SYNC_SCRIPT
 from raycluster_sdk.files.tree import PARTIAL, Tree, describe
 
 __all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
+
+# Where a shared folder cannot be locked, another host may change it between a look and a move.
+_RACE = re.compile(
+    "No such file|File exists|(Not|Is) a directory|not empty|cannot overwrite|Stale file handle"
+)
+_ATTEMPTS = 3
 
 
 async def sync(
@@ -42,6 +50,22 @@ async def sync(
     `undrifted` saves a second look at every file of the targets that a check has just found
     without drift. Should it be wrong, the next check shows the drift.
     """
+    for retries in reversed(range(_ATTEMPTS)):
+        try:
+            return await _attempt(site, state_dir, mounts, on_progress, undrifted)
+        except CommandError as error:
+            if not (retries and _RACE.search(error.output)):
+                raise
+            undrifted = ()
+
+
+async def _attempt(
+    site: Site,
+    state_dir: str,
+    mounts: Mapping[str, Tree],
+    on_progress: Callable[[int, int], None],
+    undrifted: Collection[str],
+) -> None:
     arranged = await off_loop(lambda _: arrange(site, mounts))
     lists = await off_loop(lambda _: [_lists(mount.tree) for mount in arranged])
     reply = Reply()

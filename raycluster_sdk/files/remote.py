@@ -105,7 +105,7 @@ merge() {
       there=$2/${path##*/}
       if [[ -d $there && ! -L $there ]]; then
         if is_folder "$path"; then merge "$path" "$there"; continue; fi
-        find "$there" -depth -type d -empty -delete
+        find "$there" -depth -type d -empty -delete 2>/dev/null || :
         [[ ! -d $there ]] || fail "$there is to become a file, but is a folder with files that \
 were not copied there. Move them away and try again."
       elif [[ -d $path && ! -L $path ]] && [[ -e $there || -L $there ]]; then

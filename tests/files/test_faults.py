@@ -13,6 +13,7 @@ from raycluster_sdk.files import scan
 from raycluster_sdk.files.local import BLOCK
 from raycluster_sdk.files.pack import Packer
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.runners.streams import gather
 from tests.files.helpers import Node, Runner, contents, snapshot, write
 from tests.support.needs import require
 
@@ -130,7 +131,7 @@ async def test_hosts_that_share_a_home_sync_at_once(tmp_path, source, locks):
             node.runner.prefix += ["env", f"PATH={tmp_path}/bin:{os.environ['PATH']}"]
     for version in range(3):
         edit(source, version)
-        await asyncio.gather(*(n.sync({"app": source, "f": source / "sub/big"}) for n in nodes))
+        await gather(*(n.sync({"app": source, "f": source / "sub/big"}) for n in nodes))
         assert snapshot(tmp_path / "home/app") == snapshot(source)
         for node in nodes:
             await node.assert_settled()
