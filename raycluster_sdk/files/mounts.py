@@ -52,7 +52,8 @@ async def sync(
     """
     for retries in reversed(range(_ATTEMPTS)):
         try:
-            return await _attempt(site, state_dir, mounts, on_progress, undrifted)
+            await _attempt(site, state_dir, mounts, on_progress, undrifted)
+            return
         except CommandError as error:
             if not (retries and _RACE.search(error.output)):
                 raise

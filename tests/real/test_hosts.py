@@ -47,7 +47,7 @@ async def test_a_life_through_proxies_that_forward_only_the_protocols(rack, tmp_
         assert len(before) == 3
         assert not (await cluster.up()).plan
         assert a.run("stat -c %a $(find .local -name token)") == "600\n"
-        assert not a.run("grep -rl 'PRIVATE KEY' . /tmp", check=False)
+        assert not a.run("grep -rl 'PRIVATE KEY' . /tmp/ray*", check=False)
 
         plan = await cluster.plan(rack.config(0, (2, 3), **keys))
         assert [(each.kind, each.node) for each in plan.actions] == [

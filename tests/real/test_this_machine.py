@@ -1,8 +1,10 @@
 """Clusters whose nodes are processes of this machine."""
 
+import shutil
 import sys
 from pathlib import Path
 
+import raycluster_sdk
 from raycluster_sdk import ClusterConfig
 from tests.support.clusters import node_ids
 from tests.support.real import leftovers, raylets, taken_down
@@ -20,6 +22,8 @@ def test_the_quickstart_needs_no_root_and_no_activation_and_spares_a_ray_started
     host.run(f"echo {{}} >ray_bootstrap_config.yaml; {BY_HAND}")
     theirs = raylets(host)
     host.path("~/quickstart.py").write_text(QUICKSTART.read_text())
+    # An editable install may point at a folder that the host does not have.
+    shutil.copytree(raycluster_sdk.__path__[0], host.path("~/raycluster_sdk"))
     said = host.run(f"PATH=/usr/bin:/bin {sys.executable} -W error quickstart.py 2>&1")
     assert sorted(line for line in said.splitlines() if "hello" in line) == [
         f"hello from 127.0.0.{n}" for n in (2, 3, 4)
