@@ -22,7 +22,7 @@ from raycluster_sdk.files.local import off_loop
 from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
 from raycluster_sdk.files.remote import LAST_MEMBER, Reply, assign, partial_name, run_transfer
 from raycluster_sdk.files.site import Site
-from raycluster_sdk.files.sync_script import SYNC_SCRIPT
+from raycluster_sdk.files.sync_script import SUPERSEDED, SYNC_SCRIPT
 from raycluster_sdk.files.tree import PARTIAL, Tree, describe
 
 __all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
@@ -55,7 +55,7 @@ async def sync(
             await _attempt(site, state_dir, mounts, on_progress, undrifted)
             return
         except CommandError as error:
-            if not (retries and _RACE.search(error.output)):
+            if not retries or SUPERSEDED in error.output or not _RACE.search(error.output):
                 raise
             undrifted = ()
 

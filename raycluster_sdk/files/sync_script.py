@@ -8,11 +8,14 @@ have died unnoticed; the next sync just takes its work folder away.
 from raycluster_sdk.files.ledger import READING, WRITING
 from raycluster_sdk.files.remote import PLACING
 
+SUPERSEDED = "a later copy took over"
+
 # Needs `state`, `tag`, `run`, `last_member`, and a `use N` that sets the variables of mount N.
 SYNC_SCRIPT = (
     PLACING
     + READING
     + WRITING
+    + f'take_turn() {{ lock_ledger; [[ -d $work ]] || fail "{SUPERSEDED}"; }}'
     + r"""
 says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
 unfinish() { [[ ! -f $1/held/digest ]] || : >"$1/held/digest"; }
@@ -189,8 +192,7 @@ for ((n = 0; n < count; n++)); do
 done
 read -r word && [[ $word == sent ]] || fail "the list of files was cut short"
 
-lock_ledger
-[[ -d $work ]] || fail "a later copy took over"
+take_turn
 for old in "$ledger"/work-*; do [[ $old == "$work" ]] || rm -rf -- "$old" || :; done
 echo "$format" >"$ledger/format"
 for mount in "$ledger"/mount-*; do [[ ${wanted[$mount]-} ]] || retire "$mount"; done
@@ -227,8 +229,9 @@ cat -- "$work/answer"
 printf 'end\0'
 
 # -P lets tar follow our links to the stages.
-unpack -P -C "$work"
-lock_ledger
+unpack -P -C "$work" && status=0 || status=$?
+take_turn
+((status == 0)) || exit "$status"
 [[ -f $work/$last_member ]] || fail "the files were cut short"
 for ((n = 0; n < count; n++)); do
   select_mount "$n"

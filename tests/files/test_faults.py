@@ -116,7 +116,7 @@ async def test_a_sync_whose_client_hangs_holds_up_no_other(node, source):
     write(source, {"a": "second", "link": "-> a"})
     await node.sync({"app": source})
     resume.set()
-    with pytest.raises(CommandError):
+    with pytest.raises(CommandError, match="a later copy took over"):
         await first
     assert snapshot(node.home / "app") == snapshot(source)
     await node.assert_settled()
