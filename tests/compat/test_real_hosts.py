@@ -1,7 +1,6 @@
 """A script written for Ray's launcher, on real hosts."""
 
 import contextlib
-import socket
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +9,7 @@ import yaml
 
 from raycluster_sdk import CommandError
 from raycluster_sdk import compat as sdk
+from tests.containers.tools import free_port
 from tests.support.host import wait_until
 
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
@@ -72,11 +72,6 @@ def test_a_launcher_file_with_stock_commands(rack, tmp_path, capsys):
     assert head.processes() == {}
     with pytest.raises(RuntimeError):
         sdk.get_head_node_ip(path)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def dashboard_answers(port):
