@@ -186,22 +186,33 @@ def _head(
     if port not in ports:
         return None
     announced = gcs.flag("node-ip-address") or (raylet.flag("node-ip-address") if raylet else "")
-    url = raylet and re.search(r"--webui=(\S+)", raylet.flag("python-worker-command"))
-    dashboard = split_address(url[1]) if url else None
+    server = next((each for each in ours if each.is_a("dashboard/dashboard.py")), None)
+    reduced = bool(server and ("--minimal" in server.argv or server.flag("modules-to-load")))
+    dashboard = _dashboard(server, raylet) if server and raylet and not reduced else None
     client = next((each.flag("port") for each in ours if each.is_a("client.server")), "")
-    reduced = (
-        "--minimal" in each.argv or each.flag("modules-to-load")
-        for each in ours
-        if each.is_a("dashboard/dashboard.py")
-    )
     return Head(
         ip=announced if address in _REPLACED_BY_RAY or not address else address,
         gcs_port=port,
         dashboard=dashboard if dashboard and dashboard[1] in ports else None,
-        without_dashboard=any(reduced),
+        without_dashboard=reduced,
         client_port=int(client) if client.isdecimal() else None,
         token=gcs.env.get("token", "").strip() or None,
     )
+
+
+def _dashboard(server: _Process, raylet: _Process) -> tuple[str, int] | None:
+    """The raylet is told the address too, but after a kept state, that of the last dashboard."""
+    url = re.search(r"--webui=(\S+)", raylet.flag("python-worker-command"))
+    told = split_address(url[1]) if url else None
+    host, port = server.flag("host"), int(server.flag("port") or 0)
+    if not port or server.flag("port-retries") != "0":
+        # Ray chooses the port itself.
+        if told is None:
+            return None
+        port = told[1]
+    if host in ("", "0.0.0.0", "::"):
+        host = raylet.flag("node-ip-address")
+    return host, port
 
 
 def _stranger(raylet: _Process) -> Stranger:

@@ -67,7 +67,7 @@ class HeadLink:
     def learn_running(self, state: NodeState) -> None:
         """Take in a state from during or after Ray's start."""
         self.state = state
-        if state.head is not None and state.raylet is not None:
+        if state.head is not None and is_serving(state):
             self.facts = state.head
             self.addressed.set()
             self.running.set()
@@ -94,6 +94,12 @@ class HeadLink:
             dashboard=(ip if host in ("0.0.0.0", "::") else host, self.ports["dashboard"]),
             token=token,
         )
+
+
+def is_serving(state: NodeState) -> bool:
+    """Whether a head's raylet runs, and its dashboard too unless it is to have none."""
+    head = state.head
+    return bool(state.raylet and head and (head.dashboard or head.without_dashboard))
 
 
 def _choose_token(spec: NodeSpec, snapshot: Snapshot) -> str | None:

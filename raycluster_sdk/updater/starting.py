@@ -12,10 +12,13 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.runners.streams import alongside, gather
 from raycluster_sdk.updater.concurrency import Ticks, deadline
 from raycluster_sdk.updater.context import ApplyContext
+from raycluster_sdk.updater.head import is_serving
 from raycluster_sdk.updater.versions import explain_failed_start, has_own_folder
 
 # How long a start command that has put Ray in the background may take to bring it up.
 _BACKGROUND_GRACE_S = 60
+# As long as `ray start` would wait.
+_DASHBOARD_GRACE_S = 60
 Launch = Callable[[], Coroutine[Any, Any, None]]
 
 
@@ -35,13 +38,7 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
     else:
         await launch()
     async with _ready_deadline(context, name, "ready for jobs"):
-        state = await _running(context, name)
-        head.learn_running(state)
-        if head.facts.dashboard is None and not head.facts.without_dashboard:
-            raise NotRunningError(
-                f"{name}: Ray started, but its dashboard did not, so it can take no jobs. Is the"
-                f" dashboard's port in use? See dashboard.log in {state.logs}"
-            )
+        head.learn_running(await _serving(context, name))
 
         async def ask_versions() -> None:
             head.versions = await context.provider.versions(head.node, "running")
@@ -102,6 +99,21 @@ async def _running(context: ApplyContext, name: str) -> NodeState:
             raise NotRunningError(
                 f"{name}: the start commands succeeded, but left no {what} running. They must"
                 " start it as this user and keep their environment (no sudo, `env -i` or service)"
+            )
+    return state
+
+
+async def _serving(context: ApplyContext, name: str) -> NodeState:
+    # `ray start` waits for the dashboard, unless it finds the last one's address in a kept state.
+    patience = context.elapsed() + (0 if context.diff.starts_new_life else _DASHBOARD_GRACE_S)
+    async for _ in Ticks(0.2):
+        state = await _running(context, name)
+        if is_serving(state):
+            break
+        if context.elapsed() >= patience:
+            raise NotRunningError(
+                f"{name}: Ray started, but its dashboard did not, so it can take no jobs. Is the"
+                f" dashboard's port in use? See dashboard.log in {state.logs}"
             )
     return state
 

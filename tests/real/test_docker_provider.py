@@ -34,6 +34,12 @@ while not os.path.exists("/tmp/enough"):
     running.append(work.remote())
 print("last on", *ray.get(running))
 """
+SLOW_DASHBOARD = """
+import sys, time
+
+if any(word.endswith("dashboard.py") for word in sys.orig_argv):
+    time.sleep(4)
+"""
 COUNTER = """
 import ray
 
@@ -104,7 +110,13 @@ async def test_a_persistent_head_versions_and_rollback(images, tmp_path):
         await cluster.up()
         before = await node_ids(cluster)
         assert "count 1" in await job_output(cluster, COUNTER)
-        config = changed(config, docker={"head_image": images.v2})
+        (tmp_path / "sitecustomize.py").write_text(SLOW_DASHBOARD)
+        slow = [f"-v {tmp_path}/sitecustomize.py:/slow/sitecustomize.py", "-e PYTHONPATH=/slow"]
+        config = changed(
+            config,
+            docker={"head_image": images.v2, "head_run_options": slow},
+            ray={"dashboard_port": 8300},
+        )
         with pytest.raises(ApplyError, match="nosuch"):
             await cluster.up(changed(config, docker={"head_run_options": ["--runtime nosuch"]}))
         assert kinds((await cluster.up(config)).plan) == {"head": "replace"}
