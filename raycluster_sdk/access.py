@@ -6,15 +6,16 @@ import time
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import NotRunningError, UnreachableError
+from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.secrets import Redactor
-from raycluster_sdk.model.spec import HEAD
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.runners.streams import gather
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.observe import observe
 from raycluster_sdk.updater.resolve import Layout
 from raycluster_sdk.updater.session import Session
-from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.snapshot import Snapshot
 
 # Spares a run of commands a round trip each, and still follows changes made by others.
 _FRESH_S = 10
@@ -97,4 +98,4 @@ class Access:
                 "is not running; call up()" if name == layout.head else f"has no node {name!r}"
             )
             raise NotRunningError(f"cluster {self.config.cluster_name} {problem}")
-        return Node(snapshot.specs[name], snapshot.states[name], snapshot.head_facts())
+        return snapshot.node(name, snapshot.head_facts())

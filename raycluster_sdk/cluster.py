@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from raycluster_sdk.access import Access
 from raycluster_sdk.commands import (
     MAX_OUTPUT,
     CommandResult,
@@ -30,7 +29,6 @@ from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.jobs import Job, persistently
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.requests import Where
-from raycluster_sdk.monitoring import read_status, wait_for
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.providers.registry import provider_for
 from raycluster_sdk.updater.plan import Plan
@@ -55,6 +53,8 @@ class Cluster:
         on_event: Listener | None = None,
         progress: bool = False,
     ) -> None:
+        from raycluster_sdk.access import Access
+
         check_config(config)
         self._updater = Updater(
             provider_for(config) if provider is None else provider, on_event=on_event
@@ -130,6 +130,8 @@ class Cluster:
         await self._updater.forget(self.config, host)
 
     async def status(self) -> ClusterStatus:
+        from raycluster_sdk.monitoring import read_status
+
         return await read_status(self._access)
 
     async def wait_for(
@@ -139,6 +141,8 @@ class Cluster:
 
         The default time-out is `update.ready_timeout_s`.
         """
+        from raycluster_sdk.monitoring import wait_for
+
         return await wait_for(self._access, resources, timeout)
 
     async def run(

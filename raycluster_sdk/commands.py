@@ -6,11 +6,10 @@ import codecs
 import inspect
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from raycluster_sdk.access import Access
 from raycluster_sdk.errors import (
     CommandError,
     CommandTimeoutError,
@@ -21,10 +20,13 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.model.requests import Command, Where
 from raycluster_sdk.model.secrets import secret_values
-from raycluster_sdk.model.state import Node
 from raycluster_sdk.runners.protocol import Sink
 from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.updater.concurrency import deadline, for_each
+
+if TYPE_CHECKING:
+    from raycluster_sdk.access import Access
+    from raycluster_sdk.model.state import Node
 
 Stream = Literal["stdout", "stderr"]
 # Takes the node's name, the stream and a piece of text.
@@ -149,9 +151,8 @@ async def run_on_all(access: Access, request: Request) -> dict[str, CommandResul
     errors = {name: snapshot.unreachable[name] for name in names if name in snapshot.unreachable}
 
     async def run(name: str) -> None:
-        node = Node(snapshot.specs[name], snapshot.states[name], head)
         try:
-            results[name] = await run_on(access, node, request)
+            results[name] = await run_on(access, snapshot.node(name, head), request)
         except RayClusterError as error:
             errors[name] = error
 

@@ -6,11 +6,10 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
-from raycluster_sdk.access import Access
 from raycluster_sdk.display.text import job_text
 from raycluster_sdk.errors import (
     DeadlineError,
@@ -19,10 +18,13 @@ from raycluster_sdk.errors import (
     RayClusterError,
     UnreachableError,
 )
+from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
 from raycluster_sdk.model.secrets import Redactor
-from raycluster_sdk.model.spec import HEAD
 from raycluster_sdk.updater.concurrency import Ticks, deadline
+
+if TYPE_CHECKING:
+    from raycluster_sdk.access import Access
 
 T = TypeVar("T")
 

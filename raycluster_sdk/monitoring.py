@@ -16,8 +16,9 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.updater.concurrency import Ticks, compute, deadline
+from raycluster_sdk.updater.health import status_of
 from raycluster_sdk.updater.observe import api_of, ask_for_nodes
-from raycluster_sdk.updater.status import ClusterStatus, NodeCondition, status_of
+from raycluster_sdk.updater.status import ClusterStatus, NodeCondition
 
 
 async def read_status(access: Access) -> ClusterStatus:

@@ -13,9 +13,10 @@ from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.ray_api import RayNode
 from raycluster_sdk.model.spec import Settings
 from raycluster_sdk.updater.concurrency import compute
+from raycluster_sdk.updater.health import status_of
 from raycluster_sdk.updater.observe import ask_for_nodes
 from raycluster_sdk.updater.resolve import Layout
-from raycluster_sdk.updater.status import NodeCondition, status_of
+from raycluster_sdk.updater.status import NodeCondition
 
 
 @attrs.define(kw_only=True)

@@ -25,7 +25,7 @@ from raycluster_sdk.model.ray_api import Load, RayApi, Resources
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.runners.streams import cancel
 from raycluster_sdk.updater.concurrency import compute
-from raycluster_sdk.updater.snapshot import Intent
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.updater import Updater
 
 _log = logging.getLogger("raycluster_sdk")

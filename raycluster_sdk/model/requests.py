@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from raycluster_sdk.model.state import Node, Stranger
 from raycluster_sdk.runners.protocol import Sink
+
+if TYPE_CHECKING:
+    from raycluster_sdk.model.state import Node, Stranger
 
 Where = Literal["auto", "host", "container"]
 VersionSource = Literal["running", "installed", "image"]

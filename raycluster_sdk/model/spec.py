@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig, OnChange, ParamValue, Port
 from raycluster_sdk.files.tree import Tree
+from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
-
-Role = Literal["head", "worker"]
-HEAD = "head"
 
 
 @attrs.frozen

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.files.tree import Tree
 from raycluster_sdk.model.ray_api import RayApi
-from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Command, StepContext, VersionSource
-from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
+
+if TYPE_CHECKING:
+    from raycluster_sdk.files.tree import Tree
+    from raycluster_sdk.model.record import Record, Versions
+    from raycluster_sdk.model.spec import NodeSpec
+    from raycluster_sdk.model.state import Node, NodeState
 
 
 @runtime_checkable

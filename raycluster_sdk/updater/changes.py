@@ -20,6 +20,7 @@ from raycluster_sdk.events import Notice
 from raycluster_sdk.updater.apply import Apply
 from raycluster_sdk.updater.concurrency import compute
 from raycluster_sdk.updater.diff import Diff
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.lock import ClusterLock
 from raycluster_sdk.updater.plan import Plan
 from raycluster_sdk.updater.planning import check_allowed, check_unmoved, make_diff
@@ -27,7 +28,7 @@ from raycluster_sdk.updater.result import ApplyResult
 from raycluster_sdk.updater.rollback import images_in_use, rollback_intent
 from raycluster_sdk.updater.roster import Registrar
 from raycluster_sdk.updater.session import Session
-from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.snapshot import Snapshot
 from raycluster_sdk.updater.versions import StateLost
 
 T = TypeVar("T")

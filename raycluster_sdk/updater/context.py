@@ -57,7 +57,7 @@ class ApplyContext:
         """A node that is `stopping` still belongs to the old head, until a new one is ready."""
         head = self.head
         facts = head.former if stopping and not head.ready.is_set() else head.facts
-        return Node(self.snapshot.specs[name], self.snapshot.states[name], facts)
+        return self.snapshot.node(name, facts)
 
     async def refresh(self, name: str) -> NodeState:
         state = await observe(self.provider, self.snapshot.specs[name])

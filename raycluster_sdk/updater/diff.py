@@ -15,11 +15,12 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.conflicts import check_distinct, conflicts, evictees
 from raycluster_sdk.updater.fields import fields_of
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.needs import Needs, stopping_steps
 from raycluster_sdk.updater.plan import Action, ActionKind, Change, Origin, Plan
 from raycluster_sdk.updater.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.select import Selection, select
-from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.snapshot import Snapshot
 
 
 class Diff:

@@ -15,8 +15,9 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.concurrency import answering, compute, for_each
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.select import select
-from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.snapshot import Snapshot
 
 
 async def observe(provider: Provider, spec: NodeSpec, *, thorough: bool = False) -> NodeState:

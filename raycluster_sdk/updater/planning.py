@@ -18,9 +18,10 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.concurrency import compute
 from raycluster_sdk.updater.diff import Diff
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.observe import ask_for_nodes, ask_for_work, observe
 from raycluster_sdk.updater.plan import Plan
-from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.snapshot import Snapshot
 from raycluster_sdk.updater.versions import StateLost, foresee_head
 
 

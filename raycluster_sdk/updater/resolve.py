@@ -15,8 +15,9 @@ from raycluster_sdk.config.hosts import Login, local_path, logins, worker_bounds
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, WorkerGroup
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.files.tree import Tree
+from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.record import Member
-from raycluster_sdk.model.spec import HEAD, Mount, NodeSpec, Role, Settings
+from raycluster_sdk.model.spec import Mount, NodeSpec, Settings
 
 _COUNTED_NAME = re.compile(r"(?P<group>.+)-(?P<index>0|[1-9][0-9]*)")
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.apply import Apply
 from raycluster_sdk.updater.diff import Diff
-from raycluster_sdk.updater.snapshot import Intent
+from raycluster_sdk.updater.intent import Intent
 
 Images = Mapping[str, tuple[str, str]]
 

@@ -7,7 +7,8 @@ import itertools
 import attrs
 
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.intent import Intent
+from raycluster_sdk.updater.snapshot import Snapshot
 
 
 @attrs.frozen

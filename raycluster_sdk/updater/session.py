@@ -12,10 +12,11 @@ from raycluster_sdk.model.record import Member
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.streams import gather
 from raycluster_sdk.updater.concurrency import compute
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.local_files import read_local_files
 from raycluster_sdk.updater.observe import survey
 from raycluster_sdk.updater.resolve import Layout
-from raycluster_sdk.updater.snapshot import Intent, Snapshot
+from raycluster_sdk.updater.snapshot import Snapshot
 
 
 class Session:

@@ -1,4 +1,4 @@
-"""The inputs of the diff: what was observed, and what the caller is after."""
+"""All that was observed of a cluster."""
 
 from __future__ import annotations
 
@@ -11,32 +11,7 @@ from raycluster_sdk.model.ray_api import RayNode, Work
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.updater.plan import Change
 from raycluster_sdk.updater.resolve import Layout, LocalFiles
-
-
-@attrs.frozen(kw_only=True)
-class Intent:
-    """By default, to make the whole cluster match its config."""
-
-    teardown: bool = False
-    # Only to find the nodes, and perhaps without visiting one of them.
-    glance: bool = False
-    skip: str | None = None
-    # Resize this group to `count`, leave the rest alone, and let go of `release` first.
-    group: str | None = None
-    count: int = 0
-    release: frozenset[str] = frozenset()
-    # What rules out keeping Ray's state, and was known only once an image or a node was asked.
-    state_lost: Change | None = None
-    # A rollback: image names and ids by node, and the only nodes to change.
-    pinned_images: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
-    only: frozenset[str] | None = None
-
-    @property
-    def thorough(self) -> bool:
-        """Whether files and images matter."""
-        return not (self.teardown or self.glance)
 
 
 @attrs.define(kw_only=True)
@@ -87,12 +62,15 @@ class Snapshot:
             return False
         return self.alive is None or state.raylet.node_id in self.alive
 
+    def node(self, name: str, head: Head) -> Node:
+        return Node(self.specs[name], self.states[name], head)
+
     def running_head(self) -> Node | None:
         """Where Ray's head runs now, which need not be where the config wants it."""
         for name in (self.layout.head, *self.states):
             state = self.states.get(name)
             if state and state.head and state.raylet and not self.is_foreign(name):
-                return Node(self.specs[name], state, state.head)
+                return self.node(name, state.head)
         return None
 
     def head_facts(self) -> Head:

@@ -10,10 +10,9 @@ from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.intent import Intent
 from raycluster_sdk.updater.plan import Plan
 from raycluster_sdk.updater.result import ApplyResult
-from raycluster_sdk.updater.session import Session
-from raycluster_sdk.updater.snapshot import Intent
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.changes import Changes
@@ -23,6 +22,9 @@ class Updater:
     """Makes clusters match their configs through a provider. It connects on first use."""
 
     def __init__(self, provider: Provider, *, on_event: Listener | None = None) -> None:
+        # The machinery is loaded on use, to keep the library's import quick.
+        from raycluster_sdk.updater.session import Session
+
         self._session = Session(provider, on_event)
         self._planned: dict[str, ClusterConfig] = {}
 
@@ -91,7 +93,6 @@ class Updater:
         await self._changes(config).forget(host)
 
     def _changes(self, config: ClusterConfig) -> Changes:
-        # Loaded on use, to keep the library's import quick.
         from raycluster_sdk.updater.changes import Changes
 
         check_config(config)

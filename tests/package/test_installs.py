@@ -14,6 +14,7 @@ from tests.package.installs import Builds, call
 
 HERE = Path(__file__).parent
 LOADED_ON_USE = {"aiodocker", "aiohttp", "asyncssh", "cattrs", "ray", "rich", "yaml"}
+LOADED_ON_USE |= {"raycluster_sdk.model.state", "raycluster_sdk.updater.session"}
 
 
 @pytest.fixture(scope="module")
