@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import NotRunningError, UnreachableError
+from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.secrets import Redactor
@@ -45,6 +45,8 @@ class Access:
         return await self.session.look(self.config, _GLANCE)
 
     async def node(self, name: str) -> Node:
+        if not isinstance(name, str):
+            raise ConfigError(f'node must be "head" or a name from status(), not {name!r}')
         await self.session.open()
         layout = self._layout = self._layout or await self.session.layout(self.config, _GLANCE)
         name = layout.head if name == HEAD and HEAD not in layout.logins else name
@@ -94,8 +96,10 @@ class Access:
             if name in snapshot.unreachable:
                 raise snapshot.unreachable[name]
         if name not in snapshot.states or (layout.counted and not snapshot.states[name].present):
-            problem = (
-                "is not running; call up()" if name == layout.head else f"has no node {name!r}"
-            )
+            problem = f"has no node {name!r}"
+            if name == layout.head:
+                problem = "is not running; call up()"
+            elif snapshot.members:
+                problem += f"; it has {', '.join(sorted(snapshot.members)[:20])}"
             raise NotRunningError(f"cluster {self.config.cluster_name} {problem}")
         return snapshot.node(name, snapshot.head_facts())

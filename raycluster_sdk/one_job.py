@@ -11,7 +11,7 @@ import attrs
 
 from raycluster_sdk.cluster import Cluster, LocalPath
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.errors import JobError, RayClusterError
 from raycluster_sdk.events import ApplyStarted, Event, Listener
 from raycluster_sdk.jobs import Job, JobResult
 from raycluster_sdk.providers.protocol import Provider
@@ -85,7 +85,10 @@ async def run_job(
                 resources=resources,
                 submitter=submitter,
             )
-            result = attrs.evolve(await job.wait(timeout), logs=await job.logs())
+            result = await job.wait(timeout)
+            # The log may have gone with its node; the result then says how the job ended.
+            with contextlib.suppress(JobError):
+                result = attrs.evolve(result, logs=await job.logs())
         except BaseException as error:
             try:
                 await _to_the_end(clean_up())

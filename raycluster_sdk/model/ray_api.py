@@ -115,7 +115,7 @@ class RayApi(Protocol):
         """All submitted jobs, oldest first."""
 
     async def logs(self, job_id: str) -> str:
-        """All that the job has printed."""
+        """All that the job has printed. `JobError` if that is lost."""
 
     def tail(self, job_id: str) -> AsyncGenerator[str, None]:
         """The log from its start, as it grows. The end of the stream says nothing of the job."""

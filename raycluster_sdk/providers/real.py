@@ -101,16 +101,18 @@ class RealProvider(abc.ABC):
         assert head.head.dashboard is not None
         if self._session is None:
             await asyncio.to_thread(importlib.import_module, "raycluster_sdk.dashboard.client")
-        from raycluster_sdk.dashboard.client import Dashboard, new_session
+        from raycluster_sdk.dashboard.client import Dashboard
+        from raycluster_sdk.dashboard.http import Http, new_session
 
         address, tunnel = await self._route(head, head.head.dashboard, 0)
         if self._session is None:
             self._session = new_session()
             self._resources.push_async_callback(self._session.close)
         url, token = f"http://{join_address(*address)}", head.head.token
-        return Dashboard(
+        http = Http(
             self._session, head.name, url, token, lambda: tunnel.last_error if tunnel else None
         )
+        return Dashboard(http)
 
     async def _route(
         self, node: Node, address: tuple[str, int], port: int

@@ -140,9 +140,12 @@ async def test_a_job_gets_its_files_and_exact_arguments_and_runs_once(cluster, s
         await cluster.submit("true", job_id="run-1")
 
 
-async def test_following_survives_a_dropped_connection_and_stop_stops(cluster, site):
+@pytest.mark.parametrize("role", ["head", "worker"])
+async def test_following_survives_a_dropped_connection_and_stop_stops(cluster, site, role):
+    (node,) = (node for node in (await cluster.status()).nodes if node.role == role)
     job = await cluster.submit(
-        "seq 3; until [ -e ~/more ]; do sleep 0.1; done; seq 4 6; sleep 1000"
+        f"printf '1\\r2\\r\\n3\\n'; until [ -e ~/{role} ]; do sleep 0.1; done; seq 4 6; sleep 1000",
+        resources={f"node:{node.address}": 0.01} if role == "worker" else None,
     )
     lines = []
     async for line in job.follow():
@@ -151,7 +154,7 @@ async def test_following_survives_a_dropped_connection_and_stop_stops(cluster, s
             if site.rack:
                 site.rack[0].drop_ssh()
                 await job.status()
-            await cluster.run("touch ~/more")
+            await cluster.run(f"touch ~/{role}", node.name)
         elif line == "6\n":
             assert (await job.stop()).status == "STOPPED"
     assert "".join(lines) == await job.logs()

@@ -193,6 +193,24 @@ async def test_run_job_keeps_its_result_when_down_falls_short(fake):
     )
 
 
+async def test_run_job_keeps_its_result_when_the_log_is_lost(fake, monkeypatch):
+    async def lost(self, job_id):
+        raise JobError("it went with its node")
+
+    monkeypatch.setattr(FakeApi, "logs", lost)
+    fake.on_job("*", exit_code=3)
+    result = await run_job(counted(), "train", provider=fake)
+    assert (result.exit_code, result.logs) == (3, None)
+
+
+async def test_a_wrong_node_is_named_beside_the_right_ones(running):
+    cluster = await running(counted(1))
+    with pytest.raises(NotRunningError, match="no node 'w1'; it has head, worker-0"):
+        await cluster.run("true", node="w1")
+    with pytest.raises(ConfigError, match="not 0"):
+        await cluster.run("true", node=0)
+
+
 async def test_a_head_that_was_never_reached_is_not_waited_for(running, fake):
     cluster = await running(hosts())
     fake.fail("h", "observe", error=UnreachableError("h", "login refused"))
