@@ -71,6 +71,8 @@ class Record:
     life: str | None = None
     address: str | None = None
     ports: Mapping[str, int] = attrs.field(factory=dict)
+    # Where the head's last start really put the GCS; the user's commands need not heed `ports`.
+    gcs_port: int | None = None
     has_dashboard: bool = False
     versions: Versions | None = None
 

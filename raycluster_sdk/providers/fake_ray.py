@@ -127,11 +127,11 @@ class FakeApi:
 
     async def submit(self, request: JobRequest) -> None:
         ray = self._ray()
+        if request.id in ray.submitted:
+            raise JobError(f"a job {request.id} already exists")
         outcome = scripted(ray.job_scripts, request.entrypoint)
         if outcome is None:
             raise RayClusterError(f"the fake has no on_job() script for: {request.entrypoint}")
-        if request.id in ray.submitted:
-            raise JobError(f"a job {request.id} already exists")
         info = JobInfo(
             id=request.id,
             entrypoint=request.entrypoint,

@@ -104,7 +104,7 @@ def is_serving(state: NodeState) -> bool:
 
 def _choose_token(spec: NodeSpec, snapshot: Snapshot) -> str | None:
     settings = spec.settings
-    if settings.env.get("RAY_AUTH_MODE", settings.auth_mode).lower() == "disabled":
+    if settings.auth_mode == "disabled":
         return None
     kept = (
         state.token
@@ -112,8 +112,7 @@ def _choose_token(spec: NodeSpec, snapshot: Snapshot) -> str | None:
         if (state := snapshot.states.get(name)) and not snapshot.is_foreign(name)
     )
     return (
-        settings.env.get("RAY_AUTH_TOKEN")
-        or settings.auth_token
+        settings.auth_token
         or next(filter(None, kept), None)
         or callers_token()
         or secrets.token_hex(32)

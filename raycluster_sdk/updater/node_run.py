@@ -28,6 +28,7 @@ from raycluster_sdk.updater.draining import drain
 from raycluster_sdk.updater.output import StepOutput
 from raycluster_sdk.updater.plan import Action, ActionKind
 from raycluster_sdk.updater.result import Timing
+from raycluster_sdk.updater.resuming import check_same_port, settle_jobs
 from raycluster_sdk.updater.starting import start_head, start_worker
 from raycluster_sdk.updater.versions import check_before_resuming
 
@@ -161,10 +162,18 @@ class NodeRun:
         await check_before_resuming(context)
         await self._save(ports=head.ports, address=state.address)
         await start_head(context, self.name, launch)
+        if not context.diff.starts_new_life:
+            check_same_port(self._record.gcs_port, head.facts.gcs_port)
+            await settle_jobs(context)
         has_dashboard = head.facts.dashboard is not None
         if not has_dashboard:
             context.notice(self.name, "Ray runs without its dashboard, so it can take no jobs")
-        return {"life": head.life, "has_dashboard": has_dashboard, "versions": head.versions}
+        return {
+            "life": head.life,
+            "gcs_port": head.facts.gcs_port,
+            "has_dashboard": has_dashboard,
+            "versions": head.versions,
+        }
 
     async def _run_pre_stop(self) -> None:
         seconds = self._context.limits.pre_stop_timeout_s

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from raycluster_sdk.errors import (
+    ConfigError,
     ConflictError,
     DisruptionError,
     NotRunningError,
@@ -59,9 +60,16 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
 
 def _require_running_head(snapshot: Snapshot) -> None:
     state = snapshot.states[snapshot.layout.head]
+    config = snapshot.layout.config
     if not (state.head and state.raylet and state.record) or Step.START in state.record.pending:
-        cluster = snapshot.layout.config.cluster_name
-        raise NotRunningError(f"cluster {cluster} has no running head to scale; call up() first")
+        raise NotRunningError(
+            f"cluster {config.cluster_name} has no running head to scale; call up() first"
+        )
+    if state.head.token and config.env.get("RAY_AUTH_TOKEN") not in (None, "", state.head.token):
+        raise ConfigError(
+            "env.RAY_AUTH_TOKEN is not the token of the running head, so new workers could not"
+            " join it; call up() first"
+        )
 
 
 def check_unmoved(saved: Plan, fresh: Plan) -> None:

@@ -132,6 +132,8 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
     # These two travel in Ray's override variables, which also reach a user's own start command.
     resources = {**_take_mapping(params, "resources"), **group.resources}
     labels = {**_take_mapping(params, "labels"), **group.labels}
+    env = {**config.env, **group.env}
+    with_token = env.get("RAY_AUTH_MODE", config.auth_mode).lower() != "disabled"
     has_setup = bool(values["setup_commands"])
     mounts = {
         target: Mount(
@@ -151,13 +153,13 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         file_mounts=mounts,
         initialization_commands=config.initialization_commands,
         activate=config.activate,
-        env={**config.env, **group.env},
+        env=env,
         start_params=params,
         resources={name: float(amount) for name, amount in resources.items()},
         labels={name: str(text) for name, text in labels.items()},
         persist_head=ray.persist_head,
-        auth_mode=config.auth_mode,
-        auth_token=files.token if config.auth_mode == "token" else None,
+        auth_mode="token" if with_token else "disabled",
+        auth_token=(env.get("RAY_AUTH_TOKEN") or files.token) if with_token else None,
         post_start=config.hooks.post_start,
         pre_stop=config.hooks.pre_stop,
         **values,

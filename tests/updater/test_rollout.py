@@ -6,6 +6,7 @@ import pytest
 
 from raycluster_sdk import (
     ApplyError,
+    ConfigError,
     ConflictError,
     DisruptionError,
     EngineError,
@@ -144,6 +145,21 @@ async def test_a_persistent_head_comes_back_to_its_workers(running, fake):
     assert {step.split()[0] for step in steps(fake)} == {"head"}
     assert "head on_ready" not in steps(fake)
     assert (await cluster.plan(changed(cluster.config, ray={"port": 7000}))).loses_state
+
+
+@pytest.mark.parametrize("env", [{"RAY_AUTH_TOKEN": "a-new-token"}, {"RAY_AUTH_MODE": "disabled"}])
+async def test_authentication_changed_through_env_ends_a_kept_state(running, env):
+    cluster = await running(counted(ray={"persist_head": True}))
+    assert not (await cluster.plan(changed(cluster.config, env={"OTHER": "1"}))).loses_state
+    assert (await cluster.up(changed(cluster.config, env=env))).plan.loses_state
+    assert await cluster.auth_token() == env.get("RAY_AUTH_TOKEN")
+
+
+async def test_scaling_with_a_token_that_the_head_does_not_have(running, connect, fake):
+    await running(counted(1))
+    with pytest.raises(ConfigError, match=r"RAY_AUTH_TOKEN.*call up\(\) first"):
+        await connect(counted(1, env={"RAY_AUTH_TOKEN": "a-new-token"})).scale(2)
+    assert steps(fake) == []
 
 
 @pytest.mark.parametrize("setup", [[], ["make"]])
