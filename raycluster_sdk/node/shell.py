@@ -22,12 +22,13 @@ _SHELL_NOISE = re.compile(r"bash: (cannot set terminal process group|no job cont
 _REPORTED = 199
 
 # Output goes through relays that outlive the connection, or a background process would die at its
-# next print. The watchdog ends the command when our side of its input closes.
+# next print. The watchdog ends the command when our side of its input closes. It first opens
+# descriptor 40, so that the inner shell, which outlives TERM, does not call it off halfway.
 _OUTER = r"""
 exec 6<&0 </dev/null
 exec 2> >(cat >&2; exec cat >/dev/null) > >(cat; exec cat >/dev/null)
 if [[ $watched ]]; then
-    { read -r -u 6 _; _rc_end "RAYCLUSTER_COMMAND=$id" 10; } >/dev/null 2>&1 &
+    { read -r -u 6 _; exec 40</dev/null; _rc_end "RAYCLUSTER_COMMAND=$id" 10; } >/dev/null 2>&1 &
     disown
 fi
 inner="$(declare -f _rc_open _rc_close; declare -p state); _rc_watchdog=${watched:+$!}
@@ -72,6 +73,7 @@ eval "$_rc_activate" || {{ _rc_status=$?; echo 'activate failed' >&2; exit $_rc_
 _rc_open
 {{ (eval "$_rc_command") 2>&5 5>&- && _rc_status=0 || _rc_status=$?; }} 5>&2 2>/dev/null
 set +euxv
+[[ $_rc_watchdog && -L /proc/$_rc_watchdog/fd/40 ]] && exit 143
 [[ $_rc_watchdog ]] && kill -KILL $_rc_watchdog 2>/dev/null
 {epilogue}
 _rc_close $_rc_status

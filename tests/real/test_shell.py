@@ -63,8 +63,9 @@ async def test_a_failing_activate_is_named(rack):
     assert "job control" not in str(raised.value)
 
 
-async def test_cancelling_or_a_time_out_kills_the_whole_tree(rack):
-    tree = "(env -i sleep 1000 &); setsid sleep 1000 & trap '' TERM; echo started; sleep 1000"
+@pytest.mark.parametrize("deaf", ["trap '' TERM; sleep 1000", "(trap '' TERM; sleep 1000) & wait"])
+async def test_cancelling_or_a_time_out_kills_the_whole_tree(rack, deaf):
+    tree = f"(env -i sleep 1000 &); setsid sleep 1000 & echo started; {deaf}"
     async with Cluster(rack.config()) as cluster:
         task = asyncio.create_task(cluster.run(tree))
         await eventually(lambda: len(sleepers(rack[0])) == 3)
