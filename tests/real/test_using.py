@@ -201,5 +201,10 @@ async def test_a_driver_on_the_callers_machine(cluster, site):
     )
     env = {**os.environ, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": await cluster.auth_token()}
     argv = [sys.executable, "-c", driver, await cluster.client_address()]
-    done = await asyncio.to_thread(subprocess.run, argv, env=env, capture_output=True, text=True)
+    options = {"env": env, "capture_output": True, "text": True}
+    # Ray's proxy forks beside gRPC's threads, and now and then the child dies of that.
+    for _ in range(3):
+        done = await asyncio.to_thread(subprocess.run, argv, **options)
+        if "Starting Ray client server failed" not in done.stderr:
+            break
     assert done.stdout.endswith("42\n"), done.stderr
