@@ -27,8 +27,9 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
 
     async def watch_for_raylet() -> None:
         # Workers that start sooner only poll for it, and give up on a slow head.
-        await asyncio.sleep(1.5)
-        async for _ in Ticks(0.3, 0.3):
+        await asyncio.sleep(2)
+        # Each look takes time from a head that is busy starting.
+        async for _ in Ticks(0.8, 0.8):
             head.learn_running(await context.refresh(name))
             if head.running.is_set():
                 return
