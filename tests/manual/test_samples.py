@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import inspect
+import logging
 import re
 import sys
 import types
@@ -27,7 +28,9 @@ def samples(language):
 
 
 @pytest.mark.parametrize("text", samples("python"))
-def test_python(text, tmp_path, monkeypatch):
+def test_python(text, tmp_path, monkeypatch, caplog):
+    # So that a level which a sample sets is put back.
+    caplog.set_level(logging.NOTSET, "raycluster_sdk")
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("sample")
     monkeypatch.setitem(sys.modules, "sample", module)
