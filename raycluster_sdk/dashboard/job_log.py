@@ -1,8 +1,8 @@
 """A job's log, wherever its driver ran.
 
 Ray's route for it asks the agent of the driver's node. That fails once the node has restarted, and
-for a worker of Ray 2.40; where nodes share a machine, the agent reads another node's file. So only
-the head's agent is trusted, and other logs are read as files of their node.
+for a worker of Ray 2.40; where nodes share a machine, the agent reads another node's file. So a
+worker's log is read as a file of its node, and its agent streams it only if the two agree.
 """
 
 from __future__ import annotations
