@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from raycluster_sdk.cluster import Cluster
-from raycluster_sdk.commands import CommandResult
+from raycluster_sdk.cluster.cluster import Cluster
+from raycluster_sdk.cluster.commands import CommandResult
+from raycluster_sdk.cluster.jobs import Job, JobResult
+from raycluster_sdk.cluster.run_job import run_job
 from raycluster_sdk.config.model import (
     AuthConfig,
     ClusterConfig,
@@ -37,26 +39,24 @@ from raycluster_sdk.errors import (
     VersionMismatchError,
 )
 from raycluster_sdk.events import Event
-from raycluster_sdk.jobs import Job, JobResult
+from raycluster_sdk.model.plan import Action, ActionKind, Change, Plan
 from raycluster_sdk.model.ray_api import JobStatus
+from raycluster_sdk.model.result import ApplyResult
+from raycluster_sdk.model.status import ClusterStatus, NodeCondition, NodeStatus
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.one_job import run_job
 from raycluster_sdk.providers import registry as _registry
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.updater.plan import Action, ActionKind, Change, Plan
-from raycluster_sdk.updater.result import ApplyResult
-from raycluster_sdk.updater.status import ClusterStatus, NodeCondition, NodeStatus
 from raycluster_sdk.updater.updater import Updater
 
 if TYPE_CHECKING:
-    from raycluster_sdk.providers.docker import DockerProvider
-    from raycluster_sdk.providers.fake import FakeProvider
+    from raycluster_sdk.providers.docker.provider import DockerProvider
+    from raycluster_sdk.providers.fake.provider import FakeProvider
     from raycluster_sdk.providers.local import LocalProvider
 else:
 
     def __getattr__(name: str) -> object:
-        for kind, provider in _registry.BUILT_IN.items():
+        for kind, (_, provider) in _registry.BUILT_IN.items():
             if provider == name:
                 return _registry.built_in(kind)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,7 +16,7 @@ from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.steps import Step
 
 if TYPE_CHECKING:
-    from raycluster_sdk.updater.plan import ActionKind, Plan
+    from raycluster_sdk.model.plan import ActionKind, Plan
 
 __all__ = [
     "ActionFailed",

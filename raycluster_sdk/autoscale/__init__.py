@@ -1,6 +1,5 @@
 """Following Ray's demand. The names here are for writing a policy for `Cluster.autoscale`."""
 
-from raycluster_sdk.autoscale.loop import autoscaling as autoscaling
 from raycluster_sdk.autoscale.policy import default_policy
 from raycluster_sdk.autoscale.view import Decision, GroupView, NodeView, Policy, View
 

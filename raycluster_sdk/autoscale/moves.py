@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 
 import attrs
 
-from raycluster_sdk.autoscale.census import Census, Group
+from raycluster_sdk.autoscale.backoff import Setbacks
+from raycluster_sdk.autoscale.inventory import Census, Group
 from raycluster_sdk.autoscale.policy import idleness
-from raycluster_sdk.autoscale.setbacks import Setbacks
 from raycluster_sdk.autoscale.view import Decision, View
 from raycluster_sdk.errors import ApplyError, RayClusterError
 

@@ -10,8 +10,8 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iter
 from typing import Any, Generic, TypeVar
 
 from raycluster_sdk.blocking.loop import Loop, background
+from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import RayClusterError
-from raycluster_sdk.runners.streams import cancel
 
 T = TypeVar("T")
 

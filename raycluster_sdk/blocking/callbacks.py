@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from raycluster_sdk.blocking.bridge import wait
 from raycluster_sdk.blocking.loop import fulfil, start_thread
-from raycluster_sdk.commands import OutputHandler, Stream
+from raycluster_sdk.cluster.commands import OutputHandler, Stream
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.events import BACKLOG, Event, Listener
 

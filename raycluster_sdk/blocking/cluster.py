@@ -6,21 +6,21 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from raycluster_sdk import cluster
 from raycluster_sdk.blocking.bridge import inside, on_loop, wait
 from raycluster_sdk.blocking.callbacks import Listening, off_loop_output
 from raycluster_sdk.blocking.events import EventStream
 from raycluster_sdk.blocking.jobs import Job
 from raycluster_sdk.blocking.leftovers import close_after
-from raycluster_sdk.cluster import LocalPath
-from raycluster_sdk.commands import MAX_OUTPUT, CommandResult, OutputHandler
+from raycluster_sdk.cluster import cluster
+from raycluster_sdk.cluster.cluster import LocalPath
+from raycluster_sdk.cluster.commands import MAX_OUTPUT, CommandResult, OutputHandler
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.events import Listener
+from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
+from raycluster_sdk.model.result import ApplyResult
+from raycluster_sdk.model.status import ClusterStatus
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.plan import Plan
-from raycluster_sdk.updater.result import ApplyResult
-from raycluster_sdk.updater.status import ClusterStatus
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy

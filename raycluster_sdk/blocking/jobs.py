@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
-from raycluster_sdk import jobs, one_job
 from raycluster_sdk.blocking.bridge import iterate, wait
 from raycluster_sdk.blocking.callbacks import Listening
-from raycluster_sdk.cluster import LocalPath
+from raycluster_sdk.cluster import jobs
+from raycluster_sdk.cluster import run_job as async_run_job
+from raycluster_sdk.cluster.cluster import LocalPath
+from raycluster_sdk.cluster.jobs import JobResult
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.events import Listener
-from raycluster_sdk.jobs import JobResult
 from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.providers.protocol import Provider
 
@@ -95,7 +96,7 @@ def run_job(
     """
     listening = Listening(on_event)
     return listening.wait(
-        one_job.run_job(
+        async_run_job.run_job(
             config,
             entrypoint,
             working_dir=working_dir,

@@ -9,7 +9,7 @@ import threading
 import weakref
 
 from raycluster_sdk.blocking.loop import background
-from raycluster_sdk.cluster import Cluster
+from raycluster_sdk.cluster.cluster import Cluster
 
 _AT_EXIT_S = 3
 _watched: set[Cluster] = set()

@@ -10,7 +10,7 @@ from raycluster_sdk.compat.configs import ConfigSource, load
 from raycluster_sdk.config.hosts import Login, logins
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import NotRunningError, UnreachableError
-from raycluster_sdk.updater.status import NodeCondition, NodeStatus
+from raycluster_sdk.model.status import NodeCondition, NodeStatus
 
 
 class _NoClusterError(NotRunningError, RuntimeError):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from raycluster_sdk.blocking import Cluster
-from raycluster_sdk.commands import Stream
+from raycluster_sdk.cluster.commands import Stream
 from raycluster_sdk.compat.addresses import find_node
 from raycluster_sdk.compat.configs import ConfigSource, load
 from raycluster_sdk.errors import ConfigError

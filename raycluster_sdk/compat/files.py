@@ -12,7 +12,7 @@ from pathlib import Path
 
 from raycluster_sdk.blocking import Cluster
 from raycluster_sdk.blocking.bridge import wait
-from raycluster_sdk.cluster import LocalPath
+from raycluster_sdk.cluster.cluster import LocalPath
 from raycluster_sdk.compat.addresses import find_node
 from raycluster_sdk.compat.configs import ConfigSource, load
 from raycluster_sdk.config.hosts import local_path
@@ -21,7 +21,7 @@ from raycluster_sdk.errors import CommandError, ConfigError
 from raycluster_sdk.files.layout import names_a_folder
 from raycluster_sdk.files.local import explain
 from raycluster_sdk.files.scan import Scanner
-from raycluster_sdk.files.tree import PARTIAL, Tree
+from raycluster_sdk.model.tree import PARTIAL, Tree
 
 _ANCHORED = re.compile(r"(?P<sign>[+-] )?/(?P<top>[^/]*)(?P<rest>.*)", re.DOTALL)
 

@@ -11,9 +11,9 @@ from raycluster_sdk.compat.configs import ConfigSource, filled_out, load
 from raycluster_sdk.config.hosts import written_counts
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ConfigError, ConflictError, DisruptionError
+from raycluster_sdk.model.plan import ActionKind, Plan
+from raycluster_sdk.model.status import NodeCondition
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.plan import ActionKind, Plan
-from raycluster_sdk.updater.status import NodeCondition
 
 _BLOCKING = "raycluster_sdk.blocking.Cluster(config)"
 

@@ -12,7 +12,7 @@ from raycluster_sdk import events
 from raycluster_sdk.display.text import about, counted, duration, gist, shorten
 
 if TYPE_CHECKING:
-    from raycluster_sdk.updater.plan import Plan
+    from raycluster_sdk.model.plan import Plan
 
 State = Literal["failed", "working", "waiting", "unfinished", "done"]
 

@@ -31,10 +31,10 @@ from raycluster_sdk.display.markup import (
 from raycluster_sdk.display.timeline import timeline
 
 if TYPE_CHECKING:
+    from raycluster_sdk.model.plan import Action, Change, Plan
     from raycluster_sdk.model.ray_api import JobInfo
-    from raycluster_sdk.updater.plan import Action, Change, Plan
-    from raycluster_sdk.updater.result import ApplyResult
-    from raycluster_sdk.updater.status import ClusterStatus, NodeStatus
+    from raycluster_sdk.model.result import ApplyResult
+    from raycluster_sdk.model.status import ClusterStatus, NodeStatus
 
 _MOST_NAMES = 4
 _MOST_ROWS = 12

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    from raycluster_sdk.model.plan import Action, Plan
     from raycluster_sdk.model.ray_api import JobInfo
-    from raycluster_sdk.updater.plan import Action, Plan
-    from raycluster_sdk.updater.result import ApplyResult
-    from raycluster_sdk.updater.status import ClusterStatus, NodeStatus
+    from raycluster_sdk.model.result import ApplyResult
+    from raycluster_sdk.model.status import ClusterStatus, NodeStatus
 
 Level = Literal["danger", "warning", "info"]
 

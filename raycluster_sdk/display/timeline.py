@@ -14,7 +14,7 @@ from raycluster_sdk.display.markup import Html, join, muted, table, tag, tint, u
 from raycluster_sdk.display.text import counted, duration
 
 if TYPE_CHECKING:
-    from raycluster_sdk.updater.result import ApplyResult, Timing
+    from raycluster_sdk.model.result import ApplyResult, Timing
 
 _MOST_LANES = 10
 _SLOWEST = 3

@@ -10,7 +10,7 @@ import attrs
 
 from raycluster_sdk.files.layout import ancestors
 from raycluster_sdk.files.local import Stop, hash_file
-from raycluster_sdk.files.tree import Entry, Tree
+from raycluster_sdk.model.tree import Entry, Tree
 
 
 class _Found(NamedTuple):

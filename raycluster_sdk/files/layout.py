@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.files.site import Site
-from raycluster_sdk.files.tree import Entry, Tree, describe
+from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.model.tree import Entry, Tree, describe
 
 
 @attrs.frozen

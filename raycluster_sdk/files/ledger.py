@@ -23,7 +23,7 @@ import binascii
 
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.files.local import readable
-from raycluster_sdk.files.tree import MountState
+from raycluster_sdk.model.tree import MountState
 
 FORMAT = 1
 

@@ -16,14 +16,14 @@ from collections.abc import (
 
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.files.delta import Delta, read_delta
+from raycluster_sdk.files.filesystem import Site
 from raycluster_sdk.files.layout import Mount, arrange
 from raycluster_sdk.files.ledger import CHECK_SCRIPT, SEAL_SCRIPT, newer_format, parse_check
 from raycluster_sdk.files.local import off_loop
 from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
 from raycluster_sdk.files.remote import LAST_MEMBER, Reply, assign, partial_name, run_transfer
-from raycluster_sdk.files.site import Site
 from raycluster_sdk.files.sync_script import SUPERSEDED, SYNC_SCRIPT
-from raycluster_sdk.files.tree import PARTIAL, Tree, describe
+from raycluster_sdk.model.tree import PARTIAL, Tree, describe
 
 __all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
 

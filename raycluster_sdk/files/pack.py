@@ -15,7 +15,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.local import BLOCK, Stop, explain, off_loop, open_regular, stamp_of
-from raycluster_sdk.files.tree import Entry, Tree, Turn
+from raycluster_sdk.model.tree import Entry, Tree, Turn
 
 RECORD = 512
 END_OF_ARCHIVE = bytes(2 * RECORD)

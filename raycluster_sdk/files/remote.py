@@ -9,9 +9,9 @@ import shlex
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from raycluster_sdk.errors import CommandError
-from raycluster_sdk.files.site import Site
-from raycluster_sdk.files.tree import PARTIAL
-from raycluster_sdk.runners.protocol import Sink
+from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.model.tree import PARTIAL
 from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
 from raycluster_sdk.runners.streams import Buffer, chunks
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.local import Stop, explain, hash_file, off_loop, open_regular, stamp_of
 from raycluster_sdk.files.patterns import Excludes
-from raycluster_sdk.files.tree import PARTIAL, Entry, Tree, describe
+from raycluster_sdk.model.tree import PARTIAL, Entry, Tree, describe
 
 # A file can change again without its times moving until the file system's clock has ticked.
 _FINE_TICK_NS = 50_000_000

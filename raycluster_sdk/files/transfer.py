@@ -8,7 +8,9 @@ import posixpath
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from pathlib import Path
 
+from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import CommandError, ConfigError
+from raycluster_sdk.files.filesystem import Site
 from raycluster_sdk.files.layout import names_a_folder
 from raycluster_sdk.files.local import BLOCK, explain, off_loop
 from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
@@ -21,10 +23,9 @@ from raycluster_sdk.files.remote import (
     partial_name,
     run_transfer,
 )
-from raycluster_sdk.files.site import Site
-from raycluster_sdk.files.tree import PARTIAL, Entry, Tree
 from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
-from raycluster_sdk.runners.streams import Buffer, cancel
+from raycluster_sdk.model.tree import PARTIAL, Entry, Tree
+from raycluster_sdk.runners.streams import Buffer
 
 # A single file travels as `./file`, and is named where it arrives.
 _RECEIVE = (

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from raycluster_sdk.runners.protocol import Sink
-
 if TYPE_CHECKING:
     from raycluster_sdk.model.state import Node, Stranger
 
+# Takes output as it comes.
+Sink = Callable[[bytes], Awaitable[None]]
 Where = Literal["auto", "host", "container"]
 VersionSource = Literal["running", "installed", "image"]
 

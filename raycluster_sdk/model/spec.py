@@ -9,9 +9,9 @@ import attrs
 
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig, OnChange, ParamValue, Port
-from raycluster_sdk.files.tree import Tree
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
+from raycluster_sdk.model.tree import Tree
 
 
 @attrs.frozen

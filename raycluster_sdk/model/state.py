@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import attrs
 
-from raycluster_sdk.files.tree import MountState
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.tree import MountState
 
 
 @attrs.frozen(kw_only=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.run_options.merge import merge_bodies
 from raycluster_sdk.errors import (
     CommandError,
@@ -18,17 +19,16 @@ from raycluster_sdk.errors import (
     EngineError,
     UnreachableError,
 )
-from raycluster_sdk.files.site import Site
+from raycluster_sdk.files.filesystem import Site
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container
-from raycluster_sdk.node.place import Place, container_folder
+from raycluster_sdk.node.node_shell import Place, container_folder
 from raycluster_sdk.runners.container import ContainerRunner
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 from raycluster_sdk.runners.engine.options import expand_run_options
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script
-from raycluster_sdk.runners.streams import gather
 
 NODE_LABEL = "raycluster.node"
 _CLUSTER_LABEL = "raycluster.cluster"

@@ -18,11 +18,11 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import home, processes
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import ensure_image, inspect_image
+from raycluster_sdk.node.invocation import Invocation, invoke
+from raycluster_sdk.node.node_shell import Place
 from raycluster_sdk.node.observing import ContainerOn, observe_node
-from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.ray_start import END_ACTIVE_MONITOR, HOOK_MODULE, start_invocation
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command
-from raycluster_sdk.node.shell import Invocation, invoke
 from raycluster_sdk.runners.streams import Buffer
 
 _SAME_GROUPS = r"""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.state import Node
-from raycluster_sdk.node.shell import Invocation
+from raycluster_sdk.node.invocation import Invocation
 
 # A head posts one report even with statistics off, so it is sent to a closed local port.
 _NO_STATS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}

@@ -16,7 +16,7 @@ from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
 from raycluster_sdk.model.state import Head, NodeState, Raylet, Stranger
 from raycluster_sdk.node.home import RECORD_FILE
-from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.node_shell import Place
 from raycluster_sdk.node.processes import RAY_MARKER
 from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, temp_dir
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from raycluster_sdk.model.record import Record, encode
-from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.node_shell import Place
 from raycluster_sdk.node.processes import NODE_MARKER, end_script
 
 RECORD_FILE = "record.json"

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, Callable
 
 from raycluster_sdk.errors import ClusterBusyError, CommandError
 from raycluster_sdk.model.names import digest
-from raycluster_sdk.node.place import Place, with_lifeline
+from raycluster_sdk.node.node_shell import Place, with_lifeline
 from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
 from raycluster_sdk.runners.streams import Buffer
 

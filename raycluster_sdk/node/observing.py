@@ -15,7 +15,7 @@ from raycluster_sdk.node.container import NodeContainer, list_volumes
 from raycluster_sdk.node.facts import read_facts
 from raycluster_sdk.node.home import RECORD_FILE
 from raycluster_sdk.node.image import inspect_image, wanted_build
-from raycluster_sdk.node.place import Place, container_folder
+from raycluster_sdk.node.node_shell import Place, container_folder
 
 ContainerOn = Callable[[str], Awaitable[NodeContainer]]
 # A container is only called broken after this, since that has it replaced.

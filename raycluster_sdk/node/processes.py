@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from raycluster_sdk.model.state import Stranger
-from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.node_shell import Place
 
 # Each is set to the node's folder: for every command, and for those that end when Ray stops.
 # RAYCLUSTER_COMMAND, in the scripts, is set to a new id for each command.

@@ -13,8 +13,8 @@ from raycluster_sdk.config.model import ParamValue
 from raycluster_sdk.model.names import compact_json, digest, join_address, slug
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.environment import invocation
-from raycluster_sdk.node.place import Place
-from raycluster_sdk.node.shell import Invocation
+from raycluster_sdk.node.invocation import Invocation
+from raycluster_sdk.node.node_shell import Place
 
 CLUSTER_LABEL = "raycluster/cluster"
 NODE_LABEL = "raycluster/node"

@@ -10,8 +10,8 @@ from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import Node, Raylet
 from raycluster_sdk.node.environment import invocation
-from raycluster_sdk.node.place import Place
-from raycluster_sdk.node.shell import invoke
+from raycluster_sdk.node.invocation import invoke
+from raycluster_sdk.node.node_shell import Place
 from raycluster_sdk.runners.streams import Buffer
 
 # Reads the version instead of loading Ray, which takes a second.

@@ -12,7 +12,7 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.node.lock import hold_lock
-from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.node_shell import Place
 from raycluster_sdk.providers.real import RealProvider
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.process import ProcessRunner

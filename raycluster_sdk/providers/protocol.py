@@ -12,10 +12,10 @@ from raycluster_sdk.model.requests import Command, StepContext, VersionSource
 from raycluster_sdk.model.steps import Step
 
 if TYPE_CHECKING:
-    from raycluster_sdk.files.tree import Tree
     from raycluster_sdk.model.record import Record, Versions
     from raycluster_sdk.model.spec import NodeSpec
     from raycluster_sdk.model.state import Node, NodeState
+    from raycluster_sdk.model.tree import Tree
 
 
 @runtime_checkable

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.files import transfer
-from raycluster_sdk.files.site import Site
-from raycluster_sdk.files.tree import Tree
+from raycluster_sdk.files.filesystem import Site
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.record import Record, Versions
@@ -22,6 +21,7 @@ from raycluster_sdk.model.requests import Command, StepContext, VersionSource
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.ssh.pool import SshPool
@@ -100,9 +100,9 @@ class RealProvider(abc.ABC):
     async def ray_api(self, head: Node) -> RayApi:
         assert head.head.dashboard is not None
         if self._session is None:
-            await asyncio.to_thread(importlib.import_module, "raycluster_sdk.dashboard.client")
-        from raycluster_sdk.dashboard.client import Dashboard
-        from raycluster_sdk.dashboard.http import Http, new_session
+            await asyncio.to_thread(importlib.import_module, "raycluster_sdk.ray_http.client")
+        from raycluster_sdk.ray_http.client import Dashboard
+        from raycluster_sdk.ray_http.http import Http, new_session
 
         address, tunnel = await self._route(head, head.head.dashboard, 0)
         if self._session is None:

@@ -10,7 +10,12 @@ from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.providers.protocol import Provider
 
 _Factory = Callable[[], Provider]
-BUILT_IN = {"local": "LocalProvider", "docker": "DockerProvider", "fake": "FakeProvider"}
+# The module below `providers` and the class, by `provider.type`.
+BUILT_IN = {
+    "local": ("local", "LocalProvider"),
+    "docker": ("docker.provider", "DockerProvider"),
+    "fake": ("fake.provider", "FakeProvider"),
+}
 
 
 def provider_for(config: ClusterConfig) -> Provider:
@@ -20,8 +25,8 @@ def provider_for(config: ClusterConfig) -> Provider:
 
 def built_in(kind: str) -> _Factory:
     """Each is loaded on use, to keep the library's import quick."""
-    module = importlib.import_module(f"raycluster_sdk.providers.{kind}")
-    factory: _Factory = getattr(module, BUILT_IN[kind])
+    module, name = BUILT_IN[kind]
+    factory: _Factory = getattr(importlib.import_module(f"raycluster_sdk.providers.{module}"), name)
     return factory
 
 

@@ -8,12 +8,14 @@ import secrets
 import struct
 from collections.abc import AsyncIterable, Sequence
 
+from raycluster_sdk.concurrency import alongside, cancel
 from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
+from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 from raycluster_sdk.runners.engine.socket import EngineSocket
-from raycluster_sdk.runners.protocol import Address, Sink
+from raycluster_sdk.runners.protocol import Address
 from raycluster_sdk.runners.script import ERROR_TAIL, Frame
-from raycluster_sdk.runners.streams import Buffer, alongside, cancel
+from raycluster_sdk.runners.streams import Buffer
 
 # -p keeps the image's BASH_ENV out of our own scripts.
 _BASH = ("bash", "--norc", "-p", "-c")

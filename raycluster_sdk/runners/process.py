@@ -13,9 +13,11 @@ import threading
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
+from raycluster_sdk.concurrency import alongside, gather
 from raycluster_sdk.errors import UnreachableError
-from raycluster_sdk.runners.protocol import Address, Sink
-from raycluster_sdk.runners.streams import CHUNK, alongside, feed, gather, hang_up, pump
+from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.protocol import Address
+from raycluster_sdk.runners.streams import CHUNK, feed, hang_up, pump
 
 # These describe the caller's own Ray or login, and would mislead a node.
 _NOT_INHERITED = (

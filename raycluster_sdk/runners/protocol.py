@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterable, Sequence
 from typing import Protocol, runtime_checkable
 
-Sink = Callable[[bytes], Awaitable[None]]
+from raycluster_sdk.model.requests import Sink
+
 # A TCP host and port, or the path of a Unix socket.
 Address = tuple[str, int] | str
 

@@ -12,7 +12,8 @@ import shlex
 from collections.abc import AsyncIterable, AsyncIterator
 
 from raycluster_sdk.errors import CommandError, ConfigError, UnreachableError
-from raycluster_sdk.runners.protocol import CommandRunner, Sink
+from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.streams import Buffer
 
 # Reads exactly the script's bytes, and leaves the rest of the input to the script.

@@ -9,9 +9,10 @@ import os
 import shutil
 import tempfile
 
+from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import ConflictError, RayClusterError
 from raycluster_sdk.runners.protocol import Address, CommandRunner
-from raycluster_sdk.runners.streams import CHUNK, cancel, hang_up, read_chunks
+from raycluster_sdk.runners.streams import CHUNK, hang_up, read_chunks
 
 _log = logging.getLogger("raycluster_sdk")
 

@@ -8,16 +8,17 @@ from pathlib import Path
 
 import attrs
 
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.requests import Command
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.runners.streams import Buffer, gather
+from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.testing.report import expect_equal
 from raycluster_sdk.testing.scripts import MOUNTED_TEXT, ODD_VALUE, SETUP, Script
-from raycluster_sdk.updater.resolve import Layout
+from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.updater import Updater
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.concurrency import Ticks, cancel
 from raycluster_sdk.errors import (
     ClusterBusyError,
     CommandError,
@@ -19,19 +20,17 @@ from raycluster_sdk.errors import (
     RayClusterError,
 )
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, RayApi
 from raycluster_sdk.model.record import Item
-from raycluster_sdk.model.requests import Command, StepContext
+from raycluster_sdk.model.requests import Command, Sink, StepContext
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.runners.protocol import Sink
-from raycluster_sdk.runners.streams import Buffer, cancel
+from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.testing import scripts
 from raycluster_sdk.testing.life import Life
 from raycluster_sdk.testing.report import expect, expect_equal, expect_error, until
-from raycluster_sdk.updater.concurrency import Ticks
-from raycluster_sdk.updater.plan import ActionKind
 
 _FILES = {"plain": b"text\n", "empty": b"", "a folder/it's $odd é": bytes(range(256)) * 500}
 

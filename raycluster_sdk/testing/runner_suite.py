@@ -10,9 +10,10 @@ from collections.abc import AsyncIterable, AsyncIterator
 
 import attrs
 
+from raycluster_sdk.concurrency import cancel, gather
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.runners.protocol import Address, CommandRunner
-from raycluster_sdk.runners.streams import Buffer, cancel, chunks, gather
+from raycluster_sdk.runners.streams import Buffer, chunks
 from raycluster_sdk.testing.report import (
     Report,
     attempt,

@@ -11,14 +11,13 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
+from raycluster_sdk.concurrency import alongside, answering, cancel
 from raycluster_sdk.errors import ClusterBusyError, EngineError, LockLostError, UnreachableError
 from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.runners.streams import alongside, cancel
-from raycluster_sdk.updater.concurrency import answering
-from raycluster_sdk.updater.resolve import Layout
-from raycluster_sdk.updater.snapshot import Snapshot
+from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 T = TypeVar("T")
 # Where a head is missing, the lock is taken on so many other nodes in its place.

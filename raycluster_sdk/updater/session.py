@@ -5,18 +5,17 @@ from __future__ import annotations
 import asyncio
 import collections
 
+from raycluster_sdk.concurrency import compute, gather
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.events import EventHub, Listener
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.record import Member
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.runners.streams import gather
-from raycluster_sdk.updater.concurrency import compute
-from raycluster_sdk.updater.intent import Intent
-from raycluster_sdk.updater.local_files import read_local_files
-from raycluster_sdk.updater.observe import survey
-from raycluster_sdk.updater.resolve import Layout
-from raycluster_sdk.updater.snapshot import Snapshot
+from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.observe.local_files import read_local_files
+from raycluster_sdk.updater.observe.survey import survey
 
 
 class Session:

@@ -9,13 +9,13 @@ from raycluster_sdk.config.hosts import worker_bounds
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.events import EventStream, Listener
+from raycluster_sdk.model.plan import Plan
+from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.intent import Intent
-from raycluster_sdk.updater.plan import Plan
-from raycluster_sdk.updater.result import ApplyResult
+from raycluster_sdk.updater.decide.intent import Intent
 
 if TYPE_CHECKING:
-    from raycluster_sdk.updater.changes import Changes
+    from raycluster_sdk.updater.operations import Changes
 
 
 class Updater:
@@ -93,7 +93,7 @@ class Updater:
         await self._changes(config).forget(host)
 
     def _changes(self, config: ClusterConfig) -> Changes:
-        from raycluster_sdk.updater.changes import Changes
+        from raycluster_sdk.updater.operations import Changes
 
         check_config(config)
         return Changes(self._session, config)

@@ -47,7 +47,7 @@ def test_members_and_signatures_match(original, wrapper):
 
 def test_run_job_matches_and_passes_everything_on():
     assert inspect.signature(blocking.run_job) == inspect.signature(raycluster_sdk.run_job)
-    with mock.patch("raycluster_sdk.one_job.run_job", autospec=True) as inner:
+    with mock.patch("raycluster_sdk.cluster.run_job.run_job", autospec=True) as inner:
         assert_passed_on(blocking.run_job, inner)
 
 

@@ -7,7 +7,7 @@ from raycluster_sdk import FakeProvider, compat
 def fake(monkeypatch):
     """One model for all calls, as real hosts are."""
     fake = FakeProvider()
-    monkeypatch.setattr("raycluster_sdk.cluster.provider_for", lambda config: fake)
+    monkeypatch.setattr("raycluster_sdk.cluster.cluster.provider_for", lambda config: fake)
     return fake
 
 

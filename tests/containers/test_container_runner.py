@@ -7,13 +7,14 @@ import tracemalloc
 
 import pytest
 
+from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import EngineError, UnreachableError
 from raycluster_sdk.runners.container import ContainerRunner
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script
-from raycluster_sdk.runners.streams import Buffer, cancel, chunks
+from raycluster_sdk.runners.streams import Buffer, chunks
 from raycluster_sdk.runners.tunnel import Tunnel
 from tests.containers.tools import docker, eventually, free_port, never, run
 

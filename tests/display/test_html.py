@@ -19,9 +19,9 @@ from raycluster_sdk import (
 from raycluster_sdk.display.board import Board
 from raycluster_sdk.display.html import job_html, plan_html, result_html, status_html
 from raycluster_sdk.display.progress_notebook import board_html
+from raycluster_sdk.model.plan import Conflict
 from raycluster_sdk.model.ray_api import JobInfo, Work
-from raycluster_sdk.updater.plan import Conflict
-from raycluster_sdk.updater.result import Timing
+from raycluster_sdk.model.result import Timing
 from tests.display.samples import Page, action, config, node, started, workers
 
 TAGS = {"a", "b", "code", "details", "div", "pre", "span", "summary", "table", "td", "th", "tr"}

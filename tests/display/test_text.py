@@ -11,8 +11,8 @@ from raycluster_sdk import (
     UnreachableError,
 )
 from raycluster_sdk.display.text import duration, job_text
+from raycluster_sdk.model.plan import Conflict
 from raycluster_sdk.model.ray_api import JobInfo, Work
-from raycluster_sdk.updater.plan import Conflict
 from tests.display.samples import action, node, workers
 
 

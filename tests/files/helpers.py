@@ -6,11 +6,11 @@ import shutil
 import stat
 import subprocess
 
+from raycluster_sdk.files.filesystem import Site
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, SEAL_SCRIPT, parse_check, sync
 from raycluster_sdk.files.remote import assign
 from raycluster_sdk.files.scan import Scanner
-from raycluster_sdk.files.site import Site
-from raycluster_sdk.files.tree import MountState
+from raycluster_sdk.model.tree import MountState
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.script import run_script
 from tests.support.needs import require

@@ -8,12 +8,12 @@ import subprocess
 
 import pytest
 
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import CommandError, RayClusterError
 from raycluster_sdk.files import scan
 from raycluster_sdk.files.local import BLOCK
 from raycluster_sdk.files.pack import Packer
 from raycluster_sdk.files.scan import Scanner
-from raycluster_sdk.runners.streams import gather
 from tests.files.helpers import Node, Runner, contents, snapshot, write
 from tests.support.needs import require
 

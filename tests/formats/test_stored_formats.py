@@ -14,9 +14,9 @@ from raycluster_sdk import Cluster, ClusterConfig, FakeProvider, FormatError, Pl
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import decode, encode
 from raycluster_sdk.node.container import NodeContainer
-from raycluster_sdk.node.place import Place, container_folder
-from raycluster_sdk.providers.docker_network import ClusterNetwork
-from raycluster_sdk.updater.resolve import Layout
+from raycluster_sdk.node.node_shell import Place, container_folder
+from raycluster_sdk.providers.docker.network import ClusterNetwork
+from raycluster_sdk.updater.decide.resolve import Layout
 
 VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
 

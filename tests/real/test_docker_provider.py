@@ -15,7 +15,7 @@ from raycluster_sdk import (
     DisruptionError,
     VersionMismatchError,
 )
-from raycluster_sdk.providers import docker_lease
+from raycluster_sdk.providers.docker import lease as docker_lease
 from tests.support.clusters import changed, kinds, node_ids, reasons
 from tests.support.real import caller, engine_leftovers, local_docker, on_engine, taken_down
 

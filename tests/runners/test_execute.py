@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.runners.process import ProcessRunner
-from raycluster_sdk.runners.streams import Buffer, cancel, chunks
+from raycluster_sdk.runners.streams import Buffer, chunks
 from tests.runners.calls import endless, execute, sh, started
 
 MEGABYTE = 2**20

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import ConflictError, UnreachableError
-from raycluster_sdk.runners.streams import Buffer, cancel, chunks
+from raycluster_sdk.runners.streams import Buffer, chunks
 from raycluster_sdk.runners.tunnel import Tunnel
 from tests.runners.calls import endless, eventually, sh, started
 

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import UnreachableError
-from raycluster_sdk.runners.streams import Buffer, cancel, chunks
+from raycluster_sdk.runners.streams import Buffer, chunks
 from tests.runners.calls import endless, eventually, execute, logins, sh, started
 
 

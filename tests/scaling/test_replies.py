@@ -1,4 +1,4 @@
-from raycluster_sdk.dashboard import replies
+from raycluster_sdk.ray_http import replies
 
 GROUP = "05d5a2ddd0b4cb54e3604e915a2302000000"
 

@@ -4,7 +4,7 @@ import asyncio
 
 from raycluster_sdk import FakeProvider
 from raycluster_sdk.events import Notice, Scaled
-from raycluster_sdk.providers.fake_ray import FakeApi
+from raycluster_sdk.providers.fake.ray import FakeApi
 
 TICK = 0.002
 # A whole node of the fake.

@@ -5,7 +5,7 @@ import pytest
 
 from raycluster_sdk import ApplyError, ConfigError
 from raycluster_sdk.model.spec import Settings
-from raycluster_sdk.updater.fields import RULES
+from raycluster_sdk.updater.decide.fields import RULES
 from tests.support.clusters import changed, counted, hosts, kinds, node_ids, reasons, steps
 
 

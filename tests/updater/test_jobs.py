@@ -16,7 +16,7 @@ from raycluster_sdk import (
     UnreachableError,
     run_job,
 )
-from raycluster_sdk.providers.fake_ray import FakeApi
+from raycluster_sdk.providers.fake.ray import FakeApi
 from tests.support.clusters import counted, eventually, hosts, steps
 
 

@@ -14,7 +14,7 @@ from raycluster_sdk import (
     UnreachableError,
     VersionMismatchError,
 )
-from raycluster_sdk.providers.fake_ray import FakeApi
+from raycluster_sdk.providers.fake.ray import FakeApi
 from tests.support.clusters import (
     changed,
     counted,

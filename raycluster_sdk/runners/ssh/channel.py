@@ -10,8 +10,9 @@ from typing import Any
 import asyncssh
 from asyncssh.channel import SSHChannel
 
-from raycluster_sdk.runners.protocol import Sink
-from raycluster_sdk.runners.streams import CHUNK, alongside, feed
+from raycluster_sdk.concurrency import alongside
+from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.streams import CHUNK, feed
 
 # A slow reader costs two windows of memory. The window also bounds the speed over a long link.
 WINDOW = 4 * 1024 * 1024

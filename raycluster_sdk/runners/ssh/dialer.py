@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator
 import asyncssh
 import attrs
 
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.hosts import Login, split_target
 from raycluster_sdk.config.model import AuthConfig
 from raycluster_sdk.errors import ConfigError, UnreachableError
@@ -20,7 +21,6 @@ from raycluster_sdk.runners.ssh.keys import Keyring
 from raycluster_sdk.runners.ssh.link import Link
 from raycluster_sdk.runners.ssh.login import Account, Dropped, Handshake
 from raycluster_sdk.runners.ssh.trust import Trust
-from raycluster_sdk.runners.streams import gather
 
 # Key exchanges that fall into one turn of the event loop hold it up together.
 _LOGINS_AT_ONCE = 8

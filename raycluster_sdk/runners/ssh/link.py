@@ -10,12 +10,14 @@ from typing import Any
 
 import asyncssh
 
+from raycluster_sdk.concurrency import Shared, cancel, gather
 from raycluster_sdk.errors import UnreachableError
-from raycluster_sdk.runners.protocol import Address, Sink
+from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.protocol import Address
 from raycluster_sdk.runners.ssh.channel import PACKET, WINDOW, Channel
 from raycluster_sdk.runners.ssh.command import LONGEST_LINE, command_line
 from raycluster_sdk.runners.ssh.connection import Connection
-from raycluster_sdk.runners.streams import Buffer, Shared, cancel, chunks, gather
+from raycluster_sdk.runners.streams import Buffer, chunks
 
 # With every session taken and none freed for this long, another connection is opened.
 _PATIENCE_S = 0.25

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from raycluster_sdk.concurrency import Shared, gather
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import DEFAULT_GROUP, AuthConfig
 from raycluster_sdk.errors import UnreachableError
-from raycluster_sdk.runners.protocol import Address, CommandRunner, Sink
-from raycluster_sdk.runners.streams import Shared, gather
+from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.protocol import Address, CommandRunner
 
 if TYPE_CHECKING:
     from raycluster_sdk.runners.ssh.dialer import Dialer

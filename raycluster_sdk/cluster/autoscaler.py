@@ -1,0 +1,249 @@
+"""Reading Ray's reports, asking the policy, and acting on its answer."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+import attrs
+
+from raycluster_sdk.autoscale.inventory import Census, groups_of, take_census
+from raycluster_sdk.autoscale.moves import Move, Mover, check_decision
+from raycluster_sdk.autoscale.packing import Shape, shape_of
+from raycluster_sdk.autoscale.policy import default_policy
+from raycluster_sdk.autoscale.sizes import Sizes
+from raycluster_sdk.autoscale.view import Decision, GroupView, NodeView, Policy, View
+from raycluster_sdk.cluster.access import Access
+from raycluster_sdk.concurrency import cancel, compute
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.errors import ApplyError, ClusterBusyError, ConfigError, RayClusterError
+from raycluster_sdk.events import Notice, Scaled, UnmetDemand
+from raycluster_sdk.model.ray_api import Load, RayApi, Resources
+from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.observe.survey import ask_for_nodes
+from raycluster_sdk.updater.updater import Updater
+
+_log = logging.getLogger("raycluster_sdk")
+# A worker shows in Ray a moment before its start is recorded, and the caller may leave just then.
+_GRACE_S = 2
+_FIRST_PAUSE_POLLS = 5
+# Ray reports every 5 s.
+_SILENCE_S = 30
+_REPEAT_NOTICE_S = 600
+
+
+@contextlib.asynccontextmanager
+async def autoscaling(
+    updater: Updater, access: Access, policy: Policy | None, interval: float
+) -> AsyncIterator[None]:
+    if not isinstance(interval, int | float) or not 0 < interval < math.inf:
+        raise ConfigError(f"interval must be a number of seconds above 0, not {interval!r}")
+    if policy is not None and not callable(policy):
+        raise ConfigError(f"policy must be a function from a View to a Decision, not {policy!r}")
+    layout = await access.session.layout(access.config, Intent())
+    groups_of(layout)
+    await access.head_with_dashboard()
+    autoscaler = Autoscaler(updater, access, policy or default_policy, interval, layout.head)
+    task = asyncio.create_task(autoscaler.run())
+    try:
+        yield
+        await autoscaler.finish()
+    finally:
+        await cancel(task)
+
+
+class Autoscaler:
+    def __init__(
+        self, updater: Updater, access: Access, policy: Policy, interval: float, head: str
+    ) -> None:
+        self._updater = updater
+        self._access = access
+        self._policy = policy
+        self._interval = interval
+        self._cluster, self._head = access.config.cluster_name, head
+        self._mover = Mover(_FIRST_PAUSE_POLLS * interval)
+        self._sizes = Sizes()
+        self._census: Census | None = None
+        self._outdated = True
+        # The latest report's time by the head's clock, and when we first saw it by ours.
+        self._report: float | None = None
+        self._heard = time.monotonic()
+        self._idle_since: dict[str, float] = {}
+        self._unmet: set[Shape] = set()
+        self._noticed: dict[str, float] = {}
+        self._moving = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self._poll()
+            except Exception as error:
+                if not isinstance(error, RayClusterError):
+                    _log.debug("autoscaling failed", exc_info=True)
+                self._access.forget()
+                # Nobody saw what the workers did meanwhile.
+                self._idle_since.clear()
+                self._notice(f"autoscaling will try again: {_describe(error)}")
+            await asyncio.sleep(self._interval)
+
+    async def finish(self) -> None:
+        """Give a move that is under way a moment to end, and begin no other."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GRACE_S):
+                await self._moving.acquire()
+
+    async def _poll(self) -> None:
+        if self._caller_is_changing():
+            self._outdated = True
+            return
+        api, census = await self._access.api(), self._census
+        # A node may have mended during its pause.
+        self._outdated |= bool(self._mover.nodes.just_ended())
+        if census is None or self._outdated or census.config is not self._access.config:
+            await self._recount(api)
+        elif load := await self._next_report(api):
+            if {node.node_id for node in await api.nodes()} != census.alive.keys():
+                await self._recount(api)
+            else:
+                await self._act(census, await self._view(api, census, load))
+
+    def _caller_is_changing(self) -> bool:
+        return self._access.session.turn(self._cluster).locked()
+
+    async def _recount(self, api: RayApi) -> None:
+        self._outdated = True
+        snapshot = await self._access.snapshot()
+        if snapshot.layout.head in snapshot.unreachable:
+            raise snapshot.unreachable[snapshot.layout.head]
+        await ask_for_nodes(self._access.provider, snapshot)
+        census = await compute(len(snapshot.specs), take_census, snapshot, self._census)
+        if self._caller_is_changing():
+            return
+        self._census = census
+        for name in census.died:
+            self._mover.nodes.add(name)
+            self._notice(f"Ray has lost the worker {name}", name)
+        for group in census.groups.values():
+            self._sizes.learn(group.settings, (node.resources for node in group.running.values()))
+        # The head's clock is not ours. Only the report after this one is sure to be newer.
+        await self._next_report(api)
+        self._outdated = False
+
+    async def _next_report(self, api: RayApi) -> Load | None:
+        load, now = await api.load(), time.monotonic()
+        if load is not None and load.time != self._report:
+            self._report, self._heard = load.time, now
+            return load
+        if now - self._heard > _SILENCE_S:
+            self._idle_since.clear()
+            self._notice(
+                "autoscaling waits for Ray to report its demand. The head must run Ray's monitor:"
+                " no --no-monitor, and no RAY_enable_autoscaler_v2"
+            )
+        return None
+
+    async def _view(self, api: RayApi, census: Census, load: Load) -> View:
+        groups, now = census.groups.values(), time.monotonic()
+        group_of = {node.node_id: group for group in groups for node in group.running.values()}
+        idle = {each for each in group_of if each in load.used and not load.used[each]}
+        # An actor may hold no resources. Listing them is slow, so only ask where it matters.
+        if any(len(group_of[each].running) > group_of[each].least for each in idle):
+            idle -= {work.node for work in await api.work()}
+        self._idle_since = {each: self._idle_since.get(each, now) for each in idle}
+        in_demand = {name for shape in _shapes(load) for name in shape}
+        return View(
+            nodes=tuple(
+                NodeView(
+                    name=census.names.get(node_id, node_id),
+                    group=group_of[node_id].name if node_id in group_of else None,
+                    resources=dict(node.resources),
+                    used=load.used.get(node_id, {}),
+                    idle_s=now - self._idle_since[node_id] if node_id in idle else None,
+                )
+                for node_id, node in census.alive.items()
+            ),
+            groups={
+                group.name: GroupView(
+                    running=len(group.running),
+                    max_workers=(ceiling := self._mover.ceiling(group)),
+                    min_workers=min(group.least, ceiling),
+                    resources=self._sizes.of(group.settings, in_demand),
+                )
+                for group in groups
+            },
+            pending=load.pending,
+            placement_groups=load.placement_groups,
+            requested=load.requested,
+            idle_timeout_s=census.config.idle_timeout_minutes * 60,
+            upscaling_speed=census.config.upscaling_speed,
+        )
+
+    async def _act(self, census: Census, view: View) -> None:
+        size = len(view.nodes) + sum(1 for _ in _shapes(view))
+        try:
+            answer: Decision = await compute(size, self._policy, view)
+            decision = check_decision(answer, census.config.worker_groups.keys() | view.groups)
+            self._report_unmet(view, decision.unmet)
+            move = self._mover.next_move(census, view, decision)
+        except Exception as error:
+            _log.debug("the autoscaling policy failed", exc_info=True)
+            self._notice(f"the autoscaling policy failed: {_describe(error)}")
+            return
+        async with self._moving:
+            if move and census.config is self._access.config and not self._caller_is_changing():
+                await self._make(move, census.config)
+
+    async def _make(self, move: Move, config: ClusterConfig) -> None:
+        group, before = move.group.name, len(move.group.running)
+        after = before
+        # After a wait for someone else's change, the decision would be about another cluster.
+        config = attrs.evolve(config, update=attrs.evolve(config.update, lock_timeout_s=0))
+        try:
+            await self._updater.scale(config, move.count, group=group, release=move.release)
+            after = move.count
+        except ClusterBusyError as error:
+            self._notice(f"autoscaling waits: {error}")
+        except RayClusterError as error:
+            self._mover.blame(move, error)
+            self._notice(f"autoscaling could not bring {group} to {move.count}: {error}")
+            if isinstance(error, ApplyError):
+                after = move.running_after(error.succeeded)
+        finally:
+            self._outdated = True
+            self._access.forget()
+        if after != before:
+            self._access.session.hub.emit(Scaled(self._cluster, self._head, group, before, after))
+
+    def _report_unmet(self, view: View, unmet: Sequence[Resources]) -> None:
+        """A shape is reported once for as long as Ray goes on asking for it."""
+        shapes = dict.fromkeys(map(shape_of, unmet))
+        if self._unmet:
+            self._unmet &= {*shapes, *map(shape_of, _shapes(view))}
+        if shapes.keys() - self._unmet:
+            self._unmet.update(shapes)
+            event = UnmetDemand(self._cluster, self._head, tuple(map(dict, shapes)))
+            self._access.session.hub.emit(event)
+
+    def _notice(self, message: str, node: str | None = None) -> None:
+        now = time.monotonic()
+        self._noticed = {text: end for text, end in self._noticed.items() if end > now}
+        if message not in self._noticed:
+            self._noticed[message] = now + _REPEAT_NOTICE_S
+            text = Redactor.of(self._access.config)(message)
+            self._access.session.hub.emit(Notice(self._cluster, node or self._head, text))
+
+
+def _shapes(demand: Load | View) -> Iterator[Resources]:
+    yield from demand.pending
+    yield from demand.requested
+    for _, bundles in demand.placement_groups:
+        yield from bundles
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, RayClusterError) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,177 @@
+"""Running the caller's commands on nodes."""
+
+from __future__ import annotations
+
+import codecs
+import inspect
+import shlex
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import attrs
+
+from raycluster_sdk.concurrency import deadline, for_each
+from raycluster_sdk.errors import (
+    CommandError,
+    CommandTimeoutError,
+    ConfigError,
+    NotRunningError,
+    RayClusterError,
+    UnreachableError,
+)
+from raycluster_sdk.model.requests import Command, Sink, Where
+from raycluster_sdk.model.secrets import secret_values
+from raycluster_sdk.runners.streams import Buffer
+
+if TYPE_CHECKING:
+    from raycluster_sdk.cluster.access import Access
+    from raycluster_sdk.model.state import Node
+
+Stream = Literal["stdout", "stderr"]
+# Takes the node's name, the stream and a piece of text.
+OutputHandler = Callable[[str, Stream, str], Awaitable[object] | object]
+
+MAX_OUTPUT = 16 * 2**20
+_ERROR_TAIL = 4000
+# As with `ssh`.
+_UNREACHABLE_STATUS = 255
+
+
+@attrs.frozen
+class CommandResult:
+    """With `truncated`, a stream was longer than `max_output`, and only its end is here."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    truncated: bool = attrs.field(default=False, kw_only=True)
+    # For output that is not UTF-8.
+    stdout_bytes: bytes = attrs.field(default=b"", kw_only=True, repr=False, eq=False)
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+@attrs.frozen
+class Request:
+    command: str | Sequence[str] = attrs.field(repr=False)
+    check: bool = True
+    env: Mapping[str, str] | None = attrs.field(default=None, repr=False)
+    where: Where = "auto"
+    timeout: float | None = None
+    on_output: OutputHandler | None = None
+    max_output: int = MAX_OUTPUT
+    step: str = "command"
+    detach: bool = False
+
+
+def shell_text(command: str | Sequence[str]) -> str:
+    """A string is shell code; a list is a program and its exact arguments."""
+    if not isinstance(command, str):
+        if not (isinstance(command, Sequence) and all(isinstance(word, str) for word in command)):
+            raise ConfigError("a command is a string or a list of strings")
+        # Quoting the first word keeps it from being an alias, a keyword or an assignment.
+        program = "".join("'" + word.replace("'", "'\"'\"'") + "'" for word in command[:1])
+        command = " ".join([program, *map(shlex.quote, command[1:])])
+    if not command.strip():
+        raise ConfigError("the command is empty")
+    return command
+
+
+def checked_env(env: Mapping[str, str] | None) -> dict[str, str]:
+    for name, value in (env or {}).items():
+        if not isinstance(value, str):
+            raise ConfigError(f"env: the value of {name} must be a string")
+    return dict(env or {})
+
+
+async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
+    if request.where not in ("auto", "host", "container"):
+        raise ConfigError(f"where must be auto, host or container, not {request.where!r}")
+    text, env = shell_text(request.command), checked_env(request.env)
+    stdout, stderr = Buffer(request.max_output), Buffer(request.max_output)
+    both = Buffer(_ERROR_TAIL * 2)
+
+    def redact(said: str) -> str:
+        return access.redactor(node.head).plus(*secret_values(env))(said)
+
+    def tail() -> str:
+        return redact(both.text())[-_ERROR_TAIL:]
+
+    def too_slow() -> CommandTimeoutError:
+        return CommandTimeoutError(node.name, request.step, redact(text), None, tail())
+
+    command = Command(
+        text=text,
+        env=env,
+        where=request.where,
+        detach=request.detach,
+        stdout=_sink(node.name, "stdout", request.on_output, stdout, both),
+        stderr=_sink(node.name, "stderr", request.on_output, stderr, both),
+    )
+    failure = None
+    async with deadline(request.timeout, too_slow):
+        try:
+            status = await access.provider.run(node, command)
+        except CommandError as error:
+            shown, said = redact(error.command), redact(error.output)
+            failure = CommandError(node.name, error.step, shown, error.exit_code, said)
+        except RayClusterError:
+            access.forget()
+            raise
+    if failure is not None:
+        raise failure
+    if status != 0 and request.check:
+        raise CommandError(node.name, request.step, redact(text), status, tail())
+    return CommandResult(
+        status,
+        stdout.text(),
+        stderr.text(),
+        truncated=stdout.truncated or stderr.truncated,
+        stdout_bytes=bytes(stdout.data),
+    )
+
+
+async def run_on_all(access: Access, request: Request) -> dict[str, CommandResult]:
+    """Every node gets to finish before the first error is raised."""
+    snapshot = await access.snapshot()
+    head = snapshot.head_facts()
+    names = [
+        name
+        for name in snapshot.specs
+        if name in snapshot.members or (name == snapshot.layout.head and snapshot.members)
+    ]
+    if not names:
+        raise snapshot.unreachable.get(snapshot.layout.head) or NotRunningError(
+            f"cluster {access.config.cluster_name} is not running; call up()"
+        )
+    results: dict[str, CommandResult] = {}
+    errors = {name: snapshot.unreachable[name] for name in names if name in snapshot.unreachable}
+
+    async def run(name: str) -> None:
+        try:
+            results[name] = await run_on(access, snapshot.node(name, head), request)
+        except RayClusterError as error:
+            errors[name] = error
+
+    await for_each([name for name in names if name not in errors], run)
+    for name in filter(errors.__contains__, names):
+        if request.check or not isinstance(errors[name], UnreachableError | NotRunningError):
+            raise errors[name]
+        results[name] = CommandResult(_UNREACHABLE_STATUS, "", f"{errors[name]}\n")
+    return {name: results[name] for name in names}
+
+
+def _sink(node: str, stream: Stream, handler: OutputHandler | None, *buffers: Buffer) -> Sink:
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    async def take(chunk: bytes) -> None:
+        for buffer in buffers:
+            await buffer(chunk)
+        if handler is not None and (text := decoder.decode(chunk)):
+            outcome = handler(node, stream, text)
+            if inspect.isawaitable(outcome):
+                await outcome
+
+    return take

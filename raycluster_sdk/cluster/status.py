@@ -1,0 +1,98 @@
+"""Reading a cluster's status, and waiting for one."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+
+from raycluster_sdk.cluster.access import Access
+from raycluster_sdk.concurrency import Ticks, compute, deadline
+from raycluster_sdk.errors import (
+    CommandError,
+    ConfigError,
+    DeadlineError,
+    EngineError,
+    NotRunningError,
+    UnreachableError,
+)
+from raycluster_sdk.model.names import join_address
+from raycluster_sdk.model.status import ClusterStatus, NodeCondition
+from raycluster_sdk.updater.decide.conditions import status_of
+from raycluster_sdk.updater.observe.survey import api_of, ask_for_nodes
+
+
+async def read_status(access: Access) -> ClusterStatus:
+    snapshot, provider = await access.snapshot(), access.provider
+    head = snapshot.running_head()
+    load, url, trouble = None, None, ""
+    try:
+        await ask_for_nodes(provider, snapshot)
+        if head and head.head.dashboard and (api := await api_of(provider, head)):
+            load = await api.load()
+            url = f"http://{join_address(*await provider.forward(head, head.head.dashboard, 0))}"
+    except UnreachableError as error:
+        trouble = error.reason
+    return await compute(len(snapshot.specs), status_of, snapshot, load, url, trouble)
+
+
+async def wait_for(
+    access: Access, resources: Mapping[str, float] | None, timeout: float | None
+) -> ClusterStatus:
+    _check(resources, timeout)
+    seconds = access.config.update.ready_timeout_s if timeout is None else timeout
+    lacking = ["an answer"]
+
+    def too_slow() -> DeadlineError:
+        name = access.config.cluster_name
+        return DeadlineError(f"after {seconds:g} s, cluster {name} lacks {', '.join(lacking[:10])}")
+
+    async with deadline(seconds, too_slow):
+        async for _ in Ticks(0.2, 2):
+            # Ray alone can say "not yet", whereas a status visits every node.
+            if resources and (short := await _ask_ray(access, resources)):
+                lacking = short
+                continue
+            status = await read_status(access)
+            lacking = _unready(status) if resources is None else _short(status.resources, resources)
+            if not lacking:
+                break
+    return status
+
+
+def _check(resources: object, timeout: object) -> None:
+    def is_amount(value: object) -> bool:
+        return isinstance(value, numbers.Real) and float(value) >= 0
+
+    if timeout is not None and not is_amount(timeout):
+        raise ConfigError(f"timeout must be a number of seconds, not {timeout!r}")
+    if resources is not None and not (
+        isinstance(resources, Mapping)
+        and all(isinstance(name, str) and is_amount(n) for name, n in resources.items())
+    ):
+        raise ConfigError(f'resources must map names to amounts, as {{"CPU": 4}}: {resources!r}')
+
+
+async def _ask_ray(access: Access, resources: Mapping[str, float]) -> list[str]:
+    try:
+        nodes = await (await access.api()).nodes()
+    except (UnreachableError, NotRunningError) as error:
+        access.forget()
+        return [f"an answer from Ray ({error})"]
+    except (CommandError, EngineError):
+        # A status takes these for an unreachable head, so the wait goes on.
+        return []
+    total = {name: sum(node.resources.get(name, 0) for node in nodes) for name in resources}
+    return _short(total, resources)
+
+
+def _unready(status: ClusterStatus) -> list[str]:
+    unready = (node for node in status.nodes if node.state is not NodeCondition.READY)
+    return [f"{node.name} ({node.state})" for node in unready if node.wanted]
+
+
+def _short(total: Mapping[str, float], resources: Mapping[str, float]) -> list[str]:
+    return [
+        f"{name} (it has {total.get(name, 0):g} of {float(amount):g})"
+        for name, amount in resources.items()
+        if total.get(name, 0) < amount
+    ]

@@ -1,0 +1,130 @@
+"""General asyncio helpers: running work side by side, cancelling it, deadlines and polling."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from raycluster_sdk.errors import RayClusterError, UnreachableError
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+AT_ONCE = 128
+# Dead links are noticed sooner; this is for hung disks.
+ANSWER_TIMEOUT_S = 120
+_MANY_NODES = 200
+
+
+async def gather(*work: Coroutine[Any, Any, T]) -> list[T]:
+    """Like `asyncio.gather`, but nothing is left running when one part fails."""
+    tasks = [asyncio.create_task(part) for part in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await cancel(*tasks)
+
+
+async def alongside(main: Coroutine[Any, Any, T], helper: Coroutine[Any, Any, object]) -> T:
+    """Run both until `main` ends. An error of `helper` ends `main` too."""
+    main_task, helper_task = asyncio.create_task(main), asyncio.create_task(helper)
+    try:
+        await asyncio.wait((main_task, helper_task), return_when=asyncio.FIRST_COMPLETED)
+        if helper_task.done():
+            helper_task.result()
+        return await main_task
+    finally:
+        await cancel(main_task, helper_task)
+
+
+async def cancel(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel tasks and wait for their clean-up."""
+    for task in tasks:
+        if not task.done() and not task.cancelling():
+            task.cancel()
+        # Marks the exception as seen; the caller has its own reason to stop.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    if running := [task for task in tasks if not task.done()]:
+        await asyncio.wait(running)
+
+
+class Shared(Generic[T]):
+    """Work that concurrent callers do once. It carries on when one of them is cancelled."""
+
+    def __init__(self) -> None:
+        self._task: asyncio.Task[T] | None = None
+
+    async def join(self, start: Callable[[], Coroutine[Any, Any, T]], stopped: Exception) -> T:
+        """Wait for the run in progress, or start one. Raise `stopped` if `stop` ends it."""
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(start())
+            self._task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        task = self._task
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise stopped
+        return task.result()
+
+    async def stop(self) -> None:
+        if self._task is not None and not self._task.done():
+            await cancel(self._task)
+
+
+async def for_each(items: Collection[T], work: Callable[[T], Awaitable[object]]) -> None:
+    """Work on the items in their order, `AT_ONCE` at a time."""
+    queue = iter(items)
+
+    async def lane() -> None:
+        for item in queue:
+            await work(item)
+            await asyncio.sleep(0)
+
+    await gather(*(lane() for _ in range(min(AT_ONCE, len(items)))))
+
+
+async def compute(nodes: int, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call a function whose cost grows with the cluster, without holding the event loop."""
+    if nodes < _MANY_NODES:
+        return function(*args, **kwargs)
+    return await asyncio.to_thread(function, *args, **kwargs)
+
+
+@contextlib.asynccontextmanager
+async def deadline(
+    seconds: float | None, error: Callable[[], RayClusterError]
+) -> AsyncIterator[None]:
+    """Like `asyncio.timeout`, but raises our own error."""
+    timeout = asyncio.timeout(seconds)
+    try:
+        async with timeout:
+            yield
+    except TimeoutError:
+        if not timeout.expired():
+            raise
+        raise error() from None
+
+
+def answering(node: str, request: str) -> contextlib.AbstractAsyncContextManager[None]:
+    """The deadline for a question or a small write to a node."""
+    reason = f"{request} took over {ANSWER_TIMEOUT_S} s"
+    return deadline(ANSWER_TIMEOUT_S, lambda: UnreachableError(node, reason))
+
+
+class Ticks:
+    """Yields at once, and then after ever longer pauses.
+
+    Not a generator, since leaving one of those early costs a task that outlives the call.
+    """
+
+    def __init__(self, first: float = 0.05, longest: float = 1) -> None:
+        self._first, self._longest, self._pause = first, longest, 0.0
+
+    def __aiter__(self) -> Ticks:
+        return self
+
+    async def __anext__(self) -> None:
+        if self._pause:
+            await asyncio.sleep(self._pause)
+        self._pause = min(self._pause * 1.3 or self._first, self._longest)

@@ -1,0 +1,89 @@
+"""A shell on a host or in a container, and the node's folder there."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import posixpath
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.concurrency import cancel
+from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.model.names import slug
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.runners.protocol import CommandRunner
+from raycluster_sdk.runners.script import run_script
+
+_HOST_ROOT = ".local/state/raycluster_sdk"
+_CONTAINER_ROOT = "/var/lib/raycluster_sdk"
+_WIND_DOWN_S = 5
+
+
+def container_folder(spec: NodeSpec) -> str:
+    return f"{_CONTAINER_ROOT}/{slug(spec.cluster)}/{slug(spec.name)}"
+
+
+@attrs.frozen
+class Place:
+    spec: NodeSpec
+    runner: CommandRunner
+    # Set in a container, where files are written as root for the container's user.
+    as_root: CommandRunner | None = None
+
+    @property
+    def in_container(self) -> bool:
+        return self.as_root is not None
+
+    @property
+    def preamble(self) -> str:
+        """Sets `$state` to the node's folder. Slugs need no quoting."""
+        return "state=" + self.folder(home='"${HOME%/}"') + "\n"
+
+    def folder(self, home: str) -> str:
+        if self.in_container:
+            return container_folder(self.spec)
+        return posixpath.join(home, _HOST_ROOT, slug(self.spec.cluster), slug(self.spec.name))
+
+    def site(self, state: NodeState) -> Site:
+        owner = state.owner if self.in_container else None
+        return Site(self.as_root or self.runner, self.spec.name, state.home, owner)
+
+    async def script(self, purpose: str, script: str, *, root: bool = False) -> bytes:
+        runner = self.as_root if root and self.as_root else self.runner
+        return await run_script(runner, self.spec.name, purpose, self.preamble + script)
+
+
+async def with_lifeline(
+    run: Callable[[AsyncIterable[bytes]], Coroutine[Any, Any, int]], pulse_s: float | None = None
+) -> int:
+    """Run a script whose input stays open for as long as we want it to go on.
+
+    The input also closes if this process dies. On cancellation, the script gets a moment to
+    finish, so that what it holds is gone when the call ends.
+    """
+    cut, connected = asyncio.Event(), asyncio.Event()
+
+    async def lifeline() -> AsyncIterator[bytes]:
+        connected.set()
+        while not cut.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pulse_s):
+                    await cut.wait()
+                    return
+            yield b"\n"
+
+    task = asyncio.create_task(run(lifeline()))
+    try:
+        await asyncio.wait([task])
+        return task.result()
+    finally:
+        cut.set()
+        try:
+            if connected.is_set() and not task.done():
+                await asyncio.wait([task], timeout=_WIND_DOWN_S)
+        finally:
+            await cancel(task)

@@ -1,0 +1,119 @@
+"""The provider for a whole cluster on one container engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.concurrency import gather
+from raycluster_sdk.config.hosts import Login, split_target
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.model.names import slug
+from raycluster_sdk.model.requests import StepContext
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.container import (
+    NODE_LABEL,
+    NodeContainer,
+    cluster_labels,
+    list_containers,
+    list_volumes,
+)
+from raycluster_sdk.node.driver import NodeDriver
+from raycluster_sdk.providers.docker.lease import hold_lease
+from raycluster_sdk.providers.docker.network import ClusterNetwork
+from raycluster_sdk.providers.real import RealProvider
+from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.process import ProcessRunner
+from raycluster_sdk.runners.protocol import CommandRunner
+
+_DASHBOARD_PORT = 8265
+
+
+class DockerProvider(RealProvider):
+    """Each node is a container on a network of the cluster's own, found again by its labels."""
+
+    async def discover(self, config: ClusterConfig) -> Sequence[str]:
+        engine = await self._engine_of(config)
+        labels = cluster_labels(config.cluster_name, counted=True)
+        found = await gather(list_containers(engine, labels), list_volumes(engine, labels))
+        return sorted({each["Labels"][NODE_LABEL] for things in found for each in things})
+
+    async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
+        state = await super().observe(spec, thorough=thorough)
+        if not spec.is_head or (state.container and state.container.running):
+            return state
+        # The head's address is reserved for as long as the network exists.
+        address = await (await self._network(spec.config)).head_address()
+        if address is None:
+            return state
+        return attrs.evolve(state, address=address, damaged=state.record is None)
+
+    async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
+        await hold_lease(await self._engine_of(spec.config), spec.cluster, holder, acquired)
+
+    async def perform(self, node: Node, step: Step, context: StepContext) -> None:
+        if step is Step.PULL:
+            # One pull serves all the nodes.
+            async with self._turns[node.spec.config.provider.host, node.spec.settings.image]:
+                await super().perform(node, step, context)
+            return
+        await super().perform(node, step, context)
+        if step is Step.REMOVE and not await self.discover(node.spec.config):
+            await (await self._network(node.spec.config)).remove()
+
+    def _driver(self, spec: NodeSpec) -> NodeDriver:
+        if spec.login is not None or spec.settings.image is None:
+            raise ConfigError("DockerProvider needs docker.image and worker counts, not hosts")
+
+        async def container_on(kind: str) -> NodeContainer:
+            return NodeContainer(spec, await self._engine_of(spec.config), kind, ProcessRunner())
+
+        return NodeDriver(spec, None, container_on, lambda: self._networking(spec))
+
+    async def _networking(self, spec: NodeSpec) -> Mapping[str, Any]:
+        network = await self._network(spec.config)
+        async with self._turns[network.name]:
+            head_address = await network.ensure()
+        body: dict[str, Any] = {
+            "Hostname": slug(spec.name),
+            "HostConfig": {"NetworkMode": network.name},
+        }
+        if not spec.is_head:
+            return body
+        fixed = {"IPAMConfig": {"IPv4Address": head_address}}
+        body["NetworkingConfig"] = {"EndpointsConfig": {network.name: fixed}}
+        if not network.internal:
+            wanted = spec.settings.dashboard_port
+            port = f"{wanted if isinstance(wanted, int) else _DASHBOARD_PORT}/tcp"
+            body["ExposedPorts"] = {port: {}}
+            body["HostConfig"]["PortBindings"] = {port: [{"HostIp": "127.0.0.1", "HostPort": ""}]}
+        return body
+
+    async def _network(self, config: ClusterConfig) -> ClusterNetwork:
+        engine = await self._engine_of(config)
+        return ClusterNetwork(engine, config.cluster_name, config.provider.internal_network)
+
+    async def _engine_of(self, config: ClusterConfig) -> Engine:
+        host, podman = config.provider.host, bool(config.docker and config.docker.use_podman)
+
+        def ssh(destination: str) -> CommandRunner:
+            user, address, port = split_target(destination)
+            auth = config.auth
+            login = Login(
+                name=destination,
+                address=address,
+                user=user or auth.ssh_user,
+                port=port or auth.ssh_port,
+                key=auth.ssh_private_key,
+                jump_host=auth.jump_host,
+            )
+            return self._ssh.runner(login, auth)
+
+        return await self._engine(
+            (host, podman), lambda: Engine.from_client(host, podman=podman, ssh=ssh)
+        )

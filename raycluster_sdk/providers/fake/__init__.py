@@ -1,0 +1,1 @@
+"""A model of nodes and of Ray in memory, for tests."""

@@ -1,0 +1,122 @@
+"""The fake provider's model of one node. A step that a real node could not take is an error."""
+
+from __future__ import annotations
+
+import posixpath
+import secrets
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from raycluster_sdk.errors import CommandError
+from raycluster_sdk.model.ray_api import RayNode
+from raycluster_sdk.model.record import Record
+from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
+from raycluster_sdk.model.tree import MountState, Tree
+from raycluster_sdk.providers.fake.ray import FakeRay
+
+HOME = "/home/fake"
+LOGS = "/tmp/ray/logs"
+
+
+@attrs.define
+class FakeNode:
+    name: str
+    address: str
+    record: Record | None = None
+    container: Container | None = None
+    mounts: dict[str, MountState] = attrs.field(factory=dict)
+    files: dict[str, bytes] = attrs.field(factory=dict)
+    token: str | None = None
+    # The Ray that it has joined, its id there, and its services if it is the head.
+    ray: FakeRay | None = None
+    node_id: str = ""
+    head: Head | None = None
+    stores: dict[str, FakeRay] = attrs.field(factory=dict)
+
+    @property
+    def is_running(self) -> bool:
+        """A drained node's raylet has left by itself."""
+        return self.ray is not None and self.node_id in self.ray.alive
+
+    def state(self, *, thorough: bool, image_id: str | None) -> NodeState:
+        if self.ray is not None:
+            self.ray.settle()
+        can_look = self.container is None or self.container.running
+        return NodeState(
+            record=self.record,
+            damaged=self.record is None and self.container is not None,
+            machine=self.address,
+            identity=self.address,
+            address=self.address,
+            home=HOME,
+            raylet=Raylet(node_id=self.node_id, ip=self.address) if self.is_running else None,
+            head=self.head,
+            logs=LOGS if self.node_id else "",
+            starting=self.ray is not None,
+            token=self.token,
+            stores=tuple(self.stores),
+            container=self.container,
+            image_id=image_id if thorough and self.container else None,
+            mounts=dict(self.mounts) if thorough and can_look else None,
+        )
+
+    def require(self, condition: object, what: str) -> None:
+        if not condition:
+            raise AssertionError(f"{self.name}: {what}")
+
+    def join(self, node: Node, ray: FakeRay, resources: Mapping[str, float]) -> None:
+        self.require(self.ray is None, "Ray was started without being stopped first")
+        settings = node.spec.settings
+        flags = {"CPU": "num-cpus", "GPU": "num-gpus"}
+        given = {
+            name: float(str(settings.start_params[flag]))
+            for name, flag in flags.items()
+            if flag in settings.start_params
+        }
+        total = {**resources, **given, **settings.resources}
+        self.ray, self.node_id, self.token = ray, secrets.token_hex(14), node.head.token
+        ray.alive[self.node_id] = RayNode(self.node_id, {key: n for key, n in total.items() if n})
+        self.write({f"{LOGS}/raylet.out": f"node {self.node_id} started\n".encode()})
+
+    def stop(self) -> None:
+        if self.ray is not None:
+            self.ray.lose(self.node_id)
+        self.ray = self.head = None
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        self.files |= {_absolute(path): content for path, content in files.items()}
+
+    def receive(self, tree: Tree, target: str) -> None:
+        if tree.is_dir:
+            names = [entry.name.decode() for entry in tree.entries if stat.S_ISREG(entry.mode)]
+            self.write({f"{target}/{name}": (tree.source / name).read_bytes() for name in names})
+            return
+        into = target.endswith("/") or target == "~" or self._below(_absolute(target))
+        self.write({f"{target}/{tree.source.name}" if into else target: tree.source.read_bytes()})
+
+    def send(self, source: str, target: Path, into: bool) -> None:
+        path = _absolute(source)
+        copies = {target / name: content for name, content in self._below(path).items()}
+        if path in self.files:
+            inside = into or target.is_dir()
+            copies = {target / posixpath.basename(path) if inside else target: self.files[path]}
+        if not copies:
+            raise CommandError(self.name, "download", source, 1, f"{path}: no such file or folder")
+        for local, content in copies.items():
+            local.parent.mkdir(parents=True, exist_ok=True)
+            local.write_bytes(content)
+
+    def _below(self, folder: str) -> dict[str, bytes]:
+        prefix = folder.rstrip("/") + "/"
+        return {
+            path.removeprefix(prefix): content
+            for path, content in self.files.items()
+            if path.startswith(prefix)
+        }
+
+
+def _absolute(path: str) -> str:
+    return posixpath.normpath(posixpath.join(HOME, "." + path[1:] if path[:1] == "~" else path))

@@ -1,0 +1,298 @@
+"""A provider whose nodes are a model in memory, with faults on request."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import ipaddress
+import itertools
+import math
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+import attrs
+
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.errors import (
+    ClusterBusyError,
+    CommandError,
+    NotRunningError,
+    RayClusterError,
+    UnreachableError,
+)
+from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.ray_api import JobRequest, Load, RayApi, Resources, Work
+from raycluster_sdk.model.record import Record, Versions
+from raycluster_sdk.model.requests import Command, StepContext, VersionSource
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Container, Head, Node, NodeState
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.tree import MountState, Tree
+from raycluster_sdk.providers.fake.faults import FakeFaults
+from raycluster_sdk.providers.fake.node import FakeNode
+from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted
+
+# Set aside for benchmarks, so that nothing real has these addresses.
+_FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
+_VERSIONS = Versions("2.61.0", "3.11.0")
+
+
+class FakeProvider(FakeFaults):
+    """Several `Cluster` objects may share one instance, as clients share real hosts.
+
+    Commands of the config succeed unless scripted; `run` and jobs must be scripted. Where a method
+    takes `cluster`, it may be left out while only one cluster has a node of that name.
+    """
+
+    def __init__(self, *, resources: Mapping[str, float] | None = None) -> None:
+        super().__init__()
+        self._resources = {"CPU": 4.0} if resources is None else dict(resources)
+        self._clusters: dict[str, dict[str, FakeNode]] = collections.defaultdict(dict)
+        self._heads: dict[str, FakeNode] = {}
+        self._addresses = (str(_FIRST_ADDRESS + offset) for offset in itertools.count())
+        self._holders: dict[tuple[str, str], str] = {}
+        self._builds: dict[str, str] = {}
+        self._versions: dict[str, Versions] = {}
+        self._commands: list[Outcome] = []
+        self._jobs: list[Outcome] = []
+
+    def on_command(
+        self,
+        pattern: str,
+        *,
+        exit_code: int = 0,
+        stdout: str = "",
+        stderr: str = "",
+        seconds: float = 0,
+    ) -> None:
+        """Script the commands that match a glob pattern. The latest matching script counts."""
+        self._commands.append(Outcome(pattern, exit_code, stdout, stderr, seconds))
+
+    def on_job(
+        self,
+        pattern: str,
+        *,
+        exit_code: int = 0,
+        logs: str = "",
+        seconds: float = 0,
+        files: Mapping[str, bytes] | None = None,
+    ) -> None:
+        """Script the jobs whose entrypoint matches. At their end, `files` appear on the head."""
+        self._jobs.append(Outcome(pattern, exit_code, logs, "", seconds, dict(files or {})))
+
+    def publish_image(
+        self, name: str, *, ray: str = _VERSIONS.ray, python: str = _VERSIONS.python
+    ) -> None:
+        """Point an image's name at a new build."""
+        self._builds[name] = f"sha256:{secrets.token_hex(32)}"
+        self._versions[self._builds[name]] = Versions(ray, python)
+
+    def place_work(
+        self,
+        node: str,
+        kind: Literal["task", "actor"] = "task",
+        *,
+        seconds: float = math.inf,
+        resources: Resources | None = None,
+        cluster: str | None = None,
+    ) -> None:
+        """Keep a running node busy."""
+        model = self._running(node, cluster)
+        assert model.ray is not None
+        work = Work(kind, secrets.token_hex(4), "", model.node_id)
+        model.ray.placed[work] = time.monotonic() + seconds, resources or {"CPU": 1}
+
+    def set_demand(
+        self,
+        pending: Sequence[Resources] = (),
+        *,
+        placement_groups: Sequence[tuple[str, Sequence[Resources]]] = (),
+        requested: Sequence[Resources] = (),
+        cluster: str | None = None,
+    ) -> None:
+        """Set what Ray reports as waiting, until the next call."""
+        ray = self._running("head", cluster).ray
+        assert ray is not None
+        groups = tuple((strategy, tuple(bundles)) for strategy, bundles in placement_groups)
+        ray.demand = Load(
+            pending=tuple(pending), placement_groups=groups, requested=tuple(requested)
+        )
+
+    def crash(self, node: str, *, cluster: str | None = None) -> None:
+        """End a node's Ray and stop its container, as a reboot does."""
+        model = self._running(node, cluster)
+        model.stop()
+        model.container = model.container and attrs.evolve(model.container, running=False)
+
+    def _running(self, node: str, cluster: str | None) -> FakeNode:
+        found = [
+            model
+            for name, nodes in self._clusters.items()
+            if cluster in (None, name)
+            for model in nodes.values()
+            if model.is_running and (model.name == node or (node == "head" and model.head))
+        ]
+        if len(found) != 1:
+            raise NotRunningError(f"{len(found)} running nodes are called {node!r}; expected one")
+        return found[0]
+
+    async def open(self) -> None:
+        """There is nothing to connect to."""
+
+    async def close(self) -> None:
+        """The model stays, as real nodes do."""
+
+    async def discover(self, config: ClusterConfig) -> Sequence[str]:
+        nodes = self._clusters.get(config.cluster_name, {}).values()
+        counted = config.provider.head_ip is None
+        return [model.name for model in nodes if counted and (model.record or model.container)]
+
+    async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
+        await self._begin(spec, "observe")
+        return self._model(spec).state(thorough=thorough, image_id=self._build(spec))
+
+    async def versions(self, node: Node, source: VersionSource) -> Versions | None:
+        await self._begin(node.spec, "versions")
+        container = self._model(node.spec).container
+        held = container.image_id if container else None
+        build = self._build(node.spec) if source == "image" else held
+        return self._versions.get(build or "", _VERSIONS)
+
+    async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
+        key = (spec.cluster, spec.name)
+        await self._begin(spec, "hold")
+        if key in self._holders:
+            raise ClusterBusyError(spec.cluster, self._holders[key])
+        self._holders[key] = holder
+        try:
+            acquired()
+            await self._until_cut(spec)
+        finally:
+            del self._holders[key]
+
+    async def save(self, node: Node, record: Record) -> None:
+        await self._begin(node.spec, "save")
+        self._model(node.spec).record = record
+
+    async def perform(self, node: Node, step: Step, context: StepContext) -> None:
+        spec, model = node.spec, self._model(node.spec)
+        await self._begin(spec, step)
+        if step in (Step.FILES, Step.SETUP, Step.START, Step.POST_START, Step.ON_READY):
+            model.require(model.record, f"{step} came before its record")
+            placed = model.container and model.container.running
+            model.require(bool(placed) == bool(spec.settings.image), f"{step} in the wrong place")
+        if step in (Step.POST_START, Step.ON_READY):
+            model.require(model.ray, f"{step} came before Ray")
+        if outcome := context.command and scripted(self._commands, context.command):
+            await _play(outcome, Command(text="", stdout=context.output, stderr=context.output))
+            if outcome.exit_code:
+                raise CommandError(spec.name, step, context.command, outcome.exit_code, "")
+        self._change(model, node, step, context)
+
+    def _change(self, model: FakeNode, node: Node, step: Step, context: StepContext) -> None:
+        spec, settings = node.spec, node.spec.settings
+        if step is Step.DRAIN and model.ray is not None:
+            model.ray.draining.add(model.node_id)
+        elif step is Step.STOP:
+            model.stop()
+        elif step is Step.CONTAINER:
+            model.require(model.ray is None, "its container was discarded while Ray ran")
+            build = self._build(spec)
+            model.container = (
+                Container(id=secrets.token_hex(8), image_id=build, running=True) if build else None
+            )
+        elif step is Step.RESUME and model.container is not None:
+            model.container = attrs.evolve(model.container, running=True)
+        elif step is Step.FILES:
+            mounts = settings.file_mounts.items()
+            model.mounts = {target: MountState(mount.tree.digest) for target, mount in mounts}
+        elif step is Step.START and context.command == (settings.start_commands or ("",))[-1]:
+            if model.ray is None or not settings.start_commands:
+                self._start(model, node, context.life)
+        elif step is Step.REMOVE:
+            model.stop()
+            self._clusters[spec.cluster][spec.name] = FakeNode(model.name, model.address)
+
+    def _start(self, model: FakeNode, node: Node, life: str) -> None:
+        if not node.spec.is_head:
+            head = self._heads.get(node.head.ip)
+            if head is None or head.head is None or head.ray is None:
+                raise CommandError(node.name, Step.START, "ray start", 1, "no GCS answers")
+            model.require(head.head.token == node.head.token, "it was given the wrong token")
+            if self._installed(model) != self._installed(head):
+                raise CommandError(node.name, Step.START, "ray start", 1, "Version mismatch")
+            model.join(node, head.ray, self._resources)
+            return
+        ray = model.stores.get(life) or FakeRay(self._jobs, model.write)
+        model.join(node, ray, self._resources)
+        model.stores = {life: ray} if node.spec.settings.persist_head else {}
+        ray.head_id = model.node_id
+        model.head = Head(
+            ip=model.address,
+            gcs_port=node.head.gcs_port or 6379,
+            dashboard=node.head.dashboard or ("127.0.0.1", 8265),
+            client_port=10001,
+            token=node.head.token,
+        )
+        self._heads[model.address] = model
+
+    async def run(self, node: Node, command: Command) -> int:
+        await self._begin(node.spec, "run")
+        outcome = scripted(self._commands, command.text)
+        if outcome is None:
+            raise RayClusterError(f"the fake has no on_command() script for: {command.text}")
+        await _play(outcome, command)
+        if outcome.exit_code == 0 and "RAY_JOB_SUBMISSION_ID" in command.env:
+            job_id, text = command.env["RAY_JOB_SUBMISSION_ID"], command.env["RAY_JOB_ENTRYPOINT"]
+            await (await self.ray_api(node)).submit(JobRequest(id=job_id, entrypoint=text))
+        return outcome.exit_code
+
+    async def upload(self, node: Node, tree: Tree, target: str) -> None:
+        await self._begin(node.spec, "upload")
+        await asyncio.to_thread(self._model(node.spec).receive, tree, target)
+
+    async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
+        await self._begin(node.spec, "download")
+        model = self._model(node.spec)
+        if model.ray is not None:
+            model.ray.settle()
+        await asyncio.to_thread(model.send, source, target, into)
+
+    async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
+        """Nothing listens at the address, and its name never resolves."""
+        return "fake.invalid", port or address[1]
+
+    async def ray_api(self, head: Node) -> RayApi:
+        def reach() -> FakeRay:
+            self._require_link(head.spec)
+            model = self._model(head.spec)
+            if model.head is None or model.ray is None:
+                raise UnreachableError(head.name, "Ray's dashboard gave no answer")
+            return model.ray
+
+        return FakeApi(reach)
+
+    def _model(self, spec: NodeSpec) -> FakeNode:
+        nodes = self._clusters[spec.cluster]
+        if spec.name not in nodes:
+            nodes[spec.name] = FakeNode(spec.name, next(self._addresses))
+        return nodes[spec.name]
+
+    def _build(self, spec: NodeSpec) -> str | None:
+        image = spec.settings.image
+        if image and image not in self._builds:
+            self._builds[image] = f"sha256:{digest(image, 64)}"
+        return spec.image_id or self._builds.get(image or "")
+
+    def _installed(self, model: FakeNode) -> Versions:
+        return self._versions.get(model.container.image_id if model.container else "", _VERSIONS)
+
+
+async def _play(outcome: Outcome, command: Command) -> None:
+    for sink, text in ((command.stdout, outcome.stdout), (command.stderr, outcome.stderr)):
+        if text:
+            await sink(text.encode())
+    await asyncio.sleep(outcome.seconds)

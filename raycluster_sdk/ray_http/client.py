@@ -1,0 +1,88 @@
+"""`RayApi` over the dashboard's HTTP routes."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Sequence
+
+import aiohttp
+
+from raycluster_sdk.concurrency import gather
+from raycluster_sdk.errors import JobError
+from raycluster_sdk.model.ray_api import JobInfo, JobRequest, Load, RayNode, Work
+from raycluster_sdk.ray_http import replies
+from raycluster_sdk.ray_http.http import Http, job_path, parse
+from raycluster_sdk.ray_http.job_log import JobLog
+
+_UPLOAD_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15, total=1800)
+
+
+class Dashboard:
+    def __init__(self, http: Http) -> None:
+        self._http = http
+
+    async def nodes(self, node_id: str | None = None) -> Sequence[RayNode]:
+        rows = await self._http.rows("nodes", state="ALIVE", node_id=node_id)
+        return [RayNode(row["node_id"], row["resources_total"]) for row in rows]
+
+    async def accepts_jobs(self, head_id: str) -> bool:
+        # Logs come from the node's agent, which also starts the jobs.
+        params = {"node_id": head_id, "glob": "raylet.out", "timeout": "5"}
+        status, _ = await self._http.request("GET", "api/v0/logs", params=params, safe=False)
+        return status == 200
+
+    async def work(self) -> Sequence[Work]:
+        jobs, actors = await gather(
+            self._http.get("api/jobs/"), self._http.rows("actors", state="ALIVE")
+        )
+        found = replies.running_jobs(jobs) + replies.actors(actors)
+        return found and found + replies.tasks(await self._http.rows("tasks", state="RUNNING"))
+
+    async def load(self) -> Load | None:
+        status, body = await self._http.request("GET", "api/cluster_status", safe=False)
+        if status != 200:
+            return None
+        return replies.load(await parse(body), await self._http.rows("nodes", state="ALIVE"))
+
+    async def has_package(self, name: str) -> bool:
+        status, _ = await self._http.request("GET", f"api/packages/gcs/{name}")
+        return status == 200
+
+    async def put_package(self, name: str, archive: bytes) -> None:
+        async def blocks() -> AsyncGenerator[bytes, None]:
+            for start in range(0, len(archive), 2**18):
+                yield archive[start : start + 2**18]
+
+        path, timeout = f"api/packages/gcs/{name}", _UPLOAD_TIMEOUT
+        status, body = await self._http.request(
+            "PUT", path, data=blocks(), timeout=timeout, safe=False
+        )
+        if status != 200:
+            raise JobError(f"Ray refused the working directory: {replies.complaint(body)}")
+
+    async def submit(self, request: JobRequest) -> None:
+        status, body = await self._http.request(
+            "POST", "api/jobs/", json=replies.submission(request), safe=False
+        )
+        if status >= 500 and b"already exists" not in body:
+            raise self._http.unreachable(replies.complaint(body))
+        if status != 200:
+            raise JobError(f"Ray refused the job {request.id}: {replies.complaint(body)}")
+
+    async def job(self, job_id: str) -> JobInfo | None:
+        row = await self._http.get(job_path(job_id))
+        return replies.job(row) if row and row.get("submission_id") == job_id else None
+
+    async def jobs(self) -> Sequence[JobInfo]:
+        rows = [row for row in await self._http.get("api/jobs/") if row.get("submission_id")]
+        return [replies.job(row) for row in sorted(rows, key=lambda row: row["start_time"] or 0)]
+
+    async def logs(self, job_id: str) -> str:
+        return await JobLog(self._http, job_id).read()
+
+    def tail(self, job_id: str) -> AsyncGenerator[str, None]:
+        return JobLog(self._http, job_id).tail()
+
+    async def stop(self, job_id: str) -> None:
+        status, body = await self._http.request("POST", f"{job_path(job_id)}/stop")
+        if status != 200:
+            raise JobError(f"Ray did not stop the job {job_id}: {replies.complaint(body)}")

@@ -1,0 +1,1 @@
+"""The second stage: from a snapshot to a plan, with no I/O."""

@@ -1,0 +1,100 @@
+"""What belongs to someone else and stands in a node's way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from raycluster_sdk.errors import ConfigError, Problem
+from raycluster_sdk.model.plan import Conflict
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import NodeState, Stranger
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+
+
+def check_distinct(snapshot: Snapshot, wanted: Iterable[str]) -> None:
+    first: dict[str, str] = {}
+    problems = []
+    for name in wanted:
+        state = snapshot.states.get(name)
+        if state and state.identity and first.setdefault(state.identity, name) != name:
+            message = f"{first[state.identity]} and {name} are the same host; list it once"
+            problems.append(Problem(message, "provider.worker_ips"))
+    if problems:
+        raise ConfigError(problems)
+
+
+def evictees(snapshot: Snapshot, name: str) -> tuple[Stranger, ...]:
+    """The Ray nodes whose place this node would take: the launcher's, or any on our port."""
+    spec, port = snapshot.specs[name], snapshot.specs[snapshot.layout.head].settings.port
+    state = snapshot.states[name]
+    # A node that already runs beside a stranger has shown that it can.
+    if state.raylet is not None:
+        return ()
+    return tuple(
+        stranger
+        for stranger in state.strangers
+        if stranger.cluster is None
+        and (stranger.gcs_port == port or (stranger.from_launcher and _has_own_host(spec)))
+    )
+
+
+def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
+    """For a node on which Ray is about to start."""
+    spec, state = snapshot.specs[name], snapshot.states[name]
+    if state.record and snapshot.is_foreign(name):
+        head = state.record.roster.head
+        yield Conflict(name, f"it runs for another cluster of this name, with head {head}", True)
+    if spec.is_head and snapshot.silence:
+        yield Conflict(
+            name, f"a restart may kill jobs that we cannot see: {snapshot.silence}", True
+        )
+    if state.record is None and state.identity:
+        yield from _former_names(snapshot, name)
+    if state.foreign_container:
+        yield Conflict(name, f"the container {state.foreign_container} is not ours", True)
+    if evicted := evictees(snapshot, name):
+        who = "`ray up`" if any(each.from_launcher for each in evicted) else "someone else"
+        yield Conflict(name, f"it runs a Ray that {who} started", True)
+    if state.raylet is None and _has_own_host(spec):
+        port = snapshot.specs[snapshot.layout.head].settings.port
+        for stranger in state.strangers:
+            # The user's own start commands usually begin with `ray stop`, which spares nobody.
+            if stranger not in evicted and (
+                stranger.gcs_port == port or spec.settings.start_commands
+            ):
+                owner = f"the cluster {stranger.cluster}" if stranger.cluster else "another Ray"
+                yield Conflict(name, f"the host is in use by {owner}", True)
+    if spec.is_head and not evicted and not state.foreign_container:
+        yield from _port_conflicts(snapshot, spec, state)
+
+
+def _former_names(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
+    """A host that is written anew is removed and created, and its volumes would go with it."""
+    for former in snapshot.departing():
+        state = snapshot.states[former]
+        has_volumes = state.record and state.record.engines and state.record.mounts
+        if has_volumes and state.identity == snapshot.states[name].identity:
+            message = f"it was {former}, and what jobs wrote under that node's mounts would be lost"
+            yield Conflict(name, message, True)
+
+
+def _port_conflicts(snapshot: Snapshot, spec: NodeSpec, state: NodeState) -> Iterator[Conflict]:
+    if spec.settings.start_commands or not state.busy_ports:
+        return
+    ours: set[int | None] = set()
+    for other in snapshot.states.values():
+        if other.machine == state.machine and other.starting:
+            ours.update(other.record.ports.values() if other.record else ())
+            if other.head:
+                ours.update((other.head.gcs_port, other.head.dashboard and other.head.dashboard[1]))
+    ports = {"port": spec.settings.port, "dashboard_port": spec.settings.dashboard_port}
+    for key, port in ports.items():
+        if port in state.busy_ports and port not in ours:
+            owner = next((each.cluster for each in state.strangers if each.gcs_port == port), None)
+            user = f" by the cluster {owner}" if owner else ""
+            message = f"port {port} is in use{user}; set ray.{key} to another port, or to auto"
+            yield Conflict(spec.name, message, False)
+
+
+def _has_own_host(spec: NodeSpec) -> bool:
+    return spec.login is not None and not spec.login.direct

@@ -1,0 +1,134 @@
+"""The one table from a node's settings to the action that a change of each needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import attrs
+
+from raycluster_sdk.config.run_options.translation import describe_run_options
+from raycluster_sdk.model.names import compact_json, digest
+from raycluster_sdk.model.plan import ActionKind, Change
+from raycluster_sdk.model.record import Fields, Item
+from raycluster_sdk.model.secrets import HIDDEN, Redactor
+from raycluster_sdk.model.spec import Settings
+from raycluster_sdk.model.steps import Step
+
+
+class Rule(NamedTuple):
+    kind: ActionKind
+    # The first step to redo; None if the new value only needs recording.
+    step: Step | None
+    # On the head, Ray's stored state is of no use after this change.
+    loses_state: bool = False
+
+
+_REPLACE = Rule(ActionKind.REPLACE, Step.CONTAINER)
+_REPLACE_ALL = Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=True)
+_REINIT = Rule(ActionKind.REINIT, Step.SETUP)
+_RESTART = Rule(ActionKind.RESTART, Step.START)
+_RESTART_ALL = Rule(ActionKind.RESTART, Step.START, loses_state=True)
+
+RULES: Mapping[str, Rule] = {
+    "image": _REPLACE,
+    "container_name": _REPLACE,
+    "run_options": _REPLACE,
+    "engine_options": _REPLACE,
+    "use_podman": _REPLACE_ALL,
+    "internal_network": _REPLACE_ALL,
+    "disable_shm_size_detection": _REPLACE,
+    "disable_automatic_runtime_detection": _REPLACE,
+    "file_mounts": _REINIT,
+    "initialization_commands": Rule(ActionKind.REINIT, Step.INITIALIZE),
+    "setup_commands": _REINIT,
+    "role": _RESTART_ALL,
+    "group": _RESTART,
+    "cluster_synced_files": _RESTART,
+    "activate": _RESTART,
+    "env": _RESTART,
+    "start_commands": _RESTART,
+    "start_params": _RESTART,
+    "resources": _RESTART,
+    "labels": _RESTART,
+    "ray_ip": _RESTART_ALL,
+    "port": _RESTART_ALL,
+    "dashboard_port": _RESTART,
+    "dashboard_host": _RESTART,
+    "persist_head": _RESTART_ALL,
+    "usage_stats": _RESTART,
+    "auth_mode": _RESTART_ALL,
+    "auth_token": _RESTART_ALL,
+    "post_start": Rule(ActionKind.HOOK, Step.POST_START),
+    "on_ready": Rule(ActionKind.HOOK, Step.ON_READY),
+    "pre_stop": Rule(ActionKind.HOOK, None),
+}
+# A container's mounts are fixed when it is made.
+CONTAINER_RULES: Mapping[str, Rule] = {**RULES, "file_mounts": _REPLACE}
+CONTENT_RULES: Mapping[str, Rule] = {
+    "sync": Rule(ActionKind.SYNC, Step.FILES),
+    "restart": _RESTART,
+    "reinit": _REINIT,
+}
+
+_DEFAULTS = Settings(role="worker")
+_SECRET = ("env", "auth_token", "engine_options")
+
+
+def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:
+    """The form in which settings are recorded and compared."""
+    fields = {}
+    for name in attrs.fields_dict(Settings):
+        value = getattr(settings, name)
+        if name == "role" or value != getattr(_DEFAULTS, name):
+            fields[name] = tuple(
+                Item(redact(shown), digest([cluster, name, part]))
+                for shown, part in _parts(name, value)
+            )
+    return fields
+
+
+def _parts(name: str, value: object) -> list[tuple[str, object]]:
+    """The items of a value: what to show of each, and what to take its digest of."""
+    if isinstance(value, tuple):
+        if name == "run_options":
+            # Options mean the same however they are spread over the list's items.
+            return [(describe_run_options(value), " ".join(value))]
+        return [(each, each) for each in value]
+    if not isinstance(value, Mapping):
+        return [(HIDDEN if name in _SECRET else _text(value), value)]
+    pairs = sorted(value.items())
+    if name == "file_mounts":
+        # A file that goes into a folder keeps its name there.
+        return [
+            (target, [target, None if mount.tree.is_dir else mount.tree.source.name])
+            for target, mount in pairs
+        ]
+    return [
+        (f"{key}={HIDDEN if name in _SECRET else _text(each)}", [key, each]) for key, each in pairs
+    ]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value if isinstance(value, str) else compact_json(value)
+
+
+def changes(before: Fields, after: Fields) -> list[Change]:
+    """A change for each field that differs, showing only the items that do."""
+    found = []
+    for name in RULES:
+        old, new = before.get(name, ()), after.get(name, ())
+        old_digests, new_digests = [item.digest for item in old], [item.digest for item in new]
+        if old_digests == new_digests:
+            continue
+        gone = [item.shown for item in old if item.digest not in new_digests]
+        come = [item.shown for item in new if item.digest not in old_digests]
+        if not gone and not come:
+            gone, come = [item.shown for item in old], [item.shown for item in new]
+        come = [text.replace(HIDDEN, "<changed>") if text in gone else text for text in come]
+        default = getattr(_DEFAULTS, name)
+        absent = _text(default) if isinstance(default, str | int) else None
+        found.append(Change(name, "; ".join(gone) or absent, "; ".join(come) or absent))
+    return found

@@ -1,0 +1,219 @@
+"""What one node needs: its action, with all the reasons and the steps in order."""
+
+from __future__ import annotations
+
+import itertools
+
+import attrs
+
+from raycluster_sdk.model.plan import Action, ActionKind, Change
+from raycluster_sdk.model.record import Fields, Record
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
+from raycluster_sdk.updater.decide.fields import (
+    CONTAINER_RULES,
+    CONTENT_RULES,
+    RULES,
+    Rule,
+    changes,
+)
+
+_STRENGTH = {kind: rank for rank, kind in enumerate(ActionKind)}
+_RESTART = Rule(ActionKind.RESTART, Step.START)
+_REPLACE = Rule(ActionKind.REPLACE, Step.CONTAINER)
+# Doing a step anew undoes these.
+_UNDOES = {
+    Step.CONTAINER: (Step.SETUP,),
+    Step.INITIALIZE: (Step.SETUP,),
+    Step.SETUP: (Step.FILES, Step.START),
+    Step.START: (Step.POST_START,),
+}
+_IF_UNFINISHED = {
+    Step.CONTAINER: ActionKind.REPLACE,
+    Step.INITIALIZE: ActionKind.REINIT,
+    Step.SETUP: ActionKind.REINIT,
+    Step.START: ActionKind.RESTART,
+    Step.FILES: ActionKind.SYNC,
+    Step.POST_START: ActionKind.HOOK,
+    Step.ON_READY: ActionKind.HOOK,
+}
+_STOPPING = (Step.EVICT, Step.DRAIN, Step.PRE_STOP, Step.STOP)
+_STARTING = (Step.SETUP, Step.START, Step.POST_START, Step.ON_READY)
+_PLACING = (Step.CONTAINER, Step.RESUME, Step.FILES)
+_ORDER = (Step.PULL, *_STOPPING, *_PLACING, Step.INITIALIZE, *_STARTING)
+_ORDER_ON_HOST = (*_STOPPING, Step.INITIALIZE, *_PLACING, *_STARTING)
+# Initialization may install the engine or log in to a registry.
+_ORDER_BEFORE_PULL = (Step.INITIALIZE, Step.PULL, *_STOPPING, *_PLACING, *_STARTING)
+
+
+@attrs.define
+class Needs:
+    """Collects the differences of a wanted node."""
+
+    spec: NodeSpec
+    state: NodeState
+    fields: Fields
+    kind: ActionKind | None = None
+    reasons: list[Change] = attrs.field(factory=list)
+    # Steps to take from their beginning, and steps to go on with.
+    anew: set[Step] = attrs.field(factory=set)
+    unfinished: tuple[Step, ...] = ()
+    loses_state: bool = False
+
+    @property
+    def starts(self) -> bool:
+        return Step.START in self.anew or Step.START in self.unfinished
+
+    def add(self, rule: Rule, reason: Change) -> None:
+        if self.kind is None or _STRENGTH[rule.kind] > _STRENGTH[self.kind]:
+            self.kind = rule.kind
+        self.reasons.append(reason)
+        self.loses_state |= rule.loses_state
+        if rule.step is not None:
+            self.redo(rule.step)
+
+    def restart(self, reason: Change, *, loses_state: bool = False) -> None:
+        self.add(_RESTART._replace(loses_state=loses_state), reason)
+
+    def redo(self, step: Step) -> None:
+        self.anew.add(step)
+        for undone in _UNDOES.get(step, ()):
+            self.redo(undone)
+        if step is Step.CONTAINER and self.spec.login is None:
+            self.anew.add(Step.INITIALIZE)
+
+    def compare(self, *, running: bool, foreign: bool) -> None:
+        """Add all that can be told from the node alone."""
+        record, settings = self.state.record, self.spec.settings
+        if record is not None and record.fields and not foreign:
+            self._compare_settings(record)
+            self._compare_files(record)
+            if settings.image and Step.CONTAINER not in record.pending:
+                self._compare_container(record)
+            self._add_unfinished(record)
+            if not running and Step.START not in record.pending:
+                self.restart(Change("ray", "not running", "running"))
+            return
+        if self.state.damaged:
+            kind = ActionKind.REPLACE if settings.image else ActionKind.REINIT
+            reason = Change("record", "missing or damaged", "written anew")
+            # A counted node's record is read through its container.
+            if settings.image and self.spec.login is None and self.state.container is None:
+                reason = Change("container", "gone", "running")
+        else:
+            kind, reason = ActionKind.CREATE, Change("node", None, settings.group or settings.role)
+        self.add(Rule(kind, Step.INITIALIZE, loses_state=True), reason)
+        if settings.image or self.state.container:
+            self.redo(Step.CONTAINER)
+        if settings.image and kind is ActionKind.CREATE:
+            self.reasons.append(Change("image", None, settings.image))
+
+    def action(self, *, drain: bool, evict: bool) -> Action | None:
+        if self.kind is None:
+            return None
+        settings, state, record = self.spec.settings, self.state, self.state.record
+        steps = self.anew.union(self.unfinished)
+        if Step.START in steps:
+            steps.update(stopping_steps(self.spec, state, drain=drain, evict=evict))
+        on_host = self.spec.initializes_host and Step.INITIALIZE in steps
+        if Step.CONTAINER in steps:
+            steps.update([Step.PULL] if settings.image else [])
+        elif state.container and not state.container.running:
+            # A stopped container's files could not be checked.
+            steps.update((Step.RESUME, Step.FILES))
+        elif on_host:
+            steps.add(Step.RESUME)
+        if not (settings.file_mounts or state.mounts or (record and record.mounts)):
+            steps.discard(Step.FILES)
+        order = _ORDER_BEFORE_PULL if Step.PULL in steps else _ORDER_ON_HOST
+        ordered = tuple(
+            step
+            for step in (order if on_host else _ORDER)
+            if step in steps and (step not in COMMAND_SETTINGS or settings.commands(step))
+        )
+        resume = tuple(
+            (step, count)
+            for step in ordered
+            if record and step not in self.anew and (count := self._still_done(record, step))
+        )
+        return Action(self.kind, self.spec.name, tuple(self.reasons), steps=ordered, resume=resume)
+
+    def _compare_settings(self, record: Record) -> None:
+        if record.fields == self.fields:
+            return
+        rules = CONTAINER_RULES if self.spec.settings.image else RULES
+        for change in changes(record.fields, self.fields):
+            rule = rules[change.field]
+            if rule.step in record.pending and COMMAND_SETTINGS.get(rule.step) == change.field:
+                # Mending a failed command does not rerun those before it.
+                rule = rule._replace(step=None)
+            self.add(rule, change)
+
+    def _compare_files(self, record: Record) -> None:
+        for target, mount in self.spec.settings.file_mounts.items():
+            if target not in record.mounts:
+                continue
+            wanted = mount.tree.digest
+            found = None if self.state.mounts is None else self.state.mounts.get(target)
+            if record.mounts[target] != wanted:
+                before = f"content {record.mounts[target][:8]}"
+            elif self.state.mounts is None or Step.FILES in record.pending:
+                continue
+            elif found is None or found.digest != wanted:
+                before = "incomplete on the node"
+            elif found.drifted:
+                before = f"changed on the node ({', '.join(found.drifted[:3])})"
+            else:
+                continue
+            reason = Change(f"file_mounts[{target}]", before, f"content {wanted[:8]}")
+            self.add(CONTENT_RULES[mount.on_change], reason)
+            self.redo(Step.FILES)
+
+    def _compare_container(self, record: Record) -> None:
+        container, wanted = self.state.container, self.state.image_id
+        if record.container_id is None:
+            return
+        if container is None or container.id != record.container_id:
+            swapped = container or self.state.foreign_container
+            self.add(_REPLACE, Change("container", "swapped" if swapped else "gone", "running"))
+            return
+        if container.broken:
+            self.add(_REPLACE, Change("container", "runs no commands", "running"))
+        elif not container.running:
+            self.restart(Change("container", "stopped", "running"))
+        renamed = any(reason.field == "image" for reason in self.reasons)
+        if wanted and wanted != container.image_id and not renamed:
+            self.add(_REPLACE, Change("image_id", _short(container.image_id), _short(wanted)))
+        if container.env_files_changed and Step.CONTAINER not in self.anew:
+            self.add(_REPLACE, Change("run_options", "--env-file as it was", "as it is now"))
+
+    def _add_unfinished(self, record: Record) -> None:
+        self.unfinished = record.pending
+        for step, kind in _IF_UNFINISHED.items():
+            if step in record.pending:
+                field = COMMAND_SETTINGS.get(step, step.value)
+                self.add(Rule(kind, None), Change(field, "unfinished", "done"))
+                if kind is not ActionKind.HOOK:
+                    return
+
+    def _still_done(self, record: Record, step: Step) -> int:
+        """How many of the step's first commands succeeded, and are the same now."""
+        name = COMMAND_SETTINGS.get(step, "")
+        done = record.fields.get(name, ())[: record.finished.get(step, 0)]
+        pairs = zip(done, self.fields.get(name, ()), strict=False)
+        return len(list(itertools.takewhile(lambda pair: pair[0].digest == pair[1].digest, pairs)))
+
+
+def stopping_steps(spec: NodeSpec, state: NodeState, *, drain: bool, evict: bool) -> list[Step]:
+    steps = {
+        Step.EVICT: evict,
+        Step.DRAIN: drain,
+        Step.PRE_STOP: state.raylet is not None and bool(spec.settings.pre_stop),
+        Step.STOP: state.present,
+    }
+    return [step for step, needed in steps.items() if needed]
+
+
+def _short(image_id: str) -> str:
+    return image_id.removeprefix("sha256:")[:12]

@@ -1,0 +1,75 @@
+"""The order of a plan's actions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from raycluster_sdk.model.plan import Action, ActionKind, Stage
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+
+PREPARE = "prepare"
+START = "start"
+CANARY = "canary"
+BATCH = "batch"
+READY = "ready"
+
+
+def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -> tuple[Stage, ...]:
+    actions = [action for action in actions if action.node in snapshot.states]
+    head = snapshot.layout.head
+    heads = {head, *(name for name, state in snapshot.states.items() if state.head)}
+    on_heads = [action for action in actions if action.node in heads]
+    on_workers = [action for action in actions if action.node not in heads]
+    stages = [
+        _through(PREPARE, actions, Step.PULL),
+        # The launcher's head would bring back its workers.
+        _through("take over", on_heads, Step.EVICT),
+        _through("take over", on_workers, Step.EVICT),
+    ]
+    if loses_state:
+        stages += [_through("stop", on_workers, Step.STOP), _through("stop", on_heads, Step.STOP)]
+
+    removals = [action for action in actions if action.kind is ActionKind.REMOVE]
+    others = [action for action in actions if action.kind is not ActionKind.REMOVE]
+    taken = {snapshot.states[action.node].identity for action in others} - {""}
+    in_the_way = {each.node for each in removals if snapshot.states[each.node].identity in taken}
+    removals = [action for action in removals if action.node not in in_the_way]
+    stages.append(Stage("make room", tuple(sorted(in_the_way))))
+
+    head_restarts = any(each.node == head and Step.START in each.steps for each in on_heads)
+    idle = snapshot.work == ()
+    rolling = [action.node for action in others if Step.DRAIN in action.steps]
+    at_once = [action.node for action in others if Step.DRAIN not in action.steps]
+    # New workers come up before old ones go, so that running work has somewhere to move.
+    leave_later = not idle or head_restarts
+    leaving = [each.node for each in removals if leave_later and Step.DRAIN in each.steps]
+    at_once += [each.node for each in removals if not (leave_later and Step.DRAIN in each.steps)]
+    stages.append(Stage(START, tuple(at_once)))
+    if idle:
+        stages += [Stage(CANARY, tuple(rolling[:1])), Stage(BATCH, (*rolling[1:], *leaving))]
+    else:
+        size = snapshot.layout.config.update.batch_size
+        for nodes in (rolling, leaving):
+            stages += [Stage(BATCH, tuple(nodes[i : i + size])) for i in range(0, len(nodes), size)]
+    stages.append(_through(READY, on_heads, Step.ON_READY))
+    return tuple(stage for stage in stages if stage.nodes)
+
+
+def schedule_teardown(snapshot: Snapshot, actions: Sequence[Action]) -> tuple[Stage, ...]:
+    """Records go last from the hosts that the config names, so a second try finds the rest."""
+    layout = snapshot.layout
+    actions = [action for action in actions if action.node in snapshot.states]
+    names = [action.node for action in actions]
+    stages = (
+        _through("hooks", actions, Step.PRE_STOP),
+        _through("stop", actions, Step.STOP),
+        Stage("remove", tuple(name for name in names if not layout.allows(name))),
+        Stage("remove", tuple(name for name in names if layout.group_of(name))),
+        Stage("remove", tuple(name for name in names if name == layout.head)),
+    )
+    return tuple(stage for stage in stages if stage.nodes)
+
+
+def _through(name: str, actions: Iterable[Action], step: Step) -> Stage:
+    return Stage(name, tuple(action.node for action in actions if step in action.steps), step)

@@ -1,0 +1,65 @@
+"""Which of the allowed workers should run."""
+
+from __future__ import annotations
+
+import itertools
+
+import attrs
+
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+
+
+@attrs.frozen
+class Selection:
+    # The head first.
+    wanted: tuple[str, ...]
+    idle: tuple[str, ...]
+    # The counts that `scale` has moved away from the minimum.
+    targets: dict[str, int]
+
+
+def select(snapshot: Snapshot, intent: Intent) -> Selection:
+    """A host that was not visited counts as free and reachable; the caller then visits it."""
+    if intent.teardown:
+        return Selection((), (), {})
+    layout = snapshot.layout
+    busy = {work.node for work in snapshot.work or ()}
+    wanted, idle, targets = [layout.head], [], {}
+
+    def reluctance(name: str) -> tuple[bool, ...]:
+        state = snapshot.states.get(name)
+        record = state and state.record
+        joined = name in snapshot.members if state is None else bool(record and record.fields)
+        return (
+            name in intent.release,
+            not joined,
+            name in snapshot.unreachable,
+            not snapshot.is_running(name),
+            bool(record and Step.START in record.pending),
+            name not in busy,
+        )
+
+    for group, (least, most) in layout.bounds.items():
+        count = snapshot.roster.targets.get(group, least) if snapshot.roster else least
+        count = max(least, intent.count if group == intent.group else count)
+        count = count if most is None else min(count, most)
+        if count != least:
+            targets[group] = count
+        pool = _counted_pool(snapshot, group, count) if layout.counted else layout.pools[group]
+        chosen = set(pool if len(pool) <= count else sorted(pool, key=reluctance)[:count])
+        wanted += [name for name in pool if name in chosen]
+        idle += [name for name in layout.pools[group] if name not in chosen]
+    return Selection(tuple(wanted), tuple(idle), targets)
+
+
+def _counted_pool(snapshot: Snapshot, group: str, count: int) -> list[str]:
+    """The group's nodes, and as many of the lowest free numbers as it may need."""
+    known = {name for name, state in snapshot.states.items() if state.present} | snapshot.members
+    numbers = {
+        int(name.rpartition("-")[2]) for name in known if snapshot.layout.group_of(name) == group
+    }
+    free = (number for number in itertools.count() if number not in numbers)
+    extra = list(itertools.islice(free, max(0, count - len(numbers))))
+    return [f"{group}-{number}" for number in sorted([*numbers, *extra])]

@@ -1,0 +1,73 @@
+"""What the nodes of one apply share."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+
+import attrs
+
+from raycluster_sdk.config.model import UpdateConfig
+from raycluster_sdk.events import Event, Notice
+from raycluster_sdk.model.ray_api import RayApi, Work
+from raycluster_sdk.model.result import Timing
+from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.execute.head import HeadLink
+from raycluster_sdk.updater.execute.roster import Registrar
+from raycluster_sdk.updater.observe.survey import api_of, observe
+
+
+@attrs.define(kw_only=True)
+class ApplyContext:
+    provider: Provider
+    diff: Diff
+    emit: Callable[[Event], None]
+    head: HeadLink
+    registrar: Registrar
+    redact: Redactor
+    # Whether anything ran on the cluster when the present stage began.
+    busy: bool = True
+    interrupted: list[Work] = attrs.field(factory=list)
+    timings: list[Timing] = attrs.field(factory=list)
+    # A lock for each machine on which several workers start.
+    shared_machines: Mapping[str, asyncio.Lock]
+    _began: float = attrs.field(factory=time.monotonic, init=False)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.diff.snapshot
+
+    @property
+    def limits(self) -> UpdateConfig:
+        return self.snapshot.layout.config.update
+
+    @property
+    def cluster(self) -> str:
+        return self.diff.plan.cluster
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def node(self, name: str, *, stopping: bool = False) -> Node:
+        """A node that is `stopping` still belongs to the old head, until a new one is ready."""
+        head = self.head
+        facts = head.former if stopping and not head.ready.is_set() else head.facts
+        return self.snapshot.node(name, facts)
+
+    async def refresh(self, name: str) -> NodeState:
+        state = await observe(self.provider, self.snapshot.specs[name])
+        # Only we write the record now, and a provider may not yet have had a place to put it.
+        state = attrs.evolve(state, record=self.snapshot.states[name].record)
+        self.snapshot.states[name] = state
+        return state
+
+    async def api(self) -> RayApi | None:
+        return await api_of(self.provider, self.head.node)
+
+    def notice(self, name: str, message: str) -> None:
+        self.emit(Notice(self.cluster, name, self.redact(message)))

@@ -1,0 +1,233 @@
+"""Taking one node through the steps of its action, with its record kept true."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.concurrency import deadline
+from raycluster_sdk.errors import CommandError, CommandTimeoutError, DeadlineError
+from raycluster_sdk.events import (
+    ActionFinished,
+    ActionStarted,
+    Output,
+    Progress,
+    StepFinished,
+    StepStarted,
+)
+from raycluster_sdk.model.plan import Action, ActionKind
+from raycluster_sdk.model.record import Record
+from raycluster_sdk.model.requests import StepContext
+from raycluster_sdk.model.result import Timing
+from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.model.steps import RECORDED, Step
+from raycluster_sdk.updater.decide.conflicts import evictees
+from raycluster_sdk.updater.execute.context import ApplyContext
+from raycluster_sdk.updater.execute.draining import drain
+from raycluster_sdk.updater.execute.output import StepOutput
+from raycluster_sdk.updater.execute.resuming import check_same_port, settle_jobs
+from raycluster_sdk.updater.execute.starting import start_head, start_worker
+from raycluster_sdk.updater.execute.versions import check_before_resuming
+
+_PROGRESS_EVERY_S = 0.1
+
+
+class NodeRun:
+    def __init__(self, context: ApplyContext, action: Action) -> None:
+        self.action = action
+        self.name = action.node
+        self.remaining = collections.deque(action.steps)
+        self.started = False
+        # Whether the node is no longer as it was.
+        self.touched = False
+        self._context = context
+        self._spec = context.snapshot.specs[action.node]
+
+    @property
+    def done(self) -> bool:
+        return self.started and not self.remaining
+
+    async def advance(self, until: Step | None) -> None:
+        """Take the steps through `until`; by default, all but `on_ready`."""
+        context, kind = self._context, self.action.kind
+        if self.done:
+            return
+        if not self.started:
+            context.emit(ActionStarted(context.cluster, self.name, kind))
+            if not self.remaining:
+                await self._begin()
+            self.started = True
+        while self.remaining and (
+            until in self.remaining if until else self.remaining[0] is not Step.ON_READY
+        ):
+            await self._step(self.remaining[0])
+            self.remaining.popleft()
+        if self.done:
+            context.emit(ActionFinished(context.cluster, self.name, kind))
+
+    async def _step(self, step: Step) -> None:
+        context, head = self._context, self._context.head
+        if not self._spec.is_head and step is Step.START:
+            await head.wait(head.running)
+        elif not self._spec.is_head and step in (Step.INITIALIZE, Step.SETUP):
+            await head.wait(head.addressed)
+        began = context.elapsed()
+        context.emit(StepStarted(context.cluster, self.name, step))
+        if step is not Step.PULL and not self.touched:
+            await self._begin()
+        try:
+            await self._do(step)
+        finally:
+            context.timings.append(Timing(self.name, step, began, context.elapsed()))
+        context.emit(StepFinished(context.cluster, self.name, step, context.elapsed() - began))
+
+    async def _do(self, step: Step) -> None:
+        context, settings = self._context, self._spec.settings
+        facts: dict[str, Any] = {}
+        if step is Step.DRAIN:
+            await drain(context, self.name)
+        elif step is Step.PRE_STOP:
+            await self._run_pre_stop()
+        elif step is Step.START:
+            facts = await self._start()
+        elif commands := settings.commands(step):
+            for count in range(dict(self.action.resume).get(step, 0), len(commands)):
+                await self._perform(step, command=commands[count])
+                if count + 1 < len(commands):
+                    await self._save(finished={**self._record.finished, step: count + 1})
+        elif step is Step.EVICT:
+            await self._perform(step, strangers=evictees(context.snapshot, self.name))
+        elif step is Step.STOP:
+            resumes = self._spec.is_head and not context.diff.starts_new_life
+            await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
+        else:
+            await self._perform(step)
+        if step is Step.REMOVE:
+            context.snapshot.states[self.name] = NodeState()
+        if step in (Step.CONTAINER, Step.RESUME):
+            state = await context.refresh(self.name)
+            if self._spec.is_head:
+                context.head.learn(state)
+            facts = {"container_id": state.container and state.container.id}
+        if step in RECORDED or facts:
+            record = self._record
+            await self._save(
+                pending=tuple(each for each in record.pending if each is not step),
+                finished={each: n for each, n in record.finished.items() if each is not step},
+                **facts,
+            )
+        if step is Step.START and self._spec.is_head:
+            context.head.ready.set()
+
+    async def _begin(self) -> None:
+        """Mark as undone all that the action is about to do."""
+        context, settings = self._context, self._spec.settings
+        record = context.snapshot.states[self.name].record
+        if self.action.kind is ActionKind.REMOVE:
+            if record and Step.DRAIN in self.remaining and context.busy:
+                # A drained node looks healthy until it leaves, should it be wanted again.
+                undone = (*record.pending, Step.START, Step.POST_START)
+                await self._save(pending=tuple(dict.fromkeys(undone)))
+        else:
+            record = record or Record(roster=context.registrar.roster)
+            ends_life = self._spec.is_head and context.diff.starts_new_life
+            begun = attrs.evolve(
+                record,
+                fields=context.diff.fields(self._spec),
+                mounts={name: mount.tree.digest for name, mount in settings.file_mounts.items()},
+                pending=tuple(step for step in self.action.steps if step in RECORDED),
+                finished=dict(self.action.resume),
+                engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
+                life=None if ends_life else record.life,
+            )
+            await context.registrar.save(self.name, begun)
+        self.touched = True
+
+    async def _start(self) -> dict[str, Any]:
+        context, head = self._context, self._context.head
+        state = context.snapshot.states[self.name]
+
+        async def launch() -> None:
+            for command in self._spec.settings.start_commands or ("",):
+                await self._perform(Step.START, command=command, life=head.life)
+
+        if not self._spec.is_head:
+            if self._spec.settings.cluster_synced_files:
+                await self._perform(Step.COPY_FROM_HEAD, head=context.node(head.spec.name))
+            await start_worker(context, self.name, launch)
+            return {"life": head.life}
+        await check_before_resuming(context)
+        await self._save(ports=head.ports, address=state.address)
+        await start_head(context, self.name, launch)
+        if not context.diff.starts_new_life:
+            check_same_port(self._record.gcs_port, head.facts.gcs_port)
+            await settle_jobs(context)
+        has_dashboard = head.facts.dashboard is not None
+        if not has_dashboard:
+            context.notice(self.name, "Ray runs without its dashboard, so it can take no jobs")
+        return {
+            "life": head.life,
+            "gcs_port": head.facts.gcs_port,
+            "has_dashboard": has_dashboard,
+            "versions": head.versions,
+        }
+
+    async def _run_pre_stop(self) -> None:
+        seconds = self._context.limits.pre_stop_timeout_s
+        try:
+            async with asyncio.timeout(seconds):
+                for command in self._spec.settings.pre_stop:
+                    try:
+                        await self._perform(Step.PRE_STOP, command=command)
+                    except CommandError as error:
+                        self._context.notice(self.name, str(error))
+        except TimeoutError:
+            self._context.notice(self.name, f"pre_stop was cut short after {seconds:g} s")
+
+    async def _perform(self, step: Step, *, command: str = "", **details: Any) -> None:
+        context, name = self._context, self.name
+        seconds = context.limits.command_timeout_s
+        output = StepOutput(
+            lambda line: context.emit(Output(context.cluster, name, step, line)), context.redact
+        )
+        quiet_until = 0.0
+
+        def progress(done: int, total: int) -> None:
+            nonlocal quiet_until
+            if done >= total or context.elapsed() >= quiet_until:
+                quiet_until = context.elapsed() + _PROGRESS_EVERY_S
+                context.emit(Progress(context.cluster, name, step, done, total))
+
+        def too_slow() -> DeadlineError | CommandTimeoutError:
+            if command:
+                shown = context.redact(command)
+                return CommandTimeoutError(name, step, shown, None, output.finish())
+            return DeadlineError(f"{name}: {step} outlasted command_timeout_s ({seconds:g} s)")
+
+        given = StepContext(command=command, output=output, progress=progress, **details)
+        async with deadline(seconds, too_slow):
+            try:
+                await context.provider.perform(
+                    context.node(name, stopping=step is Step.PRE_STOP), step, given
+                )
+            except CommandError as error:
+                said = context.redact(error.output) or output.finish()
+                shown = context.redact(error.command)
+                failure = CommandError(name, error.step, shown, error.exit_code, said)
+            else:
+                output.finish()
+                return
+        # Raised out here, so that the original with its secrets is not attached.
+        raise failure
+
+    @property
+    def _record(self) -> Record:
+        record = self._context.snapshot.states[self.name].record
+        assert record is not None
+        return record
+
+    async def _save(self, **changes: Any) -> None:
+        await self._context.registrar.save(self.name, attrs.evolve(self._record, **changes))

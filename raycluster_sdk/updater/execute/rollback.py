@@ -1,0 +1,35 @@
+"""Going back to the images that ran before a failed change."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.execute.apply import Apply
+
+Images = Mapping[str, tuple[str, str]]
+
+
+def images_in_use(diff: Diff) -> Images:
+    """The name and id of each wanted node's image, where it has been fully set up."""
+    states = diff.snapshot.states
+    return {
+        name: (image, state.container.image_id)
+        for name in diff.selection.wanted
+        if (state := states.get(name)) and state.container and state.record
+        if Step.START not in state.record.pending and (image := state.record.shown("image"))
+    }
+
+
+def rollback_intent(attempt: Apply, before: Images) -> Intent | None:
+    """None unless a node failed after it was stopped for a new image."""
+    changed = {name: run for name, run in attempt.runs.items() if run.touched and name in before}
+    if not any(
+        name in attempt.failed and reason.field in ("image", "image_id")
+        for name, run in changed.items()
+        for reason in run.action.reasons
+    ):
+        return None
+    return Intent(pinned_images=before, only=frozenset(changed))

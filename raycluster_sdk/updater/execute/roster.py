@@ -1,0 +1,84 @@
+"""Keeping the list of members on the nodes, so that any client can find them all."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Collection, Iterable, Mapping
+
+import attrs
+
+from raycluster_sdk.concurrency import answering, gather
+from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.model.record import Record, Roster
+from raycluster_sdk.model.state import Head, Node
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+
+# Workers that keep the whole roster beside the head. On all nodes, the cost would be quadratic.
+_SPARE_KEEPERS = 2
+
+
+class Registrar:
+    """Writes records, each with the roster that it should carry. Keeps the snapshot current."""
+
+    def __init__(self, provider: Provider, snapshot: Snapshot, staying: Iterable[str]) -> None:
+        self._provider = provider
+        self._snapshot = snapshot
+        head = snapshot.layout.head
+        workers = [name for name in staying if name != head and name in snapshot.states]
+        last_head = [snapshot.roster.head] if snapshot.roster else []
+        keepers = (head, *last_head, *workers[:_SPARE_KEEPERS])
+        self._keepers = [name for name in dict.fromkeys(keepers) if name in snapshot.states]
+        self.roster = self._pointer = snapshot.roster or Roster(
+            cluster_id=secrets.token_hex(8), generation=0, head=head, members=()
+        )
+
+    def revise(
+        self,
+        *,
+        add: Iterable[str] = (),
+        strike: Collection[str] = (),
+        targets: Mapping[str, int] | None = None,
+    ) -> None:
+        snapshot, old = self._snapshot, self.roster
+        members = {member.name: member for member in old.members if member.name not in strike}
+        members |= {name: snapshot.layout.member(snapshot.specs[name]) for name in add}
+        new = attrs.evolve(
+            old,
+            head=snapshot.layout.head,
+            members=tuple(members.values()),
+            complete=True,
+            targets=old.targets if targets is None else targets,
+        )
+        self.roster = new if new == old else attrs.evolve(new, generation=old.generation + 1)
+        keepers = tuple(members[name] for name in self._keepers if name in members)
+        self._pointer = attrs.evolve(self.roster, members=keepers, complete=False)
+
+    async def publish(self) -> None:
+        """The head must take the roster. A spare keeper that cannot is no reason to stop."""
+
+        async def offer(name: str) -> None:
+            record = self._snapshot.states[name].record
+            if record and record.roster != self.roster and not self._snapshot.is_foreign(name):
+                try:
+                    await self.save(name, record)
+                except RayClusterError:
+                    return
+
+        # The head comes last: if it is new, the others must know of it before it is touched.
+        head, *spares = self._keepers
+        await gather(*map(offer, spares))
+        record = self._snapshot.states[head].record
+        if record is None or record.roster != self.roster:
+            await self.save(head, record or Record(roster=self.roster))
+
+    async def save(self, name: str, record: Record) -> None:
+        snapshot = self._snapshot
+        record = attrs.evolve(
+            record, roster=self.roster if name in self._keepers else self._pointer
+        )
+        node = Node(snapshot.specs[name], snapshot.states[name], Head())
+
+        async with answering(name, "writing its record"):
+            await self._provider.save(node, record)
+        snapshot.states[name] = attrs.evolve(snapshot.states[name], record=record, damaged=False)

@@ -1,0 +1,132 @@
+"""Starting Ray on a node, up to the moment that Ray lists it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+from raycluster_sdk.concurrency import Ticks, alongside, deadline, gather
+from raycluster_sdk.errors import CommandError, DeadlineError, NotRunningError
+from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.updater.execute.context import ApplyContext
+from raycluster_sdk.updater.execute.head import is_serving
+from raycluster_sdk.updater.execute.versions import explain_failed_start, has_own_folder
+
+# How long a start command that has put Ray in the background may take to bring it up.
+_BACKGROUND_GRACE_S = 60
+# As long as `ray start` would wait.
+_DASHBOARD_GRACE_S = 60
+Launch = Callable[[], Coroutine[Any, Any, None]]
+
+
+async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
+    head = context.head
+
+    async def watch_for_raylet() -> None:
+        # Workers that start sooner only poll for it, and give up on a slow head.
+        await asyncio.sleep(2)
+        # Each look takes time from a head that is busy starting.
+        async for _ in Ticks(0.8, 0.8):
+            head.learn_running(await context.refresh(name))
+            if head.running.is_set():
+                return
+
+    if len(context.diff.selection.wanted) > 1:
+        await alongside(launch(), watch_for_raylet())
+    else:
+        await launch()
+    async with _ready_deadline(context, name, "ready for jobs"):
+        head.learn_running(await _serving(context, name))
+
+        async def ask_versions() -> None:
+            head.versions = await context.provider.versions(head.node, "running")
+
+        await gather(_listed(context, name, as_head=True), ask_versions())
+
+
+async def start_worker(context: ApplyContext, name: str, launch: Launch) -> None:
+    head = context.head
+    try:
+        async with await _turn_on_machine(context, name):
+            await launch()
+    except CommandError:
+        await head.wait(head.ready)
+        await explain_failed_start(context, name)
+        raise
+    async with _ready_deadline(context, name, "seen running"):
+        await _running(context, name)
+    await head.wait(head.ready)
+    async with _ready_deadline(context, name, "listed by Ray"):
+        await _listed(context, name, as_head=False)
+
+
+async def _turn_on_machine(context: ApplyContext, name: str) -> AbstractAsyncContextManager[None]:
+    """Older Rays put all of a machine's nodes in one folder, and race for names in it."""
+    state = context.snapshot.states[name]
+    turn = context.shared_machines.get(state.machine)
+    if turn is None or state.container or await has_own_folder(context, name):
+        return nullcontext()
+    return turn
+
+
+async def await_bystander(context: ApplyContext, name: str) -> None:
+    """Wait for a node that the apply did not start, such as after the head came back."""
+    async with _ready_deadline(context, name, "listed by Ray"):
+        await _listed(context, name, as_head=False)
+
+
+def _ready_deadline(
+    context: ApplyContext, name: str, goal: str
+) -> AbstractAsyncContextManager[None]:
+    seconds = context.limits.ready_timeout_s
+    return deadline(
+        seconds,
+        lambda: DeadlineError(f"{name} was not {goal} within ready_timeout_s ({seconds:g} s)"),
+    )
+
+
+async def _running(context: ApplyContext, name: str) -> NodeState:
+    spec = context.snapshot.specs[name]
+    patience = context.elapsed() + (_BACKGROUND_GRACE_S if spec.settings.start_commands else 0)
+    async for _ in Ticks(0.2):
+        state = await context.refresh(name)
+        if state.raylet and (state.head or not spec.is_head):
+            break
+        if not state.starting or context.elapsed() > patience:
+            what = "Ray head" if spec.is_head else "Ray"
+            raise NotRunningError(
+                f"{name}: the start commands succeeded, but left no {what} running. They must"
+                " start it as this user and keep their environment (no sudo, `env -i` or service)"
+            )
+    return state
+
+
+async def _serving(context: ApplyContext, name: str) -> NodeState:
+    # `ray start` waits for the dashboard, unless it finds the last one's address in a kept state.
+    patience = context.elapsed() + (0 if context.diff.starts_new_life else _DASHBOARD_GRACE_S)
+    async for _ in Ticks(0.2):
+        state = await _running(context, name)
+        if is_serving(state):
+            break
+        if context.elapsed() >= patience:
+            raise NotRunningError(
+                f"{name}: Ray started, but its dashboard did not, so it can take no jobs. Is the"
+                f" dashboard's port in use? See dashboard.log in {state.logs}"
+            )
+    return state
+
+
+async def _listed(context: ApplyContext, name: str, *, as_head: bool) -> None:
+    state, api = context.snapshot.states[name], await context.api()
+    logs = state.logs
+    async for _ in Ticks(0.1):
+        if state.raylet is None:
+            raise NotRunningError(f"{name}: Ray ended before it had joined; see {logs}")
+        node_id = state.raylet.node_id
+        if api is None or (
+            await api.nodes(node_id) and (not as_head or await api.accepts_jobs(node_id))
+        ):
+            return
+        state = await context.refresh(name)

@@ -1,0 +1,48 @@
+"""What planning reads on this machine: the mounts' sources, and a token of the user's."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from raycluster_sdk.config.hosts import local_path
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.errors import ConfigError, Problem
+from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.updater.decide.resolve import LocalFiles
+
+_TOKEN_FILE = "~/.ray/auth_token"
+
+
+async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFiles:
+    trees, problems, token = {}, [], None
+    for target, mount in config.file_mounts.items():
+        source = local_path(config, mount.source)
+        try:
+            trees[target] = await scanner.scan(source, config.rsync_exclude, config.rsync_filter)
+        except ConfigError as error:
+            problems += [Problem(each.message, f"file_mounts.{target}") for each in error.problems]
+            continue
+        if target == _TOKEN_FILE:
+            token = await asyncio.to_thread(_read_token, source)
+        elif target.rstrip("/") == os.path.dirname(_TOKEN_FILE):
+            inside = source / "auth_token" if source.is_dir() else source
+            if inside.name == "auth_token":
+                token = await asyncio.to_thread(_read_token, inside)
+    if problems:
+        raise ConfigError(problems)
+    return LocalFiles(trees, token)
+
+
+def callers_token() -> str | None:
+    """The token that Ray's own tools use on this machine."""
+    path = os.environ.get("RAY_AUTH_TOKEN_PATH") or _TOKEN_FILE
+    return os.environ.get("RAY_AUTH_TOKEN", "").strip() or _read_token(Path(path).expanduser())
+
+
+def _read_token(path: Path) -> str | None:
+    with contextlib.suppress(OSError, UnicodeError):
+        return path.read_text().strip() or None
+    return None
