@@ -10,7 +10,7 @@ _LONGEST_S = 300
 _MEMORY_S = 3600
 
 
-class Setbacks:
+class Backoff:
     def __init__(self, first_pause: float) -> None:
         self._first_pause = first_pause
         # The length of the latest pause, and its end.

@@ -34,13 +34,13 @@ class Group:
 
 
 @attrs.frozen(kw_only=True)
-class Census:
+class WorkerInventory:
     config: ClusterConfig
     alive: Mapping[str, RayNode]
     # By Ray's id.
     names: Mapping[str, str]
     groups: Mapping[str, Group]
-    # Workers that ran at the last census, and that nobody is stopping on purpose.
+    # Workers that ran at the last inventory, and that nobody is stopping on purpose.
     died: tuple[str, ...]
 
 
@@ -63,7 +63,7 @@ def groups_of(layout: Layout) -> dict[str, Group]:
     return groups
 
 
-def take_census(snapshot: Snapshot, last: Census | None) -> Census:
+def take_inventory(snapshot: Snapshot, last: WorkerInventory | None) -> WorkerInventory:
     layout, status = snapshot.layout, status_of(snapshot, None, None, "")
     alive, groups = snapshot.alive or {}, groups_of(layout)
     old_ids = {name: node_id for node_id, name in last.names.items()} if last else {}
@@ -86,4 +86,6 @@ def take_census(snapshot: Snapshot, last: Census | None) -> Census:
             group.missing.add(node.name)
             if node.name in old_ids and (cut_off or node.state is NodeCondition.STOPPED):
                 died.append(node.name)
-    return Census(config=layout.config, alive=alive, names=names, groups=groups, died=tuple(died))
+    return WorkerInventory(
+        config=layout.config, alive=alive, names=names, groups=groups, died=tuple(died)
+    )

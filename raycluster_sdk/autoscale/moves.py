@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 
 import attrs
 
-from raycluster_sdk.autoscale.backoff import Setbacks
-from raycluster_sdk.autoscale.inventory import Census, Group
+from raycluster_sdk.autoscale.backoff import Backoff
+from raycluster_sdk.autoscale.inventory import Group, WorkerInventory
 from raycluster_sdk.autoscale.policy import idleness
 from raycluster_sdk.autoscale.view import Decision, View
 from raycluster_sdk.errors import ApplyError, RayClusterError
@@ -27,8 +27,8 @@ class Move:
 
 class Mover:
     def __init__(self, first_pause: float) -> None:
-        self.nodes = Setbacks(first_pause)
-        self._groups = Setbacks(first_pause)
+        self.nodes = Backoff(first_pause)
+        self._groups = Backoff(first_pause)
 
     def ceiling(self, group: Group) -> int:
         """The most workers that the group can have for now."""
@@ -42,11 +42,11 @@ class Mover:
         usable = sum(name in group.running or not self.nodes.holds(name) for name in group.pool)
         return min(usable, group.most)
 
-    def next_move(self, census: Census, view: View, decision: Decision) -> Move | None:
+    def next_move(self, inventory: WorkerInventory, view: View, decision: Decision) -> Move | None:
         """One at a time, since a move outlasts the report that it rests on. Growth goes first."""
         moves = [
             move
-            for group in census.groups.values()
+            for group in inventory.groups.values()
             if not self._groups.holds(group.name) and (move := self._move(group, view, decision))
         ]
         return max(moves, key=lambda move: move.count - len(move.group.running), default=None)

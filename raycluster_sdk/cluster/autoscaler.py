@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 import attrs
 
-from raycluster_sdk.autoscale.inventory import Census, groups_of, take_census
+from raycluster_sdk.autoscale.inventory import WorkerInventory, groups_of, take_inventory
 from raycluster_sdk.autoscale.moves import Move, Mover, check_decision
 from raycluster_sdk.autoscale.packing import Shape, shape_of
 from raycluster_sdk.autoscale.policy import default_policy
@@ -68,7 +68,7 @@ class Autoscaler:
         self._cluster, self._head = access.config.cluster_name, head
         self._mover = Mover(_FIRST_PAUSE_POLLS * interval)
         self._sizes = Sizes()
-        self._census: Census | None = None
+        self._inventory: WorkerInventory | None = None
         self._outdated = True
         # The latest report's time by the head's clock, and when we first saw it by ours.
         self._report: float | None = None
@@ -101,16 +101,16 @@ class Autoscaler:
         if self._caller_is_changing():
             self._outdated = True
             return
-        api, census = await self._access.api(), self._census
+        api, inventory = await self._access.api(), self._inventory
         # A node may have mended during its pause.
         self._outdated |= bool(self._mover.nodes.just_ended())
-        if census is None or self._outdated or census.config is not self._access.config:
+        if inventory is None or self._outdated or inventory.config is not self._access.config:
             await self._recount(api)
         elif load := await self._next_report(api):
-            if {node.node_id for node in await api.nodes()} != census.alive.keys():
+            if {node.node_id for node in await api.nodes()} != inventory.alive.keys():
                 await self._recount(api)
             else:
-                await self._act(census, await self._view(api, census, load))
+                await self._act(inventory, await self._view(api, inventory, load))
 
     def _caller_is_changing(self) -> bool:
         return self._access.session.turn(self._cluster).locked()
@@ -121,14 +121,14 @@ class Autoscaler:
         if snapshot.layout.head in snapshot.unreachable:
             raise snapshot.unreachable[snapshot.layout.head]
         await ask_for_nodes(self._access.provider, snapshot)
-        census = await compute(len(snapshot.specs), take_census, snapshot, self._census)
+        inventory = await compute(len(snapshot.specs), take_inventory, snapshot, self._inventory)
         if self._caller_is_changing():
             return
-        self._census = census
-        for name in census.died:
+        self._inventory = inventory
+        for name in inventory.died:
             self._mover.nodes.add(name)
             self._notice(f"Ray has lost the worker {name}", name)
-        for group in census.groups.values():
+        for group in inventory.groups.values():
             self._sizes.learn(group.settings, (node.resources for node in group.running.values()))
         # The head's clock is not ours. Only the report after this one is sure to be newer.
         await self._next_report(api)
@@ -147,8 +147,8 @@ class Autoscaler:
             )
         return None
 
-    async def _view(self, api: RayApi, census: Census, load: Load) -> View:
-        groups, now = census.groups.values(), time.monotonic()
+    async def _view(self, api: RayApi, inventory: WorkerInventory, load: Load) -> View:
+        groups, now = inventory.groups.values(), time.monotonic()
         group_of = {node.node_id: group for group in groups for node in group.running.values()}
         idle = {each for each in group_of if each in load.used and not load.used[each]}
         # An actor may hold no resources. Listing them is slow, so only ask where it matters.
@@ -159,13 +159,13 @@ class Autoscaler:
         return View(
             nodes=tuple(
                 NodeView(
-                    name=census.names.get(node_id, node_id),
+                    name=inventory.names.get(node_id, node_id),
                     group=group_of[node_id].name if node_id in group_of else None,
                     resources=dict(node.resources),
                     used=load.used.get(node_id, {}),
                     idle_s=now - self._idle_since[node_id] if node_id in idle else None,
                 )
-                for node_id, node in census.alive.items()
+                for node_id, node in inventory.alive.items()
             ),
             groups={
                 group.name: GroupView(
@@ -179,24 +179,24 @@ class Autoscaler:
             pending=load.pending,
             placement_groups=load.placement_groups,
             requested=load.requested,
-            idle_timeout_s=census.config.idle_timeout_minutes * 60,
-            upscaling_speed=census.config.upscaling_speed,
+            idle_timeout_s=inventory.config.idle_timeout_minutes * 60,
+            upscaling_speed=inventory.config.upscaling_speed,
         )
 
-    async def _act(self, census: Census, view: View) -> None:
+    async def _act(self, inventory: WorkerInventory, view: View) -> None:
         size = len(view.nodes) + sum(1 for _ in _shapes(view))
         try:
             answer: Decision = await compute(size, self._policy, view)
-            decision = check_decision(answer, census.config.worker_groups.keys() | view.groups)
+            decision = check_decision(answer, inventory.config.worker_groups.keys() | view.groups)
             self._report_unmet(view, decision.unmet)
-            move = self._mover.next_move(census, view, decision)
+            move = self._mover.next_move(inventory, view, decision)
         except Exception as error:
             _log.debug("the autoscaling policy failed", exc_info=True)
             self._notice(f"the autoscaling policy failed: {_describe(error)}")
             return
         async with self._moving:
-            if move and census.config is self._access.config and not self._caller_is_changing():
-                await self._make(move, census.config)
+            if move and inventory.config is self._access.config and not self._caller_is_changing():
+                await self._make(move, inventory.config)
 
     async def _make(self, move: Move, config: ClusterConfig) -> None:
         group, before = move.group.name, len(move.group.running)

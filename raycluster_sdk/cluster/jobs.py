@@ -72,7 +72,7 @@ async def persistently(access: Access, call: Callable[[RayApi], Awaitable[T]]) -
 
 async def _will_resume(access: Access) -> bool:
     record = (await access.node(HEAD)).state.record
-    return bool(record and record.life and record.pending and "persist_head" in record.fields)
+    return bool(record and record.gcs_epoch and record.pending and "persist_head" in record.fields)
 
 
 class Job:

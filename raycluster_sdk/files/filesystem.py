@@ -11,7 +11,7 @@ from raycluster_sdk.runners.protocol import CommandRunner
 
 
 @attrs.frozen
-class Site:
+class RemoteFilesystem:
     """A node's file system. With `owner` ("uid:gid") the runner is root, and writes for them."""
 
     runner: CommandRunner

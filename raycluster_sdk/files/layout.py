@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.tree import Entry, Tree, describe
 
 
@@ -31,10 +31,10 @@ class Mount:
         return ((top + entry.name[1:], entry) for entry in self.tree.entries)
 
 
-def arrange(site: Site, trees: Mapping[str, Tree]) -> list[Mount]:
+def arrange(filesystem: RemoteFilesystem, trees: Mapping[str, Tree]) -> list[Mount]:
     """Return the mounts outermost first, each without what a later one supplies."""
     mounts = [
-        Mount(target, site.resolve(target), tree, names_a_folder(target))
+        Mount(target, filesystem.resolve(target), tree, names_a_folder(target))
         for target, tree in trees.items()
     ]
     mounts.sort(key=lambda mount: (mount.path, not mount.tree.is_dir))

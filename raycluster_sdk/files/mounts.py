@@ -16,7 +16,7 @@ from collections.abc import (
 
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.files.delta import Delta, read_delta
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.layout import Mount, arrange
 from raycluster_sdk.files.ledger import CHECK_SCRIPT, SEAL_SCRIPT, newer_format, parse_check
 from raycluster_sdk.files.local import off_loop
@@ -35,7 +35,7 @@ _ATTEMPTS = 3
 
 
 async def sync(
-    site: Site,
+    filesystem: RemoteFilesystem,
     state_dir: str,
     mounts: Mapping[str, Tree],
     on_progress: Callable[[int, int], None],
@@ -52,7 +52,7 @@ async def sync(
     """
     for retries in reversed(range(_ATTEMPTS)):
         try:
-            await _attempt(site, state_dir, mounts, on_progress, undrifted)
+            await _attempt(filesystem, state_dir, mounts, on_progress, undrifted)
             return
         except CommandError as error:
             if not retries or SUPERSEDED in error.output or not _RACE.search(error.output):
@@ -61,13 +61,13 @@ async def sync(
 
 
 async def _attempt(
-    site: Site,
+    filesystem: RemoteFilesystem,
     state_dir: str,
     mounts: Mapping[str, Tree],
     on_progress: Callable[[int, int], None],
     undrifted: Collection[str],
 ) -> None:
-    arranged = await off_loop(lambda _: arrange(site, mounts))
+    arranged = await off_loop(lambda _: arrange(filesystem, mounts))
     lists = await off_loop(lambda _: [_lists(mount.tree) for mount in arranged])
     reply = Reply()
 
@@ -82,12 +82,12 @@ async def _attempt(
         pairs = [(each.tree, said[1:]) for each, said in zip(arranged, answers, strict=True)]
         deltas = await off_loop(lambda stop: [read_delta(*pair, stop) for pair in pairs])
         total = sum(entry.size for delta in deltas for entry in delta.send)
-        packer = Packer(site.owner)
+        packer = Packer(filesystem.owner)
         async for block in in_blocks(_archive(packer, arranged, deltas), arranged[0].tree.turn):
             yield block
             on_progress(min(packer.bytes_read, total), total)
 
-    tag = _key(site.node, state_dir)
+    tag = _key(filesystem.node, state_dir)
     script = assign(
         state=state_dir,
         count=len(arranged),
@@ -101,7 +101,7 @@ async def _attempt(
     )
     script += f"use() {{ case $1 in\n{cases}esac; }}\n{SYNC_SCRIPT}"
     targets = ", ".join(mounts) or "removed mounts"
-    await run_transfer(site, "copying file mounts", targets, script, reply, conversation())
+    await run_transfer(filesystem, "copying file mounts", targets, script, reply, conversation())
     if reply.starts_with(b"newer\0"):
         raise newer_format()
 

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from raycluster_sdk.errors import CommandError
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.model.tree import PARTIAL
 from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
@@ -172,7 +172,7 @@ def partial_name(tag: str = "") -> str:
 
 
 async def run_transfer(
-    site: Site,
+    filesystem: RemoteFilesystem,
     step: str,
     paths: str,
     script: str,
@@ -191,13 +191,15 @@ async def run_transfer(
                 return  # tar would go on through the whole stream.
             yield chunk
 
-    script = _STRICT + assign(owner=site.owner or "") + script
+    script = _STRICT + assign(owner=filesystem.owner or "") + script
     async with contextlib.AsyncExitStack() as stack:
         if stdin is not None:
             stack.push_async_callback(stdin.aclose)
-        status = await stream_script(site.runner, site.node, script, stdout, stderr, source())
+        status = await stream_script(
+            filesystem.runner, filesystem.node, script, stdout, stderr, source()
+        )
     if status != 0:
         output = "\n".join(stderr.text().splitlines()[-12:])
         if disk_is_full():
             output += "\nNo space left: the disk is full. Free some space on it and try again."
-        raise CommandError(site.node, step, paths, status, output)
+        raise CommandError(filesystem.node, step, paths, status, output)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import CommandError, ConfigError
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.layout import names_a_folder
 from raycluster_sdk.files.local import BLOCK, explain, off_loop
 from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
@@ -112,9 +112,9 @@ fi
 )
 
 
-async def upload(site: Site, tree: Tree, target: str) -> None:
+async def upload(filesystem: RemoteFilesystem, tree: Tree, target: str) -> None:
     """Copy a folder's contents into `target`, or a file to it (into it, if it is a folder)."""
-    packer = Packer(site.owner)
+    packer = Packer(filesystem.owner)
 
     def archive() -> Iterator[bytes]:
         changed: list[Entry] = []
@@ -124,7 +124,7 @@ async def upload(site: Site, tree: Tree, target: str) -> None:
         yield packer.note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
 
     settings = assign(
-        path=site.resolve(target),
+        path=filesystem.resolve(target),
         file="" if tree.is_dir else tree.source.name,
         into="1" * names_a_folder(target),
         folder_mode=f"{tree.folder_mode | 0o700:o}" if tree.is_dir else "",
@@ -132,17 +132,22 @@ async def upload(site: Site, tree: Tree, target: str) -> None:
         run=partial_name(),
     )
     blocks = in_blocks(archive(), tree.turn)
-    await run_transfer(site, "upload", target, settings + _RECEIVE, Reply(), blocks)
+    await run_transfer(filesystem, "upload", target, settings + _RECEIVE, Reply(), blocks)
 
 
 async def download(
-    site: Site, source: str, target: Path, *, into: bool = False, excludes: Sequence[str] = ()
+    filesystem: RemoteFilesystem,
+    source: str,
+    target: Path,
+    *,
+    into: bool = False,
+    excludes: Sequence[str] = (),
 ) -> None:
     """Copy a folder's contents into `target`, or a file to it (into it, if it is a folder).
 
     `excludes` are rsync patterns; what they match is not read.
     """
-    path = site.resolve(source)
+    path = filesystem.resolve(source)
     receiver = _Download(posixpath.basename(path), target, into)
 
     async def choose() -> AsyncGenerator[bytes]:
@@ -152,19 +157,21 @@ async def download(
     script = assign(path=path, ask="1" * bool(excludes)) + _DOWNLOAD
     try:
         try:
-            await run_transfer(site, "download", source, script, receiver, choose())
+            await run_transfer(filesystem, "download", source, script, receiver, choose())
             await receiver.finish()
         finally:
             await off_loop(lambda _: receiver.close())
     except BadArchiveError as error:
-        raise CommandError(site.node, "download", source, 1, f"refused: {error}") from None
+        raise CommandError(filesystem.node, "download", source, 1, f"refused: {error}") from None
     except _LocalError as error:
         raise ConfigError(
             f"cannot download {source} to {target}: {error}. Make room, or choose another target"
         ) from None
 
 
-async def copy_between(source_site: Site, target_site: Site, paths: Sequence[str]) -> None:
+async def copy_between(
+    source_site: RemoteFilesystem, target_site: RemoteFilesystem, paths: Sequence[str]
+) -> None:
     """Copy each path that exists on one node to the same path on another, through this machine."""
     if not paths:
         return
@@ -181,7 +188,14 @@ async def copy_between(source_site: Site, target_site: Site, paths: Sequence[str
             await _copy(source_site, target_site, path, *line.split(" ", 2))
 
 
-async def _copy(source: Site, target: Site, path: str, kind: str, mode: str, identity: str) -> None:
+async def _copy(
+    source: RemoteFilesystem,
+    target: RemoteFilesystem,
+    path: str,
+    kind: str,
+    mode: str,
+    identity: str,
+) -> None:
     step, run, staged = "copying synced files", partial_name(), Reply()
     is_dir = kind.startswith("d")
 

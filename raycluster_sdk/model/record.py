@@ -67,7 +67,7 @@ class Record:
     # The engines on which the node may have a container or volumes.
     engines: tuple[str, ...] = ()
     container_id: str | None = None
-    # Names one life of the cluster's Ray state: the one the head holds, or the worker joined.
+    # See `gcs_epoch`.
     life: str | None = None
     address: str | None = None
     ports: Mapping[str, int] = attrs.field(factory=dict)
@@ -75,6 +75,14 @@ class Record:
     gcs_port: int | None = None
     has_dashboard: bool = False
     versions: Versions | None = None
+
+    @property
+    def gcs_epoch(self) -> str | None:
+        """The id of the GCS state that the head holds or the worker joined, stored as `life`.
+
+        Each start of the head without its old state begins a new epoch.
+        """
+        return self.life
 
     def shown(self, field: str) -> str | None:
         items = self.fields.get(field)

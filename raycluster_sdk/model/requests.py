@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 import attrs
 
 if TYPE_CHECKING:
-    from raycluster_sdk.model.state import Node, Stranger
+    from raycluster_sdk.model.state import ForeignRaylet, Node
 
 # Takes output as it comes.
 Sink = Callable[[bytes], Awaitable[None]]
@@ -35,7 +35,7 @@ class StepContext:
     # STOP: let Ray say goodbye. A head that will resume must not, or its workers would leave.
     graceful: bool = True
     # EVICT: the Ray nodes to stop.
-    strangers: tuple[Stranger, ...] = ()
+    strangers: tuple[ForeignRaylet, ...] = ()
 
 
 @attrs.frozen(kw_only=True)

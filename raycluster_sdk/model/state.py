@@ -51,7 +51,7 @@ class Container:
 
 
 @attrs.frozen(kw_only=True)
-class Stranger:
+class ForeignRaylet:
     """A Ray node on the same machine that belongs to someone else."""
 
     pid: int
@@ -92,7 +92,7 @@ class NodeState:
     # None where the files were not looked at.
     mounts: Mapping[str, MountState] | None = None
     busy_ports: frozenset[int] = frozenset()
-    strangers: tuple[Stranger, ...] = ()
+    strangers: tuple[ForeignRaylet, ...] = ()
     # Other nodes of a cluster of this name that run on the same machine.
     siblings: tuple[str, ...] = ()
 

@@ -19,11 +19,11 @@ from raycluster_sdk.errors import (
     EngineError,
     UnreachableError,
 )
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container
-from raycluster_sdk.node.node_shell import Place, container_folder
+from raycluster_sdk.node.node_shell import NodeShell, container_folder
 from raycluster_sdk.runners.container import ContainerRunner
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 from raycluster_sdk.runners.engine.options import expand_run_options
@@ -60,12 +60,12 @@ async def list_containers(engine: Engine, labels: Mapping[str, str]) -> list[Any
 
 @attrs.frozen
 class NodeContainer:
-    """`shell` is on the machine whose variables and files the run options mean."""
+    """`host_runner` is on the machine whose variables and files the run options mean."""
 
     spec: NodeSpec
     engine: Engine
     kind: str
-    shell: CommandRunner
+    host_runner: CommandRunner
 
     @property
     def name(self) -> str:
@@ -84,10 +84,12 @@ class NodeContainer:
         spec, suffix = self.spec, digest([self.labels, target], 8)
         return f"raycluster-{slug(spec.cluster)}-{slug(spec.name)}-{suffix}"
 
-    def place(self, container_id: str) -> Place:
+    def shell(self, container_id: str) -> NodeShell:
         name = self.spec.name
         as_user = ContainerRunner(self.engine, container_id, name)
-        return Place(self.spec, as_user, ContainerRunner(self.engine, container_id, name, "0:0"))
+        return NodeShell(
+            self.spec, as_user, ContainerRunner(self.engine, container_id, name, "0:0")
+        )
 
     async def find(self, *, thorough: bool) -> tuple[Container | None, str | None]:
         """The node's own container, and the name of a stranger's that has the wanted name."""
@@ -124,7 +126,7 @@ class NodeContainer:
 
     async def options(self) -> dict[str, Any]:
         settings = self.spec.settings
-        expanded = await expand_run_options(self.shell, self.spec.name, settings.run_options)
+        expanded = await expand_run_options(self.host_runner, self.spec.name, settings.run_options)
         options = merge_bodies(expanded, json.loads(json.dumps(settings.engine_options)))
         if self.spec.login is None and options.get("HostConfig", {}).get("NetworkMode"):
             raise ConfigError(
@@ -158,10 +160,10 @@ class NodeContainer:
         found = await self._inspect(container_id)
         verb = "unpause" if found and found["State"].get("Paused") else "start"
         await self.engine.request("POST", f"containers/{container_id}/{verb}")
-        place = self.place(container_id)
+        shell = self.shell(container_id)
         try:
-            _, owner = await _home_and_owner(place)
-            await place.script("preparing the container", f'chown {owner} "$state"', root=True)
+            _, owner = await _home_and_owner(shell)
+            await shell.script("preparing the container", f'chown {owner} "$state"', root=True)
         except (EngineError, UnreachableError, CommandError):
             found = await self._inspect(container_id)
             if found is None or _is_running(found):
@@ -186,7 +188,7 @@ class NodeContainer:
             await self.engine.request("DELETE", f"volumes/{volume['Name']}", missing_ok=True)
 
     @contextlib.asynccontextmanager
-    async def probe(self) -> AsyncIterator[Place]:
+    async def probe(self) -> AsyncIterator[NodeShell]:
         """A short-lived container of the wanted image, cut off from the network."""
         body = merge_bodies(self._base(), await self.options())
         for key in ("ExposedPorts", "NetworkingConfig", "Hostname"):
@@ -200,7 +202,7 @@ class NodeContainer:
         }
         async with self._temporary(body) as name:
             await self.engine.request("POST", f"containers/{name}/start")
-            yield self.place(name)
+            yield self.shell(name)
 
     def window_on_state(self) -> contextlib.AbstractAsyncContextManager[str]:
         """A container that never runs, through which the node's own volume can be read."""
@@ -237,7 +239,9 @@ class NodeContainer:
         if listed and not settings.disable_automatic_runtime_detection:
             with contextlib.suppress(CommandError):
                 if self.spec.login or self.engine.is_local:
-                    await run_script(self.shell, self.spec.name, "looking for GPUs", "nvidia-smi")
+                    await run_script(
+                        self.host_runner, self.spec.name, "looking for GPUs", "nvidia-smi"
+                    )
                 host["Runtime"] = "nvidia"
         return {"HostConfig": host}
 
@@ -247,10 +251,10 @@ class NodeContainer:
         folders = [target for target, mount in mounts.items() if mount.tree.is_dir]
         home = "/"
         if not all(target.startswith("/") for target in folders):
-            async with self.probe() as place:
-                home, _ = await _home_and_owner(place)
-        site = Site(self.shell, self.spec.name, home)
-        paths = {site.resolve(target): target.rstrip("/") or "/" for target in folders}
+            async with self.probe() as shell:
+                home, _ = await _home_and_owner(shell)
+        filesystem = RemoteFilesystem(self.host_runner, self.spec.name, home)
+        paths = {filesystem.resolve(target): target.rstrip("/") or "/" for target in folders}
         return {"": container_folder(self.spec), **{key: path for path, key in paths.items()}}
 
     async def _volume(self, key: str, path: str) -> dict[str, Any]:
@@ -283,9 +287,9 @@ class NodeContainer:
         return bool(found) and labels.items() <= (found["Config"]["Labels"] or {}).items()
 
 
-async def _home_and_owner(place: Place) -> tuple[str, str]:
+async def _home_and_owner(shell: NodeShell) -> tuple[str, str]:
     script = 'printf "%s:%s %s" "$UID" "${GROUPS[0]}" "${HOME:-/root}"'
-    owner, _, home = (await place.script("asking for the user", script)).decode().partition(" ")
+    owner, _, home = (await shell.script("asking for the user", script)).decode().partition(" ")
     return home, owner
 
 

@@ -19,7 +19,7 @@ from raycluster_sdk.node import home, processes
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import ensure_image, inspect_image
 from raycluster_sdk.node.invocation import Invocation, invoke
-from raycluster_sdk.node.node_shell import Place
+from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.observing import ContainerOn, observe_node
 from raycluster_sdk.node.ray_start import END_ACTIVE_MONITOR, HOOK_MODULE, start_invocation
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command
@@ -35,7 +35,7 @@ class NodeDriver:
     """A node on a host has `host`; a counted node lives in its container alone."""
 
     spec: NodeSpec
-    host: Place | None
+    host: NodeShell | None
     # The node's container on the engine of a kind, and how a new one joins its network.
     container_on: ContainerOn
     networking: Callable[[], Awaitable[Mapping[str, Any]]]
@@ -43,7 +43,7 @@ class NodeDriver:
     async def observe(self, *, thorough: bool) -> NodeState:
         return await observe_node(self.spec, self.host, self.container_on, thorough=thorough)
 
-    async def place(self, state: NodeState, where: Where = "auto") -> Place:
+    async def shell(self, state: NodeState, where: Where = "auto") -> NodeShell:
         """By default, where Ray runs."""
         name, container = self.spec.name, state.container
         if where == "host":
@@ -51,7 +51,7 @@ class NodeDriver:
                 raise NotRunningError(f"{name} is a container of the docker provider, with no host")
             return self.host
         if container is not None and container.running:
-            return (await self.container_on(container.engine)).place(container.id)
+            return (await self.container_on(container.engine)).shell(container.id)
         bare = container is None and (state.raylet or not self.spec.settings.image)
         if self.host is not None and bare and where == "auto":
             return self.host
@@ -61,28 +61,28 @@ class NodeDriver:
     async def save(self, state: NodeState, record: Record) -> None:
         """A counted node's record waits for its container; each write is of the whole."""
         if self.host or (state.container and state.container.running):
-            await home.save_record(self.host or await self.place(state), record)
+            await home.save_record(self.host or await self.shell(state), record)
 
     async def versions(self, node: Node, source: VersionSource) -> Versions | None:
         if source != "image":
             raylet = node.state.raylet if source == "running" else None
             with contextlib.suppress(NotRunningError):
-                place = await self.place(node.state)
-                return await ask_versions(place, node, raylet.python if raylet else None)
+                shell = await self.shell(node.state)
+                return await ask_versions(shell, node, raylet.python if raylet else None)
             return None
         with contextlib.suppress(EngineError):
             box = await self.container_on(self.spec.settings.engine or "docker")
             if await inspect_image(box.engine, self.spec):
-                async with box.probe() as place:
-                    return await ask_versions(place, node)
+                async with box.probe() as shell:
+                    return await ask_versions(shell, node)
         return None
 
     async def run(self, node: Node, command: Command) -> int:
-        place = await self.place(node.state, command.where)
-        beside_ray = place.in_container or not (node.state.container or self.spec.settings.image)
+        shell = await self.shell(node.state, command.where)
+        beside_ray = shell.in_container or not (node.state.container or self.spec.settings.image)
         call = invocation(node, command.text, activate=beside_ray, theirs=command.env)
         call = attrs.evolve(call, detach=command.detach)
-        return await invoke(place, call, command.stdout, command.stderr)
+        return await invoke(shell, call, command.stdout, command.stderr)
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
         settings, state = self.spec.settings, node.state
@@ -100,7 +100,7 @@ class NodeDriver:
                 if self.host:
                     await processes.stop_ray(self.host, graceful=context.graceful)
                 if state.container and state.container.running:
-                    await processes.stop_ray(await self.place(state), graceful=context.graceful)
+                    await processes.stop_ray(await self.shell(state), graceful=context.graceful)
             case Step.CONTAINER:
                 await self._discard_containers(state, with_volumes=False)
                 if settings.engine:
@@ -109,21 +109,21 @@ class NodeDriver:
                 assert state.container is not None
                 await (await self.container_on(state.container.engine)).start(state.container.id)
             case Step.FILES:
-                place = await self.place(state)
+                shell = await self.shell(state)
                 trees = {target: mount.tree for target, mount in settings.file_mounts.items()}
-                folder = place.folder(state.home)
-                site = place.site(state)
+                folder = shell.folder(state.home)
+                filesystem = shell.filesystem(state)
                 await mounts.sync(
-                    site, folder, trees, context.progress, undrifted=_undrifted(state)
+                    filesystem, folder, trees, context.progress, undrifted=_undrifted(state)
                 )
             case Step.DRAIN:
                 assert state.raylet is not None
                 call = invocation(node, drain_command(node, state.raylet))
-                await _check(await self.place(state), call, step, context)
+                await _check(await self.shell(state), call, step, context)
             case Step.PRE_STOP:
                 with contextlib.suppress(NotRunningError):
                     call = invocation(node, context.command)
-                    await _check(await self.place(state), call, step, context)
+                    await _check(await self.shell(state), call, step, context)
             case Step.REMOVE:
                 await self._discard_containers(state, with_volumes=True)
                 if self.host:
@@ -148,29 +148,29 @@ class NodeDriver:
 
     async def _run_step_command(self, node: Node, step: Step, context: StepContext) -> None:
         on_host = step is Step.INITIALIZE and self.host is not None
-        place = await self.place(node.state, "host" if on_host else "auto")
+        shell = await self.shell(node.state, "host" if on_host else "auto")
         seal = bool(self.spec.settings.file_mounts) and not (on_host and self.spec.settings.image)
         try:
             if step is Step.START:
-                await self._start(place, node, context)
+                await self._start(shell, node, context)
             else:
                 call = invocation(node, context.command, activate=step is not Step.INITIALIZE)
                 is_hook = step in (Step.POST_START, Step.ON_READY)
                 await _check(
-                    place, attrs.evolve(call, exclusive=True, with_ray=is_hook), step, context
+                    shell, attrs.evolve(call, exclusive=True, with_ray=is_hook), step, context
                 )
         except CommandError:
             if seal:
-                await _seal(place)
+                await _seal(shell)
             raise
         if seal and context.command:
-            await _seal(place)
-        if on_host and await place.script("checking the login's groups", _SAME_GROUPS):
-            await place.runner.open(fresh=True)
+            await _seal(shell)
+        if on_host and await shell.script("checking the login's groups", _SAME_GROUPS):
+            await shell.runner.open(fresh=True)
 
-    async def _start(self, place: Place, node: Node, context: StepContext) -> None:
+    async def _start(self, shell: NodeShell, node: Node, context: StepContext) -> None:
         if self.spec.is_head:
-            await home.set_quiet(place, node.state.home, not self.spec.settings.usage_stats)
+            await home.set_quiet(shell, node.state.home, not self.spec.settings.usage_stats)
         seen = Buffer(4000)
 
         async def output(chunk: bytes) -> None:
@@ -178,24 +178,24 @@ class NodeDriver:
             await context.output(chunk)
 
         async def attempt(*, hook: bool) -> None:
-            call = start_invocation(place, node, context.command, context.life, hook=hook)
-            await _check(place, call, Step.START, attrs.evolve(context, output=output))
+            call = start_invocation(shell, node, context.command, context.life, hook=hook)
+            await _check(shell, call, Step.START, attrs.evolve(context, output=output))
 
         try:
             await attempt(hook=True)
         except CommandError:
             if f"No module named '{HOOK_MODULE}'" not in seen.text():
                 # A raylet stays up after Ray has refused its versions.
-                await processes.stop_ray(place, graceful=False)
+                await processes.stop_ray(shell, graceful=False)
                 raise
             await attempt(hook=False)
-            await place.script("stopping Ray's own autoscaler", END_ACTIVE_MONITOR)
+            await shell.script("stopping Ray's own autoscaler", END_ACTIVE_MONITOR)
 
 
-async def _check(place: Place, call: Invocation, step: Step, context: StepContext) -> None:
+async def _check(shell: NodeShell, call: Invocation, step: Step, context: StepContext) -> None:
     """The error carries no output, since the caller's sink has had it."""
-    if status := await invoke(place, call, context.output, context.output):
-        raise CommandError(place.spec.name, step, call.command, status, "")
+    if status := await invoke(shell, call, context.output, context.output):
+        raise CommandError(shell.spec.name, step, call.command, status, "")
 
 
 def _undrifted(state: NodeState) -> list[str]:
@@ -205,6 +205,6 @@ def _undrifted(state: NodeState) -> list[str]:
     return [target for target, mount in found.items() if mount.digest and not mount.drifted]
 
 
-async def _seal(place: Place) -> None:
+async def _seal(shell: NodeShell) -> None:
     """What the user's own commands do to mounted files is no drift."""
-    await place.script("noting the mounted files", mounts.SEAL_SCRIPT, root=True)
+    await shell.script("noting the mounted files", mounts.SEAL_SCRIPT, root=True)

@@ -14,9 +14,9 @@ from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, parse_check
 from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
-from raycluster_sdk.model.state import Head, NodeState, Raylet, Stranger
+from raycluster_sdk.model.state import ForeignRaylet, Head, NodeState, Raylet
 from raycluster_sdk.node.home import RECORD_FILE
-from raycluster_sdk.node.node_shell import Place
+from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.processes import RAY_MARKER
 from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, temp_dir
 
@@ -89,16 +89,16 @@ class _Process:
 
 
 async def read_facts(
-    place: Place, *, with_files: bool, record: Record | None = None, address: str = ""
+    shell: NodeShell, *, with_files: bool, record: Record | None = None, address: str = ""
 ) -> NodeState:
     """For a container on a host, `record` and `address` are the host's."""
-    spec = place.spec
-    login = None if place.in_container else spec.login
+    spec = shell.spec
+    login = None if shell.in_container else spec.login
     name = login and (login.ray_ip or login.address)
     settings = f"name={shlex.quote('' if not name or _is_ip(name) else name)}"
     settings += f" always={'1' if login and login.ray_ip else ''}"
     files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
-    output = await place.script("looking at the node", f"{settings}{_SCRIPT}{files}exit 0")
+    output = await shell.script("looking at the node", f"{settings}{_SCRIPT}{files}exit 0")
     output, _, checked = output.partition(_SEPARATOR + b"files\n")
     parts = [part.partition(b"\n") for part in output.split(_SEPARATOR)[1:]]
     sections = [(key, text.decode(errors="surrogateescape")) for key, _, text in parts]
@@ -106,7 +106,7 @@ async def read_facts(
     _require_linux(spec.name, facts["system"])
     if "record" in facts:
         record = decode(facts["record"].encode(errors="surrogateescape"), spec.name)
-    folder = place.folder(facts["home"])
+    folder = shell.folder(facts["home"])
     processes = [_process(text) for key, text in sections if key == b"process"]
     ours = [each for each in processes if each.env.get(RAY_MARKER) == folder]
     raylets = [each for each in processes if each.is_a("raylet/raylet")]
@@ -132,7 +132,8 @@ async def read_facts(
         strangers=tuple(
             stranger
             for each in raylets
-            if each not in ours and (stranger := _stranger(each)).cluster != slug(spec.cluster)
+            if each not in ours
+            and (stranger := _foreign_raylet(each)).cluster != slug(spec.cluster)
         ),
         siblings=tuple(
             each.env[NAME_VARIABLE]
@@ -215,11 +216,11 @@ def _dashboard(server: _Process, raylet: _Process) -> tuple[str, int] | None:
     return host, port
 
 
-def _stranger(raylet: _Process) -> Stranger:
+def _foreign_raylet(raylet: _Process) -> ForeignRaylet:
     gcs = split_address(raylet.flag("gcs-address"))
     cluster = re.search(rf"{CLUSTER_LABEL}\W+([\w.-]+)", raylet.flag("labels"))
     launchers = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
-    return Stranger(
+    return ForeignRaylet(
         pid=raylet.pid,
         gcs_port=gcs[1] if gcs else None,
         cluster=cluster[1] if cluster else None,

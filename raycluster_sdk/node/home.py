@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 
 from raycluster_sdk.model.record import Record, encode
-from raycluster_sdk.node.node_shell import Place
+from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.processes import NODE_MARKER, end_script
 
 RECORD_FILE = "record.json"
@@ -49,18 +49,18 @@ exit 0
 """
 
 
-async def save_record(place: Place, record: Record) -> None:
-    await place.script(
+async def save_record(shell: NodeShell, record: Record) -> None:
+    await shell.script(
         "writing the record", f"record={shlex.quote(encode(record).decode())}{_SAVE}"
     )
 
 
-async def set_quiet(place: Place, home: str, quiet: bool) -> None:
+async def set_quiet(shell: NodeShell, home: str, quiet: bool) -> None:
     verb = ': >"$state/quiet" && provide' if quiet else "release"
     script = f"home={shlex.quote(home)}{_BOOTSTRAP_FILE}{verb}"
-    await place.script("turning off Ray's outside calls", script, root=True)
+    await shell.script("turning off Ray's outside calls", script, root=True)
 
 
-async def remove_from_host(place: Place) -> None:
+async def remove_from_host(shell: NodeShell) -> None:
     script = f"{end_script(NODE_MARKER, graceful=True)}home=$HOME{_BOOTSTRAP_FILE}{_REMOVE}"
-    await place.script("cleaning up", script)
+    await shell.script("cleaning up", script)

@@ -11,7 +11,7 @@ import attrs
 
 from raycluster_sdk.errors import CommandError, ConfigError
 from raycluster_sdk.model.requests import Sink
-from raycluster_sdk.node.node_shell import Place, with_lifeline
+from raycluster_sdk.node.node_shell import NodeShell, with_lifeline
 from raycluster_sdk.node.processes import FUNCTIONS, NODE_MARKER, RAY_MARKER
 from raycluster_sdk.runners.script import stream_script
 
@@ -109,13 +109,13 @@ class Invocation:
     detach: bool = False
 
 
-async def invoke(place: Place, call: Invocation, stdout: Sink, stderr: Sink) -> int:
-    script = _script(place, call)
+async def invoke(shell: NodeShell, call: Invocation, stdout: Sink, stderr: Sink) -> int:
+    script = _script(shell, call)
 
     async def run(lifeline: AsyncIterable[bytes] | None = None) -> int:
-        node = place.spec.name
+        node = shell.spec.name
         return await stream_script(
-            place.runner, node, script, stdout, stderr, lifeline, framed=False
+            shell.runner, node, script, stdout, stderr, lifeline, framed=False
         )
 
     try:
@@ -131,7 +131,7 @@ async def invoke(place: Place, call: Invocation, stdout: Sink, stderr: Sink) -> 
     raise failure
 
 
-def _script(place: Place, call: Invocation) -> str:
+def _script(shell: NodeShell, call: Invocation) -> str:
     if bad := [name for name in call.env if not _NAME.fullmatch(name)]:
         raise ConfigError(f"{bad[0]!r} cannot be the name of an environment variable")
     command_id = secrets.token_hex(8)
@@ -151,7 +151,7 @@ def _script(place: Place, call: Invocation) -> str:
     )
     return "\n".join(
         (
-            place.preamble,
+            shell.preamble,
             FUNCTIONS,
             f"id={command_id} watched={'' if call.detach else 1} reported={_REPORTED}",
             '_rc_end_orphan && echo "$id" >"$state/running" || exit' if call.exclusive else "",

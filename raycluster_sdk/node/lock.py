@@ -7,7 +7,7 @@ from collections.abc import AsyncIterable, Callable
 
 from raycluster_sdk.errors import ClusterBusyError, CommandError
 from raycluster_sdk.model.names import digest
-from raycluster_sdk.node.node_shell import Place, with_lifeline
+from raycluster_sdk.node.node_shell import NodeShell, with_lifeline
 from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
 from raycluster_sdk.runners.streams import Buffer
 
@@ -34,8 +34,8 @@ while read -r -t {_EXPIRY_S} _; do :; done
 """
 
 
-async def hold_lock(place: Place, holder: str, acquired: Callable[[], None]) -> None:
-    spec = place.spec
+async def hold_lock(shell: NodeShell, holder: str, acquired: Callable[[], None]) -> None:
+    spec = shell.spec
     said, errors = Buffer(ERROR_TAIL), Buffer(ERROR_TAIL)
     script = f"key={digest([spec.cluster, spec.name], 12)} holder={shlex.quote(holder)}{_HOLD}"
 
@@ -46,7 +46,7 @@ async def hold_lock(place: Place, holder: str, acquired: Callable[[], None]) -> 
             await said(chunk)
 
     async def run(lifeline: AsyncIterable[bytes]) -> int:
-        return await stream_script(place.runner, spec.name, script, listen, errors, lifeline)
+        return await stream_script(shell.runner, spec.name, script, listen, errors, lifeline)
 
     status = await with_lifeline(run, _PULSE_S)
     if status == _BUSY:

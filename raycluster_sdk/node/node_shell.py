@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.concurrency import cancel
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
@@ -28,7 +28,7 @@ def container_folder(spec: NodeSpec) -> str:
 
 
 @attrs.frozen
-class Place:
+class NodeShell:
     spec: NodeSpec
     runner: CommandRunner
     # Set in a container, where files are written as root for the container's user.
@@ -48,9 +48,9 @@ class Place:
             return container_folder(self.spec)
         return posixpath.join(home, _HOST_ROOT, slug(self.spec.cluster), slug(self.spec.name))
 
-    def site(self, state: NodeState) -> Site:
+    def filesystem(self, state: NodeState) -> RemoteFilesystem:
         owner = state.owner if self.in_container else None
-        return Site(self.as_root or self.runner, self.spec.name, state.home, owner)
+        return RemoteFilesystem(self.as_root or self.runner, self.spec.name, state.home, owner)
 
     async def script(self, purpose: str, script: str, *, root: bool = False) -> bytes:
         runner = self.as_root if root and self.as_root else self.runner

@@ -15,7 +15,7 @@ from raycluster_sdk.node.container import NodeContainer, list_volumes
 from raycluster_sdk.node.facts import read_facts
 from raycluster_sdk.node.home import RECORD_FILE
 from raycluster_sdk.node.image import inspect_image, wanted_build
-from raycluster_sdk.node.node_shell import Place, container_folder
+from raycluster_sdk.node.node_shell import NodeShell, container_folder
 
 ContainerOn = Callable[[str], Awaitable[NodeContainer]]
 # A container is only called broken after this, since that has it replaced.
@@ -24,7 +24,7 @@ _OF_THE_HOST = ("machine", "identity", "busy_ports", "strangers", "siblings")
 
 
 async def observe_node(
-    spec: NodeSpec, host: Place | None, container_on: ContainerOn, *, thorough: bool
+    spec: NodeSpec, host: NodeShell | None, container_on: ContainerOn, *, thorough: bool
 ) -> NodeState:
     settings, state = spec.settings, NodeState()
     if host is not None:
@@ -73,7 +73,7 @@ async def _find_and_enter(
             return attrs.evolve(container, running=False, broken=True), outside
         try:
             inside = await read_facts(
-                box.place(container.id),
+                box.shell(container.id),
                 with_files=thorough,
                 record=outside.record,
                 address=outside.address or container.address,

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from raycluster_sdk.model.state import Stranger
-from raycluster_sdk.node.node_shell import Place
+from raycluster_sdk.model.state import ForeignRaylet
+from raycluster_sdk.node.node_shell import NodeShell
 
 # Each is set to the node's folder: for every command, and for those that end when Ray stops.
 # RAYCLUSTER_COMMAND, in the scripts, is set to a new id for each command.
@@ -110,12 +110,12 @@ def end_script(marker: str, *, graceful: bool) -> str:
     return f'{FUNCTIONS}\n_rc_end_orphan && _rc_end "{marker}=$state" {ticks} || exit\n'
 
 
-async def stop_ray(place: Place, *, graceful: bool) -> None:
-    await place.script("stopping Ray", end_script(RAY_MARKER, graceful=graceful))
+async def stop_ray(shell: NodeShell, *, graceful: bool) -> None:
+    await shell.script("stopping Ray", end_script(RAY_MARKER, graceful=graceful))
 
 
-async def evict(place: Place, strangers: Iterable[Stranger]) -> None:
+async def evict(shell: NodeShell, strangers: Iterable[ForeignRaylet]) -> None:
     raylets = " ".join(str(stranger.pid) for stranger in strangers)
     if raylets:
         settings = f"raylets='{raylets}' programs='{_RAY_PROGRAMS}'"
-        await place.script("taking over", f"{settings}\n{FUNCTIONS}\n{_EVICT}")
+        await shell.script("taking over", f"{settings}\n{FUNCTIONS}\n{_EVICT}")

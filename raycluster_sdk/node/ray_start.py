@@ -14,7 +14,7 @@ from raycluster_sdk.model.names import compact_json, digest, join_address, slug
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import Invocation
-from raycluster_sdk.node.node_shell import Place
+from raycluster_sdk.node.node_shell import NodeShell
 
 CLUSTER_LABEL = "raycluster/cluster"
 NODE_LABEL = "raycluster/node"
@@ -69,11 +69,11 @@ def temp_dir(folder: str) -> str:
 
 
 def start_invocation(
-    place: Place, node: Node, command: str, life: str, *, hook: bool
+    shell: NodeShell, node: Node, command: str, life: str, *, hook: bool
 ) -> Invocation:
     """For one of the user's start commands or, given none, for the generated one."""
     spec, settings = node.spec, node.spec.settings
-    temp = temp_dir(place.folder(node.state.home))
+    temp = temp_dir(shell.folder(node.state.home))
     generated = shlex.join(["ray", "start", *_flags(_parameters(node, temp))])
     ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **_port_variables(node)}
     paths, prelude, finishing_touch = (

@@ -11,7 +11,7 @@ from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import Node, Raylet
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import invoke
-from raycluster_sdk.node.node_shell import Place
+from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.runners.streams import Buffer
 
 # Reads the version instead of loading Ray, which takes a second.
@@ -45,13 +45,13 @@ def drain_command(node: Node, raylet: Raylet) -> str:
     )
 
 
-async def ask_versions(place: Place, node: Node, python: str | None = None) -> Versions | None:
+async def ask_versions(shell: NodeShell, node: Node, python: str | None = None) -> Versions | None:
     """The versions of this Python, or of the one behind the `ray` on the PATH."""
     find = f"set -- {shlex.quote(python)}" if python else _FIND_PYTHON
     command = f'{find}\ncd / && "$@" -c {shlex.quote(_PRINT_VERSIONS)}'
     output = Buffer(1000)
     try:
-        await invoke(place, invocation(node, command), output, discard)
+        await invoke(shell, invocation(node, command), output, discard)
     except CommandError:
         return None
     found = re.search(r"(?m)^versions (\S+) (\S+)$", output.text())

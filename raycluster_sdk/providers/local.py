@@ -12,7 +12,7 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.node.lock import hold_lock
-from raycluster_sdk.node.node_shell import Place
+from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.providers.real import RealProvider
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.process import ProcessRunner
@@ -38,7 +38,7 @@ class LocalProvider(RealProvider):
         return ()
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
-        await hold_lock(Place(spec, self._runner(spec)), holder, acquired)
+        await hold_lock(NodeShell(spec, self._runner(spec)), holder, acquired)
 
     def _runner(self, spec: NodeSpec) -> CommandRunner:
         login = spec.login
@@ -62,7 +62,7 @@ class LocalProvider(RealProvider):
             )
             return NodeContainer(spec, engine, kind, runner)
 
-        return NodeDriver(spec, Place(spec, runner), container_on, _host_networking)
+        return NodeDriver(spec, NodeShell(spec, runner), container_on, _host_networking)
 
 
 async def _host_networking() -> Mapping[str, Any]:

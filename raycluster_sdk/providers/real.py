@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.files import transfer
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.record import Record, Versions
@@ -80,7 +80,7 @@ class RealProvider(abc.ABC):
             assert context.head is not None
             paths = node.spec.settings.cluster_synced_files
             await transfer.copy_between(
-                await self._site(context.head), await self._site(node), paths
+                await self._filesystem(context.head), await self._filesystem(node), paths
             )
         else:
             await self._driver(node.spec).perform(node, step, context)
@@ -89,10 +89,10 @@ class RealProvider(abc.ABC):
         return await self._driver(node.spec).run(node, command)
 
     async def upload(self, node: Node, tree: Tree, target: str) -> None:
-        await transfer.upload(await self._site(node), tree, target)
+        await transfer.upload(await self._filesystem(node), tree, target)
 
     async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
-        await transfer.download(await self._site(node), source, target, into=into)
+        await transfer.download(await self._filesystem(node), source, target, into=into)
 
     async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
         return (await self._route(node, address, port))[0]
@@ -129,15 +129,15 @@ class RealProvider(abc.ABC):
         key = (container.id if container and own_network else spec.login, address, port)
         async with self._turns[key]:
             if key not in self._tunnels:
-                place = await driver.place(node.state, "auto" if own_network else "host")
-                tunnel = Tunnel(place.runner, address)
+                shell = await driver.shell(node.state, "auto" if own_network else "host")
+                tunnel = Tunnel(shell.runner, address)
                 self._resources.push_async_callback(tunnel.close)
                 self._tunnels[key] = tunnel, await tunnel.listen_tcp(port)
         tunnel, local_port = self._tunnels[key]
         return ("127.0.0.1", local_port), tunnel
 
-    async def _site(self, node: Node) -> Site:
-        return (await self._driver(node.spec).place(node.state)).site(node.state)
+    async def _filesystem(self, node: Node) -> RemoteFilesystem:
+        return (await self._driver(node.spec).shell(node.state)).filesystem(node.state)
 
     async def _engine(self, key: Hashable, connect: Callable[[], Awaitable[Engine]]) -> Engine:
         async with self._turns[key]:

@@ -45,7 +45,7 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
         await observe(provider, running.spec)
         # A head in the middle of a start has no jobs to lose.
         if running.state.record and Step.START not in running.state.record.pending:
-            snapshot.silence = error.reason
+            snapshot.dashboard_error = error.reason
     diff = await compute(size, Diff, snapshot, intent)
     # Listing jobs and actors is slow on a busy cluster, and only matters if something stops.
     if snapshot.alive is not None and any(Step.STOP in each.steps for each in diff.plan.actions):

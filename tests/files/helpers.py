@@ -6,7 +6,7 @@ import shutil
 import stat
 import subprocess
 
-from raycluster_sdk.files.filesystem import Site
+from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, SEAL_SCRIPT, parse_check, sync
 from raycluster_sdk.files.remote import assign
 from raycluster_sdk.files.scan import Scanner
@@ -130,7 +130,7 @@ class Node:
     def __init__(self, home, state, runner=None, owner=None):
         self.home, self.state = home, state
         self.runner = runner or Runner()
-        self.site = Site(self.runner, "node-a", str(home), owner)
+        self.site = RemoteFilesystem(self.runner, "node-a", str(home), owner)
         self.trees = {}
 
     async def sync(self, sources, **options):

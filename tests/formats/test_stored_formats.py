@@ -14,7 +14,7 @@ from raycluster_sdk import Cluster, ClusterConfig, FakeProvider, FormatError, Pl
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import decode, encode
 from raycluster_sdk.node.container import NodeContainer
-from raycluster_sdk.node.node_shell import Place, container_folder
+from raycluster_sdk.node.node_shell import NodeShell, container_folder
 from raycluster_sdk.providers.docker.network import ClusterNetwork
 from raycluster_sdk.updater.decide.resolve import Layout
 
@@ -61,7 +61,7 @@ def test_nodes_are_looked_for_under_the_same_names():
     spec = Layout(config).spec("worker-0")
     assert (slug("ops@gpu1:2222"), digest("x", 8)) == ("ops-gpu1-2222-daf488c8", "ba2df490")
     assert (
-        Place(spec, None).folder("/h")
+        NodeShell(spec, None).folder("/h")
         == "/h/.local/state/raycluster_sdk/my-cluster-6f351eb6/worker-0"
     )
     assert container_folder(spec) == "/var/lib/raycluster_sdk/my-cluster-6f351eb6/worker-0"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.plan import Conflict
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.state import NodeState, Stranger
+from raycluster_sdk.model.state import ForeignRaylet, NodeState
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 
@@ -23,7 +23,7 @@ def check_distinct(snapshot: Snapshot, wanted: Iterable[str]) -> None:
         raise ConfigError(problems)
 
 
-def evictees(snapshot: Snapshot, name: str) -> tuple[Stranger, ...]:
+def evictees(snapshot: Snapshot, name: str) -> tuple[ForeignRaylet, ...]:
     """The Ray nodes whose place this node would take: the launcher's, or any on our port."""
     spec, port = snapshot.specs[name], snapshot.specs[snapshot.layout.head].settings.port
     state = snapshot.states[name]
@@ -44,9 +44,9 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
     if state.record and snapshot.is_foreign(name):
         head = state.record.roster.head
         yield Conflict(name, f"it runs for another cluster of this name, with head {head}", True)
-    if spec.is_head and snapshot.silence:
+    if spec.is_head and snapshot.dashboard_error:
         yield Conflict(
-            name, f"a restart may kill jobs that we cannot see: {snapshot.silence}", True
+            name, f"a restart may kill jobs that we cannot see: {snapshot.dashboard_error}", True
         )
     if state.record is None and state.identity:
         yield from _former_names(snapshot, name)

@@ -34,7 +34,7 @@ class Diff:
         self.redact = Redactor.of(snapshot.layout.config, snapshot.layout.files.token, *tokens)
         self._fields: dict[Settings, Fields] = {}
         # Whether the head starts without its old state, if it had any.
-        self.starts_new_life = False
+        self.starts_new_epoch = False
         self.plan = self._plan()
 
     def fields(self, spec: NodeSpec) -> Fields:
@@ -58,8 +58,8 @@ class Diff:
             actions=actions,
             stages=schedule_teardown(snapshot, actions)
             if self.intent.teardown
-            else schedule(snapshot, actions, self.starts_new_life),
-            loses_state=self.starts_new_life and any(map(snapshot.is_running, snapshot.states)),
+            else schedule(snapshot, actions, self.starts_new_epoch),
+            loses_state=self.starts_new_epoch and any(map(snapshot.is_running, snapshot.states)),
             at_risk=at_risk,
             killed_jobs=killed_jobs,
             conflicts=tuple(
@@ -109,7 +109,7 @@ class Diff:
                 needs.restart(Change("gcs", "not running", "running"))
             elif record.has_dashboard and state.head.dashboard is None:
                 needs.restart(Change("dashboard", "not running", "running"))
-            elif self.snapshot.silence:
+            elif self.snapshot.dashboard_error:
                 needs.restart(Change("dashboard", "not answering", "running"))
         if not needs.starts:
             return
@@ -118,15 +118,15 @@ class Diff:
         in_container = needs.spec.settings.image is not None
         # The store is in a volume that outlives the container. It is looked for before the start.
         hidden = in_container and not (state.container and state.container.running)
-        self.starts_new_life = needs.loses_state or not (
+        self.starts_new_epoch = needs.loses_state or not (
             needs.spec.settings.persist_head
             and record is not None
-            and record.life is not None
-            and (record.life in state.stores or hidden)
+            and record.gcs_epoch is not None
+            and (record.gcs_epoch in state.stores or hidden)
             and (record.address == state.address or state.head is not None)
             and ("image" in record.fields) == in_container
         )
-        if self.starts_new_life:
+        if self.starts_new_epoch:
             needs.redo(Step.ON_READY)
 
     def _follow_head(self, needs: Needs) -> None:
@@ -135,7 +135,11 @@ class Diff:
         if record is None or Step.START in record.pending:
             return
         head_record = snapshot.states[head].record
-        if self.starts_new_life or head_record is None or record.life != head_record.life:
+        if (
+            self.starts_new_epoch
+            or head_record is None
+            or record.gcs_epoch != head_record.gcs_epoch
+        ):
             moved = record.roster.head != head
             needs.restart(
                 Change("head", record.roster.head, head)
@@ -146,10 +150,10 @@ class Diff:
     def _drains(self, name: str) -> bool:
         """Nothing is gained by waiting for work whose head is about to go."""
         snapshot = self.snapshot
-        if self.starts_new_life or self.intent.teardown or name == snapshot.layout.head:
+        if self.starts_new_epoch or self.intent.teardown or name == snapshot.layout.head:
             return False
         state, head_record = snapshot.states[name], snapshot.states[snapshot.layout.head].record
-        joined = state.record and head_record and state.record.life == head_record.life
+        joined = state.record and head_record and state.record.gcs_epoch == head_record.gcs_epoch
         return bool(joined) and state.head is None and snapshot.is_running(name)
 
     def _removal(self, name: str) -> Action | None:
@@ -185,7 +189,7 @@ class Diff:
             for each in work
             if each.kind != "task"
             and (
-                self.starts_new_life
+                self.starts_new_epoch
                 or (each.node or head) in stopped
                 or (each.kind == "job" and has_tasks)
             )
@@ -194,7 +198,7 @@ class Diff:
             each
             for each in at_risk
             if each.kind == "job"
-            and (self.starts_new_life or ((each.node or head) == head and head in stopped))
+            and (self.starts_new_epoch or ((each.node or head) == head and head in stopped))
         )
         return at_risk, killed
 

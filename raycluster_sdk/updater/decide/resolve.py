@@ -70,7 +70,7 @@ class Layout:
 
     def spec(self, name: str, known: Login | None = None) -> NodeSpec:
         """`known` is how a roster says to log in, for a host that the config has dropped."""
-        login = self.logins.get(name) or (known and self._with_our_means(known))
+        login = self.logins.get(name) or (known and self._with_local_credentials(known))
         group = None if name == self.head else self.group_of(name) or DEFAULT_GROUP
         if group not in self._settings:
             self._settings[group] = _settings(self.config, group, self.files)
@@ -84,7 +84,7 @@ class Layout:
             name=name, login=login, settings=settings, config=self.config, image_id=image_id
         )
 
-    def _with_our_means(self, login: Login) -> Login:
+    def _with_local_credentials(self, login: Login) -> Login:
         """The client that wrote the roster may have had other files and another way in."""
         auth = self.config.auth
         has_key = login.key is not None and os.path.exists(os.path.expanduser(login.key))

@@ -28,7 +28,7 @@ class Snapshot:
     # The nodes that Ray lists, by id; None if it could not be asked.
     alive: Mapping[str, RayNode] | None = None
     # Why Ray's API gave no answer although its host did.
-    silence: str = ""
+    dashboard_error: str = ""
     # With our names for nodes; None if Ray was not asked.
     work: tuple[Work, ...] | None = None
     _departing: list[str] | None = attrs.field(default=None, init=False)

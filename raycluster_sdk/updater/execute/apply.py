@@ -35,7 +35,7 @@ class Apply:
         self._head = snapshot.layout.head
         self._starting = {each.node for each in self.plan.actions if Step.START in each.steps}
         head = HeadLink(
-            snapshot, restarts=self._head in self._starting, new_life=diff.starts_new_life
+            snapshot, restarts=self._head in self._starting, new_epoch=diff.starts_new_epoch
         )
         workers = self._starting - {self._head}
         machines = collections.Counter(snapshot.states[name].machine for name in workers)

@@ -32,13 +32,13 @@ class HeadFailed(Exception):
 
 
 class HeadLink:
-    def __init__(self, snapshot: Snapshot, *, restarts: bool, new_life: bool) -> None:
+    def __init__(self, snapshot: Snapshot, *, restarts: bool, new_epoch: bool) -> None:
         name = snapshot.layout.head
         self.spec = snapshot.specs[name]
         self.state = snapshot.states.get(name, NodeState())
         record = self.state.record
-        self.life = secrets.token_hex(6) if new_life else (record and record.life) or ""
-        self.versions: Versions | None = record.versions if record and not new_life else None
+        self.gcs_epoch = secrets.token_hex(6) if new_epoch else (record and record.gcs_epoch) or ""
+        self.versions: Versions | None = record.versions if record and not new_epoch else None
         self.ports: Mapping[str, int] = {}
         self.facts = self.former = snapshot.head_facts()
         # In order: its address is known, its raylet runs, and it has joined.

@@ -101,7 +101,7 @@ class NodeRun:
         elif step is Step.EVICT:
             await self._perform(step, strangers=evictees(context.snapshot, self.name))
         elif step is Step.STOP:
-            resumes = self._spec.is_head and not context.diff.starts_new_life
+            resumes = self._spec.is_head and not context.diff.starts_new_epoch
             await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
         else:
             await self._perform(step)
@@ -133,7 +133,7 @@ class NodeRun:
                 await self._save(pending=tuple(dict.fromkeys(undone)))
         else:
             record = record or Record(roster=context.registrar.roster)
-            ends_life = self._spec.is_head and context.diff.starts_new_life
+            ends_epoch = self._spec.is_head and context.diff.starts_new_epoch
             begun = attrs.evolve(
                 record,
                 fields=context.diff.fields(self._spec),
@@ -141,7 +141,7 @@ class NodeRun:
                 pending=tuple(step for step in self.action.steps if step in RECORDED),
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
-                life=None if ends_life else record.life,
+                life=None if ends_epoch else record.gcs_epoch,
             )
             await context.registrar.save(self.name, begun)
         self.touched = True
@@ -152,24 +152,24 @@ class NodeRun:
 
         async def launch() -> None:
             for command in self._spec.settings.start_commands or ("",):
-                await self._perform(Step.START, command=command, life=head.life)
+                await self._perform(Step.START, command=command, life=head.gcs_epoch)
 
         if not self._spec.is_head:
             if self._spec.settings.cluster_synced_files:
                 await self._perform(Step.COPY_FROM_HEAD, head=context.node(head.spec.name))
             await start_worker(context, self.name, launch)
-            return {"life": head.life}
+            return {"life": head.gcs_epoch}
         await check_before_resuming(context)
         await self._save(ports=head.ports, address=state.address)
         await start_head(context, self.name, launch)
-        if not context.diff.starts_new_life:
+        if not context.diff.starts_new_epoch:
             check_same_port(self._record.gcs_port, head.facts.gcs_port)
             await settle_jobs(context)
         has_dashboard = head.facts.dashboard is not None
         if not has_dashboard:
             context.notice(self.name, "Ray runs without its dashboard, so it can take no jobs")
         return {
-            "life": head.life,
+            "life": head.gcs_epoch,
             "gcs_port": head.facts.gcs_port,
             "has_dashboard": has_dashboard,
             "versions": head.versions,

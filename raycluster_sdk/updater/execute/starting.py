@@ -105,7 +105,7 @@ async def _running(context: ApplyContext, name: str) -> NodeState:
 
 async def _serving(context: ApplyContext, name: str) -> NodeState:
     # `ray start` waits for the dashboard, unless it finds the last one's address in a kept state.
-    patience = context.elapsed() + (0 if context.diff.starts_new_life else _DASHBOARD_GRACE_S)
+    patience = context.elapsed() + (0 if context.diff.starts_new_epoch else _DASHBOARD_GRACE_S)
     async for _ in Ticks(0.2):
         state = await _running(context, name)
         if is_serving(state):

@@ -52,7 +52,7 @@ async def foresee_head(provider: Provider, diff: Diff) -> None:
     """Raise `StateLost` if the plan resumes the head's state with other versions."""
     running, head = _running_versions(diff), diff.snapshot.layout.head
     action = next((each for each in diff.plan.actions if each.node == head), None)
-    if running and action and Step.PULL in action.steps and not diff.starts_new_life:
+    if running and action and Step.PULL in action.steps and not diff.starts_new_epoch:
         _check_resumable(running, await foresee(provider, diff, action))
 
 
@@ -73,12 +73,12 @@ async def check_before_stopping(context: ApplyContext, *, force: bool) -> None:
             return
 
     await for_each(starting, ask)
-    if running and not diff.starts_new_life:
+    if running and not diff.starts_new_epoch:
         kept = set(diff.selection.wanted) - {each.node for each in starting}
         found |= {name: running for name in kept if snapshot.is_running(name)}
     if not force:
         _check_alike(context, found, "Nothing was stopped; force=True goes on regardless.")
-    if running and not diff.starts_new_life:
+    if running and not diff.starts_new_epoch:
         _check_resumable(running, found.get(snapshot.layout.head))
 
 
@@ -86,7 +86,7 @@ async def check_before_resuming(context: ApplyContext) -> None:
     """A new container may lack the store, and setup commands may have changed the versions."""
     head = context.head
     node = context.node(head.spec.name)
-    if not context.diff.starts_new_life and head.life not in node.state.stores:
+    if not context.diff.starts_new_epoch and head.gcs_epoch not in node.state.stores:
         raise StateLost(Change("stored state", "gone", "new"), head_stopped=True)
     if head.versions and not head.spec.settings.start_commands:
         _check_resumable(
