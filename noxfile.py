@@ -1,5 +1,7 @@
 """`nox` runs the tests, the linters and the type checker."""
 
+from pathlib import Path
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -16,11 +18,12 @@ def install(session: nox.Session, group: str) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Check style, formatting and the direction of imports."""
+    """Check style, formatting, the direction of imports and the shell scripts."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports")
+    session.run("shellcheck", "--shell=bash", ".ci/run", *Path("raycluster_sdk").rglob("*.sh"))
 
 
 @nox.session
@@ -34,7 +37,22 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest; `-n 0` runs them in one process."""
     install(session, "test")
-    session.run("pytest", "-n", "3", "--dist", "loadfile", *session.posargs)
+    session.run("pytest", "-n", "3", "--dist", "loadfile", "-m", "not slow", *session.posargs)
+
+
+@nox.session(default=False)
+def quick(session: nox.Session) -> None:
+    """Run the tests that need no sshd, Docker or Ray."""
+    install(session, "test")
+    marks = "not (sshd or docker or ray or slow)"
+    session.run("pytest", "-n", "2", "--dist", "loadfile", "-m", marks, *session.posargs)
+
+
+@nox.session(default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests that wait for Ray's own time-outs, or start many clusters."""
+    install(session, "test")
+    session.run("pytest", "-m", "slow", *session.posargs)
 
 
 @nox.session(default=False)

@@ -13,6 +13,22 @@ from tests.support.rack import Rack
 
 _PERSONAL = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_", "SSH_AUTH_SOCK", "DOCKER_CONFIG")
 
+_NEEDS = {
+    "_rack": ("sshd",),
+    "_docker_rack": ("sshd", "docker"),
+    "images": ("docker",),
+    "docker_socket": ("docker",),
+    "podman": ("docker",),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Fixtures bring their markers. A test that starts Ray, or makes its own rack, says so."""
+    for item in items:
+        for marker in {each for name in item.fixturenames for each in _NEEDS.get(name, ())}:
+            item.add_marker(marker)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_home(tmp_path_factory):
@@ -90,3 +106,15 @@ async def connect(fake):
     yield connect
     for cluster in made:
         await cluster.close()
+
+
+@pytest.fixture
+def running(connect, fake):
+    """Brings a cluster up, and returns a new client of it."""
+
+    async def running(config, **options):
+        await connect(config).up()
+        fake.calls.clear()
+        return connect(config, **options)
+
+    return running

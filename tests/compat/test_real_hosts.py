@@ -9,8 +9,10 @@ import yaml
 
 from raycluster_sdk import CommandError
 from raycluster_sdk import compat as sdk
-from tests.containers.tools import free_port
+from tests.support.containers import free_port
 from tests.support.host import wait_until
+
+pytestmark = pytest.mark.ray
 
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from raycluster_sdk import Cluster, ClusterConfig
@@ -69,6 +70,7 @@ def test_the_example_is_stored_without_outputs():
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 
 
+@pytest.mark.ray
 async def test_the_example_runs_a_real_cluster(tmp_path):
     notebook = await asyncio.to_thread(nbformat.read, EXAMPLE, as_version=4)
     try:

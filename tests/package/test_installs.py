@@ -12,6 +12,8 @@ import pytest
 
 from tests.package.installs import Builds, call
 
+pytestmark = pytest.mark.ray
+
 HERE = Path(__file__).parent
 LOADED_ON_USE = {"aiodocker", "aiohttp", "asyncssh", "cattrs", "ray", "rich", "yaml"}
 LOADED_ON_USE |= {"raycluster_sdk.model.state", "raycluster_sdk.updater.session"}
@@ -57,7 +59,11 @@ def test_the_archives_hold_the_whole_package_and_no_stray_files(builds):
         found = filter(Path.is_file, builds.copy.glob(pattern))
         return {str(path.relative_to(builds.copy)) for path in found}
 
-    package = files("raycluster_sdk/**/*.py") | {"raycluster_sdk/py.typed"}
+    package = (
+        files("raycluster_sdk/**/*.py")
+        | files("raycluster_sdk/**/*.sh")
+        | {"raycluster_sdk/py.typed"}
+    )
     with zipfile.ZipFile(builds.wheel) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == package
     with tarfile.open(builds.sdist) as sdist:

@@ -34,7 +34,7 @@ def connect(rack, pool):
     return connect
 
 
-@pytest.fixture(params=["process", "ssh"])
+@pytest.fixture(params=["process", pytest.param("ssh", marks=pytest.mark.sshd)])
 def runner(request, pool):
     return ProcessRunner() if request.param == "process" else request.getfixturevalue("connect")()
 
