@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import ipaddress
 import posixpath
 import re
 import shlex
 
 import attrs
 
-from raycluster_sdk.config.hosts import Login, is_loopback
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, parse_check
 from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
 from raycluster_sdk.model.state import ForeignRaylet, Head, NodeState, Raylet
+from raycluster_sdk.node.address import host_fingerprint, is_ip, ray_address
 from raycluster_sdk.node.home import RECORD_FILE
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.processes import RAY_MARKER
@@ -95,7 +94,7 @@ async def read_facts(
     spec = shell.spec
     login = None if shell.in_container else spec.login
     name = login and (login.ray_ip or login.address)
-    settings = f"name={shlex.quote('' if not name or _is_ip(name) else name)}"
+    settings = f"name={shlex.quote('' if not name or is_ip(name) else name)}"
     settings += f" always={'1' if login and login.ray_ip else ''}"
     files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
     output = await shell.script("looking at the node", f"{settings}{_SCRIPT}{files}exit 0")
@@ -112,12 +111,12 @@ async def read_facts(
     raylets = [each for each in processes if each.is_a("raylet/raylet")]
     raylet = next((each for each in raylets if each in ours), None)
     ports = frozenset(int(port, 16) for port in re.findall(r":(\w{4}) \w+:0000 0A", facts["ports"]))
-    address = _address(login, facts) if login else address
+    address = ray_address(login, facts) if login else address
     return NodeState(
         record=record,
         damaged=record is None and ("folder" in facts or "starting" in facts),
         machine=facts["machine"],
-        identity=_identity(login, address, facts) if login else "",
+        identity=host_fingerprint(login, address, facts) if login else "",
         address=address,
         home=facts["home"],
         owner=facts["owner"],
@@ -226,34 +225,3 @@ def _foreign_raylet(raylet: _Process) -> ForeignRaylet:
         cluster=cluster[1] if cluster else None,
         from_launcher=launchers.items() <= raylet.env.items(),
     )
-
-
-def _address(login: Login, facts: dict[str, str]) -> str:
-    """Ray's address: the given one, else the one that SSH arrived at, which holds behind NAT."""
-    resolved = facts.get("resolved", "").split()[:1]
-    if login.ray_ip:
-        return resolved[0] if resolved else login.ray_ip
-    arrived = [each.removeprefix("::ffff:") for each in facts["ssh"].split()[2:3]]
-    written = [login.address] if _is_ip(login.address) else []
-    known = [*arrived, *written, *resolved]
-    # Like Ray, take a name's IPv4 address where it has one.
-    outward = sorted(
-        (each for each in known if not is_loopback(each)),
-        key=lambda each: ":" in each and not written,
-    )
-    return (outward or known or [login.address])[0]
-
-
-def _identity(login: Login, address: str, facts: dict[str, str]) -> str:
-    """One machine may hold several nodes, at loopback addresses or each with its own `ray_ip`."""
-    if is_loopback(address):
-        return f"{facts['machine']} {address} {facts['ssh'].split()[3:]}"
-    return f"{facts['machine']} {address if login.ray_ip else ''}"
-
-
-def _is_ip(text: str) -> bool:
-    try:
-        ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    return True

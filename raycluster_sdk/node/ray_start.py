@@ -9,12 +9,12 @@ from collections.abc import Mapping
 
 import attrs
 
-from raycluster_sdk.config.model import ParamValue
-from raycluster_sdk.model.names import compact_json, digest, join_address, slug
+from raycluster_sdk.model.names import compact_json, digest, slug
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import Invocation
 from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.start_flags import as_flags, port_variables, start_parameters
 
 CLUSTER_LABEL = "raycluster/cluster"
 NODE_LABEL = "raycluster/node"
@@ -22,8 +22,6 @@ NAME_VARIABLE = "RAYCLUSTER_NAME"
 HOOK_MODULE = "_raycluster_start_hook"
 # How long workers wait for a head that keeps its state.
 _RECONNECT_S = 24 * 3600
-# Flags of `ray start` that take true or false, instead of standing alone.
-_BOOLEAN_VALUED = ("include-dashboard", "include-log-monitor")
 
 # With the launcher's `--autoscaling-config`, Ray's monitor would log in to our workers, or die
 # and leave `ray status` empty. `ray start` calls this first, whatever wraps it.
@@ -74,8 +72,8 @@ def start_invocation(
     """For one of the user's start commands or, given none, for the generated one."""
     spec, settings = node.spec, node.spec.settings
     temp = temp_dir(shell.folder(node.state.home))
-    generated = shlex.join(["ray", "start", *_flags(_parameters(node, temp))])
-    ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **_port_variables(node)}
+    generated = shlex.join(["ray", "start", *as_flags(start_parameters(node, temp))])
+    ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **port_variables(node)}
     paths, prelude, finishing_touch = (
         {},
         f"temp={temp} life={life}{_MAKE_TEMP}{_KEEP_ONE_STORE}",
@@ -114,55 +112,6 @@ def start_invocation(
         exclusive=True,
         with_ray=True,
     )
-
-
-def _parameters(node: Node, temp: str) -> dict[str, ParamValue]:
-    spec, settings = node.spec, node.spec.settings
-    # Dynamic ports let nodes share a machine.
-    ours: dict[str, ParamValue] = {
-        "node-ip-address": node.state.address,
-        "temp-dir": temp,
-        "dashboard-agent-listen-port": 0,
-    }
-    if (
-        not {"min-worker-port", "max-worker-port", "worker-port-list"}
-        & settings.start_params.keys()
-    ):
-        ours |= {"min-worker-port": 0, "max-worker-port": 0}
-    if not spec.is_head:
-        gcs = join_address(node.head.ip, node.head.gcs_port or 0)
-        return {"address": gcs, **ours, **settings.start_params}
-    ports = node.state.record.ports if node.state.record else {}
-    return {
-        "head": True,
-        "port": ports["gcs"],
-        "include-dashboard": True,
-        # An engine can only publish a port that the container's own address listens on.
-        "dashboard-host": settings.dashboard_host or ("127.0.0.1" if spec.login else "0.0.0.0"),
-        "dashboard-port": ports["dashboard"],
-        "ray-client-server-port": ports["client"],
-        **ours,
-        **settings.start_params,
-    }
-
-
-def _flags(parameters: Mapping[str, ParamValue]) -> list[str]:
-    flags = []
-    for name, value in parameters.items():
-        if not isinstance(value, bool) or name in _BOOLEAN_VALUED:
-            flags.append(f"--{name}={value if isinstance(value, str) else compact_json(value)}")
-        elif value:
-            flags.append(f"--{name}")
-    return flags
-
-
-def _port_variables(node: Node) -> dict[str, str]:
-    ports = node.state.record.ports if node.spec.is_head and node.state.record else {}
-    names = {
-        "AUTOSCALER_METRIC_PORT": "autoscaler_metrics",
-        "DASHBOARD_METRIC_PORT": "dashboard_metrics",
-    }
-    return {variable: str(ports[name]) for variable, name in names.items() if name in ports}
 
 
 def _merged(users: str | None, ours: Mapping[str, object]) -> str:

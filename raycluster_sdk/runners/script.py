@@ -7,9 +7,11 @@ which cut off whatever a login shell prints and prove that the script ran to its
 from __future__ import annotations
 
 import contextlib
+import functools
 import secrets
 import shlex
 from collections.abc import AsyncIterable, AsyncIterator
+from importlib import resources
 
 from raycluster_sdk.errors import CommandError, ConfigError, UnreachableError
 from raycluster_sdk.model.requests import Sink
@@ -19,6 +21,12 @@ from raycluster_sdk.runners.streams import Buffer
 # Reads exactly the script's bytes, and leaves the rest of the input to the script.
 _BOOTSTRAP = 'LC_ALL=C read -r -N "$1" _rc_script && shift && eval "$_rc_script"'
 ERROR_TAIL = 4000
+
+
+@functools.cache
+def load_script(package: str, name: str) -> str:
+    """The text of `scripts/<name>.sh` in one of our packages."""
+    return (resources.files(f"raycluster_sdk.{package}") / "scripts" / f"{name}.sh").read_text()
 
 
 class _BothEnded(Exception):
