@@ -109,6 +109,7 @@ class DockerConfig(_Section):
     disable_shm_size_detection: bool = False
     disable_automatic_runtime_detection: bool = False
     use_podman: bool = False
+    sudo: bool = False
 
 
 @attrs.frozen
@@ -130,6 +131,8 @@ class RayConfig(_Section):
     worker_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict, repr=_show_params)
     persist_head: bool = False
     usage_stats: bool = False
+    port_range: str | None = None
+    interface: str | None = None
 
 
 @attrs.frozen(kw_only=True)

@@ -24,7 +24,7 @@ class Work:
     A `RayApi` gives Ray's id of the node; plans and results give the node's name.
     """
 
-    kind: Literal["job", "actor", "task"]
+    kind: Literal["job", "actor", "task", "objects"]
     id: str
     name: str
     node: str | None = None

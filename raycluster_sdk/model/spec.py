@@ -58,6 +58,8 @@ class Settings:
     post_start: tuple[str, ...] = attrs.field(default=(), repr=False)
     on_ready: tuple[str, ...] = attrs.field(default=(), repr=False)
     pre_stop: tuple[str, ...] = attrs.field(default=(), repr=False)
+    port_range: str | None = None
+    interface: str | None = None
 
     def commands(self, step: Step) -> tuple[str, ...]:
         """The user's commands for a step; none for a step that is ours."""

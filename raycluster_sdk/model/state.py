@@ -68,7 +68,7 @@ class NodeState:
     damaged: bool = False
     # Equal for nodes that share processes and ports.
     machine: str = ""
-    # Equal for two names of what can only be one node.
+    # Host fingerprint; detects one host listed twice.
     identity: str = ""
     # The address that Ray should use; empty until a counted node exists.
     address: str = ""
@@ -95,6 +95,12 @@ class NodeState:
     strangers: tuple[ForeignRaylet, ...] = ()
     # Other nodes of a cluster of this name that run on the same machine.
     siblings: tuple[str, ...] = ()
+    # The network interface that has `address`.
+    interface: str = ""
+    # Why Ray no longer runs here: when and how it ended, and its last telling log line.
+    death: str = ""
+    # Ray runs, but its session folder has been deleted, so it can start no more workers.
+    session_lost: bool = False
 
     @property
     def present(self) -> bool:

@@ -39,6 +39,8 @@ def invocation(
 def _cluster_variables(node: Node) -> dict[str, str]:
     spec, head = node.spec, node.head
     env = {"RAY_CLUSTER_NAME": spec.cluster}
+    own = {"RAY_NODE_IP": node.state.address, "RAY_NODE_INTERFACE": node.state.interface}
+    env |= {name: value for name, value in own.items() if value}
     env |= {"RAY_USAGE_STATS_ENABLED": "1"} if spec.config.ray.usage_stats else _NO_STATS
     if head.token or head.gcs_port or spec.settings.auth_mode == "disabled":
         env["RAY_AUTH_MODE"] = "token" if head.token else "disabled"

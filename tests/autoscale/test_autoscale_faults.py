@@ -5,7 +5,8 @@ import types
 import pytest
 
 from raycluster_sdk import ConflictError
-from raycluster_sdk.autoscale import Decision, default_policy, loop, setbacks
+from raycluster_sdk.autoscale import Decision, backoff, default_policy
+from raycluster_sdk.cluster import autoscaler
 from raycluster_sdk.events import ApplyStarted
 from tests.autoscale.tools import (
     NO_CPU_ON_HEAD,
@@ -31,7 +32,7 @@ def pool(names="abc", least=0, **keys):
 def clock(monkeypatch):
     """Holds the back-off still, until a test adds to `now`."""
     clock = types.SimpleNamespace(now=0)
-    monkeypatch.setattr(setbacks, "now", lambda: clock.now)
+    monkeypatch.setattr(backoff, "now", lambda: clock.now)
     return clock
 
 
@@ -247,7 +248,7 @@ async def test_a_failing_policy_is_reported_once_and_asked_again(
 
 
 async def test_a_ray_without_reports_is_noticed(running, fake, heard, monkeypatch):
-    monkeypatch.setattr(loop, "_SILENCE_S", 0)
+    monkeypatch.setattr(autoscaler, "_SILENCE_S", 0)
     cluster = await running(pool())
     await cluster.scale(1)
     fake.edit_report = lambda load: None

@@ -158,6 +158,8 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         resources={name: float(amount) for name, amount in resources.items()},
         labels={name: str(text) for name, text in labels.items()},
         persist_head=ray.persist_head,
+        port_range=ray.port_range,
+        interface=ray.interface,
         auth_mode="token" if with_token else "disabled",
         auth_token=(env.get("RAY_AUTH_TOKEN") or files.token) if with_token else None,
         post_start=config.hooks.post_start,
