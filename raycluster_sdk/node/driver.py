@@ -19,9 +19,9 @@ from raycluster_sdk.node import home, processes
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import ensure_image, inspect_image
 from raycluster_sdk.node.invocation import Invocation, invoke
-from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.observing import ContainerOn, observe_node
-from raycluster_sdk.node.ray_start import END_ACTIVE_MONITOR, HOOK_MODULE, start_invocation
+from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command
 from raycluster_sdk.runners.streams import Buffer
 
@@ -189,7 +189,7 @@ class NodeDriver:
                 await processes.stop_ray(shell, graceful=False)
                 raise
             await attempt(hook=False)
-            await shell.script("stopping Ray's own autoscaler", END_ACTIVE_MONITOR)
+            await shell.script("stopping Ray's own autoscaler", node_script("end_autoscaler"))
 
 
 async def _check(shell: NodeShell, call: Invocation, step: Step, context: StepContext) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import posixpath
 import re
-import shlex
 
 import attrs
 
@@ -14,59 +13,13 @@ from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
 from raycluster_sdk.model.state import ForeignRaylet, Head, NodeState, Raylet
 from raycluster_sdk.node.address import host_fingerprint, is_ip, ray_address
-from raycluster_sdk.node.home import RECORD_FILE
-from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import RAY_MARKER
 from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, temp_dir
 
 _SEPARATOR = b"\x1e\x1f"
 # Ray puts the machine's outward address in the place of these.
 _REPLACED_BY_RAY = ("127.0.0.1", "::1", "localhost")
-
-_SCRIPT = rf"""
-export LC_ALL=C
-say() {{ printf '\036\037%s\n%s' "$1" "$2"; }}
-say system "$OSTYPE"
-say home "$HOME"
-say owner "$UID:${{GROUPS[0]}}"
-say ssh "$SSH_CONNECTION"
-[[ -d $state ]] && say folder
-if [[ -e $state/{RECORD_FILE} ]]; then say record; cat "$state/{RECORD_FILE}" || exit; fi
-exec 2>/dev/null
-read -r line <"$state/token" && say token "$line"
-for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${{store##*/}}"; done
-read -r line </proc/sys/kernel/random/boot_id
-say machine "$line"; readlink /proc/self/ns/net /proc/self/ns/pid
-say ports; grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
-set -- $SSH_CONNECTION
-if [[ $name && ($always || $3 != *.* || $3 == 127.*) ]]; then
-    say resolved; getent ahostsv4 "$name" || getent ahosts "$name"
-fi
-grep -qszxF "{RAY_MARKER}=$state" /proc/[0-9]*/environ && say starting
-programs='raylet/raylet|gcs/gcs_server|dashboard/dashboard\.py|ray\.util\.client\.server'
-for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
-    process=${{file%/*}}
-    # Containers with networks of their own are other machines.
-    [[ $process/net/dev -ef /proc/self/net/dev ]] || continue
-    say process; printf '%s\0' "${{process##*/}}"
-    ours= mode= token= path=$HOME/.ray/auth_token
-    while IFS= read -r -d '' line; do
-        case $line in
-        "{RAY_MARKER}=$state") ours=1 ;;&
-        RAYCLUSTER_* | OMP_NUM_THREADS=* | PYTHONWARNINGS=*) printf '%s\0' "$line" ;;
-        RAY_AUTH_MODE=*) mode=${{line#*=}} ;;
-        RAY_AUTH_TOKEN=*) token=${{line#*=}} ;;
-        RAY_AUTH_TOKEN_PATH=*) path=${{line#*=}} ;;
-        esac
-    done <"$process/environ"
-    if [[ $ours && ${{mode,,}} != disabled ]]; then
-        [[ $token ]] || read -r token <"$path"
-        printf 'token=%s\0' "$token"
-    fi
-    printf '\0'
-    while IFS= read -r -d '' line; do printf '%s\0' "$line"; done <"$file"
-done
-"""
 
 
 @attrs.frozen
@@ -94,10 +47,13 @@ async def read_facts(
     spec = shell.spec
     login = None if shell.in_container else spec.login
     name = login and (login.ray_ip or login.address)
-    settings = f"name={shlex.quote('' if not name or is_ip(name) else name)}"
-    settings += f" always={'1' if login and login.ray_ip else ''}"
+    script = node_script(
+        "facts",
+        name="" if not name or is_ip(name) else name,
+        always="1" if login and login.ray_ip else "",
+    )
     files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
-    output = await shell.script("looking at the node", f"{settings}{_SCRIPT}{files}exit 0")
+    output = await shell.script("looking at the node", f"{script}{files}exit 0")
     output, _, checked = output.partition(_SEPARATOR + b"files\n")
     parts = [part.partition(b"\n") for part in output.split(_SEPARATOR)[1:]]
     sections = [(key, text.decode(errors="surrogateescape")) for key, _, text in parts]

@@ -13,7 +13,7 @@ from raycluster_sdk.model.names import compact_json, digest, slug
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import Invocation
-from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.start_flags import as_flags, port_variables, start_parameters
 
 CLUSTER_LABEL = "raycluster/cluster"
@@ -36,28 +36,6 @@ def passive_monitor(params, head):
     if any(rest):
         os.environ["PYTHONPATH"] = ":".join(rest)
 """
-# The function puts the hook back on the path of a command that sets its own PYTHONPATH.
-_USE_HOOK = rf"""
-if [[ ! $RAY_START_HOOK ]]; then
-    export RAY_START_HOOK={HOOK_MODULE}.passive_monitor
-    export PYTHONPATH=$_rc_state/hook${{PYTHONPATH:+:$PYTHONPATH}}
-    [[ $(type -t ray) == function ]] ||
-        function ray {{ PYTHONPATH=$_rc_state/hook:$PYTHONPATH command ray "$@"; }}
-fi
-"""
-_MAKE_TEMP = r"""
-echo "$temp" >"$state/temp" && mkdir -p -m 700 "${temp%/*}" && mkdir -p "$temp" || exit
-[[ -O ${temp%/*} && ! -L ${temp%/*} ]] || { echo "${temp%/*} is another user's" >&2; exit 1; }
-"""
-_KEEP_ONE_STORE = r"""
-for store in "$state"/gcs/*; do [[ ${store##*/} == "$life" ]] || rm -rf "$store"; done
-"""
-END_ACTIVE_MONITOR = r"""
-for file in $(grep -lszxF "RAYCLUSTER_RAY=$state" /proc/[0-9]*/environ); do
-    grep -qs 'monitor\.py.*--autoscaling-config' "${file%/*}/cmdline" && kill -9 "${file//[^0-9]}"
-done
-exit 0
-"""
 
 
 def temp_dir(folder: str) -> str:
@@ -67,16 +45,16 @@ def temp_dir(folder: str) -> str:
 
 
 def start_invocation(
-    shell: NodeShell, node: Node, command: str, life: str, *, hook: bool
+    shell: NodeShell, node: Node, command: str, gcs_epoch: str, *, hook: bool
 ) -> Invocation:
     """For one of the user's start commands or, given none, for the generated one."""
     spec, settings = node.spec, node.spec.settings
     temp = temp_dir(shell.folder(node.state.home))
     generated = shlex.join(["ray", "start", *as_flags(start_parameters(node, temp))])
     ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **port_variables(node)}
-    paths, prelude, finishing_touch = (
+    paths, prelude, after_activate = (
         {},
-        f"temp={temp} life={life}{_MAKE_TEMP}{_KEEP_ONE_STORE}",
+        node_script("prepare_start", temp=temp, gcs_epoch=gcs_epoch),
         "",
     )
     if settings.group:
@@ -85,12 +63,12 @@ def start_invocation(
         ours["RAY_gcs_rpc_server_reconnect_timeout_s"] = str(_RECONNECT_S)
         if spec.is_head:
             ours["RAY_gcs_storage"] = "rocksdb"
-            paths["RAY_gcs_storage_path"] = f"gcs/{life}"
-            prelude += 'mkdir -p "$state/gcs/$life" || exit\n'
+            paths["RAY_gcs_storage_path"] = f"gcs/{gcs_epoch}"
+            prelude += 'mkdir -p "$state/gcs/$gcs_epoch" || exit\n'
     if command and spec.is_head and hook:
         module = f'"$state"/hook/{HOOK_MODULE}.py'
         prelude += f'mkdir -p "$state/hook" && printf %s {shlex.quote(_HOOK)} >{module} || exit\n'
-        finishing_touch = _USE_HOOK
+        after_activate = node_script("use_start_hook")
     labels = {**settings.labels, CLUSTER_LABEL: slug(spec.cluster), NODE_LABEL: slug(spec.name)}
     resources = {
         name: int(amount) if amount.is_integer() else amount
@@ -108,7 +86,7 @@ def start_invocation(
         # On the head, a token that the user's start-up files set becomes the cluster's.
         unset=() if spec.is_head else call.unset,
         prelude=prelude,
-        finishing_touch=finishing_touch,
+        after_activate=after_activate,
         exclusive=True,
         with_ray=True,
     )

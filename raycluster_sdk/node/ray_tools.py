@@ -11,7 +11,7 @@ from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import Node, Raylet
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import invoke
-from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.runners.streams import Buffer
 
 # Reads the version instead of loading Ray, which takes a second.
@@ -20,10 +20,6 @@ import importlib.util, os, re, sys
 folder = os.path.dirname(importlib.util.find_spec("ray").origin)
 found = re.search("(?m)^version = .([^\"']+)", open(folder + "/_version.py").read())
 print("versions", found[1], "%d.%d.%d" % sys.version_info[:3])
-"""
-_FIND_PYTHON = r"""
-_rc_ray=$(type -P ray) && read -r _rc_line <"$_rc_ray" || exit
-[[ $_rc_line == '#!'*python* ]] && set -- ${_rc_line:2} || set -- "${_rc_ray%/*}/python"
 """
 
 
@@ -47,7 +43,7 @@ def drain_command(node: Node, raylet: Raylet) -> str:
 
 async def ask_versions(shell: NodeShell, node: Node, python: str | None = None) -> Versions | None:
     """The versions of this Python, or of the one behind the `ray` on the PATH."""
-    find = f"set -- {shlex.quote(python)}" if python else _FIND_PYTHON
+    find = f"set -- {shlex.quote(python)}" if python else node_script("find_python")
     command = f'{find}\ncd / && "$@" -c {shlex.quote(_PRINT_VERSIONS)}'
     output = Buffer(1000)
     try:

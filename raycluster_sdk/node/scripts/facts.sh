@@ -1,0 +1,47 @@
+# Prints what runs on a host or in a container, in sections that facts.py parses. Changes nothing.
+# $name is a host name to resolve: $always, or only if the SSH connection shows no usable address.
+: "${state?}" "${name?}" "${always?}"
+export LC_ALL=C
+say() { printf '\036\037%s\n%s' "$1" "$2"; }
+say system "$OSTYPE"
+say home "$HOME"
+say owner "$UID:${GROUPS[0]}"
+say ssh "$SSH_CONNECTION"
+[[ -d $state ]] && say folder
+if [[ -e $state/record.json ]]; then say record; cat "$state/record.json" || exit; fi
+exec 2>/dev/null
+read -r line <"$state/token" && say token "$line"
+for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${store##*/}"; done
+read -r line </proc/sys/kernel/random/boot_id
+say machine "$line"; readlink /proc/self/ns/net /proc/self/ns/pid
+say ports; grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
+# shellcheck disable=SC2086 # split into its four words
+set -- $SSH_CONNECTION
+if [[ $name && ($always || $3 != *.* || $3 == 127.*) ]]; then
+    say resolved; getent ahostsv4 "$name" || getent ahosts "$name"
+fi
+grep -qszxF "RAYCLUSTER_RAY=$state" /proc/[0-9]*/environ && say starting
+programs='raylet/raylet|gcs/gcs_server|dashboard/dashboard\.py|ray\.util\.client\.server'
+# shellcheck disable=SC2013 # these paths hold no spaces
+for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
+    process=${file%/*}
+    # Containers with networks of their own are other machines.
+    [[ $process/net/dev -ef /proc/self/net/dev ]] || continue
+    say process; printf '%s\0' "${process##*/}"
+    ours='' mode='' token='' path=$HOME/.ray/auth_token
+    while IFS= read -r -d '' line; do
+        case $line in
+        "RAYCLUSTER_RAY=$state") ours=1 ;;&
+        RAYCLUSTER_* | OMP_NUM_THREADS=* | PYTHONWARNINGS=*) printf '%s\0' "$line" ;;
+        RAY_AUTH_MODE=*) mode=${line#*=} ;;
+        RAY_AUTH_TOKEN=*) token=${line#*=} ;;
+        RAY_AUTH_TOKEN_PATH=*) path=${line#*=} ;;
+        esac
+    done <"$process/environ"
+    if [[ $ours && ${mode,,} != disabled ]]; then
+        [[ $token ]] || read -r token <"$path"
+        printf 'token=%s\0' "$token"
+    fi
+    printf '\0'
+    while IFS= read -r -d '' line; do printf '%s\0' "$line"; done <"$file"
+done
