@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Mapping
 
 from raycluster_sdk.config.model import ParamValue
@@ -18,7 +19,7 @@ def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
     ours: dict[str, ParamValue] = {
         "node-ip-address": node.state.address,
         "temp-dir": temp,
-        "dashboard-agent-listen-port": 0,
+        "dashboard-agent-listen-port": _agent_port(node),
     }
     if (
         not {"min-worker-port", "max-worker-port", "worker-port-list"}
@@ -40,6 +41,13 @@ def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
         **ours,
         **settings.start_params,
     }
+
+
+def _agent_port(node: Node) -> int:
+    """Given 0, Ray up to 2.53 advertises one port and binds another, which breaks job logs."""
+    ports = node.state.record.ports if node.state.record else {}
+    taken = {*node.state.busy_ports, *ports.values()}
+    return random.SystemRandom().choice([n for n in range(32000, 32768) if n not in taken])
 
 
 def as_flags(parameters: Mapping[str, ParamValue]) -> list[str]:
