@@ -27,6 +27,14 @@ class _Section:
 
         settle(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return attrs.asdict(cast("attrs.AttrsInstance", self), recurse=False)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        from raycluster_sdk.config.structure import restore
+
+        restore(self, state)
+
 
 # These tell type checkers what a constructor accepts. `_Section` does the converting, because
 # it can report every problem at once.
@@ -51,7 +59,7 @@ def _show_params(params: Mapping[str, ParamValue]) -> str:
     return repr({k: "..." if any(word in k for word in secret) else v for k, v in params.items()})
 
 
-@attrs.frozen
+@attrs.frozen(getstate_setstate=False)
 class Host(_Section):
     """A host with settings of its own. `host` is `[user@]host[:port]` or an SSH alias."""
 
@@ -63,7 +71,7 @@ class Host(_Section):
     group: str | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class ProviderConfig(_Section):
     """Where the nodes come from: listed hosts, or a count of containers."""
 
@@ -78,7 +86,7 @@ class ProviderConfig(_Section):
     options: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class AuthConfig(_Section):
     """How to log in to hosts. What is left out comes from `~/.ssh/config`."""
 
@@ -93,7 +101,7 @@ class AuthConfig(_Section):
     connect_timeout_s: float = 8
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class DockerConfig(_Section):
     """The containers that Ray runs in."""
 
@@ -112,7 +120,7 @@ class DockerConfig(_Section):
     sudo: bool = False
 
 
-@attrs.frozen
+@attrs.frozen(getstate_setstate=False)
 class FileMount(_Section):
     """A local file or folder to put on every node, and what a change in it leads to."""
 
@@ -120,7 +128,7 @@ class FileMount(_Section):
     on_change: OnChange | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class RayConfig(_Section):
     """What goes into the generated `ray start` commands."""
 
@@ -135,7 +143,7 @@ class RayConfig(_Section):
     interface: str | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class WorkerGroup(_Section):
     """Workers that differ from the rest."""
 
@@ -150,16 +158,17 @@ class WorkerGroup(_Section):
     max_workers: int | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class Hooks(_Section):
     """Commands to run at points in a node's life."""
 
     post_start: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     on_ready: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     pre_stop: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    health_check: tuple[str, ...] = attrs.field(default=(), converter=_texts)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class UpdateConfig(_Section):
     """The pace and the deadlines of a change."""
 
@@ -173,7 +182,7 @@ class UpdateConfig(_Section):
     rollback: bool = False
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, getstate_setstate=False)
 class ClusterConfig(_Section):
     """What a cluster should be. Immutable: make a changed copy with `attrs.evolve`."""
 

@@ -12,6 +12,7 @@ from typing import Any
 from raycluster_sdk.config import model
 from raycluster_sdk.config.findings import Finding, closest
 from raycluster_sdk.config.hosts import split_target
+from raycluster_sdk.config.network import parse_port_range, parse_subnet
 from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
 
 BUILT_IN_PROVIDERS = ("local", "docker", "fake")
@@ -83,15 +84,22 @@ def _form(pattern: str, message: str) -> Rule:
     return check
 
 
-def _target(host: str | model.Host) -> Iterator[str]:
-    if isinstance(host, str):
+def _parses(parse: Callable[[str], object]) -> Rule:
+    def check(text: str) -> Iterator[str]:
         try:
-            split_target(host)
+            parse(text)
         except ValueError as error:
-            yield UNFILLED if is_placeholder(host) else str(error)
+            yield UNFILLED if is_placeholder(text) else str(error)
+
+    return check
 
 
-def _jumps(hops: str) -> Iterator[str]:
+def _target(host: str | model.Host) -> Iterator[str | Finding]:
+    if isinstance(host, str):
+        yield from _parses(split_target)(host)
+
+
+def _jumps(hops: str) -> Iterator[str | Finding]:
     for hop in hops.split(","):
         yield from _target(hop.strip())
 
@@ -200,6 +208,8 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "dashboard_host": _address,
         "head_start_params": _params,
         "worker_start_params": _params,
+        "port_range": _parses(parse_port_range),
+        "interface": _parses(parse_subnet),
     },
     model.WorkerGroup: {
         "image": _image,

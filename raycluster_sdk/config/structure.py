@@ -39,6 +39,17 @@ def settle(section: Any) -> None:
     warn(notice.problem() for notice in notices)
 
 
+def restore(section: Any, state: Mapping[str, Any]) -> None:
+    """Fill an unpickled section. Keys that are newer than the pickle get their defaults.
+
+    Nothing is checked again, so that a config which was valid when it was stored still opens.
+    """
+    kind: type = type(section)
+    for field in attrs.fields(kind):
+        value = state[field.name] if field.name in state else _frozen_default(kind, field.name)
+        object.__setattr__(section, field.name, value)
+
+
 def structure(data: Mapping[Any, Any]) -> tuple[model.ClusterConfig, list[Finding]]:
     """Read as much of a config as can be read. It is whole only if there are no faults."""
     try:
@@ -110,9 +121,14 @@ def _fill(section: Any, given: Mapping[str, Any]) -> list[Finding]:
         elif field.default is attrs.NOTHING:
             faults.append(Finding((name,), "this key is required"))
         if value is None and field.default is not attrs.NOTHING:
-            value = None if field.default is None else hook(default_of(field))
+            value = _frozen_default(kind, name)
         object.__setattr__(section, name, value)
     return faults + list(check_section(section))
+
+
+def _frozen_default(kind: type, name: str) -> Any:
+    field, hook = _hooks(kind)[name]
+    return None if field.default is None else hook(default_of(field))
 
 
 @functools.cache

@@ -36,9 +36,12 @@ def config(folder, tmp_path, monkeypatch):
     return ClusterConfig.from_yaml(folder / "cluster.yaml")
 
 
-@pytest.mark.parametrize("node", ["head", "gpu"])
-async def test_stored_records_still_match_their_config(folder, config, node):
-    stored = decode((folder / f"{node}.json").read_bytes(), node)
+@pytest.mark.parametrize("sample", ["head", "head_with_gcs_port", "gpu"])
+async def test_stored_records_still_match_their_config(folder, config, sample):
+    node = sample.partition("_")[0]
+    data = (folder / f"{sample}.json").read_bytes()
+    stored = decode(data, node)
+    assert stored.gcs_port == json.loads(data)["record"].get("gcs_port")
     assert decode(encode(stored), node) == stored
     assert [member.name for member in stored.roster.members] == ["head", "gpu"]
     fake = FakeProvider()

@@ -1,0 +1,30 @@
+"""A config that an earlier release pickled loads, though its classes have gained fields."""
+
+import pickle
+from pathlib import Path
+
+import attrs
+import pytest
+
+from raycluster_sdk import ClusterConfig
+from raycluster_sdk.config import model
+
+PICKLES = sorted(Path(__file__).parent.glob("version_*/config.pickle"))
+SECTIONS = [each for each in vars(model).values() if isinstance(each, type) and attrs.has(each)]
+REQUIRED = {"host": "a", "source": "a", "provider": model.ProviderConfig(type="fake")}
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.parent.name)
+def test_a_stored_pickle_is_the_config_that_is_built_now(path):
+    stored = pickle.loads(path.read_bytes())
+    built = ClusterConfig.from_yaml(path.with_name("cluster.yaml"))
+    assert {stored, attrs.evolve(stored), pickle.loads(pickle.dumps(stored)), built} == {built}
+    assert (repr(stored), stored.to_dict()) == (repr(built), built.to_dict())
+
+
+@pytest.mark.parametrize("kind", SECTIONS)
+def test_any_key_that_a_pickle_lacks_gets_its_default(kind):
+    state = {f.name: REQUIRED[f.name] for f in attrs.fields(kind) if f.default is attrs.NOTHING}
+    stored = kind.__new__(kind)
+    stored.__setstate__(state)
+    assert {stored, kind(**state)} == {stored}
