@@ -1,0 +1,33 @@
+"""A volume that holds a mounted folder of a node's container."""
+
+from __future__ import annotations
+
+import attrs
+
+# The target of the volume that holds our own files, such as the lists of mounted files.
+STATE_TARGET = ""
+
+
+@attrs.frozen(kw_only=True)
+class Volume:
+    """A named volume on a container engine. It outlives the node's containers.
+
+    Attributes:
+        name: Its name on the engine.
+        engine: `docker` or `podman`.
+        target: The key of `file_mounts` that it last served; empty for the library's own files,
+            and None if unknown.
+        path: Where it was last mounted in the container; None if unknown.
+        size: Its size in bytes; None unless it was measured.
+    """
+
+    name: str
+    engine: str = "docker"
+    target: str | None = None
+    path: str | None = None
+    size: int | None = None
+
+    @property
+    def holds_user_files(self) -> bool:
+        """Whether jobs may have written to it."""
+        return self.target != STATE_TARGET
