@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import json
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import attrs
 
@@ -58,6 +58,24 @@ class Stage:
     name: str
     nodes: tuple[str, ...]
     until: Step | None = None
+
+
+@attrs.frozen
+class Deletion:
+    """Stored data that an apply deletes or overwrites.
+
+    Attributes:
+        node: The node that holds it.
+        kind: `files` that a mount put there, the host's own files that are `overwritten`, or a
+            container's `volume`.
+        target: The mount's target.
+        detail: How much it is: a count of files with the first few names, or a size.
+    """
+
+    node: str
+    kind: Literal["files", "overwritten", "volume"]
+    target: str
+    detail: str
 
 
 @attrs.frozen

@@ -13,25 +13,68 @@ Resources = Mapping[str, float]
 
 @attrs.frozen
 class RayNode:
+    """A node that Ray lists as alive.
+
+    Attributes:
+        node_id: Ray's id for it, which is new at each start.
+        resources: Its total resources.
+    """
+
     node_id: str
     resources: Resources
 
 
+@attrs.frozen(kw_only=True)
+class Deployment:
+    """The replica counts of one Ray Serve deployment.
+
+    Attributes:
+        application: The Serve application that it belongs to.
+        name: Its name within the application.
+        running: The replicas that take requests.
+        starting: The replicas that have a node, and are still loading.
+        target: The number of replicas that Serve aims for.
+    """
+
+    application: str
+    name: str
+    running: int
+    starting: int
+    target: int
+
+
 @attrs.frozen
 class Work:
-    """A job, an actor or a task that is running. `node` is None where it is not known.
+    """Something that lives on a cluster: a job, an actor, a task, or the objects on one node.
 
-    A `RayApi` gives Ray's id of the node; plans and results give the node's name.
+    Attributes:
+        kind: Which of those it is.
+        id: Ray's id for it; for a submitted job, the submission id; for objects, their node's id.
+        name: The job's entrypoint, the actor's or task's name, or the objects' count and size.
+        node: Where it runs, if that is known. A `RayApi` gives Ray's id of the node; plans and
+            results give the node's name.
+        job: The id of the job that owns an actor or a task.
+        application: The Serve application of a replica.
+        class_name: The class of an actor.
+        internal: Whether it is one of Ray's own helpers, such as a Serve proxy. Plans and results
+            leave these out.
+        deployments: For Serve's controller, the deployments that it runs.
     """
 
     kind: Literal["job", "actor", "task", "objects"]
     id: str
     name: str
     node: str | None = None
+    job: str | None = attrs.field(default=None, kw_only=True)
+    application: str | None = attrs.field(default=None, kw_only=True)
+    class_name: str | None = attrs.field(default=None, kw_only=True)
+    internal: bool = attrs.field(default=False, kw_only=True, repr=False)
+    deployments: tuple[Deployment, ...] = attrs.field(default=(), kw_only=True, repr=False)
 
     def __str__(self) -> str:
         name = f" ({self.name})" if self.name and self.name != self.id else ""
-        return f"{self.kind} {self.id}{name}" + (f" on {self.node}" if self.node else "")
+        what = self.name or "objects" if self.kind == "objects" else f"{self.kind} {self.id}{name}"
+        return what + (f" on {self.node}" if self.node else "")
 
 
 @attrs.frozen(kw_only=True)
@@ -94,7 +137,7 @@ class RayApi(Protocol):
         """Whether the head with this node id is ready for a job."""
 
     async def work(self) -> Sequence[Work]:
-        """The user's unfinished jobs, live actors and running tasks."""
+        """The unfinished jobs, live actors and running tasks, and the objects on each node."""
 
     async def load(self) -> Load | None:
         """Demand and use, or None while Ray has no report."""

@@ -67,6 +67,16 @@ class Settings:
         return getattr(self, name) if name else ()
 
     @property
+    def uses_redis(self) -> bool:
+        """Whether the GCS keeps its state in an external Redis."""
+        return bool(self.env.get("RAY_REDIS_ADDRESS"))
+
+    @property
+    def keeps_gcs_state(self) -> bool:
+        """Whether Ray's state outlives a restart of the head, so that workers wait for it."""
+        return self.persist_head or self.uses_redis
+
+    @property
     def engine(self) -> str | None:
         if self.image is None:
             return None
