@@ -23,130 +23,12 @@ import binascii
 
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.files.local import readable
+from raycluster_sdk.files.remote import assign, scripts
 from raycluster_sdk.model.tree import MountState
 
 FORMAT = 1
 
-READING = (
-    rf"""
-export LC_ALL=C
-unset CDPATH POSIXLY_CORRECT
-ledger=$state/files format={FORMAT}
-"""
-    + r"""
-is_newer() {
-  local found=
-  { read -r found <"$ledger/format"; } 2>/dev/null || :
-  [[ $found =~ ^[1-9][0-9]{0,8}$ ]] && ((found > format))
-}
-read_mount() {
-  { IFS= read -rd '' target && IFS= read -rd '' folder && IFS= read -rd '' real; } \
-    2>/dev/null <"$1/mount"
-}
-checksum() { cd -- "$1" && exec cksum names facts stamps; }
-is_sound() {
-  local sum=
-  { read -rd '' sum <"$1/sum" || :; [[ $sum && $(checksum "$1") == "$sum" ]]; } 2>/dev/null
-}
-
-# These filters take names in the current folder. Missing files are left out.
-names() { sed -z 's|^[^/]*|.|; s|//.*||' | sort -zu; }
-# Under pipefail, `missing` then says whether any was left out.
-stamps() {
-  missing=
-  xargs -0r stat --printf '%u:%g %f %i %.9Z %Y %s %n\0' 2>/dev/null | sort -z ||
-    { ((!PIPESTATUS[1])) && missing=1; }
-}
-shapes() {
-  xargs -0r sh -c 'exec find "$@" -maxdepth 0 -type f -printf "F%m %s %p\0" \
-    -o -type d -printf "D%m %p\0" -o -printf "L %p//%l\0"' find 2>/dev/null |
-    sort -z || ((!PIPESTATUS[1]))
-}
-sums() {
-  { xargs -0r sha256sum 2>/dev/null || :; } | tr '\n' '\0' |
-    sed -z '/^\\/ { s///; s|\\\\|//b|g; s|\\n|\n|g; s|\\r|\r|g; s|//b|\\|g; }' | sort -z
-}
-# Passes the names that agree with the facts in $1. Only files of the right size are read.
-matching() {
-  local alike
-  mapfile -d '' alike < <(shapes | comm -z12 - "$1")
-  ((${#alike[@]})) || return 0
-  {
-    printf '%s\0' "${alike[@]}" | sed -z '/^F/d'
-    printf '%s\0' "${alike[@]}" | sed -z '/^F/!d' | names | sums | comm -z12 - "$1"
-  } | names
-}
-"""
-)
-
-WRITING = r"""
-lock_ledger() {
-  exec 9>>"$ledger/lock"
-  # Any other failure means that this file system has no locks.
-  flock -w 600 -E 99 9 2>/dev/null || (($? != 99)) ||
-    { echo "an earlier copy on this node still holds $ledger/lock" >&2; exit 1; }
-}
-# Makes folder $2 what the mount $1 holds. Cut in the middle, the mount is unfinished.
-record() {
-  (checksum "$2") >"$2/sum"
-  [[ ! -e $1/held ]] || mv -T -- "$1/held" "$2.old"
-  mv -T -- "$2" "$1/held"
-}
-"""
-
-_CHECK = r"""
-drifted() {
-  local moved
-  cd -- "$folder" 2>/dev/null || { [[ -e $1/absent ]] || printf '.\0'; return; }
-  mapfile -d '' moved < <(stamps <"$1/names" | comm -z13 - "$1/stamps")
-  ((${#moved[@]})) || return 0
-  mapfile -d '' moved < <(printf '%s\0' "${moved[@]}" | names)
-  printf '%s\0' "${moved[@]}" | matching "$1/facts" |
-    comm -z13 - <(printf '%s\0' "${moved[@]}") | head -zn 10
-}
-if is_newer; then echo newer; else
-  for mount in "$ledger"/mount-*; do
-    read_mount "$mount" || continue
-    digest=
-    if is_sound "$mount/held"; then read -r digest <"$mount/held/digest"; fi
-    { printf '%s\0' "$target" "$digest"; [[ -z $digest ]] || drifted "$mount/held"; } | base64 -w0
-    echo
-  done 2>/dev/null
-fi
-"""
-
-_SEAL = r"""
-seal() {
-  local held=$1/held new=$2 name fact
-  local -A moved=()
-  mkdir -- "$new"
-  if cd -- "$folder" 2>/dev/null; then stamps <"$held/names"; else : >"$new/absent"; fi \
-    >"$new/stamps"
-  comm -z23 "$held/stamps" "$new/stamps" | names >"$new.moved"
-  [[ -s $new.moved || -e $new/absent ]] || return 0
-  while IFS= read -rd '' name; do moved[$name]=1; done <"$new.moved"
-  names <"$new/stamps" >"$new/names"
-  comm -z12 "$new.moved" "$new/names" | shapes >"$new.shapes"
-  {
-    while IFS= read -rd '' fact; do
-      name=./${fact#*/}
-      [[ ${moved[${name%%//*}]-} ]] || printf '%s\0' "$fact"
-    done <"$held/facts"
-    cat -- "$new.shapes"
-    sed -z '/^F/!d' "$new.shapes" | names | sums
-  } | sort -z >"$new/facts"
-  cp -- "$held/digest" "$new/digest"
-  record "$1" "$new"
-}
-if ! is_newer; then
-  lock_ledger
-  work=$(mktemp -d "$ledger/work-XXXXXXXX")
-  trap 'rm -rf -- "$work"' EXIT
-  for mount in "$ledger"/mount-*; do
-    if read_mount "$mount" && is_sound "$mount/held"; then seal "$mount" "$work/${mount##*/}"; fi
-  done
-fi
-"""
+READING = assign(format=FORMAT) + scripts("ledger")
 
 
 def _fragment(options: str, body: str) -> str:
@@ -155,8 +37,8 @@ def _fragment(options: str, body: str) -> str:
 
 
 # Both expect `$state`. The check prints lines of ASCII, and writes nothing.
-CHECK_SCRIPT = _fragment("set +euf +o pipefail", READING + _CHECK)
-SEAL_SCRIPT = _fragment("set -eu +f -o pipefail", READING + WRITING + _SEAL)
+CHECK_SCRIPT = _fragment("set +euf +o pipefail", READING + scripts("check"))
+SEAL_SCRIPT = _fragment("set -eu +f -o pipefail", READING + scripts("ledger_writing", "seal"))
 
 
 def newer_format() -> FormatError:

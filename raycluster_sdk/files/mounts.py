@@ -18,11 +18,23 @@ from raycluster_sdk.errors import CommandError
 from raycluster_sdk.files.delta import Delta, read_delta
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.layout import Mount, arrange
-from raycluster_sdk.files.ledger import CHECK_SCRIPT, SEAL_SCRIPT, newer_format, parse_check
+from raycluster_sdk.files.ledger import (
+    CHECK_SCRIPT,
+    READING,
+    SEAL_SCRIPT,
+    newer_format,
+    parse_check,
+)
 from raycluster_sdk.files.local import off_loop
 from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
-from raycluster_sdk.files.remote import LAST_MEMBER, Reply, assign, partial_name, run_transfer
-from raycluster_sdk.files.sync_script import SUPERSEDED, SYNC_SCRIPT
+from raycluster_sdk.files.remote import (
+    LAST_MEMBER,
+    Reply,
+    assign,
+    partial_name,
+    run_transfer,
+    scripts,
+)
 from raycluster_sdk.model.tree import PARTIAL, Tree, describe
 
 __all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
@@ -32,6 +44,8 @@ _RACE = re.compile(
     "No such file|File exists|(Not|Is) a directory|not empty|cannot overwrite|Stale file handle"
 )
 _ATTEMPTS = 3
+_SUPERSEDED = "a later copy took over"
+_SYNC = READING + scripts("placing", "ledger_writing", "sync")
 
 
 async def sync(
@@ -55,7 +69,7 @@ async def sync(
             await _attempt(filesystem, state_dir, mounts, on_progress, undrifted)
             return
         except CommandError as error:
-            if not retries or SUPERSEDED in error.output or not _RACE.search(error.output):
+            if not retries or _SUPERSEDED in error.output or not _RACE.search(error.output):
                 raise
             undrifted = ()
 
@@ -94,12 +108,13 @@ async def _attempt(
         tag=PARTIAL + tag,
         run=partial_name(tag),
         last_member=LAST_MEMBER,
+        superseded=_SUPERSEDED,
     )
     cases = "".join(
         f"{n})\n{_settings(each, *lists[n], each.target in undrifted)};;\n"
         for n, each in enumerate(arranged)
     )
-    script += f"use() {{ case $1 in\n{cases}esac; }}\n{SYNC_SCRIPT}"
+    script += f"use() {{ case $1 in\n{cases}esac; }}\n{_SYNC}"
     targets = ", ".join(mounts) or "removed mounts"
     await run_transfer(filesystem, "copying file mounts", targets, script, reply, conversation())
     if reply.starts_with(b"newer\0"):

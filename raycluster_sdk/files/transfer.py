@@ -17,99 +17,19 @@ from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
 from raycluster_sdk.files.patterns import Excludes
 from raycluster_sdk.files.remote import (
     LAST_MEMBER,
-    PLACING,
     Reply,
     assign,
     partial_name,
     run_transfer,
+    scripts,
 )
 from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
 from raycluster_sdk.model.tree import PARTIAL, Entry, Tree
 from raycluster_sdk.runners.streams import Buffer
 
-# A single file travels as `./file`, and is named where it arrives.
-_RECEIVE = (
-    PLACING
-    + rf"last_member={LAST_MEMBER}"
-    + r"""
-locate "$path" "$file" "$into"
-# A shared folder that is closed to us takes no stage, which is how sharing is usually found.
-if [[ $identity && ! -w $root && $(stat -Lc '%i %.9Z' -- "$path" 2>&1) == "$identity" ]]; then
-  exit
-fi
-make_folder "$root" "$folder_mode"
-[[ $name ]] || unlock "$root"
-stage=$root/$run
-make_stage "$stage"
-printf 'end\0'
-unpack --ignore-zeros -C "$stage/new"
-rm -- "$stage/new/$last_member" 2>/dev/null || fail "the files were cut short"
-if [[ $name && $name != file && -e $stage/new/file ]]; then
-  mv -T -- "$stage/new/file" "$stage/new/$name"
-fi
-open_stage "$stage"
-hold "$root"
-place "$stage" "$root"
-"""
-)
-
-_PACKING = (
-    rf"partial={PARTIAL}"
-    + r"""
-list() {
-  find . -mindepth 1 -ignore_readdir_race -name "$partial*" -prune -o \
-    \( -type f -o -type d -o -type l \) "$@"
-}
-# A log that grows while it is read is no failure, but tar pads a file that shrinks.
-pack() {
-  local said status=0
-  { said=$(tar -cf - -b 256 --format=gnu --numeric-owner --hard-dereference \
-    ${owner_there:+--owner=":${owner_there%:*}" --group=":${owner_there#*:}"} \
-    --warning=no-file-changed "$@" 2>&1 >&3) || status=$?; } 3>&1
-  ((status < 2)) && [[ $said != *shrank* ]] || fail "$said"
-}
-pack_listed() { pack --no-recursion --null -T -; }
-pack_file() { pack -h --transform 's|.*|./file|' -P --no-unquote -- "$path"; }
-"""
-)
-
-_DOWNLOAD = (
-    _PACKING
-    + r"""
-if [[ -f $path ]]; then
-  printf f
-  pack_file
-elif [[ -d $path ]]; then
-  cd -- "$path"
-  if [[ $ask ]]; then
-    printf l
-    list -printf '%y%p\0'
-    printf 'end\0'
-    pack_listed
-  else
-    printf d
-    list -print0 | pack_listed
-  fi
-elif [[ -e $path ]]; then fail "$path is neither a file nor a folder"
-else
-  stat -L -- "$path" >/dev/null || :
-  fail "$path does not exist, or is closed to this user. Check the path and the node."
-fi
-"""
-)
-
-_SEND = (
-    _PACKING
-    + r"""
-# Seeing the receiver's stage means that both nodes have the very same files.
-if [[ -d $path ]]; then
-  cd -- "$path"
-  [[ -e $run ]] || list -print0 | pack_listed
-else
-  [[ -e ${path%/*}/$run ]] || pack_file
-fi
-"""
-)
+_RECEIVE = assign(last_member=LAST_MEMBER) + scripts("placing", "receive")
+_DOWNLOAD = assign(partial=PARTIAL) + scripts("packing", "download")
+_SEND = assign(partial=PARTIAL) + scripts("packing", "send")
 
 
 async def upload(filesystem: RemoteFilesystem, tree: Tree, target: str) -> None:

@@ -1,22 +1,14 @@
-"""The node's half of a sync.
+# The node's half of a sync.
+# 
+# It reads each mount's facts and names, deletes what has left them, and answers with the names that
+# it needs. Then it reads one archive. It holds no lock while it waits for the client, whose link may
+# have died unnoticed; the next sync just takes its work folder away.
+# 
+# Needs `tag`, `run`, `last_member`, `superseded`, `count`, and `use N` to set mount N's variables.
+# shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+# shellcheck disable=SC2164  # strict.sh has set -e.
 
-It reads each mount's facts and names, deletes what has left them, and answers with the names that
-it needs. Then it reads one archive. It holds no lock while it waits for the client, whose link may
-have died unnoticed; the next sync just takes its work folder away.
-"""
-
-from raycluster_sdk.files.ledger import READING, WRITING
-from raycluster_sdk.files.remote import PLACING
-
-SUPERSEDED = "a later copy took over"
-
-# Needs `state`, `tag`, `run`, `last_member`, and a `use N` that sets the variables of mount N.
-SYNC_SCRIPT = (
-    PLACING
-    + READING
-    + WRITING
-    + f'take_turn() {{ lock_ledger; [[ -d $work ]] || fail "{SUPERSEDED}"; }}'
-    + r"""
+take_turn() { lock_ledger; [[ -d $work ]] || fail "$superseded"; }
 says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
 unfinish() { [[ ! -f $1/held/digest ]] || : >"$1/held/digest"; }
 
@@ -30,7 +22,7 @@ sweep() {
 
 # Deletes our files of mount $1, except the names in $2, and never through a symlink.
 prune() {
-  local name last= inside=
+  local name last='' inside=''
   sweep
   [[ -s $1/owned ]] || return 0
   comm --nocheck-order -z23 "$1/owned" "$2" >"$work/doomed"
@@ -102,7 +94,7 @@ settle() {
 survey() {
   local facts=/dev/null stamps=/dev/null present=(./*)
   if is_sound "$mount/held"; then facts=$mount/held/facts stamps=$mount/held/stamps; fi
-  : >"$new.stamps" >"$new.strange" >"$new.right"
+  : >"$new.stamps"; : >"$new.strange"; : >"$new.right"
   if ((${#present[@]} == 0)); then
     cat -- "$new/names"
   elif [[ $undrifted && $facts != /dev/null ]] && keeps_every_name; then
@@ -238,5 +230,3 @@ for ((n = 0; n < count; n++)); do
   root=${roots[n]}
   commit "$n"
 done
-"""
-)

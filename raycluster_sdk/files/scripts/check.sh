@@ -1,0 +1,21 @@
+# Prints a line of base64 for each mount: its target, its digest and some files that have drifted.
+# shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+
+drifted() {
+  local moved
+  cd -- "$folder" 2>/dev/null || { [[ -e $1/absent ]] || printf '.\0'; return; }
+  mapfile -d '' moved < <(stamps <"$1/names" | comm -z13 - "$1/stamps")
+  ((${#moved[@]})) || return 0
+  mapfile -d '' moved < <(printf '%s\0' "${moved[@]}" | names)
+  printf '%s\0' "${moved[@]}" | matching "$1/facts" |
+    comm -z13 - <(printf '%s\0' "${moved[@]}") | head -zn 10
+}
+if is_newer; then echo newer; else
+  for mount in "$ledger"/mount-*; do
+    read_mount "$mount" || continue
+    digest=
+    if is_sound "$mount/held"; then read -r digest <"$mount/held/digest"; fi
+    { printf '%s\0' "$target" "$digest"; [[ -z $digest ]] || drifted "$mount/held"; } | base64 -w0
+    echo
+  done 2>/dev/null
+fi

@@ -1,0 +1,15 @@
+# Changing the ledger. Follows ledger.sh.
+# shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+
+lock_ledger() {
+  exec 9>>"$ledger/lock"
+  # Any other failure means that this file system has no locks.
+  flock -w 600 -E 99 9 2>/dev/null || (($? != 99)) ||
+    { echo "an earlier copy on this node still holds $ledger/lock" >&2; exit 1; }
+}
+# Makes folder $2 what the mount $1 holds. Cut in the middle, the mount is unfinished.
+record() {
+  (checksum "$2") >"$2/sum"
+  [[ ! -e $1/held ]] || mv -T -- "$1/held" "$2.old"
+  mv -T -- "$2" "$1/held"
+}
