@@ -14,64 +14,13 @@ from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 from raycluster_sdk.runners.engine.socket import EngineSocket
 from raycluster_sdk.runners.protocol import Address
-from raycluster_sdk.runners.script import ERROR_TAIL, Frame
+from raycluster_sdk.runners.script import ERROR_TAIL, Frame, load_script
 from raycluster_sdk.runners.streams import Buffer
 
 # -p keeps the image's BASH_ENV out of our own scripts.
 _BASH = ("bash", "--norc", "-p", "-c")
 
-# A bare exec falls short of the protocol in three ways, which this script makes up for.
-# - A cut stream looks like a finished one. So both outputs end with a mark and the exit status.
-# - The engine swallows output for ever once we hang up. So it passes through two `cat`s, and
-#   ending those closes it.
-# - Two seconds after an exec ends, Docker drops the output that it has not buffered yet. So much
-#   output is followed by padding, which pushes the marks out of the pipes.
-# Reading the input to its end keeps the engine from resetting a connection that we still read.
-_WRAPPER = r"""
-_rc_mark=$1; shift
-_rc_say() { printf "\036$_rc_mark$1" "${@:2}"; printf "\036$_rc_mark$1" "${@:2}" >&4; }
-command -v cat >/dev/null || { echo 'cat: not found'; exit 127; }
-command -v setsid >/dev/null && set -- setsid "$@"
-exec 4>&2 2>/dev/null
-_rc_say '<'
-{
-    (exec -- "$@") 2>&1 >&3 3>&- 4>&- | _rc_pipe=$_rc_mark cat >&4 3>&-
-    exit "${PIPESTATUS[0]}"
-} 3>&1 | _rc_pipe=$_rc_mark cat
-_rc_say '>%03d' "${PIPESTATUS[0]}"
-{ read -r; read -r _ _rc_written; } </proc/$$/io
-if ((${_rc_written:-500000} >= 500000)); then printf %500000s; printf %500000s >&4; fi
-exec cat >/dev/null
-"""
-_CLOSE_PIPES = r"""
-for file in $(grep -lsF "_rc_pipe=$1" /proc/[0-9]*/environ); do kill "${file//[^0-9]}"; done
-"""
-# bash can neither half-close a socket nor open a Unix one, so those take Perl or Python.
 _CONNECT_TCP = 'exec 3<>"/dev/tcp/$2/$3" || exit\n'
-_CONNECT_UNIX = r"""
-if command -v perl >/dev/null; then
-    exec perl -MSocket -e '$^F = 3; socket(S, AF_UNIX, SOCK_STREAM, 0);
-        connect(S, pack_sockaddr_un(shift)) or die "$!\n"; exec @ARGV' "$@"
-fi
-exec "$(command -v python3 || echo python)" -c 'import os, socket, sys
-link = socket.socket(socket.AF_UNIX)
-if error := link.connect_ex(sys.argv[1]): sys.exit(os.strerror(error))
-link.set_inheritable(True)
-os.execvp(sys.argv[2], sys.argv[2:])' "$@"
-"""
-_COPY = r"""
-{
-    _rc_pipe=$1 cat >&3
-    perl -e 'shutdown(STDIN, 1)' <&3 || "$(command -v python3 || echo python)" -S -c \
-        'import socket; socket.socket(fileno=3).shutdown(socket.SHUT_WR)'
-} <&0 >/dev/null 2>&1 &
-_rc_pipe=$1 cat <&3
-status=$?
-printf '\0' >&2
-wait
-exit $status
-"""
-
 # How long an abandoned process may take to end by itself, which saves a second exec.
 _GRACE_S = 0.25
 _CLEAN_UP_S = 5
@@ -103,12 +52,13 @@ class ContainerRunner:
 
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
         mark, peer_closed, said = secrets.token_hex(8), asyncio.Event(), Buffer(ERROR_TAIL)
+        copy = _script("copy_socket")
         if isinstance(address, str):
             place = address
-            argv = [*_BASH, _CONNECT_UNIX, "relay", address, *_BASH, _COPY, "relay", mark]
+            argv = [*_BASH, _script("connect_unix"), "relay", address, *_BASH, copy, "relay", mark]
         else:
             place = f"{address[0]}:{address[1]}"
-            argv = [*_BASH, _CONNECT_TCP + _COPY, "relay", mark, address[0], str(address[1])]
+            argv = [*_BASH, _CONNECT_TCP + copy, "relay", mark, address[0], str(address[1])]
 
         async def stderr(chunk: bytes) -> None:
             if b"\0" in chunk:
@@ -131,7 +81,7 @@ class ContainerRunner:
         stderr: Sink,
         enough_input: asyncio.Event,
     ) -> int:
-        link = await self._start([*_BASH, _WRAPPER, "raycluster", mark, *argv])
+        link = await self._start([*_BASH, _script("wrap_exec"), "raycluster", mark, *argv])
         process = _Process(self._name, link, mark, stdout, stderr)
         try:
             return await alongside(process.read(), process.feed(stdin, enough_input))
@@ -162,7 +112,7 @@ class ContainerRunner:
             return
         with contextlib.suppress(OSError, RayClusterError):
             async with asyncio.timeout(_CLEAN_UP_S):
-                link = await self._start([*_BASH, _CLOSE_PIPES, "raycluster", mark])
+                link = await self._start([*_BASH, _script("close_pipes"), "raycluster", mark])
                 with contextlib.closing(link):
                     # It prints nothing, so this waits for its end.
                     await link.read(_LARGEST_MESSAGE)
@@ -236,6 +186,10 @@ class _Process:
             return _failure_to_start(self._node, said)
         reason = f"a command was cut off; the container stopped or the link broke ({error})"
         return UnreachableError(self._node, reason)
+
+
+def _script(name: str) -> str:
+    return load_script("runners", name)
 
 
 def _failure_to_start(node: str, reason: str) -> RayClusterError:
