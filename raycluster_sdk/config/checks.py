@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from raycluster_sdk.config.findings import Finding, KeyPath, closest
 from raycluster_sdk.config.hosts import pool_sizes, split_target, written_counts
+from raycluster_sdk.config.limits import MAX_WORKERS
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, Host, RayConfig
 from raycluster_sdk.config.rules import BUILT_IN_PROVIDERS
+from raycluster_sdk.config.sizes import oversized_nodes
 
 _HOST_KEYS = ("head_ip", "worker_ips", "external_head_ip")
 _ADDRESS_SWITCHES = ("use_internal_ips", "use_external_head_ip")
@@ -23,12 +25,14 @@ def check_cluster(config: ClusterConfig, faults: list[Finding]) -> list[Finding]
         object.__setattr__(config, "docker", None)
     faults += checks.start_commands()
     faults += checks.docker()
+    faults += [fault for fault in oversized_nodes(config) if checks.sound(*fault.path)]
     if not checks.sound("provider", "type"):
         return []
     faults += checks.provider()
     faults += checks.groups()
     notices = _drop_repeats(config) if checks.sound("provider") else []
     faults += checks.counts()
+    faults += checks.total_count()
     return notices
 
 
@@ -101,6 +105,17 @@ class _Checks:
                     (*counts_path(group), "min_workers"),
                     f"{least} is more than max_workers ({most}); lower it or raise max_workers",
                 )
+
+    def total_count(self) -> Iterator[Finding]:
+        # Listed hosts bound the counts themselves, and a huge maximum only means "no bound".
+        if not self.sound("provider") or pool_sizes(self.config) is not None:
+            return
+        least = {group: count or 0 for group, (count, _) in written_counts(self.config).items()}
+        if (total := sum(least.values())) > MAX_WORKERS:
+            yield Finding(
+                (*counts_path(max(least, key=least.__getitem__)), "min_workers"),
+                f"the groups start {total:,} workers in all, and the limit is {MAX_WORKERS:,}",
+            )
 
     def start_commands(self) -> Iterator[Finding]:
         config, ray, usual = self.config, self.config.ray, RayConfig()

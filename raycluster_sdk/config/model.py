@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
 
 import attrs
+
+from raycluster_sdk.config.showing import as_call, shown_fields
 
 DEFAULT_GROUP = "worker"
 
@@ -17,8 +19,18 @@ ParamValue = bool | int | float | str | Mapping[str, Any]
 OnChange = Literal["sync", "restart", "reinit"]
 
 
+class _LeftOut(int):
+    """A default that a constructor can tell from the same number given on purpose."""
+
+
+USUAL_DASHBOARD_PORT: int = _LeftOut(8265)
+
+
 class _Section:
-    """Checks what a constructor was given, and replaces it with its immutable form."""
+    """Checks what a constructor was given, and replaces it with its immutable form.
+
+    A subclass turns off the `repr` and the pickling that attrs would give it, to get these.
+    """
 
     __slots__ = ()
 
@@ -26,6 +38,13 @@ class _Section:
         from raycluster_sdk.config.structure import settle
 
         settle(self)
+
+    def __repr__(self) -> str:
+        return as_call(self, shown_fields(self))
+
+    def __rich_repr__(self) -> Iterable[tuple[str, object]]:
+        # rich would otherwise read the fields itself.
+        return shown_fields(self).items()
 
     def __getstate__(self) -> dict[str, Any]:
         return attrs.asdict(cast("attrs.AttrsInstance", self), recurse=False)
@@ -54,12 +73,7 @@ def _mounts(value: Mapping[str, FileMount | str | os.PathLike[str]]) -> Mapping[
     return cast("Mapping[str, FileMount]", value)
 
 
-def _show_params(params: Mapping[str, ParamValue]) -> str:
-    secret = ("password", "token", "secret")
-    return repr({k: "..." if any(word in k for word in secret) else v for k, v in params.items()})
-
-
-@attrs.frozen(getstate_setstate=False)
+@attrs.frozen(repr=False, getstate_setstate=False)
 class Host(_Section):
     """A host with settings of its own. `host` is `[user@]host[:port]` or an SSH alias."""
 
@@ -71,7 +85,7 @@ class Host(_Section):
     group: str | None = None
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class ProviderConfig(_Section):
     """Where the nodes come from: listed hosts, or a count of containers."""
 
@@ -86,7 +100,7 @@ class ProviderConfig(_Section):
     options: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class AuthConfig(_Section):
     """How to log in to hosts. What is left out comes from `~/.ssh/config`."""
 
@@ -101,7 +115,7 @@ class AuthConfig(_Section):
     connect_timeout_s: float = 8
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class DockerConfig(_Section):
     """The containers that Ray runs in."""
 
@@ -120,7 +134,7 @@ class DockerConfig(_Section):
     sudo: bool = False
 
 
-@attrs.frozen(getstate_setstate=False)
+@attrs.frozen(repr=False, getstate_setstate=False)
 class FileMount(_Section):
     """A local file or folder to put on every node, and what a change in it leads to."""
 
@@ -128,22 +142,22 @@ class FileMount(_Section):
     on_change: OnChange | None = None
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class RayConfig(_Section):
     """What goes into the generated `ray start` commands."""
 
     port: Port = 6379
-    dashboard_port: Port = 8265
+    dashboard_port: Port = USUAL_DASHBOARD_PORT
     dashboard_host: str | None = None
-    head_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict, repr=_show_params)
-    worker_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict, repr=_show_params)
+    head_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
+    worker_start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
     persist_head: bool = False
     usage_stats: bool = False
     port_range: str | None = None
     interface: str | None = None
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class WorkerGroup(_Section):
     """Workers that differ from the rest."""
 
@@ -153,12 +167,12 @@ class WorkerGroup(_Section):
     labels: Mapping[str, str] = attrs.field(factory=dict)
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
-    start_params: Mapping[str, ParamValue] = attrs.field(factory=dict, repr=_show_params)
+    start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
     min_workers: int | None = None
     max_workers: int | None = None
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class Hooks(_Section):
     """Commands to run at points in a node's life."""
 
@@ -168,7 +182,7 @@ class Hooks(_Section):
     health_check: tuple[str, ...] = attrs.field(default=(), converter=_texts)
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class UpdateConfig(_Section):
     """The pace and the deadlines of a change."""
 
@@ -182,7 +196,7 @@ class UpdateConfig(_Section):
     rollback: bool = False
 
 
-@attrs.frozen(kw_only=True, getstate_setstate=False)
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class ClusterConfig(_Section):
     """What a cluster should be. Immutable: make a changed copy with `attrs.evolve`."""
 

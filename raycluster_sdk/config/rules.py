@@ -12,8 +12,10 @@ from typing import Any
 from raycluster_sdk.config import model
 from raycluster_sdk.config.findings import Finding, closest
 from raycluster_sdk.config.hosts import split_target
+from raycluster_sdk.config.limits import MAX_DRAIN_S, MAX_PATH
 from raycluster_sdk.config.network import parse_port_range, parse_subnet
 from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
+from raycluster_sdk.config.sizes import long_as_json, long_variables, long_word
 
 BUILT_IN_PROVIDERS = ("local", "docker", "fake")
 ENTRY_POINTS = "raycluster_sdk.providers"
@@ -33,6 +35,12 @@ def check_section(section: object) -> Iterator[Finding]:
         yield from _apply(rule, getattr(section, name), name)
     if isinstance(section, model.Host):
         yield from _said_twice(section)
+
+
+def check_variables(env: Mapping[str, str]) -> Iterator[Finding]:
+    for name in env:
+        yield from _apply(_variable_name, name, name)
+    yield from long_variables(env)
 
 
 def flag_name(written: str) -> str:
@@ -64,6 +72,14 @@ def _entries(key_rule: Rule, value_rule: Rule | None = None) -> Rule:
             yield from _apply(key_rule, key, key)
             if value_rule:
                 yield from _apply(value_rule, value, key)
+
+    return check
+
+
+def _all(*rules: Rule) -> Rule:
+    def check(value: object) -> Iterator[str | Finding]:
+        for rule in rules:
+            yield from rule(value)
 
     return check
 
@@ -167,16 +183,26 @@ def _group_name(name: str) -> Iterator[str]:
 _count = _must(lambda value: value >= 0, "must be 0 or more")
 _positive = _must(lambda value: value > 0, "must be more than 0")
 _port = _must(lambda value: value == "auto" or 0 < value < 65536, "must be from 1 to 65535")
-_path = _must(bool, "a path cannot be empty")
+_path = _all(
+    _must(bool, "a path cannot be empty"),
+    _must(lambda path: len(path.encode()) <= MAX_PATH, f"a path has at most {MAX_PATH:,} bytes"),
+)
+_run_options = _each(long_word)
 _user = _form(rf"(?!-)[^{_CONTROL}:<>{{}}$]+\$?", "is not a user name; give the login name alone")
 _image = _form(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", "is not an image name such as rayproject/ray:2.61.0")
 _params = _entries(_flag)
-_env = _entries(
-    _form(
-        r"[A-Za-z_][A-Za-z0-9_]*",
-        "a variable's name must be letters, digits and _, with no digit first; write NAME: value",
-    )
+_variable_name = _form(
+    r"[A-Za-z_][A-Za-z0-9_]*",
+    "a variable's name must be letters, digits and _, with no digit first; write NAME: value",
 )
+_resources = _entries(
+    _form(rf"[^{_CONTROL}]+", "a resource's name cannot be empty or span lines"),
+    _must(
+        lambda amount: 0 <= amount <= _MOST_OF_A_RESOURCE and amount == int(amount),
+        "Ray takes only whole amounts from 0 to 1e14",
+    ),
+)
+_labels = _entries(_label_key, _form(f"(?:{_LABEL})?", f"a label's value must be {_LABEL_FORM}"))
 
 _RULES: Mapping[type, Mapping[str, Rule]] = {
     model.Host: {"host": _target, "ssh_user": _user, "ssh_port": _port, "ray_ip": _address},
@@ -196,6 +222,9 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "image": _image,
         "head_image": _image,
         "worker_image": _image,
+        "run_options": _run_options,
+        "head_run_options": _run_options,
+        "worker_run_options": _run_options,
         "container_name": _form(
             r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}",
             "must be at most 128 letters, digits and -_. with a letter or digit first",
@@ -213,17 +242,10 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
     },
     model.WorkerGroup: {
         "image": _image,
-        "resources": _entries(
-            _form(rf"[^{_CONTROL}]+", "a resource's name cannot be empty or span lines"),
-            _must(
-                lambda amount: 0 <= amount <= _MOST_OF_A_RESOURCE and amount == int(amount),
-                "Ray takes only whole amounts from 0 to 1e14",
-            ),
-        ),
-        "labels": _entries(
-            _label_key, _form(f"(?:{_LABEL})?", f"a label's value must be {_LABEL_FORM}")
-        ),
-        "env": _env,
+        "run_options": _run_options,
+        "resources": _all(_resources, long_as_json),
+        "labels": _all(_labels, long_as_json),
+        "env": check_variables,
         "start_params": _params,
         "min_workers": _count,
         "max_workers": _count,
@@ -231,7 +253,10 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
     model.Hooks: {},
     model.UpdateConfig: {
         "batch_size": _positive,
-        "drain_timeout_s": _count,
+        "drain_timeout_s": _all(
+            _count,
+            _must(lambda seconds: seconds <= MAX_DRAIN_S, "Ray takes at most 9e15 seconds"),
+        ),
         "ready_timeout_s": _positive,
         "command_timeout_s": _positive,
         "pre_stop_timeout_s": _positive,
@@ -247,7 +272,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "max_workers": _count,
         "upscaling_speed": _count,
         "idle_timeout_minutes": _count,
-        "env": _env,
+        "env": check_variables,
         "file_mounts": _entries(_path),
         "cluster_synced_files": _each(_path),
         "worker_groups": _entries(_group_name),

@@ -123,7 +123,15 @@ def _fill(section: Any, given: Mapping[str, Any]) -> list[Finding]:
         if value is None and field.default is not attrs.NOTHING:
             value = _frozen_default(kind, name)
         object.__setattr__(section, name, value)
+    if isinstance(section, model.RayConfig):
+        _move_dashboard_into_range(section, given.get("dashboard_port"))
     return faults + list(check_section(section))
+
+
+def _move_dashboard_into_range(ray: model.RayConfig, written: object) -> None:
+    left_out = written is None or written is model.USUAL_DASHBOARD_PORT
+    if ray.port_range and left_out and "dashboard-port" not in ray.head_start_params:
+        object.__setattr__(ray, "dashboard_port", "auto")
 
 
 def _frozen_default(kind: type, name: str) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.config.hosts import written_counts
+from raycluster_sdk.config.limits import MAX_LOCAL_WORKERS
 from raycluster_sdk.config.loading import load_dict
 from raycluster_sdk.config.model import (
     DEFAULT_GROUP,
@@ -26,7 +27,6 @@ from raycluster_sdk.errors import ConfigError, Problem
 # Ray replaces 127.0.0.1 with the machine's outward address, but leaves the rest alone.
 _HEAD = ipaddress.IPv4Address("127.0.0.2")
 _OBJECT_STORE = {"object-store-memory": 200 * 1024 * 1024}
-_MOST_WORKERS = 10_000
 _DECIDED = {
     "cluster_name": "pass it as `name`",
     "min_workers": "pass it as `workers`",
@@ -39,6 +39,8 @@ def local_config(
 ) -> ClusterConfig:
     if taken := [key for key in _DECIDED if key in keys]:
         raise ConfigError(Problem(f"is set by local(); {_DECIDED[key]}", key) for key in taken)
+    if isinstance(workers, int):
+        _check_count(workers)
     # A first pass with counted nodes checks and normalises what the caller gave.
     counts = {"min_workers": workers, "max_workers": max_workers}
     given = load_dict({"cluster_name": name, "provider": {"type": "fake"}, **counts, **keys})
@@ -54,12 +56,16 @@ def local_config(
     )
 
 
+def _check_count(workers: int) -> None:
+    if workers > MAX_LOCAL_WORKERS:
+        raise ConfigError(f"local() takes at most {MAX_LOCAL_WORKERS:,} workers")
+
+
 def _workers(config: ClusterConfig) -> list[str | Host]:
     sizes = {
         group: max(least or 0, most or 0) for group, (least, most) in written_counts(config).items()
     }
-    if sum(sizes.values()) > _MOST_WORKERS:
-        raise ConfigError(f"local() takes at most {_MOST_WORKERS:,} workers")
+    _check_count(sum(sizes.values()))
     addresses = (str(_HEAD + offset) for offset in itertools.count(1))
     return [
         address if group == DEFAULT_GROUP else Host(address, group=group)

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.config.model import ClusterConfig, FileMount, ProviderConfig
+from raycluster_sdk.config.model import ClusterConfig, FileMount, ProviderConfig, RayConfig
 from raycluster_sdk.config.structure import default_of, keys_of
 from raycluster_sdk.errors import ConfigError, Problem
 
@@ -31,10 +31,13 @@ def plain(value: Any) -> Any:
         return value.source
     if attrs.has(kind):
         fields = attrs.fields_dict(kind)
-        written = {"type": value.type} if isinstance(value, ProviderConfig) else {}
+        written: dict[str, Any] = {"type": value.type} if isinstance(value, ProviderConfig) else {}
         for key in keys_of(kind):
             if (item := getattr(value, key)) != default_of(fields[key]):
                 written[key] = plain(item)
+        if isinstance(value, RayConfig) and value.port_range:
+            # Left out, it would be read as auto.
+            written["dashboard_port"] = value.dashboard_port
         return written
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import attrs
 import pytest
+from rich.pretty import pretty_repr
 
+from raycluster_sdk.config import model
 from raycluster_sdk.config.model import (
     AuthConfig,
     ClusterConfig,
     DockerConfig,
     FileMount,
+    Hooks,
     Host,
     ProviderConfig,
     RayConfig,
@@ -108,6 +111,41 @@ def test_repr_shows_no_secret():
     )
     assert "hunter2" not in repr(config)
     assert "'num-cpus': 7" in repr(config)
+
+
+def test_repr_hides_secrets_inside_any_text():
+    commands = ["API_KEY=hunter2 make", "use known-value-123", "make all"]
+    lists = ["initialization", "setup", "head_setup", "worker_setup", "worker_start_ray"]
+    config = load(
+        **{f"{name}_commands": commands for name in lists},
+        hooks=dict.fromkeys(attrs.fields_dict(Hooks), commands),
+        activate='export HF_TOKEN="it\'s hunter2"',
+        auth={"ssh_password": "it's hunter2", "ssh_proxy_command": "via 'it'\\''s hunter2' %h"},
+        ray={"head_start_params": {"storage": "s3://me:hunter2@bucket", "redis-password": "h2"}},
+        worker_groups={"g": {"env": {"A": "known-value-123"}, "setup_commands": commands}},
+    )
+    group = config.worker_groups["g"]
+    for show in (repr, str, pretty_repr):
+        for section in (config, config.auth, config.hooks, config.ray, group):
+            assert "hunter2" not in show(section) and "h2" not in show(section)
+        assert "known-value" not in show(config) + show(group)
+    assert "('API_KEY=<hidden> make', 'use <hidden>', 'make all')" in repr(group)
+
+
+def test_every_section_has_the_repr_that_hides_secrets():
+    sections = [each for each in vars(model).values() if isinstance(each, type) and attrs.has(each)]
+    assert {each.__repr__ for each in sections} == {ClusterConfig.__repr__}
+
+
+def test_a_port_range_takes_in_the_dashboard_unless_its_port_is_given():
+    ports = {"port_range": "20000-20499"}
+    for given, port in (({}, "auto"), ({"dashboard_port": 8265}, 8265)):
+        config = load(ray=ports | given)
+        assert config.ray == RayConfig(**ports, **given)
+        assert config.ray.dashboard_port == port
+        assert ClusterConfig.from_dict(config.to_dict()) == attrs.evolve(config) == config
+    assert load(ray=ports | {"head_start_params": {"dashboard-port": 9000}})
+    assert type(RayConfig().dashboard_port) is int
 
 
 def test_round_trips(tmp_path):

@@ -50,4 +50,11 @@ def test_ignored_keys_and_limits_are_listed():
         f"{limits.MAX_DEPTH} levels",
         f"{limits.MAX_VALUES:,}",
         f"{limits.MAX_CHARACTERS:,}",
+        f"{limits.MAX_WORKERS:,}",
+        f"{limits.MAX_LOCAL_WORKERS:,}",
+        f"{limits.MAX_ARGUMENT - 1:,} bytes",
+        f"{limits.MAX_ENVIRONMENT // 1024:,} KiB",
+        f"{limits.MAX_JOINED // 1024} KiB",
+        f"{limits.MAX_PATH:,} bytes",
+        f"{limits.MAX_DRAIN_S:g}".replace("+", ""),
     ]

@@ -1,0 +1,68 @@
+"""The secrets that a config holds, and its `repr` without them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.config.redaction import HIDDEN, redact, searchable, secret_params, secret_values
+
+
+def secrets_in(section: Any) -> Iterator[str]:
+    """The passwords, secret variables and secret flags of a section and the sections in it."""
+    for field in attrs.fields(type(section)):
+        name, value = field.name, getattr(section, field.name)
+        if name == "env":
+            yield from secret_values(value)
+        elif name.endswith("start_params"):
+            yield from secret_params(value).values()
+        elif name in ("ssh_password", "ssh_passphrase") and isinstance(value, str):
+            yield value
+        else:
+            for part in value.values() if isinstance(value, Mapping) else [value]:
+                if attrs.has(type(part)):
+                    yield from secrets_in(part)
+
+
+def shown_fields(section: Any) -> dict[str, object]:
+    """The fields that belong in a section's `repr`, as values that are safe to show."""
+    return _fields(section, searchable(secrets_in(section)))
+
+
+def as_call(section: object, fields: Mapping[str, object]) -> str:
+    arguments = ", ".join(f"{name}={value!r}" for name, value in fields.items())
+    return f"{type(section).__name__}({arguments})"
+
+
+class _Verbatim:
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _fields(section: Any, secrets: Sequence[str]) -> dict[str, object]:
+    shown = {}
+    for field in attrs.fields(type(section)):
+        if field.repr:
+            value = getattr(section, field.name)
+            if field.name.endswith("start_params"):
+                value = value | dict.fromkeys(secret_params(value), HIDDEN)
+            shown[field.name] = _safe(value, secrets)
+    return shown
+
+
+def _safe(value: object, secrets: Sequence[str]) -> object:
+    # Each text is redacted by itself, so that a pattern cannot run on into the next field.
+    if isinstance(value, str):
+        return redact(value, secrets)
+    if isinstance(value, tuple):
+        return tuple(_safe(item, secrets) for item in value)
+    if isinstance(value, Mapping):
+        return {_safe(key, secrets): _safe(item, secrets) for key, item in value.items()}
+    if attrs.has(type(value)):
+        return _Verbatim(as_call(value, _fields(value, secrets)))
+    return value
