@@ -20,10 +20,15 @@ from raycluster_sdk.runners.protocol import CommandRunner
 
 
 class LocalProvider(RealProvider):
-    """Nodes on hosts, reached over SSH or, at a loopback address, as subprocesses.
+    """The provider for `provider: {type: local}`: Ray nodes on hosts that the config lists.
 
-    `runner_factory` gives another way to reach them. It is called once for each host, and the
-    provider closes what it returns.
+    A host is reached over SSH, or as a subprocess if its address is a loopback one. Ray runs on
+    the host itself or, with `docker`, in a container on the host's network. `Cluster` makes this
+    provider by itself, so construct one only to share connections or to pass `runner_factory`.
+
+    Args:
+        runner_factory: Makes the `CommandRunner` for a host, in place of SSH. It is called once
+            for each host, and the provider closes what it returns.
     """
 
     def __init__(self, *, runner_factory: Callable[[Login], CommandRunner] | None = None) -> None:
@@ -35,9 +40,21 @@ class LocalProvider(RealProvider):
         self._runners: dict[Login, CommandRunner] = {}
 
     async def discover(self, config: ClusterConfig) -> Sequence[str]:
+        """Return no names: every node of this provider is listed in the config."""
         return ()
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
+        """Hold the cluster's lock on one host until the call is cancelled.
+
+        Args:
+            spec: The node whose host keeps the lock.
+            holder: Who is asking; shown to anyone who finds the lock taken.
+            acquired: Called once the lock is held.
+
+        Raises:
+            ClusterBusyError: Someone else holds the lock.
+            UnreachableError: The host does not answer.
+        """
         await hold_lock(NodeShell(spec, self._runner(spec)), holder, acquired)
 
     def _runner(self, spec: NodeSpec) -> CommandRunner:
@@ -54,11 +71,12 @@ class LocalProvider(RealProvider):
 
     def _driver(self, spec: NodeSpec) -> NodeDriver:
         runner = self._runner(spec)
+        sudo = bool(spec.config.docker and spec.config.docker.sudo)
 
         async def container_on(kind: str) -> NodeContainer:
             engine = await self._engine(
-                (id(runner), kind),
-                lambda: Engine.on_host(runner, spec.name, podman=kind == "podman"),
+                (id(runner), kind, sudo),
+                lambda: Engine.on_host(runner, spec.name, podman=kind == "podman", sudo=sudo),
             )
             return NodeContainer(spec, engine, kind, runner)
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from raycluster_sdk.concurrency import alongside, gather
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.platform import kill_with_children, require_posix
 from raycluster_sdk.runners.protocol import Address
 from raycluster_sdk.runners.streams import CHUNK, feed, hang_up, pump
 
@@ -44,7 +45,14 @@ _SHELL_STATUS = {errno.ENOENT: 127} | dict.fromkeys(
 
 
 class ProcessRunner:
-    """Runs subprocesses in the home directory, each in a session of its own."""
+    """The `CommandRunner` for this machine.
+
+    Commands are subprocesses that start in the home directory, each in a session of its own. They
+    inherit the environment, without the variables that describe the caller's own Ray.
+
+    Args:
+        name: What errors call the machine.
+    """
 
     def __init__(self, name: str = "this machine") -> None:
         self._name = name
@@ -55,6 +63,8 @@ class ProcessRunner:
     async def execute(
         self, argv: Sequence[str], stdin: AsyncIterable[bytes], stdout: Sink, stderr: Sink
     ) -> int:
+        """Run `argv`, as `CommandRunner.execute` describes, and return its exit status."""
+        require_posix("Running a node on the calling machine")
         try:
             # Not asyncio's subprocesses: closing one of those kills it.
             process = subprocess.Popen(
@@ -90,8 +100,10 @@ class ProcessRunner:
         return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
+        """Copy both ways between `address` and the caller, as `CommandRunner.relay` describes."""
         with self._reaching(address):
             if isinstance(address, str):
+                require_posix("Connecting to a Unix socket")
                 reader, writer = await asyncio.open_unix_connection(address, limit=CHUNK)
             else:
                 reader, writer = await asyncio.open_connection(*address, limit=CHUNK)
@@ -120,6 +132,28 @@ class ProcessRunner:
             place = address if isinstance(address, str) else f"{address[0]} port {address[1]}"
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise UnreachableError(self._name, f"{place}: {reason}") from None
+
+
+async def capture(argv: Sequence[str], stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    """Run a short helper program on any caller, and kill it if the call is cancelled.
+
+    Raises `OSError` if it cannot be started. Its standard error is dropped.
+    """
+    # Not asyncio's subprocesses, which the event loop of Jupyter on Windows lacks.
+    process = subprocess.Popen(
+        argv,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=_environment(),
+        start_new_session=True,
+    )
+    talking = asyncio.get_running_loop().run_in_executor(None, process.communicate, stdin)
+    try:
+        output, _ = await asyncio.shield(talking)
+    finally:
+        kill_with_children(process)
+    return subprocess.CompletedProcess(argv, process.returncode, output)
 
 
 def _watch(process: subprocess.Popen[bytes]) -> asyncio.Event:

@@ -18,13 +18,13 @@ from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
 from raycluster_sdk.runners.engine.address import (
     Endpoint,
     SshEndpoint,
-    config_folder,
-    explain_silence,
+    SudoEndpoint,
     find_from_client,
-    find_on_host,
     start_remedy,
 )
+from raycluster_sdk.runners.engine.on_host import reach_on_host
 from raycluster_sdk.runners.engine.registry import (
+    CallerLogins,
     LoginStore,
     auth_headers,
     registry_of,
@@ -72,13 +72,15 @@ class Engine:
         self.name = name
         self._endpoint = endpoint
         self._tunnel: Tunnel | None = None
-        self._stores = [LoginStore(ProcessRunner(), "this machine", str(config_folder()), podman)]
+        self._stores: list[LoginStore] = [CallerLogins(podman)]
         self._resources = contextlib.AsyncExitStack()
 
     @classmethod
-    async def on_host(cls, runner: CommandRunner, name: str, *, podman: bool = False) -> Engine:
+    async def on_host(
+        cls, runner: CommandRunner, name: str, *, podman: bool = False, sudo: bool = False
+    ) -> Engine:
         """The engine of the runner's machine. The runner stays the caller's to close."""
-        return await cls._through(runner, name, podman, None)
+        return await cls._through(runner, name, podman, None, sudo)
 
     @classmethod
     async def from_client(
@@ -87,20 +89,23 @@ class Engine:
         *,
         podman: bool = False,
         ssh: Callable[[str], CommandRunner] | None = None,
+        sudo: bool = False,
     ) -> Engine:
         """The engine at `host`, or the one that the Docker CLI would use.
 
         `ssh` makes the runner for the `user@host:port` of an `ssh://` address, which the engine
         then owns.
         """
-        name, endpoint = await asyncio.to_thread(find_from_client, host, podman)
+        name, endpoint = await asyncio.to_thread(find_from_client, host, podman, sudo)
+        if isinstance(endpoint, SudoEndpoint):
+            return await cls._through(ProcessRunner(), name, podman, endpoint.socket, sudo)
         if isinstance(endpoint, SshEndpoint):
             if ssh is None:
                 raise EngineError(f"no SSH login is set up for {name}; use unix:// or tcp://")
             async with contextlib.AsyncExitStack() as owned:
                 runner = ssh(endpoint.destination)
                 owned.push_async_callback(runner.close)
-                engine = await cls._through(runner, name, podman, endpoint.socket)
+                engine = await cls._through(runner, name, podman, endpoint.socket, sudo)
                 owned.push_async_exit(engine._resources)
                 engine._resources = owned.pop_all()
             return engine
@@ -119,20 +124,20 @@ class Engine:
 
     @classmethod
     async def _through(
-        cls, runner: CommandRunner, name: str, podman: bool, socket: str | None
+        cls, runner: CommandRunner, name: str, podman: bool, socket: str | None, sudo: bool
     ) -> Engine:
-        address, folder = await find_on_host(runner, name, podman, socket)
-        tunnel = Tunnel(runner, address)
+        found = await reach_on_host(runner, name, podman, socket, sudo)
+        tunnel = Tunnel(found.runner, found.address)
         engine = cls(name, Endpoint(await tunnel.listen_unix()), podman)
         engine._tunnel = tunnel
         engine._resources.push_async_callback(tunnel.close)
-        engine._stores.insert(0, LoginStore(runner, name, folder, podman, needs_login_shell=True))
+        engine._stores.insert(0, found.logins)
         try:
             await engine._connect()
         except UnreachableError as error:
             if isinstance(error.__context__, TimeoutError):
                 raise
-            raise await explain_silence(runner, name, address, podman) from None
+            raise await found.explain_silence() from None
         return engine
 
     @property

@@ -1,10 +1,15 @@
-"""Run options as they come out on one host."""
+"""Expanding run options with the variables and files of a host, or of the caller."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import os
 import shlex
+import shutil
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from raycluster_sdk.config.run_options.translation import (
@@ -13,47 +18,27 @@ from raycluster_sdk.config.run_options.translation import (
     reads_host,
     translate,
 )
-from raycluster_sdk.config.run_options.words import split_words
+from raycluster_sdk.config.run_options.words import Word, split_words
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.runners.engine.login_shell import ask_login_shell
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.runners.script import run_script
-
-_REPORT = r"""
-printf '%s\0' "$PWD" "$#" "$@"
-for _rc_name in $(compgen -e); do printf '%s=%s\0' "$_rc_name" "${!_rc_name}"; done
-"""
-_READ = r"""
-cd
-for path; do
-    if [ -f "$path" ] && [ -r "$path" ]; then printf +; tr -d '\000' <"$path"; fi
-    printf '\0'
-done
-"""
+from raycluster_sdk.runners.script import load_script, run_script
 
 
 async def expand_run_options(
-    runner: CommandRunner, node: str, items: Iterable[str]
+    runner: CommandRunner | None, node: str, items: Iterable[str]
 ) -> dict[str, Any]:
-    """The create body that `docker run` would make of `items` in the host's login shell."""
+    """The create body that `docker run` would make of `items` in the host's login shell.
+
+    Without a runner, the variables and files are the caller's.
+    """
     words = split_words(items)
     # In threads, because a range of published ports can come to thousands of entries.
     if not await asyncio.to_thread(reads_host, words):
         texts = [word.text for word in words]
         return await asyncio.to_thread(translate, texts, files={}, environ={}, cwd="/")
-    sources = [word.source for word in words]
-    # A bad substitution ends the script before it has printed anything.
-    script = f"eval {shlex.quote('set -- ' + ' '.join(sources))} || exit\n{_REPORT}"
-    answer = await ask_login_shell(runner, node, "expanding the run options", script)
     try:
-        if not answer:
-            raise ConfigError(
-                "bash cannot expand them; check the syntax and the variables of: "
-                + describe_run_options(sources)
-            )
-        cwd, count, *rest = answer
-        expanded, variables = rest[: int(count)], rest[int(count) :]
-        environ = dict(variable.split("=", 1) for variable in variables)
+        expanded, environ, cwd = await _expand(runner, node, words)
         files = await _read_files(runner, node, files_read(expanded))
         return await asyncio.to_thread(translate, expanded, files=files, environ=environ, cwd=cwd)
     except ConfigError as error:
@@ -63,10 +48,51 @@ async def expand_run_options(
         ) from None
 
 
-async def _read_files(runner: CommandRunner, node: str, paths: Sequence[str]) -> dict[str, str]:
+async def _expand(
+    runner: CommandRunner | None, node: str, words: Sequence[Word]
+) -> tuple[list[str], dict[str, str], str]:
+    """The expanded words, the environment and the working directory."""
+    sources = [word.source for word in words]
+    # On Windows, `bash` would be that of WSL, which is another machine.
+    if runner is None and (sys.platform == "win32" or not shutil.which("bash")):
+        if any(word.expands for word in words):
+            raise ConfigError(
+                "the calling machine has no bash to expand them; write the values out, or install "
+                f"bash (on Windows, run your program in WSL): {describe_run_options(sources)}"
+            )
+        return [word.text for word in words], dict(os.environ), Path.home().as_posix()
+    # A bad substitution ends the script before it has printed anything.
+    script = f"eval {shlex.quote('set -- ' + ' '.join(sources))} || exit\n"
+    script += load_script("runners", "report_words")
+    answer = await ask_login_shell(runner, node, "expanding the run options", script)
+    if not answer:
+        raise ConfigError(
+            "bash cannot expand them; check the syntax and the variables of: "
+            + describe_run_options(sources)
+        )
+    cwd, count, *rest = answer
+    expanded, variables = rest[: int(count)], rest[int(count) :]
+    return expanded, dict(variable.split("=", 1) for variable in variables), cwd
+
+
+async def _read_files(
+    runner: CommandRunner | None, node: str, paths: Sequence[str]
+) -> dict[str, str]:
+    """The text of those files that can be read. Relative paths start at the home directory."""
     if not paths:
         return {}
-    script = f"set -- {shlex.join(paths)}\n{_READ}"
+    if runner is None:
+        return await asyncio.to_thread(_read_on_caller, paths)
+    script = f"set -- {shlex.join(paths)}\n{load_script('runners', 'read_files')}"
     output = await run_script(runner, node, "reading the files of the run options", script)
     texts = output.decode(errors="replace").split("\0")
     return {path: text[1:] for path, text in zip(paths, texts, strict=False) if text}
+
+
+def _read_on_caller(paths: Sequence[str]) -> dict[str, str]:
+    texts = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if (file := Path.home() / path).is_file():
+                texts[path] = file.read_bytes().replace(b"\0", b"").decode(errors="replace")
+    return texts

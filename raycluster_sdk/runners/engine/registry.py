@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
+import abc
 import asyncio
 import base64
+import contextlib
 import json
 import logging
+import os
 import re
 import shlex
+import sys
 from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import attrs
 
 from raycluster_sdk.errors import CommandError
+from raycluster_sdk.runners.engine.address import config_folder, runtime_folder
 from raycluster_sdk.runners.engine.login_shell import ask_login_shell
 from raycluster_sdk.runners.engine.replies import json_object
+from raycluster_sdk.runners.process import capture
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.runners.script import run_script
+from raycluster_sdk.runners.script import load_script, run_script
 
 _log = logging.getLogger("raycluster_sdk")
 
 _HUB = "docker.io"
 _HUB_SERVER = "https://index.docker.io/v1/"
 _HELPER_TIMEOUT_S = 20
-_PODMAN_FILES = (
-    '"${REGISTRY_AUTH_FILE:-${XDG_RUNTIME_DIR:-/run/user/$UID}/containers/auth.json}" '
-    '"/run/containers/$UID/auth.json" "${XDG_CONFIG_HOME:-$HOME/.config}/containers/auth.json"'
-)
 
 Login = dict[str, str]
 
@@ -51,54 +54,98 @@ def _host(server: str) -> str:
     return _HUB if host in ("index.docker.io", "registry-1.docker.io") else host
 
 
-@attrs.frozen
-class LoginStore:
-    """One machine's `config.json`, in `folder`, and its credential helpers."""
-
-    runner: CommandRunner
-    name: str
-    folder: str
-    podman: bool = False
-    # A host's helpers need the PATH and the variables of a login; the caller's have them already.
-    needs_login_shell: bool = False
+class LoginStore(abc.ABC):
+    """One machine's registry logins: its `config.json` files and its credential helpers."""
 
     async def find(self, registry: str) -> Login | None:
-        files = f"{_PODMAN_FILES if self.podman else ''} {shlex.quote(self.folder)}/config.json"
-        script = f"for file in {files}; do cat \"$file\" 2>/dev/null; printf '\\0'; done"
-        output = await run_script(self.runner, self.name, "reading registry logins", script)
-        for text in output.split(b"\0"):
-            if login := await self._find_in(json_object(text), registry):
-                return login | {"serveraddress": _HUB_SERVER if registry == _HUB else registry}
+        """The login for `registry`, in the form of the Engine API, or None."""
+        server = _HUB_SERVER if registry == _HUB else registry
+        for text in await self._read_files():
+            config = json_object(text)
+            helper = _entry(config.get("credHelpers"), registry)
+            if helper is None:
+                helper = config.get("credsStore")
+            login = await self._ask(f"docker-credential-{helper}", server) if helper else None
+            if login := login or _stored_login(_entry(config.get("auths"), registry)):
+                return login | {"serveraddress": server}
         return None
 
-    async def _find_in(self, config: dict[str, Any], registry: str) -> Login | None:
-        helper = _entry(config.get("credHelpers"), registry)
-        if helper is None:
-            helper = config.get("credsStore")
-        login = await self._ask_helper(str(helper), registry) if helper else None
-        return login or _stored_login(_entry(config.get("auths"), registry))
+    @abc.abstractmethod
+    async def _read_files(self) -> Sequence[bytes]: ...
 
-    async def _ask_helper(self, helper: str, registry: str) -> Login | None:
-        server = shlex.quote(_HUB_SERVER if registry == _HUB else registry)
-        program = shlex.quote(f"docker-credential-{helper}")
-        script = f"printf %s {server} | {program} get 2>/dev/null; printf '\\0'"
-        purpose = "asking a credential helper"
-        try:
+    @abc.abstractmethod
+    async def _run_helper(self, program: str, server: str) -> str: ...
+
+    async def _ask(self, program: str, server: str) -> Login | None:
+        text = ""
+        with contextlib.suppress(OSError, ValueError, CommandError):
             async with asyncio.timeout(_HELPER_TIMEOUT_S):
-                if self.needs_login_shell:
-                    text = "".join(await ask_login_shell(self.runner, self.name, purpose, script))
-                else:
-                    output = await run_script(self.runner, self.name, purpose, script)
-                    text = output[:-1].decode(errors="replace")
-        except (TimeoutError, CommandError):
-            text = ""
+                text = await self._run_helper(program, server)
         match json_object(text):
             case {"Username": "<token>", "Secret": str(token)}:
                 return {"identitytoken": token}
             case {"Username": str(user), "Secret": str(password)} if password:
                 return {"username": user, "password": password}
-        _log.debug("%s on %s gave no login for %s", program, self.name, registry)
+        _log.debug("%s gave no login for %s", program, server)
         return None
+
+
+@attrs.frozen
+class CallerLogins(LoginStore):
+    """The logins of the calling machine, which need not have a shell."""
+
+    podman: bool = False
+
+    async def _read_files(self) -> Sequence[bytes]:
+        return await asyncio.to_thread(lambda: [_read_or_empty(path) for path in self._paths()])
+
+    def _paths(self) -> list[Path]:
+        docker = config_folder() / "config.json"
+        if not self.podman:
+            return [docker]
+        settings = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+        uid = 0 if sys.platform == "win32" else os.getuid()
+        return [
+            Path(
+                os.environ.get("REGISTRY_AUTH_FILE") or f"{runtime_folder()}/containers/auth.json"
+            ),
+            Path(f"/run/containers/{uid}/auth.json"),
+            Path(settings, "containers", "auth.json"),
+            docker,
+        ]
+
+    async def _run_helper(self, program: str, server: str) -> str:
+        return (await capture([program, "get"], server.encode())).stdout.decode(errors="replace")
+
+
+@attrs.frozen
+class HostLogins(LoginStore):
+    """The logins of a host's user, whose `config.json` is in `folder`; with `sudo`, root's too."""
+
+    runner: CommandRunner
+    name: str
+    folder: str
+    podman: bool = False
+    sudo: bool = False
+
+    async def _read_files(self) -> Sequence[bytes]:
+        words = ["podman" if self.podman else "docker", self.folder, "sudo" if self.sudo else ""]
+        script = f"set -- {shlex.join(words)}\n{load_script('runners', 'read_logins')}"
+        output = await run_script(self.runner, self.name, "reading registry logins", script)
+        return output.split(b"\0")
+
+    async def _run_helper(self, program: str, server: str) -> str:
+        script = f"printf %s {shlex.quote(server)} | {shlex.quote(program)} get; printf '\\0'"
+        # A helper needs the PATH and the variables of a login.
+        answer = await ask_login_shell(self.runner, self.name, "asking a credential helper", script)
+        return "".join(answer)
+
+
+def _read_or_empty(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
 
 
 async def auth_headers(stores: Sequence[LoginStore], image: str) -> AsyncIterator[dict[str, str]]:

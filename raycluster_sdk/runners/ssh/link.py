@@ -14,6 +14,7 @@ from raycluster_sdk.concurrency import Shared, cancel, gather
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.protocol import Address
+from raycluster_sdk.runners.script import load_script
 from raycluster_sdk.runners.ssh.channel import PACKET, WINDOW, Channel
 from raycluster_sdk.runners.ssh.command import LONGEST_LINE, command_line
 from raycluster_sdk.runners.ssh.connection import Connection
@@ -26,18 +27,7 @@ _FORBIDDEN = (
     "sshd forbids forwarding; set AllowTcpForwarding and AllowStreamLocalForwarding to yes in "
     "sshd_config, and check DisableForwarding, PermitOpen and the key's line in authorized_keys"
 )
-# sshd gives one answer for every failure to reach a Unix socket, so the host is asked.
-_EXAMINE_SOCKET = """
-folder=${1%/*}; while [ -n "$folder" ] && [ ! -e "$folder" ]; do folder=${folder%/*}; done
-[ -x "$folder/" ] || exit 11
-[ -S "$1" ] || exit 10
-[ -w "$1" ] || exit 11
-[ -r /proc/net/unix ] || exit 0
-while read -r _ _ _ flags _ _ _ path; do
-  [ "$flags" = 00010000 ] && [ "$path" -ef "$1" ] && exit 12
-done </proc/net/unix
-exit 13
-"""
+# The exit statuses of examine_socket.sh.
 _SOCKET_FAULTS = {
     10: "there is no such socket",
     11: "permission denied",
@@ -194,8 +184,9 @@ class Link:
     async def _why(self, address: Address, error: Exception) -> str:
         if not isinstance(address, str):
             return f"{address[0]} port {address[1]}: {refusal(error)}"
+        # sshd gives one answer for every failure to reach a Unix socket, so the host is asked.
         ignored = Buffer(1)
-        argv = ["/bin/sh", "-c", _EXAMINE_SOCKET, "sh", address]
+        argv = ["/bin/sh", "-c", load_script("runners", "examine_socket"), "sh", address]
         status = await self.execute(argv, chunks(), ignored, ignored)
         return f"{address}: {_SOCKET_FAULTS.get(status, f'nothing listens there, or {_FORBIDDEN}')}"
 

@@ -11,7 +11,12 @@ import bcrypt
 import pytest
 
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal, repo_digests
-from raycluster_sdk.runners.engine.registry import LoginStore, registry_of, split_image
+from raycluster_sdk.runners.engine.registry import (
+    CallerLogins,
+    HostLogins,
+    registry_of,
+    split_image,
+)
 from raycluster_sdk.runners.process import ProcessRunner
 from tests.support.containers import archive_of, closing, free_port, serving, unique, write_program
 from tests.support.needs import require
@@ -156,12 +161,15 @@ HUB = "https://index.docker.io/v1/"
         ({"auths": [], "credHelpers": 1}, None),
     ],
 )
-async def test_reads_each_kind_of_login(home, monkeypatch, config, login):
-    write_config(home, **config)
+@pytest.mark.parametrize("side", ["caller", "host"])
+async def test_reads_each_kind_of_login(home, monkeypatch, config, login, side):
+    write_config(home / ".docker", **config)
     script = """printf '{"Username": "<token>", "Secret": "%s"}' "$(cat)" """
     write_program(home / "bin/docker-credential-token", script)
     monkeypatch.setenv("PATH", str(home / "bin"), prepend=":")
-    found = await LoginStore(ProcessRunner(), "host", str(home)).find("docker.io")
+    (home / ".bashrc").write_text("PATH=~/bin:$PATH")
+    on_host = HostLogins(ProcessRunner(), "host", str(home / ".docker"))
+    found = await (on_host if side == "host" else CallerLogins()).find("docker.io")
     assert found == (login and login | {"serveraddress": HUB})
 
 
