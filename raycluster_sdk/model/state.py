@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.tree import MountState
@@ -19,6 +20,9 @@ class Raylet:
     ip: str
     gcs_address: str = ""
     python: str = ""
+    # The ports on which it listens, and the lowest of its worker processes' (0 if they take any).
+    ports: tuple[int, ...] = ()
+    first_worker_port: int = 0
 
 
 @attrs.frozen(kw_only=True)
@@ -101,6 +105,8 @@ class NodeState:
     death: str = ""
     # Ray runs, but its session folder has been deleted, so it can start no more workers.
     session_lost: bool = False
+    # All of the node's addresses; empty if they are not known.
+    addresses: tuple[Address, ...] = ()
 
     @property
     def present(self) -> bool:

@@ -12,7 +12,14 @@ from raycluster_sdk.files.mounts import CHECK_SCRIPT, parse_check
 from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
 from raycluster_sdk.model.state import ForeignRaylet, Head, NodeState, Raylet
-from raycluster_sdk.node.address import host_fingerprint, is_ip, ray_address
+from raycluster_sdk.node.network import (
+    host_fingerprint,
+    interface_of,
+    network_script,
+    own_addresses,
+    ray_address,
+    raylet_ports,
+)
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import RAY_MARKER
 from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, temp_dir
@@ -46,12 +53,7 @@ async def read_facts(
     """For a container on a host, `record` and `address` are the host's."""
     spec = shell.spec
     login = None if shell.in_container else spec.login
-    name = login and (login.ray_ip or login.address)
-    script = node_script(
-        "facts",
-        name="" if not name or is_ip(name) else name,
-        always="1" if login and login.ray_ip else "",
-    )
+    script = node_script("facts") + network_script(spec, login)
     files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
     output = await shell.script("looking at the node", f"{script}{files}exit 0")
     output, _, checked = output.partition(_SEPARATOR + b"files\n")
@@ -67,16 +69,18 @@ async def read_facts(
     raylets = [each for each in processes if each.is_a("raylet/raylet")]
     raylet = next((each for each in raylets if each in ours), None)
     ports = frozenset(int(port, 16) for port in re.findall(r":(\w{4}) \w+:0000 0A", facts["ports"]))
-    address = ray_address(login, facts) if login else address
+    address = ray_address(spec, login, facts) if login else address
     return NodeState(
         record=record,
         damaged=record is None and ("folder" in facts or "starting" in facts),
         machine=facts["machine"],
-        identity=host_fingerprint(login, address, facts) if login else "",
+        identity=host_fingerprint(login, facts) if login else "",
         address=address,
+        interface=interface_of(address, facts),
+        addresses=own_addresses(facts),
         home=facts["home"],
         owner=facts["owner"],
-        raylet=_raylet(raylet) if raylet else None,
+        raylet=_raylet(raylet, raylet_ports(facts)) if raylet else None,
         head=_head(ours, raylet, ports, (record and record.address) or address),
         logs=_logs(raylet, record, folder),
         starting="starting" in facts,
@@ -111,7 +115,7 @@ def _process(text: str) -> _Process:
     return _Process(int(pid), env, command.split("\0"))
 
 
-def _raylet(process: _Process) -> Raylet:
+def _raylet(process: _Process, ports: tuple[int, ...]) -> Raylet:
     worker_command = process.flag("python-worker-command")
     python = re.match(r'"([^"]+)"|\S+', worker_command)
     return Raylet(
@@ -119,6 +123,8 @@ def _raylet(process: _Process) -> Raylet:
         ip=process.flag("node-ip-address"),
         gcs_address=process.flag("gcs-address"),
         python=(python[1] or python[0]) if python else "python3",
+        ports=ports,
+        first_worker_port=int(process.flag("min-worker-port") or 0),
     )
 
 

@@ -1,6 +1,5 @@
 # Prints what runs on a host or in a container, in sections that facts.py parses. Changes nothing.
-# $name is a host name to resolve: $always, or only if the SSH connection shows no usable address.
-: "${state?}" "${name?}" "${always?}"
+: "${state?}"
 export LC_ALL=C
 say() { printf '\036\037%s\n%s' "$1" "$2"; }
 say system "$OSTYPE"
@@ -15,11 +14,6 @@ for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "$
 read -r line </proc/sys/kernel/random/boot_id
 say machine "$line"; readlink /proc/self/ns/net /proc/self/ns/pid
 say ports; grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
-# shellcheck disable=SC2086 # split into its four words
-set -- $SSH_CONNECTION
-if [[ $name && ($always || $3 != *.* || $3 == 127.*) ]]; then
-    say resolved; getent ahostsv4 "$name" || getent ahosts "$name"
-fi
 grep -qszxF "RAYCLUSTER_RAY=$state" /proc/[0-9]*/environ && say starting
 programs='raylet/raylet|gcs/gcs_server|dashboard/dashboard\.py|ray\.util\.client\.server'
 # shellcheck disable=SC2013 # these paths hold no spaces
@@ -44,4 +38,7 @@ for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
     fi
     printf '\0'
     while IFS= read -r -d '' line; do printf '%s\0' "$line"; done <"$file"
+    if [[ $ours ]] && read -r line <"$process/comm" && [[ $line == raylet ]]; then
+        say raylet_sockets; ls -l "$process/fd"
+    fi
 done
