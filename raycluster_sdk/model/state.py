@@ -10,112 +10,179 @@ from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.tree import MountState
+from raycluster_sdk.model.volume import Volume
 
 
 @attrs.frozen(kw_only=True)
 class Raylet:
-    """The running Ray node that we started. Its id is new at each start."""
+    """The running Ray node that this cluster started.
+
+    Attributes:
+        node_id: Ray's id for the node, which is new at each start.
+        ip: The address at which Ray knows the node.
+        gcs_address: The GCS that it joined, as `host:port`.
+        python: The path of the Python that runs its worker processes.
+        ports: The ports on which it listens.
+        first_worker_port: The lowest port of its worker processes; 0 if they take any.
+    """
 
     node_id: str
     ip: str
     gcs_address: str = ""
     python: str = ""
-    # The ports on which it listens, and the lowest of its worker processes' (0 if they take any).
     ports: tuple[int, ...] = ()
     first_worker_port: int = 0
 
 
 @attrs.frozen(kw_only=True)
 class Head:
-    """What is known of the head's services. `token` is None without authentication."""
+    """What is known of the head's services. `Head()` means that nothing is known yet.
+
+    Attributes:
+        ip: The address at which workers reach the head.
+        gcs_port: The port of the GCS.
+        dashboard: The host and port of Ray's HTTP API, as seen from the head; None if it does not
+            listen.
+        without_dashboard: Ray was started or installed without its dashboard, so it has no HTTP
+            API.
+        client_port: The port of the Ray Client server.
+        token: The cluster's token. None without authentication, or if its file has been deleted.
+        dashboard_starting: The dashboard's process runs, but does not listen yet.
+        temp_dir: The temp folder that the user chose for the head, which workers then use too.
+            Empty if the head uses a default one.
+    """
 
     ip: str = ""
     gcs_port: int | None = None
     dashboard: tuple[str, int] | None = None
-    # Ray was started, or installed, without its dashboard, so it has no HTTP API.
     without_dashboard: bool = False
     client_port: int | None = None
     token: str | None = attrs.field(default=None, repr=False)
+    dashboard_starting: bool = False
+    temp_dir: str = ""
 
 
 @attrs.frozen(kw_only=True)
 class Container:
-    """The node's own container."""
+    """The node's own container.
+
+    Attributes:
+        id: The engine's id for the container.
+        image_id: The id of the image build that it was made from.
+        running: Whether commands can be run in it.
+        broken: The engine calls it running, but no command can be run in it; `running` is false.
+        engine: `docker` or `podman`.
+        address: Its address, if it has a network of its own.
+        published: For each port that the engine publishes on loopback, the port on the host.
+        env_files_changed: An `--env-file` of the run options has changed since it was made.
+        image: The name of the image that it was made from.
+    """
 
     id: str
     image_id: str
     running: bool
-    # It is up, but no command can be run in it; `running` is then false.
     broken: bool = False
     engine: str = "docker"
-    # Its address on a network of its own, and the ports that the engine publishes on loopback.
     address: str = ""
     published: Mapping[int, int] = attrs.field(factory=dict)
     env_files_changed: bool = False
+    image: str = ""
 
 
 @attrs.frozen(kw_only=True)
 class ForeignRaylet:
-    """A Ray node on the same machine that belongs to someone else."""
+    """A Ray node on the same machine that does not belong to this cluster.
+
+    Attributes:
+        pid: The raylet's process id.
+        gcs_port: The port of the GCS that it joined, if known.
+        cluster: The name of its cluster, if this library manages it.
+        from_launcher: Whether `ray up` started it.
+    """
 
     pid: int
     gcs_port: int | None
-    # The name of its cluster, if this library manages it.
     cluster: str | None = None
     from_launcher: bool = False
 
 
 @attrs.frozen(kw_only=True)
 class NodeState:
+    """All that one look at a node found. `NodeState()` is a node with nothing of the cluster's.
+
+    Attributes:
+        record: What the node remembers of the changes made to it.
+        damaged: The node has something of the cluster's, but no record that can be read.
+        machine: Equal for nodes that share processes and ports.
+        identity: Host fingerprint; detects one host listed twice.
+        address: The address that Ray should use; empty until a counted node exists.
+        home: The home folder where Ray runs.
+        owner: The user that Ray runs as, written `uid:gid`.
+        raylet: The node's raylet, if it runs.
+        head: The head's services, if a GCS of this cluster listens here, with or without a raylet.
+        logs: The folder with Ray's logs of the latest start.
+        starting: Whether any process of the latest start is still there.
+        token: The token that was left on the node.
+        stores: The GCS epochs whose state the node keeps on disk.
+        container: The node's container, running or not.
+        foreign_container: The name of someone else's container, if it has the name that ours needs.
+        image_id: The build that the wanted image's name means now, here or in its registry.
+        mounts: The state of each mount, by target; None if the files were not looked at.
+        busy_ports: The TCP ports on which something listens.
+        strangers: The raylets on the machine that do not belong to this cluster.
+        siblings: The other nodes of a cluster of this name that run on the same machine.
+        interface: The network interface that has `address`.
+        death: Why Ray no longer runs here, in one line: when and how it ended, and its last
+            telling log line. Empty if it runs or was never started. It is not redacted.
+        session_lost: Ray runs, but its session folder has been deleted, so it can start no more
+            worker processes.
+        addresses: All of the node's addresses; empty if they are not known.
+        volumes: The node's volumes, mounted or not.
+        other_volumes: The names of this cluster's volumes that other nodes have on the same engine.
+    """
+
     record: Record | None = None
-    # The node has something of the cluster's, but no record that can be read.
     damaged: bool = False
-    # Equal for nodes that share processes and ports.
     machine: str = ""
-    # Host fingerprint; detects one host listed twice.
     identity: str = ""
-    # The address that Ray should use; empty until a counted node exists.
     address: str = ""
-    # The home folder where Ray runs and, in a container, its user as `uid:gid`.
     home: str = ""
     owner: str | None = None
     raylet: Raylet | None = None
-    # The services that run here, once a GCS of ours listens.
     head: Head | None = None
-    # The folder with Ray's logs of the latest start.
     logs: str = ""
-    # Whether any process of the last start is still there.
     starting: bool = False
-    # The token that we left on the node, and the lives whose state it keeps on disk.
     token: str | None = attrs.field(default=None, repr=False)
     stores: tuple[str, ...] = ()
     container: Container | None = None
     foreign_container: str | None = None
-    # The build that the wanted image's name means now, here or in its registry.
     image_id: str | None = None
-    # None where the files were not looked at.
     mounts: Mapping[str, MountState] | None = None
     busy_ports: frozenset[int] = frozenset()
     strangers: tuple[ForeignRaylet, ...] = ()
-    # Other nodes of a cluster of this name that run on the same machine.
     siblings: tuple[str, ...] = ()
-    # The network interface that has `address`.
     interface: str = ""
-    # Why Ray no longer runs here: when and how it ended, and its last telling log line.
     death: str = ""
-    # Ray runs, but its session folder has been deleted, so it can start no more workers.
     session_lost: bool = False
-    # All of the node's addresses; empty if they are not known.
     addresses: tuple[Address, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    other_volumes: frozenset[str] = frozenset()
 
     @property
     def present(self) -> bool:
+        """Whether the node has anything of the cluster's."""
         return self.record is not None or self.damaged
 
 
 @attrs.frozen
 class Node:
-    """All that a provider needs to act on a node."""
+    """All that a provider needs to act on a node.
+
+    Attributes:
+        spec: What the config wants the node to be.
+        state: What the node was when it was last observed.
+        head: What is known of the cluster's head, which need not be this node.
+    """
 
     spec: NodeSpec
     state: NodeState
@@ -123,4 +190,5 @@ class Node:
 
     @property
     def name(self) -> str:
+        """The node's name: a listed host as the config writes it, or such as `worker-0`."""
         return self.spec.name

@@ -82,7 +82,7 @@ async def read_facts(
         owner=facts["owner"],
         raylet=_raylet(raylet, raylet_ports(facts)) if raylet else None,
         head=_head(ours, raylet, ports, (record and record.address) or address),
-        logs=_logs(raylet, record, folder),
+        logs=f"{raylet.flag('session-dir')}/logs" if raylet else default_logs(record, folder),
         starting="starting" in facts,
         token=facts.get("token"),
         stores=tuple(text for key, text in sections if key == b"store"),
@@ -128,9 +128,8 @@ def _raylet(process: _Process, ports: tuple[int, ...]) -> Raylet:
     )
 
 
-def _logs(raylet: _Process | None, record: Record | None, folder: str) -> str:
-    if raylet is not None:
-        return f"{raylet.flag('session-dir')}/logs"
+def default_logs(record: Record | None, folder: str) -> str:
+    """Where the logs of the latest start are, unless a setting has moved Ray's temp folder."""
     if record is None:
         return ""
     temp = "/tmp/ray" if "start_commands" in record.fields else temp_dir(folder)
@@ -152,10 +151,12 @@ def _head(
     reduced = bool(server and ("--minimal" in server.argv or server.flag("modules-to-load")))
     dashboard = _dashboard(server, raylet) if server and raylet and not reduced else None
     client = next((each.flag("port") for each in ours if each.is_a("client.server")), "")
+    dashboard = dashboard if dashboard and dashboard[1] in ports else None
     return Head(
         ip=announced if address in _REPLACED_BY_RAY or not address else address,
         gcs_port=port,
-        dashboard=dashboard if dashboard and dashboard[1] in ports else None,
+        dashboard=dashboard,
+        dashboard_starting=bool(server and not reduced and dashboard is None),
         without_dashboard=reduced,
         client_port=int(client) if client.isdecimal() else None,
         token=gcs.env.get("token", "").strip() or None,

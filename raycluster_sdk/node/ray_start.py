@@ -59,12 +59,12 @@ def start_invocation(
     )
     if settings.group:
         ours["RAY_NODE_TYPE_NAME"] = settings.group
-    if settings.persist_head:
+    if settings.keeps_gcs_state:
         ours["RAY_gcs_rpc_server_reconnect_timeout_s"] = str(_RECONNECT_S)
-        if spec.is_head:
-            ours["RAY_gcs_storage"] = "rocksdb"
-            paths["RAY_gcs_storage_path"] = f"gcs/{gcs_epoch}"
-            prelude += 'mkdir -p "$state/gcs/$gcs_epoch" || exit\n'
+    if settings.persist_head and spec.is_head:
+        ours["RAY_gcs_storage"] = "rocksdb"
+        paths["RAY_gcs_storage_path"] = f"gcs/{gcs_epoch}"
+        prelude += 'mkdir -p "$state/gcs/$gcs_epoch" || exit\n'
     if command and spec.is_head and hook:
         module = f'"$state"/hook/{HOOK_MODULE}.py'
         prelude += f'mkdir -p "$state/hook" && printf %s {shlex.quote(_HOOK)} >{module} || exit\n'
