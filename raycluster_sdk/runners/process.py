@@ -83,7 +83,7 @@ class ProcessRunner:
             reason = "command not found" if error.errno == errno.ENOENT else error.strerror
             await stderr(f"{argv[0]}: {reason}\n".encode(errors="replace"))
             return _SHELL_STATUS[error.errno]
-        exited = _watch(process)
+        exited = watch_exit(process)
         try:
             async with _pipes(process) as (writer, out, err):
 
@@ -156,7 +156,7 @@ async def capture(argv: Sequence[str], stdin: bytes = b"") -> subprocess.Complet
     return subprocess.CompletedProcess(argv, process.returncode, output)
 
 
-def _watch(process: subprocess.Popen[bytes]) -> asyncio.Event:
+def watch_exit(process: subprocess.Popen[bytes]) -> asyncio.Event:
     """Reap the process whenever it ends, even after its caller and the event loop have."""
     loop, exited = asyncio.get_running_loop(), asyncio.Event()
 

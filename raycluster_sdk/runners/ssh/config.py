@@ -1,145 +1,205 @@
-"""What `~/.ssh/config` and the known_hosts files say about a host. Reads files, so not async."""
+"""What `~/.ssh/config` and the known_hosts files say about a host, in the form a login needs."""
 
 from __future__ import annotations
 
-import contextlib
-import glob
+import asyncio
 import os
 import re
-import shlex
-import socket
+import subprocess
+import sys
 import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import asyncssh
 import attrs
 
 from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.runners.platform import kill_with_children
+from raycluster_sdk.runners.process import watch_exit
+from raycluster_sdk.runners.ssh.config_file import HostSettings
 from raycluster_sdk.runners.ssh.known_hosts import KnownHost, look_up
 
 _USER_FILES = ("~/.ssh/known_hosts", "~/.ssh/known_hosts2")
 _GLOBAL_FILES = ("/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2")
-_COMMAND = re.compile(r"\s*\w+Command\b", re.IGNORECASE)
-_INCLUDE = re.compile(r"\s*Include[\s=]+(.*)", re.IGNORECASE)
-_BEFORE_COMMENT = re.compile(r"""(?:"[^"]*"|'[^']*'|[^"'])*?(?=\s#)""")
-_DEEPEST_INCLUDE = 16
+# The settings whose values asyncssh reads and applies by itself.
+_FOR_ASYNCSSH = re.compile(
+    "addressfamily|bindaddress|ciphers|compression|enablesshkeysign|gssapi.*|macs|rekeylimit"
+    "|sendenv|setenv|tcpkeepalive|.*algorithms|.*authentications?"
+)
+_COMMANDS_AT_ONCE = 16
+_COMMAND_TIMEOUT_S = 120
+# Hosts that connect together share one run of a `Match exec` command.
+_ANSWER_KEPT_S = 2
 
 
 @attrs.frozen
 class Target:
-    alias: str
+    """A host with everything resolved. For an agent, None is no agent and "" is Windows' own."""
+
+    settings: HostSettings
     options: asyncssh.SSHClientConnectionOptions
     known_host: KnownHost
     user_known_hosts: list[Path]
+    identity_files: list[str]
+    certificate_files: list[str]
+    agent: str | None
+    forwarded_agent: str | None
 
     def __str__(self) -> str:
         return f"{self.options.host} port {self.options.port}"
 
-    def setting(self, name: str, default: object = None) -> Any:
-        return self.options.config.get(name, default)
 
-    def way_in(self) -> tuple[str | None, str | None]:
-        """The ProxyJump and the ProxyCommand. As in ssh, only the one set first counts."""
-        for name, value in self.options.config.get_options(False).items():
-            if name in ("ProxyJump", "ProxyCommand"):
-                text = str(value).lstrip("= \t") if value else None
-                return (text, None) if name == "ProxyJump" else (None, text)
-        return None, None
-
-    def agent_path(self) -> str | None:
-        path = self.setting("IdentityAgent", "SSH_AUTH_SOCK")
-        if path and (path == "SSH_AUTH_SOCK" or path.startswith("$")):
-            path = os.environ.get(path.removeprefix("$"))
-        return os.path.expanduser(path) if path else None
-
-    def expand(self, command: str) -> str:
-        """Fill in the tokens of a proxy command."""
-        options = self.options
-        words = {"h": options.host, "p": options.port, "r": options.username, "n": self.alias}
-        tokens = {"%": "%"} | {token: shlex.quote(str(word)) for token, word in words.items()}
-        return re.sub("%(.)", lambda found: tokens.get(found[1], found[0]), command)
+class _NeedsCommand(Exception):
+    """Reading stops here until the command of a `Match exec` has been run."""
 
 
-def resolve(address: str, user: str | None, port: int | None, usual_user: str | None) -> Target:
-    """`usual_user` applies where neither `user` nor the file names one."""
-    file = Path.home() / ".ssh" / "config"
-    originals: dict[str, Path] = {}
+class Resolver:
+    """Reads the files in a thread, and runs `Match exec` commands outside it, many at a time."""
+
+    def __init__(self) -> None:
+        # One thread at a time: each busy one takes the interpreter from the event loop in turn.
+        self._reading = asyncio.Lock()
+        self._running = asyncio.Semaphore(_COMMANDS_AT_ONCE)
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._answers: dict[str, tuple[float, bool]] = {}
+
+    async def resolve(
+        self, address: str, user: str | None, port: int | None, usual_user: str | None = None
+    ) -> Target:
+        """`usual_user` applies where neither `user` nor the file names one."""
+        file = Path.home() / ".ssh" / "config"
+        answers: dict[str, bool] = {}
+        began = time.monotonic()
+        try:
+            while True:
+                try:
+                    async with self._reading:
+                        target = await asyncio.to_thread(_read, file, address, user, port, answers)
+                except _NeedsCommand as needed:
+                    answers[str(needed)] = await self._succeeds(str(needed), began)
+                    continue
+                if user or not usual_user or target.settings.first("user"):
+                    return target
+                user = usual_user
+        except (ValueError, OSError) as error:
+            raise ConfigError(f"cannot use {file} for {address}: {error}") from None
+
+    async def _succeeds(self, command: str, since: float) -> bool:
+        async with self._turns[command]:
+            known = self._answers.get(command)
+            if known is None or known[0] < since - _ANSWER_KEPT_S:
+                async with self._running:
+                    answer = await _run(command)
+                known = self._answers[command] = time.monotonic(), answer
+            return known[1]
+
+
+def user_shell() -> str | None:
+    """The shell that ssh would give the config's commands to; None for the system's own."""
+    shell = os.environ.get("SHELL", "")
+    # A service account's shell runs nothing.
+    usable = os.access(shell, os.X_OK) and Path(shell).name not in ("nologin", "false")
+    return shell if usable and sys.platform != "win32" else None
+
+
+async def _run(command: str) -> bool:
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(
+        command,
+        shell=True,
+        executable=user_shell(),
+        stdin=quiet,
+        stdout=quiet,
+        stderr=quiet,
+        start_new_session=True,
+    )
     try:
-        with contextlib.ExitStack() as copies:
-            readable = os.access(file, os.R_OK)
-            options = asyncssh.SSHClientConnectionOptions(
-                config=[_tidy_copy(file, copies, originals)] if readable else None,
-                host=address,
-                port=port or (),
-                username=user or (),
-                # Keys are loaded elsewhere, once for all hosts.
-                client_keys=None,
-                client_certs=[],
-                agent_identities=None,
-                x509_trusted_certs=None,
-                x509_trusted_cert_paths=None,
-                proxy_command=None,
-            )
-            final = options.config.has_match_final()
-            if (full_name := _canonical_name(options)) or final:
-                host = full_name or address
-                options.update(host=host, reload=True, canonical=bool(full_name), final=final)
-    except (ValueError, OSError) as error:
-        problem = str(error)
-        for copy, original in originals.items():
-            problem = problem.replace(copy, str(original))
-        raise ConfigError(f"cannot use {file} for {address}: {problem}") from None
-    config = options.config
-    if usual_user and not config.get("User"):
-        return resolve(address, usual_user, port, None)
+        async with asyncio.timeout(_COMMAND_TIMEOUT_S):
+            await watch_exit(process).wait()
+    except TimeoutError:
+        raise ValueError(f"a Match exec command ran for over {_COMMAND_TIMEOUT_S} s") from None
+    finally:
+        kill_with_children(process)
+    return process.returncode == 0
 
-    def paths(setting: str, default: tuple[str, ...]) -> list[Path]:
-        names: Any = config.get(setting, default)
+
+def _read(
+    file: Path, address: str, user: str | None, port: int | None, answers: Mapping[str, bool]
+) -> Target:
+    def succeeds(command: str) -> bool:
+        if command not in answers:
+            raise _NeedsCommand(command)
+        return answers[command]
+
+    settings = HostSettings(address, user, port, succeeds)
+    settings.read(file if os.access(file, os.R_OK) else Path(os.devnull))
+
+    def files(keyword: str, default: tuple[str, ...]) -> list[Path]:
+        names = settings.paths(keyword) if settings.first(keyword) else default
         return [Path(os.path.expanduser(name)) for name in names]
 
-    own = paths("UserKnownHostsFile", _USER_FILES)
-    files = own + paths("GlobalKnownHostsFile", _GLOBAL_FILES)
-    alias = options.host_key_alias
-    known = look_up(files, alias, 22) if alias else look_up(files, options.host, options.port)
-    return Target(address, options, known, own)
+    own = files("userknownhostsfile", _USER_FILES)
+    every = own + files("globalknownhostsfile", _GLOBAL_FILES)
+    alias = settings.value("hostkeyalias")
+    known = look_up(every, alias, 22) if alias else look_up(every, settings.hostname, settings.port)
+    agent = _agent(settings, "identityagent")
+    forward = settings.value("forwardagent", "no").lower()
+    if forward in ("yes", "true", "no", "false"):
+        forwarded = agent if settings.is_on("forwardagent") else None
+    else:
+        forwarded = _agent(settings, "forwardagent")
+    return Target(
+        settings,
+        _options(settings),
+        known,
+        own,
+        identity_files=settings.paths("identityfile", every_line=True),
+        certificate_files=settings.paths("certificatefile", every_line=True),
+        agent=agent,
+        forwarded_agent=forwarded,
+    )
 
 
-def _tidy_copy(
-    file: Path, copies: contextlib.ExitStack, originals: dict[str, Path], depth: int = 0
-) -> str:
-    """A copy for asyncssh, which trips over trailing comments and includes files in any order."""
-    if depth > _DEEPEST_INCLUDE:
-        raise ValueError(f"{file} includes itself")
-    lines = []
-    for line in file.read_text(errors="replace").splitlines():
-        if not _COMMAND.match(line) and (setting := _BEFORE_COMMENT.match(line)):
-            line = setting[0]
-        if include := _INCLUDE.match(line):
-            patterns = (
-                Path.home() / ".ssh" / os.path.expanduser(p) for p in shlex.split(include[1])
-            )
-            found = (Path(path) for pattern in patterns for path in sorted(glob.glob(str(pattern))))
-            parts = [_tidy_copy(p, copies, originals, depth + 1) for p in found if p.is_file()]
-            line = shlex.join(["Include", *parts]) if parts else ""
-        lines.append(line)
-    descriptor, copy = tempfile.mkstemp(prefix="raycluster-")
-    copies.callback(os.unlink, copy)
-    with open(descriptor, "w", errors="replace") as stream:
-        stream.write("\n".join(lines))
-    originals[copy] = file
-    return copy
+def _agent(settings: HostSettings, keyword: str) -> str | None:
+    value = settings.value(keyword, "SSH_AUTH_SOCK")
+    if value == "SSH_AUTH_SOCK":
+        return os.environ.get(value) or ("" if sys.platform == "win32" else None)
+    if re.fullmatch(r"\$(\w+|\{\w+\})", value):
+        return os.environ.get(value.strip("${}")) or None
+    return next(iter(settings.paths(keyword)), None)
 
 
-def _canonical_name(options: asyncssh.SSHClientConnectionOptions) -> str | None:
-    host, wanted = options.host, options.canonicalize_hostname
-    proxied = options.tunnel or options.config.get("ProxyCommand")
-    if not wanted or (proxied and wanted != "always"):
-        return None
-    if ":" in host or host.count(".") > options.canonicalize_max_dots:
-        return None
-    for domain in options.canonical_domains:
-        with contextlib.suppress(OSError):
-            socket.getaddrinfo(f"{host}.{domain}", None)
-            return f"{host}.{domain}"
-    return None
+def _options(settings: HostSettings) -> asyncssh.SSHClientConnectionOptions:
+    lines = [line for line in settings.lines if _FOR_ASYNCSSH.fullmatch(line.keyword)]
+    if not lines:
+        return _parse(settings, None)
+    # Only from a file does asyncssh skip the algorithms that it lacks.
+    with tempfile.TemporaryDirectory(prefix="raycluster-") as folder:
+        file = Path(folder, "config")
+        file.write_text(
+            "".join(f"{line.keyword} {line.text}\n" for line in lines), errors="replace"
+        )
+        try:
+            return _parse(settings, file)
+        except ValueError as error:
+            if found := re.fullmatch(rf"{re.escape(str(file))} line (\d+): (.*)", str(error)):
+                raise lines[int(found[1]) - 1].error(found[2]) from None
+            raise
+
+
+def _parse(settings: HostSettings, file: Path | None) -> asyncssh.SSHClientConnectionOptions:
+    return asyncssh.SSHClientConnectionOptions(
+        config=[file] if file else None,
+        host=settings.hostname,
+        port=settings.port,
+        username=settings.user,
+        # Keys are loaded elsewhere, once for all hosts.
+        client_keys=None,
+        client_certs=[],
+        agent_identities=None,
+        x509_trusted_certs=None,
+        x509_trusted_cert_paths=None,
+    )

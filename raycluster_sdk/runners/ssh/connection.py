@@ -26,6 +26,7 @@ class Connection(asyncssh.SSHClient):
     ) -> None:
         self._trust = trust
         self._password = password
+        self._tried_kbdint = False
         self._timer: asyncio.TimerHandle | None = None
         self.proxy: Proxy | None = None
         self.reached = False
@@ -88,7 +89,10 @@ class Connection(asyncssh.SSHClient):
         return await ask() if ask else None
 
     def kbdint_auth_requested(self) -> str | None:
-        return "" if self._password else None
+        # Once only: without PAM, sshd offers this method but fails it without asking anything,
+        # and asking again would use up the tries before the password method has its turn.
+        first, self._tried_kbdint = not self._tried_kbdint, True
+        return "" if first and self._password else None
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]

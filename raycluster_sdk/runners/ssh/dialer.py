@@ -15,11 +15,12 @@ from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.hosts import Login, split_target
 from raycluster_sdk.config.model import AuthConfig
 from raycluster_sdk.errors import ConfigError, UnreachableError
-from raycluster_sdk.runners.ssh.config import Target, resolve
+from raycluster_sdk.runners.ssh.config import Resolver, Target, user_shell
 from raycluster_sdk.runners.ssh.connection import Connection
 from raycluster_sdk.runners.ssh.keys import Keyring
 from raycluster_sdk.runners.ssh.link import Link
 from raycluster_sdk.runners.ssh.login import Account, Dropped, Handshake
+from raycluster_sdk.runners.ssh.proxy import ProxyCommand
 from raycluster_sdk.runners.ssh.trust import Trust
 
 # Key exchanges that fall into one turn of the event loop hold it up together.
@@ -46,12 +47,14 @@ class _Route:
 
 
 class Dialer:
+    """Makes the links of one pool, which share jump hosts, keys and a limit on logins."""
+
     def __init__(self) -> None:
         self._keyring = Keyring()
         self._unsaved_keys: dict[str, asyncssh.SSHKey] = {}
         self._jumps: list[tuple[_Route, Link]] = []
         self._turns = asyncio.Semaphore(_LOGINS_AT_ONCE)
-        self._reading = asyncio.Lock()
+        self._resolver = Resolver()
         self._servers: defaultdict[object, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_LOGINS_PER_SERVER)
         )
@@ -68,12 +71,10 @@ class Dialer:
 
     async def _dial(self, route: _Route, account: Account) -> Connection:
         login, auth = route.login, route.auth
-        account.check_not_resting()
-        # One thread at a time: each busy one takes the interpreter from the event loop in turn.
-        async with self._reading:
-            target = await asyncio.to_thread(
-                resolve, login.address, login.user, login.port, route.usual_user
-            )
+        account.check_cooldown()
+        target = await self._resolver.resolve(
+            login.address, login.user, login.port, route.usual_user
+        )
         jump, proxy_command = self._way_in(route, target)
         async with self._keyring.offer(
             target, login.key, auth.ssh_passphrase, required=not route.jumps
@@ -92,15 +93,17 @@ class Dialer:
                         raise UnreachableError(login.name, str(dropped)) from None
                 await asyncio.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.7, 1.3))
 
-    def _way_in(self, route: _Route, target: Target) -> tuple[Link | None, str | None]:
+    def _way_in(self, route: _Route, target: Target) -> tuple[Link | None, ProxyCommand | None]:
         """The jump host or the proxy command. The cluster's config beats `~/.ssh/config`."""
         login = route.login
         if login.jump_host:
             return self._jump(route, login.jump_host, route.auth.ssh_user or route.usual_user), None
         if route.proxy_command:
-            return None, target.expand(route.proxy_command)
-        chain, command = target.way_in()
-        return self._jump(route, chain, None) if chain else None, command
+            return None, ProxyCommand(target.settings.command(route.proxy_command))
+        chain, command = target.settings.way_in()
+        if command:
+            return None, ProxyCommand(command, user_shell())
+        return self._jump(route, chain, None) if chain else None, None
 
     def _jump(self, beyond: _Route, chain: str, usual_user: str | None) -> Link:
         """The shared link to the last host of `chain`."""

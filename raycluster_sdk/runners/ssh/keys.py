@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import contextlib
 import copy
 import inspect
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
 
 import asyncssh
 import attrs
@@ -18,7 +19,9 @@ from raycluster_sdk.config.model import Secret
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.runners.ssh.config import Target
 
-_DEFAULT_FILES = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+_DEFAULT_FILES = tuple(
+    f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa", "ed25519_sk", "ecdsa_sk")
+)
 _AGENT_TIMEOUT_S = 5
 # Hosts that connect together share one wrong passphrase; a later call asks for it again.
 _FAILURE_KEPT_S = 2
@@ -43,6 +46,8 @@ async def reveal(secret: Secret, subject: str, setting: str) -> str:
 
 @attrs.define
 class _KeyFile:
+    """`public` is known even where the private half is locked, or is only in an agent."""
+
     path: str
     stamp: tuple[int, int]
     public: bytes | None
@@ -52,6 +57,8 @@ class _KeyFile:
 
 
 class Keyring:
+    """The key files that a pool has read."""
+
     def __init__(self) -> None:
         self._files: dict[str, _KeyFile] = {}
         self._lock = asyncio.Lock()
@@ -60,27 +67,29 @@ class Keyring:
     async def offer(
         self, target: Target, key: str | None, passphrase: Secret | None, *, required: bool
     ) -> AsyncIterator[list[asyncssh.SSHKeyPair]]:
-        """The keys in the order to try them. Named ones come first, as sshd allows six tries."""
-        named = [*([key] if key else ()), *target.setting("IdentityFile", ())]
-        only_named = target.setting("IdentitiesOnly")
-        async with _agent_keys(target.agent_path()) as held:
+        """The keys in the order to try them. Named ones come first, as sshd allows six tries.
+
+        If `required`, a `key` that cannot be used raises `ConfigError`.
+        """
+        own = [os.path.expanduser(key)] if key else []
+        named = own + target.identity_files if required else target.identity_files + own
+        use_defaults = not (target.settings.first("identityfile") or (key and required))
+        defaults = map(os.path.expanduser, _DEFAULT_FILES if use_defaults else ())
+        paths = list(dict.fromkeys([*named, *defaults]))
+        async with _agent_keys(target.agent) as held:
             pairs: list[asyncssh.SSHKeyPair] = []
-            if named and not required and key == named[0]:
-                named.append(named.pop(0))
-            if not named and not only_named:
-                pairs += held
-            defaults = (
-                () if target.setting("IdentityFile") or (key and required) else _DEFAULT_FILES
-            )
-            for name in dict.fromkeys([*named, *defaults]):
+            for path in paths:
                 try:
-                    pairs += await self._pairs(os.path.expanduser(name), held, passphrase)
+                    pairs += await self._pairs(path, held, passphrase)
                 except ConfigError:
-                    if required and name == key:
+                    if required and path in own:
                         raise
-            if not only_named:
-                pairs += held
-            pairs = await _certified(pairs, target.setting("CertificateFile", ())) + pairs
+            if not target.settings.is_on("identitiesonly"):
+                pairs = [*pairs, *held] if named else [*held, *pairs]
+            beside = [f"{re.sub(r'(-cert)?[.]pub$', '', path)}-cert.pub" for path in paths]
+            # Read at each login, because certificates are often renewed within hours.
+            certificates = await asyncio.to_thread(_certificates, target.certificate_files + beside)
+            pairs = _certified(certificates, pairs, held) + pairs
             # Copies, because a connection sets the signature algorithm on the pair.
             yield [copy.copy(pair) for pair in {p.public_data: p for p in pairs}.values()]
 
@@ -89,10 +98,12 @@ class Keyring:
     ) -> Sequence[asyncssh.SSHKeyPair]:
         async with self._lock:
             file = self._files[path] = await asyncio.to_thread(_read, path, self._files.get(path))
+            in_agent = [pair for pair in held if _plain_key(pair) == file.public]
+            # A security key's file holds only a handle, and it is the agent that has the device.
+            if in_agent and (not file.pairs or file.pairs[0].algorithm.startswith(b"sk-")):
+                return in_agent
             if file.pairs:
                 return file.pairs
-            if in_agent := [pair for pair in held if pair.key_public_data == file.public]:
-                return in_agent
             if not file.encrypted:
                 raise ConfigError(
                     f"the SSH key {path} is not a private key in OpenSSH or PEM format, and no "
@@ -121,6 +132,9 @@ async def _decrypt(file: _KeyFile, passphrase: Secret) -> Sequence[asyncssh.SSHK
 
 
 def _read(path: str, cached: _KeyFile | None) -> _KeyFile:
+    # As for ssh, the public half alone will do when an agent has the key.
+    if not os.path.exists(path) and os.path.exists(f"{path}.pub"):
+        path += ".pub"
     try:
         status = os.stat(path)
         stamp = status.st_mtime_ns, status.st_size
@@ -129,34 +143,57 @@ def _read(path: str, cached: _KeyFile | None) -> _KeyFile:
         file = _KeyFile(path, stamp, None)
         try:
             file.pairs = _parse(path, None)
+            file.public = file.pairs[0].key_public_data
         except ValueError as error:
             file.encrypted = "passphrase" in str(error).lower()
     except FileNotFoundError:
         raise ConfigError(f"the SSH key {path} does not exist; check ssh_private_key") from None
     except OSError as error:
         raise ConfigError(f"cannot read the SSH key {path}: {error.strerror}") from None
-    for source in (path, f"{path}.pub") if not file.pairs else ():
+    for source in (path, f"{path}.pub"):
         with contextlib.suppress(*_UNREADABLE):
             file.public = file.public or asyncssh.read_public_key(source).public_data
+    with contextlib.suppress(*_UNREADABLE):
+        file.public = file.public or asyncssh.read_certificate(path).key.public_data
     return file
 
 
 def _parse(path: str, passphrase: str | None) -> Sequence[asyncssh.SSHKeyPair]:
     # Proving that the user's own RSA key is sound would hold the interpreter for a long time.
-    return asyncssh.load_keypairs([Path(path)], passphrase, unsafe_skip_rsa_key_validation=True)
+    key = asyncssh.read_private_key(path, passphrase, unsafe_skip_rsa_key_validation=True)
+    return asyncssh.load_keypairs([key])
 
 
-async def _certified(
-    pairs: Sequence[asyncssh.SSHKeyPair], files: Sequence[str]
-) -> list[asyncssh.SSHKeyPair]:
+def _plain_key(pair: asyncssh.SSHKeyPair) -> bytes:
+    """The public key of an agent's entry, which may be a certificate for it."""
+    with contextlib.suppress(*_UNREADABLE):
+        if pair.has_cert:
+            line = pair.algorithm + b" " + base64.b64encode(pair.public_data)
+            return asyncssh.import_certificate(line).key.public_data
+    return pair.key_public_data
+
+
+def _certificates(files: Sequence[str]) -> list[asyncssh.SSHCertificate]:
     found = []
     for file in files:
         with contextlib.suppress(*_UNREADABLE):
-            certificate = await asyncio.to_thread(asyncssh.read_certificate, file)
-            for pair in pairs:
-                if pair.key_public_data == certificate.key.public_data:
-                    found.append(copy.copy(pair))
-                    found[-1].set_certificate(certificate)
+            found.append(asyncssh.read_certificate(file))
+    return found
+
+
+def _certified(
+    certificates: Sequence[asyncssh.SSHCertificate],
+    pairs: Sequence[asyncssh.SSHKeyPair],
+    held: Sequence[asyncssh.SSHKeyPair],
+) -> list[asyncssh.SSHKeyPair]:
+    """Each certificate with a key that can sign for it, from a file or from the agent."""
+    found = []
+    for certificate in certificates:
+        for pair in (*pairs, *held):
+            if pair.key_public_data == certificate.key.public_data:
+                found.append(copy.copy(pair))
+                found[-1].set_certificate(certificate)
+                break
     return found
 
 

@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import fcntl
 import hmac
 import os
-import re
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 import asyncssh
 import attrs
+
+from raycluster_sdk.runners.ssh.config_file import matches
+
+# Between processes, appending is enough: at worst a line is there twice.
+_saving = threading.Lock()
 
 
 @attrs.define
@@ -32,6 +36,7 @@ class KnownHost:
 
 
 def look_up(files: Sequence[Path], host: str, port: int) -> KnownHost:
+    """Every key that the files list for the host. Missing files and bad lines are skipped."""
     host = host.lower()
     known = KnownHost(host if port == 22 else f"[{host}]:{port}")
     for file in files:
@@ -47,11 +52,13 @@ def look_up(files: Sequence[Path], host: str, port: int) -> KnownHost:
 
 
 def save(file: Path, name: str, key: asyncssh.SSHKey) -> None:
+    """Append the key to `file`, unless it is there already."""
     line = b" ".join([name.encode(), *key.export_public_key().split()[:2]]) + b"\n"
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(file, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
-        with contextlib.suppress(OSError):
-            fcntl.flock(stream, fcntl.LOCK_EX)
+    with (
+        _saving,
+        open(file, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream,
+    ):
         stream.seek(0)
         text = stream.read()
         if b"\n" + line not in b"\n" + text:
@@ -82,11 +89,4 @@ def _matches(patterns: str, name: str) -> bool:
     if patterns.startswith("|1|"):
         salt, digest = map(base64.b64decode, patterns[3:].split("|"))
         return hmac.digest(salt, name.encode(), "sha1") == digest
-    hits = [each for each in patterns.lower().split(",") if _fits(each.removeprefix("!"), name)]
-    return bool(hits) and not any(hit.startswith("!") for hit in hits)
-
-
-def _fits(pattern: str, name: str) -> bool:
-    if "*" not in pattern and "?" not in pattern:
-        return pattern == name
-    return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name))
+    return matches(patterns.lower().split(","), name)

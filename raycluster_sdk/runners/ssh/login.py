@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import errno
 import os
 import socket
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ from raycluster_sdk.runners.ssh.config import Target
 from raycluster_sdk.runners.ssh.connection import Connection
 from raycluster_sdk.runners.ssh.keys import reveal
 from raycluster_sdk.runners.ssh.link import refusal
-from raycluster_sdk.runners.ssh.proxy import Proxy
+from raycluster_sdk.runners.ssh.proxy import Proxy, ProxyCommand
 from raycluster_sdk.runners.ssh.trust import Trust
 
 # A link is given up after 3 * (4 + 1) seconds of silence.
@@ -28,7 +28,7 @@ _KEEPALIVE_COUNT = 4
 # Three times as fast as asyncssh's first choice. The others remain as fallbacks.
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 # What OpenSSH charges a source for a failed login; it blocks the source once 15 s accrue.
-REST_S = 5.0
+COOLDOWN_S = 5.0
 
 
 class Dropped(Exception):
@@ -49,13 +49,15 @@ class Account:
         self.refusals += 1
         self._last_refusal = time.monotonic(), reason
 
-    def check_not_resting(self) -> None:
+    def check_cooldown(self) -> None:
         when, reason = self._last_refusal
-        if self.refusals > 1 and time.monotonic() < when + REST_S:
+        if self.refusals > 1 and time.monotonic() < when + COOLDOWN_S:
             raise UnreachableError(self.name, reason)
 
 
 class Handshake:
+    """One attempt to connect and log in."""
+
     def __init__(self, account: Account, target: Target, trust: Trust) -> None:
         self._account, self._target, self._trust = account, target, trust
         self._auth = account.auth
@@ -66,7 +68,10 @@ class Handshake:
         self._connection = Connection(trust.accepts, self._ask_password if has_password else None)
 
     async def run(
-        self, keys: Sequence[asyncssh.SSHKeyPair], via: Connection | None, command: str | None
+        self,
+        keys: Sequence[asyncssh.SSHKeyPair],
+        via: Connection | None,
+        command: ProxyCommand | None,
     ) -> Connection:
         connection, account = self._connection, self._account
         try:
@@ -83,24 +88,26 @@ class Handshake:
         return connection
 
     async def _connect(
-        self, keys: Sequence[asyncssh.SSHKeyPair], via: Connection | None, command: str | None
+        self,
+        keys: Sequence[asyncssh.SSHKeyPair],
+        via: Connection | None,
+        command: ProxyCommand | None,
     ) -> None:
         target, connection = self._target, self._connection
-        forward_agent = target.setting("ForwardAgent", False)
-        sock = None
-        if command is not None:
+        sock = proxy_command = None
+        if command is not None and sys.platform == "win32":
+            # asyncssh runs it without a shell, as OpenSSH for Windows does.
+            proxy_command = command.text
+        elif command is not None:
             connection.proxy, sock = await Proxy.start(command)
         options: dict[str, Any] = {
-            # The config has been read, in every pass that it asks for.
-            "reload": False,
-            "final": False,
-            "canonicalize_hostname": False,
+            "proxy_command": proxy_command,
             "client_factory": lambda: connection,
             "client_keys": list(keys) or None,
             "agent_path": None,
-            "agent_forwarding": target.agent_path() if forward_agent is True else forward_agent,
-            "encryption_algs": () if target.setting("Ciphers") else _CIPHERS,
-            "gss_host": () if target.setting("GSSAPIAuthentication") else None,
+            "agent_forwarding": target.forwarded_agent or False,
+            "encryption_algs": () if target.settings.first("ciphers") else _CIPHERS,
+            "gss_host": () if target.settings.is_on("gssapiauthentication") else None,
             "connect_timeout": None,
             "login_timeout": 0,
             "keepalive_interval": KEEPALIVE_INTERVAL_S,
@@ -146,12 +153,12 @@ class Handshake:
             await self._trust.remember()
         if self._password_error is not None:
             return self._password_error
-        if isinstance(error, asyncssh.HostKeyNotVerifiable):
-            reason = self._trust.objection(error)
+        if objection := self._trust.objection(error):
+            reason = objection
         elif isinstance(error, asyncssh.PermissionDenied) or "authentication fail" in str(error):
             reason = self._refusal(error, keys)
         elif connection.proxy is not None and not connection.began_login:
-            said = await connection.proxy.last_words() or self._fault(error)
+            said = await connection.proxy.error_output() or self._fault(error)
             reason = f"the proxy command did not lead to sshd at {target}: {said}"
         elif via is not None and not via.alive and not via.went_silent:
             return Dropped("the connection to the jump host was lost")
@@ -191,7 +198,7 @@ class Handshake:
             )
         if isinstance(error, socket.gaierror):
             return "the name does not resolve; check its spelling, DNS and ~/.ssh/config"
-        if isinstance(error, OSError) and error.errno == errno.ECONNREFUSED:
+        if isinstance(error, ConnectionRefusedError):
             return "connection refused; check that sshd runs there, and the port"
         if isinstance(error, OSError):
             cause = os.strerror(error.errno) if error.errno else str(error)
@@ -205,10 +212,18 @@ class _Hop:
     def __init__(self, ssh: asyncssh.SSHClientConnection) -> None:
         self._ssh = ssh
 
-    async def create_connection(self, factory: Any, host: str, port: int) -> Any:
+    def close(self) -> None:
+        """The connection to the jump host is shared, and its link closes it."""
+
+    async def wait_closed(self) -> None:
+        """See `close`."""
+
+    async def create_connection(
+        self, session_factory: Any, remote_host: str, remote_port: int
+    ) -> Any:
         # Cancelled halfway, asyncssh would leave the channel open on the shared connection.
         opening = asyncio.create_task(
-            self._ssh.create_connection(factory, host, port, window=WINDOW)
+            self._ssh.create_connection(session_factory, remote_host, remote_port, window=WINDOW)
         )
         try:
             await asyncio.wait([opening])

@@ -8,10 +8,22 @@ import os
 import signal
 import socket
 
-_KEPT = 1000
+import attrs
+
+_STDERR_KEPT = 1000
+
+
+@attrs.frozen
+class ProxyCommand:
+    """A command with its tokens filled in, and the shell for it; None stands for `sh`."""
+
+    text: str
+    shell: str | None = None
 
 
 class Proxy(asyncio.SubprocessProtocol):
+    """A running proxy command. Not for Windows, where a socket cannot be a program's input."""
+
     _transport: asyncio.SubprocessTransport
 
     def __init__(self) -> None:
@@ -21,14 +33,15 @@ class Proxy(asyncio.SubprocessProtocol):
         self._quiet = asyncio.Event()
 
     @classmethod
-    async def start(cls, command: str) -> tuple[Proxy, socket.socket]:
+    async def start(cls, command: ProxyCommand) -> tuple[Proxy, socket.socket]:
         """Start the command, and return it with the socket that leads through it."""
         ours, theirs = socket.socketpair()
         try:
             with theirs:
                 transport, proxy = await asyncio.get_running_loop().subprocess_shell(
                     cls,
-                    command,
+                    command.text,
+                    executable=command.shell,
                     stdin=theirs.fileno(),
                     stdout=theirs.fileno(),
                     start_new_session=True,
@@ -43,7 +56,8 @@ class Proxy(asyncio.SubprocessProtocol):
     def finished(self) -> bool:
         return self._exited.is_set()
 
-    async def last_words(self) -> str:
+    async def error_output(self) -> str:
+        """The end of its standard error, after a short wait for the rest."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0.5):
                 await self._quiet.wait()
@@ -63,7 +77,7 @@ class Proxy(asyncio.SubprocessProtocol):
         self._transport.close()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self._said = (self._said + data)[-_KEPT:]
+        self._said = (self._said + data)[-_STDERR_KEPT:]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._quiet.set()

@@ -8,7 +8,7 @@ import shlex
 from typing import Any
 
 import asyncssh
-from asyncssh.public_key import get_default_certificate_algs, get_default_public_key_algs
+from asyncssh.public_key import get_default_public_key_algs
 
 from raycluster_sdk.runners.ssh import known_hosts
 from raycluster_sdk.runners.ssh.config import Target
@@ -25,24 +25,28 @@ class Trust:
         self._offered: asyncssh.SSHKey | None = None
 
     def options(self) -> dict[str, Any]:
+        """The arguments for `asyncssh.connect`."""
         if self._policy == "off":
             return {"known_hosts": None}
         known = self._known
-        trusted = known.keys or known.portless
+        chosen = self._target.settings.first("hostkeyalgorithms")
+        # asyncssh asks only for the types of the keys that it is given. Another port may be another
+        # sshd, so keys listed without the port are left to `accepts` where we can order the types.
+        trusted = known.keys or (known.portless if chosen or known.authorities else [])
         options: dict[str, Any] = {"known_hosts": (trusted, known.authorities, known.revoked)}
-        if not self._target.setting("HostKeyAlgorithms"):
-            # Every type is asked for, so that a change of type shows as a changed key.
-            algorithms = [
-                *(get_default_certificate_algs() if known.authorities else ()),
-                *(algorithm for key in trusted for algorithm in key.sig_algorithms),
-                b"ssh-ed25519",
-                *get_default_public_key_algs(),
+        if not (chosen or trusted or known.authorities):
+            usual = get_default_public_key_algs()
+            listed = [name for key in known.portless for name in key.sig_algorithms]
+            algorithms = dict.fromkeys([*listed, b"ssh-ed25519", *usual])
+            options["server_host_key_algs"] = [
+                each.decode() for each in algorithms if each in usual
             ]
-            options["server_host_key_algs"] = [name.decode() for name in dict.fromkeys(algorithms)]
         return options
 
     def accepts(self, key: asyncssh.SSHKey) -> bool:
-        """Judge a key that is not on file."""
+        """Judge a key that asyncssh was not given."""
+        if key in self._known.portless and not self._known.keys:
+            return True
         self._offered = key
         if self._policy != "accept-new" or self._known.keys or self._known.authorities:
             return False
@@ -61,11 +65,26 @@ class Trust:
         except OSError as error:
             _log.info("the host key of %s was not saved: %s", name, error)
 
-    def objection(self, error: asyncssh.HostKeyNotVerifiable) -> str:
+    def objection(self, error: Exception) -> str | None:
+        """What to tell the user, if `error` is about the host's key."""
         known = self._known
-        if self._offered is None:
+        no_common_type = isinstance(error, asyncssh.KeyExchangeFailed) and "host key" in str(error)
+        if no_common_type and self._policy != "off" and (known.keys or known.authorities):
+            offered = str(error).rpartition("received ")[2]
+            if "ssh-rsa" in offered.split(",") and any(
+                k.algorithm == b"ssh-rsa" for k in known.keys
+            ):
+                return (
+                    "it signs with SHA-1 RSA only; upgrade its sshd, or put "
+                    "`HostKeyAlgorithms +ssh-rsa` in ~/.ssh/config"
+                )
+            key = f"of type {offered}"
+        elif not isinstance(error, asyncssh.HostKeyNotVerifiable):
+            return None
+        elif self._offered is None:
             return f"its host key was refused ({error.reason}); see your known_hosts file"
-        key = self._offered.get_fingerprint()
+        else:
+            key = self._offered.get_fingerprint()
         if known.file is not None:
             remedy = shlex.join(["ssh-keygen", "-R", known.name, "-f", str(known.file)])
             return (

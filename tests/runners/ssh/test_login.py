@@ -159,14 +159,14 @@ async def test_a_wrong_password_is_sent_once_and_never_shown(rack, connect):
 
 
 async def test_a_refused_key_is_not_hammered_but_can_be_let_in(rack, connect, new_key, tune):
-    tune("ssh.login.REST_S", 600)
+    tune("ssh.login.COOLDOWN_S", 600)
     rack[0].configure_sshd("LogLevel VERBOSE")
     key = new_key("stranger")
     for _ in range(10):
         with pytest.raises(UnreachableError, match=r"refused .*check ssh_user and ssh_private_key"):
             await connect(key=key).open()
     assert rack[0].sshd_log().count("Failed publickey") == 2
-    tune("ssh.login.REST_S", 0)
+    tune("ssh.login.COOLDOWN_S", 0)
     rack[0].path("~/.ssh/authorized_keys").write_text(Path(f"{key}.pub").read_text())
     assert await sh(connect(key=key), "hostname") == "host0"
 
@@ -183,7 +183,7 @@ async def test_unreachable_hosts_are_named_with_the_cause(rack, connect):
 
 
 async def test_a_name_that_does_not_resolve(connect, monkeypatch):
-    def unknown(*_):
+    def unknown(*_, **__):
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
     monkeypatch.setattr(socket, "getaddrinfo", unknown)

@@ -59,10 +59,10 @@ async def test_a_config_is_read_as_ssh_reads_it(rack, connect, dot_ssh):
 
 
 async def test_a_short_name_is_completed(rack, connect, dot_ssh, monkeypatch):
-    def look_up(host, *rest):
+    def look_up(host, *rest, **named):
         if host != "box.lan.invalid":
             raise socket.gaierror
-        return real(rack[0].ip, *rest)
+        return real(rack[0].ip, *rest, **named)
 
     real = socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
