@@ -51,6 +51,8 @@ class Package:
     name: str
     _folder: Path = attrs.field(eq=False)
     _members: tuple[_Member, ...] = attrs.field(eq=False, repr=False)
+    # What each name in the archive begins with.
+    _prefix: str = ""
 
     async def zip(self) -> bytes:
         """Build the archive, or raise `JobError` if the files no longer match the name."""
@@ -65,7 +67,7 @@ class Package:
             for member in self._members:
                 stop.check()
                 date = min(max(time.localtime(member.mtime)[:6], _ZIP_YEARS[0]), _ZIP_YEARS[1])
-                info = zipfile.ZipInfo(member.name, date)
+                info = zipfile.ZipInfo(self._prefix + member.name, date)
                 info.external_attr = member.mode << 16
                 with archive.open(info, "w") as packed:
                     for block in self._read(member) if member.sha256 else ():
@@ -85,7 +87,7 @@ class Package:
 
 
 async def build_package(
-    folder: Path, excludes: Sequence[str] = (), limit: int = 100 * MIB
+    folder: Path, excludes: Sequence[str] = (), limit: int = 100 * MIB, *, prefix: str = ""
 ) -> Package:
     """Choose and hash the files. As in Ray, links are followed and dangling ones left out."""
 
@@ -96,13 +98,13 @@ async def build_package(
         rules = [_Ignore("", [*_DEFAULT_EXCLUDES, *excludes], "excludes")]
         members = list(_walk(top, "", rules, frozenset(), stop))
         _check_size(folder, members, limit)
-        digest = hashlib.sha1(usedforsecurity=False)
+        digest = hashlib.sha1(prefix.encode(), usedforsecurity=False)
         for index, member in enumerate(members):
             if stat.S_ISREG(member.mode):
                 sha256, size, _ = hash_file(os.fsencode(top / member.name), stop)
                 member = members[index] = member._replace(sha256=sha256, size=size)
             digest.update(b"%s\0%o %s\0" % (member.name.encode(), member.mode, member.sha256))
-        return Package(f"_ray_pkg_{digest.hexdigest()}.zip", top, tuple(members))
+        return Package(f"_ray_pkg_{digest.hexdigest()}.zip", top, tuple(members), prefix)
 
     try:
         return await off_loop(build)
