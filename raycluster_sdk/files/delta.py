@@ -1,15 +1,17 @@
-"""From a node's answer, what to send for one mount and which names become ours to delete."""
+"""From a node's answer, what to send for one mount and which files that creates."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import attrs
 
 from raycluster_sdk.files.layout import ancestors
-from raycluster_sdk.files.local import Stop, hash_file
+from raycluster_sdk.files.local import Stop, hash_file, link_target, mode_of
 from raycluster_sdk.model.tree import Entry, Tree
 
 
@@ -24,21 +26,30 @@ class _Found(NamedTuple):
 
 @attrs.define
 class Delta:
+    """How one mount on one node differs from its source."""
+
     # A single file's name on the node, as `./name`.
     file_name: bytes
     # What differs, with the folders above it.
     send: list[Entry] = attrs.Factory(list)
-    claimed: set[bytes] = attrs.Factory(set)
+    # The names that are not on the node, and those where sending replaces something else.
+    created: set[bytes] = attrs.Factory(set)
+    replaced: set[bytes] = attrs.Factory(set)
+    # What a host that shares the folder has already sent.
+    copied: list[Entry] = attrs.Factory(list)
     # Entries that are no longer as they were scanned.
     changed: list[Entry] = attrs.Factory(list)
 
 
 def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
+    """Read what `compare` in scripts/comparing.sh printed."""
     file_name, *records = answer.split(b"\0")
-    needed, found = set(), {}
+    needed, copies, found = set(), set(), {}
     for record in records:
         stamp, _, name = record.partition(b"./")
-        if stamp:
+        if stamp == b"copy":
+            copies.add(b"./" + name)
+        elif stamp:
             _, mode, inode, ctime, mtime, _ = stamp.split()
             found[b"./" + name] = _Found(int(mode, 16), int(inode), ctime, int(mtime))
         else:
@@ -56,11 +67,8 @@ def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
         if name.startswith(behind_link):
             there = None
         elif name not in needed:
-            # The same content with the source's time is a copy from an earlier life of the
-            # cluster, or from a host that shares the folder. Anything else is not ours.
-            copied = there and not is_dir and there.mtime == entry.mtime_ns // 1_000_000_000
-            if there and copied and not _is_source(tree, entry, there):
-                delta.claimed.update([name], ancestors(name))
+            if name in copies and there and there.mtime == entry.mtime_ns // 1_000_000_000:
+                delta.copied.append(entry)
             continue
         if there and not is_dir and _is_source(tree, entry, there):
             if not _is_as_scanned(tree, entry, stop):
@@ -69,8 +77,10 @@ def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
         if there and is_dir and stat.S_ISLNK(there.mode):
             # The node looked through this link, which is about to go.
             behind_link = name + b"/"
-        if not (there and is_dir and stat.S_ISDIR(there.mode)):
-            delta.claimed.add(name)
+        if not there:
+            delta.created.add(name)
+        elif not (is_dir and stat.S_ISDIR(there.mode)):
+            delta.replaced.add(name)
         sending.add(entry.name)
         for folder in ancestors(name):
             if folder in sending:
@@ -80,21 +90,34 @@ def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
     return delta
 
 
+def source_identities(trees: Iterable[Tree]) -> str:
+    """An expression for the inode and change time by which a node knows each source itself."""
+    found = ["none"]
+    for tree in trees:
+        with contextlib.suppress(OSError):
+            status = os.stat(tree.source)
+            found.append(f"{status.st_ino} {_ctime(status).decode()}")
+    return "|".join(found)
+
+
+def _ctime(status: os.stat_result) -> bytes:
+    return b"%d.%09d" % divmod(status.st_ctime_ns, 1_000_000_000)
+
+
 def _is_source(tree: Tree, entry: Entry, there: _Found) -> bool:
     """Whether the node sees the user's own file, on this machine or through a shared home."""
     try:
         status = os.stat(tree.path(entry), follow_symlinks=not tree.is_dir)
     except OSError:
         return False
-    ctime = b"%d.%09d" % divmod(status.st_ctime_ns, 1_000_000_000)
-    return (there.inode, there.ctime) == (status.st_ino, ctime)
+    return (there.inode, there.ctime) == (status.st_ino, _ctime(status))
 
 
 def _is_as_scanned(tree: Tree, entry: Entry, stop: Stop) -> bool:
     try:
         if stat.S_ISLNK(entry.mode):
-            return os.readlink(tree.path(entry)) == entry.content
+            return link_target(tree.path(entry)) == entry.content
         content, _, status = hash_file(tree.path(entry), stop)
     except OSError:
         return False
-    return (content, status.st_mode) == (entry.content, entry.mode)
+    return (content, mode_of(status)) == (entry.content, entry.mode)

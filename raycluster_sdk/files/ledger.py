@@ -4,13 +4,19 @@
 
     mount         the target as configured, its folder, and that folder without symlinks
     made          present if we made that folder
-    owned         the names that we put there, and may delete
+    created       the names that did not exist until we put something there
+    written       the facts of what we wrote, which a seal leaves alone
     held/names    the names to watch
-    held/facts    their kinds, modes and hashes (see `tree.describe`) ...
-    held/stamps   ... for as long as their stat data is this
+    held/facts    their kinds, modes and hashes (see `tree.describe`)
+    held/stamps   their stat data; the facts are true for as long as it stays the same
     held/sum      a checksum of these three
     held/digest   the digest of the tree; empty while a sync is unfinished
     held/listing  a digest of `names` as a sync left them; a seal drops it
+
+A file is deleted only if it is in `created` and agrees with `written`. The first release kept a
+list `owned` instead, which also named files that it had only found or overwritten. That list is
+never read, and a sync removes it. The version is still 1, because the first release can work with
+this ledger: without `owned`, it deletes none of our files.
 
 Lists are sorted records that end in a NUL, so `comm` does the set arithmetic, and any file name is
 safe. A name starts with `./`, at the first slash of its record.
@@ -55,10 +61,10 @@ def parse_check(output: bytes) -> dict[str, MountState]:
         if line == b"newer":
             raise newer_format()
         try:
-            target, digest, *names, _ = base64.b64decode(line, validate=True).split(b"\0")
+            target, digest, sealed, *names, _ = base64.b64decode(line, validate=True).split(b"\0")
         except (binascii.Error, ValueError):
             continue
         drifted = tuple(readable(name.removeprefix(b"./")) for name in names)
-        state = MountState(readable(digest) or None, drifted)
+        state = MountState(readable(digest) or None, drifted, sealed=bool(sealed))
         states[target.decode(errors="surrogateescape")] = state
     return states

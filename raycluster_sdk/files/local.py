@@ -6,12 +6,17 @@ import asyncio
 import hashlib
 import os
 import stat
+import sys
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
 BLOCK = 1024 * 1024
+if sys.platform == "win32":
+    _READ = os.O_RDONLY | os.O_BINARY
+else:
+    _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 
 
 class Stop(threading.Event):
@@ -37,7 +42,7 @@ async def off_loop(work: Callable[[Stop], T]) -> T:
 
 def open_regular(path: bytes) -> tuple[int, os.stat_result]:
     """Open a plain file for reading. A FIFO that took its place counts as missing."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    descriptor = os.open(path, _READ)
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
@@ -60,6 +65,19 @@ def hash_file(path: bytes, stop: Stop) -> tuple[bytes, int, os.stat_result]:
     finally:
         os.close(descriptor)
     return digest.hexdigest().encode(), status.st_size - left, status
+
+
+def mode_of(status: os.stat_result) -> int:
+    """The mode that a file gets on a node."""
+    if sys.platform == "win32":
+        # Python says that everyone may write there, and cannot tell which files are scripts.
+        return stat.S_IFMT(status.st_mode) | 0o755
+    return status.st_mode
+
+
+def link_target(path: bytes) -> bytes:
+    """What a symlink points to, with a node's slashes."""
+    return os.readlink(path).replace(os.sep.encode(), b"/")
 
 
 def stamp_of(status: os.stat_result) -> tuple[int, ...]:

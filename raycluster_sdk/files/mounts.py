@@ -15,7 +15,7 @@ from collections.abc import (
 )
 
 from raycluster_sdk.errors import CommandError
-from raycluster_sdk.files.delta import Delta, read_delta
+from raycluster_sdk.files.delta import Delta, read_delta, source_identities
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.layout import Mount, arrange
 from raycluster_sdk.files.ledger import (
@@ -35,7 +35,7 @@ from raycluster_sdk.files.remote import (
     run_transfer,
     scripts,
 )
-from raycluster_sdk.model.tree import PARTIAL, Tree, describe
+from raycluster_sdk.model.tree import PARTIAL, Entry, Tree, describe
 
 __all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
 
@@ -45,7 +45,7 @@ _RACE = re.compile(
 )
 _ATTEMPTS = 3
 _SUPERSEDED = "a later copy took over"
-_SYNC = READING + scripts("placing", "ledger_writing", "sync")
+_SYNC = READING + scripts("placing", "ledger_writing", "comparing", "sync")
 
 
 async def sync(
@@ -56,7 +56,7 @@ async def sync(
     *,
     undrifted: Collection[str] = (),
 ) -> None:
-    """Send what differs, and delete our files that have left `mounts`.
+    """Send what differs, and delete the files that left `mounts` if we created them as they are.
 
     `on_progress` gets the bytes sent and the bytes to send. A mount whose source has changed since
     the scan is sent as it now is, and recorded as unfinished.
@@ -102,19 +102,16 @@ async def _attempt(
             on_progress(min(packer.bytes_read, total), total)
 
     tag = _key(filesystem.node, state_dir)
-    script = assign(
-        state=state_dir,
-        count=len(arranged),
-        tag=PARTIAL + tag,
-        run=partial_name(tag),
-        last_member=LAST_MEMBER,
-        superseded=_SUPERSEDED,
+    settings = [
+        mount_variables(each, len(facts), undrifted=each.target in undrifted)
+        + assign(names_size=len(names), listing=hashlib.sha256(names).hexdigest())
+        for each, (facts, names) in zip(arranged, lists, strict=True)
+    ]
+    script = await script_variables(state_dir, mounts.values(), settings)
+    script += assign(
+        tag=PARTIAL + tag, run=partial_name(tag), last_member=LAST_MEMBER, superseded=_SUPERSEDED
     )
-    cases = "".join(
-        f"{n})\n{_settings(each, *lists[n], each.target in undrifted)};;\n"
-        for n, each in enumerate(arranged)
-    )
-    script += f"use() {{ case $1 in\n{cases}esac; }}\n{_SYNC}"
+    script += _SYNC
     targets = ", ".join(mounts) or "removed mounts"
     await run_transfer(filesystem, "copying file mounts", targets, script, reply, conversation())
     if reply.starts_with(b"newer\0"):
@@ -128,7 +125,16 @@ def _lists(tree: Tree) -> tuple[bytes, bytes]:
     return tree.facts, _records(entry.name for entry in tree.entries)
 
 
-def _settings(mount: Mount, facts: bytes, names: bytes, undrifted: bool) -> str:
+async def script_variables(state_dir: str, trees: Iterable[Tree], settings: Sequence[str]) -> str:
+    """The bash that scripts/comparing.sh needs first, given the variables of each mount."""
+    sources = await off_loop(lambda _: source_identities(trees))
+    cases = "".join(f"{number})\n{each};;\n" for number, each in enumerate(settings))
+    variables = assign(state=state_dir, count=len(settings), sources=sources)
+    return f"{variables}use() {{ case $1 in\n{cases}esac; }}\n"
+
+
+def mount_variables(mount: Mount, facts_size: int, *, undrifted: bool) -> str:
+    """Bash that describes one mount to a sync or a preview."""
     tree = mount.tree
     shape, checksum = ("", "") if tree.is_dir else tree.facts.decode().split("\0")[:2]
     return assign(
@@ -136,11 +142,9 @@ def _settings(mount: Mount, facts: bytes, names: bytes, undrifted: bool) -> str:
         configured=mount.target,
         path=mount.path,
         digest=tree.digest,
-        listing=hashlib.sha256(names).hexdigest(),
         nested="1" * mount.nested,
         undrifted="1" * (undrifted and tree.is_dir),
-        facts_size=len(facts),
-        names_size=len(names),
+        facts_size=facts_size,
         folder_mode=f"{tree.folder_mode | 0o700:o}" if tree.is_dir else "",
         file="" if tree.is_dir else tree.source.name,
         into="1" * mount.into,
@@ -153,12 +157,17 @@ def _archive(packer: Packer, mounts: Sequence[Mount], deltas: Sequence[Delta]) -
     for number, (mount, delta) in enumerate(zip(mounts, deltas, strict=True)):
         prefix = b"to%d" % number + (b"" if mount.tree.is_dir else delta.file_name[1:])
         yield from packer.members(mount.tree, delta.send, prefix, delta.changed)
-        sent = [entry.name or delta.file_name for entry in delta.send]
-        untrue = [entry._replace(name=entry.name or delta.file_name) for entry in delta.changed]
-        yield packer.note(b"%d.sent" % number, _records(sent))
-        yield packer.note(b"%d.claimed" % number, b"".join(name + b"\0" for name in delta.claimed))
+        sent, untrue = _named(delta, delta.send), _named(delta, delta.changed)
+        yield packer.note(b"%d.sent" % number, _records(entry.name for entry in sent))
+        yield packer.note(b"%d.created" % number, _records(delta.created))
+        yield packer.note(b"%d.written" % number, describe(sent + _named(delta, delta.copied)))
         yield packer.note(b"%d.untrue" % number, describe(untrue))
     yield packer.note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
+
+
+def _named(delta: Delta, entries: Iterable[Entry]) -> list[Entry]:
+    """A single file's entry gets the name that it has on the node."""
+    return [entry if entry.name else entry._replace(name=delta.file_name) for entry in entries]
 
 
 def _records(names: Iterable[bytes]) -> bytes:

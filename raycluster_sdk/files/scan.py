@@ -12,9 +12,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.files.local import Stop, explain, hash_file, off_loop, open_regular, stamp_of
+from raycluster_sdk.files.local import (
+    Stop,
+    explain,
+    hash_file,
+    link_target,
+    mode_of,
+    off_loop,
+    open_regular,
+    stamp_of,
+)
 from raycluster_sdk.files.patterns import Excludes
-from raycluster_sdk.model.tree import PARTIAL, Entry, Tree, describe
+from raycluster_sdk.model.tree import PARTIAL, Entry, FileNames, Tree, describe
 
 # A file can change again without its times moving until the file system's clock has ticked.
 _FINE_TICK_NS = 50_000_000
@@ -92,7 +101,10 @@ class _Walk:
         facts = describe(entries)
         digest = hashlib.sha256(facts).hexdigest()
         size = sum(entry.size for entry in entries)
-        return Tree(self._source, is_dir, digest, size, entries, facts, status.st_mode & 0o777)
+        own_name = b"./" + os.fsencode(self._source.name)
+        files = FileNames.of([e.name or own_name for e in entries if not stat.S_ISDIR(e.mode)])
+        mode = mode_of(status) & 0o777
+        return Tree(self._source, is_dir, digest, size, entries, facts, mode, files=files)
 
     def _descend(self, excludes: Excludes) -> Iterator[Entry]:
         pending = [self._children(b".", excludes)]
@@ -137,21 +149,21 @@ class _Walk:
             return self._file(name, child.path)
         status = child.stat(follow_symlinks=False)
         if stat.S_ISDIR(status.st_mode):
-            return Entry(name, status.st_mode, 0, status.st_mtime_ns)
+            return Entry(name, mode_of(status), 0, status.st_mtime_ns)
         if stat.S_ISLNK(status.st_mode):
-            return Entry(name, stat.S_IFLNK | 0o777, 0, status.st_mtime_ns, os.readlink(child))
+            return Entry(name, stat.S_IFLNK | 0o777, 0, status.st_mtime_ns, link_target(child.path))
         return None
 
     def _file(self, name: bytes, path: bytes) -> Entry:
         if self._known is None:
             status = os.stat(path)
-            return Entry(name, status.st_mode, status.st_size, status.st_mtime_ns)
+            return Entry(name, mode_of(status), status.st_size, status.st_mtime_ns)
         if known := self._known.get(name):
             status = os.stat(path)
-            if known.stamp == stamp_of(status) and known.mode == status.st_mode:
+            if known.stamp == stamp_of(status) and known.mode == mode_of(status):
                 return known
         started = time.time_ns()
         content, size, status = hash_file(path, self._stop)
         tick = _FINE_TICK_NS if status.st_ctime_ns % 10_000_000 else _COARSE_TICK_NS
         stamp = stamp_of(status) if status.st_ctime_ns < started - tick else None
-        return Entry(name, status.st_mode, size, status.st_mtime_ns, content, stamp)
+        return Entry(name, mode_of(status), size, status.st_mtime_ns, content, stamp)

@@ -25,6 +25,7 @@ from raycluster_sdk.files.remote import (
 )
 from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
 from raycluster_sdk.model.tree import PARTIAL, Entry, Tree
+from raycluster_sdk.runners.platform import require_posix
 from raycluster_sdk.runners.streams import Buffer
 
 _RECEIVE = assign(last_member=LAST_MEMBER) + scripts("placing", "receive")
@@ -67,6 +68,8 @@ async def download(
 
     `excludes` are rsync patterns; what they match is not read.
     """
+    # Writing safely needs folder descriptors, and a node's names need not be valid on Windows.
+    require_posix("Downloading files")
     path = filesystem.resolve(source)
     receiver = _Download(posixpath.basename(path), target, into)
 

@@ -20,7 +20,6 @@ from raycluster_sdk.files.remote import partial_name
 # A step of the reader: it is sent chunks for as long as it needs more.
 Reading = Generator[None, bytes, None]
 _LONGEST_NAME = 64 * 1024
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class BadArchiveError(Exception):
@@ -35,7 +34,7 @@ class Unpacker:
         self._file_name = file_name
         self._unread = memoryview(b"")
         folder.mkdir(parents=True, exist_ok=True)
-        self._top = os.open(folder, _FOLDER)
+        self._top = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         # The open folders below the top: name, descriptor, and the mode and time to leave with.
         self._path: list[tuple[bytes, int, int, float | None]] = []
         self._reader = self._read()
@@ -127,7 +126,7 @@ class Unpacker:
                     os.unlink(name, dir_fd=parent)
             with contextlib.suppress(FileExistsError):
                 os.mkdir(name, 0o700, dir_fd=parent)
-            parent = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
+            parent = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
             mode = stat.S_IMODE(os.fstat(parent).st_mode)
             self._path.append((name, parent, mode, None))
             if not mode & stat.S_IWUSR:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import heapq
 import stat
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import attrs
 
 # Files on their way in are kept under names that start like this, and never copied onwards.
 PARTIAL = ".raycluster-part-"
+_NAMES_KEPT = 10
 
 
 class Entry(NamedTuple):
@@ -30,38 +32,101 @@ class Entry(NamedTuple):
 
 
 class Turn(threading.Semaphore):
-    """Threads that read small files side by side spend most of their time passing the GIL."""
+    """Lets one thread read at a time; several would spend most of their time passing the GIL."""
 
     def __reduce__(self) -> tuple[type[Turn], tuple[()]]:
         return Turn, ()
 
 
 @attrs.frozen
+class FileNames:
+    """A set of files, by its size and its first names.
+
+    Attributes:
+        count: How many files there are.
+        first: Up to ten of their names, relative to the mount's folder and in order.
+    """
+
+    count: int = 0
+    first: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, names: Collection[bytes]) -> FileNames:
+        """Summarize names such as `./a/b`."""
+        first = heapq.nsmallest(_NAMES_KEPT, names)
+        return cls(len(names), tuple(name[2:].decode(errors="backslashreplace") for name in first))
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+
+@attrs.frozen
 class Tree:
-    """A scanned file or folder. `digest` covers names, kinds, modes and content, but not times."""
+    """A local file or folder, scanned for a mount or an upload. Trees compare by digest.
+
+    Attributes:
+        source: The absolute path on this machine.
+        is_dir: Whether the source is a folder.
+        digest: A hash of the names, kinds, modes and content. Times do not count.
+        size: The total size of the files, in bytes.
+        entries: What is not excluded, depth first, each folder before what it holds. The top
+            folder is not among them.
+        facts: The entries in the form that a node compares, made once for all nodes.
+        folder_mode: The permissions of the top folder.
+        turn: Held while a block is read for one of the nodes that receive this tree.
+        files: The number of files and links, with the first names.
+    """
 
     source: Path = attrs.field(eq=False, repr=False)
     is_dir: bool = attrs.field(eq=False, repr=False)
     digest: str
     size: int = attrs.field(default=0, eq=False, repr=False)
-    # Depth first, each folder before what it holds. The top folder is not among them.
     entries: tuple[Entry, ...] = attrs.field(default=(), eq=False, repr=False)
-    # `describe(entries)`, made once for all nodes.
     facts: bytes = attrs.field(default=b"", eq=False, repr=False)
     folder_mode: int = attrs.field(default=0o755, eq=False, repr=False)
-    # Taken to read a block for one of the nodes that receive this tree.
     turn: Turn = attrs.field(factory=Turn, eq=False, repr=False)
+    files: FileNames = attrs.field(factory=FileNames, eq=False, repr=False, kw_only=True)
 
     def path(self, entry: Entry) -> bytes:
+        """Return the path of one of `entries` on this machine."""
         return bytes(self.source) + entry.name[1:]
+
+
+@attrs.frozen(kw_only=True)
+class MountChanges:
+    """What the next sync of one mount would do on one node. Folders are not counted.
+
+    Attributes:
+        added: Files that the node lacks.
+        changed: Our own copies, unchanged on the node, that get new content or a new mode.
+        overwritten: Files that we did not write as they are, and that the source's will replace.
+        deleted: Files that leave the mount, that we created, and that are as we left them.
+        kept: The other files that leave the mount. They stay on the node.
+    """
+
+    added: FileNames = FileNames()
+    changed: FileNames = FileNames()
+    overwritten: FileNames = FileNames()
+    deleted: FileNames = FileNames()
+    kept: FileNames = FileNames()
 
 
 @attrs.frozen
 class MountState:
-    """The digest last synced in full, if any, and some of our files that have changed since."""
+    """One mount, as a provider finds it on a node.
+
+    Attributes:
+        digest: The `Tree.digest` that was last synced in full, or None if there is none.
+        drifted: Some of the mounted files that have changed on the node since.
+        sealed: Whether setup commands or hooks have changed mounted files, which is not drift.
+        changes: What a sync would do. A provider may fill it in when `NodeSpec.observed` is set,
+            and the plan then names the files.
+    """
 
     digest: str | None
     drifted: tuple[str, ...] = ()
+    sealed: bool = attrs.field(default=False, eq=False, kw_only=True)
+    changes: MountChanges | None = attrs.field(default=None, kw_only=True)
 
 
 def describe(entries: Iterable[Entry]) -> bytes:

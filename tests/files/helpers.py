@@ -6,8 +6,11 @@ import shutil
 import stat
 import subprocess
 
+import attrs
+
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, SEAL_SCRIPT, parse_check, sync
+from raycluster_sdk.files.preview import preview
 from raycluster_sdk.files.remote import assign
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.tree import MountState
@@ -68,6 +71,28 @@ def odd_tree(top):
     for name in ("run.sh", "empty", "locked"):
         os.utime(top / name, (1_000_000_000, 1_000_000_000))
     return top
+
+
+def scramble(top, rng):
+    """Make a few random edits, some of which change a name's kind."""
+    for _ in range(rng.randrange(4)):
+        path = top
+        for part in rng.choices("ab", k=rng.randint(1, 3)):
+            if path.is_symlink() or path.is_file():
+                path.unlink()
+            path.mkdir(exist_ok=True)
+            path = path / part
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        kind = rng.choice(["file", "file", "folder", "link", "gone"])
+        if kind == "file":
+            path.write_text(rng.choice(["x", "y", "zz"]))
+            path.chmod(rng.choice([0o644, 0o755]))
+        elif kind == "folder":
+            path.mkdir(rng.choice([0o755, 0o700]))
+        elif kind == "link":
+            path.symlink_to(rng.choice(["a", "..", "../b"]))
 
 
 def contents(top):
@@ -151,6 +176,22 @@ class Node:
 
     async def check(self):
         return parse_check(await self.run(CHECK_SCRIPT))
+
+    async def preview(self, sources):
+        """What a sync would do, as {target: {fate: first names}} without the empty ones."""
+        trees = {target: await Scanner().scan(path) for target, path in sources.items()}
+        states = await preview(self.site, str(self.state), trees, await self.check())
+        return {
+            target: fates
+            for target, state in states.items()
+            if (
+                fates := {
+                    k: list(v["first"])
+                    for k, v in attrs.asdict(state.changes).items()
+                    if v["count"]
+                }
+            )
+        }
 
     async def seal(self):
         await self.run(SEAL_SCRIPT)

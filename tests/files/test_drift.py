@@ -89,7 +89,19 @@ async def test_nothing_is_hashed_while_stat_data_stands(node, tmp_path, undrifte
 
 @pytest.mark.parametrize("damage", [b"", b"\xff\0../../x\0./../keep\0junk"])
 @pytest.mark.parametrize(
-    "name", ["format", "mount", "owned", "names", "facts", "stamps", "sum", "digest", "listing"]
+    "name",
+    [
+        "format",
+        "mount",
+        "created",
+        "written",
+        "names",
+        "facts",
+        "stamps",
+        "sum",
+        "digest",
+        "listing",
+    ],
 )
 async def test_a_damaged_record_hides_no_drift_and_heals(node, source, name, damage):
     write(node.home, {"keep": "mine"})

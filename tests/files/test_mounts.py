@@ -5,7 +5,16 @@ import shutil
 import pytest
 
 from raycluster_sdk.errors import CommandError, ConfigError
-from tests.files.helpers import ODD_NAMES, Node, Runner, contents, odd_tree, snapshot, write
+from tests.files.helpers import (
+    ODD_NAMES,
+    Node,
+    Runner,
+    contents,
+    odd_tree,
+    scramble,
+    snapshot,
+    write,
+)
 from tests.support.needs import require
 
 
@@ -52,15 +61,6 @@ async def test_files_lost_with_a_container_are_sent_again(node, source):
     assert (await node.check())["app"].drifted == (".",)
     assert await node.sync({"app": source}) == 11
     await node.assert_settled()
-
-
-async def test_copies_that_outlived_their_record_are_taken_up_again(node, source):
-    await node.sync({"app": source})
-    shutil.rmtree(node.state)
-    assert await node.sync({"app": source}) == 0
-    shutil.rmtree(source / "sub")
-    await node.sync({"app": source})
-    assert contents(node.home / "app") == {"a": "one"}
 
 
 async def test_read_only_folders_take_changes(node, source):
@@ -240,27 +240,6 @@ async def test_everything_written_goes_to_the_owner(tmp_path, source):
     assert home.stat().st_uid == 0
     await Node(home, tmp_path / "state", Runner([]), "99:99").sync(mounts)
     assert {path.lstat().st_uid for path in (home / "volume").rglob("*")} == {99}
-
-
-def scramble(top, rng):
-    for _ in range(rng.randrange(4)):
-        path = top
-        for part in rng.choices("ab", k=rng.randint(1, 3)):
-            if path.is_symlink() or path.is_file():
-                path.unlink()
-            path.mkdir(exist_ok=True)
-            path = path / part
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        path.unlink(missing_ok=True)
-        kind = rng.choice(["file", "file", "folder", "link", "gone"])
-        if kind == "file":
-            path.write_text(rng.choice(["x", "y", "zz"]))
-            path.chmod(rng.choice([0o644, 0o755]))
-        elif kind == "folder":
-            path.mkdir(rng.choice([0o755, 0o700]))
-        elif kind == "link":
-            path.symlink_to(rng.choice(["a", "..", "../b"]))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,4 +1,5 @@
-# Prints a line of base64 for each mount: its target, its digest and some files that have drifted.
+# Prints a line of base64 for each mount: its target, its digest, whether a seal has accepted
+# changes, and some files that have drifted.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
 drifted() {
@@ -15,7 +16,10 @@ if is_newer; then echo newer; else
     read_mount "$mount" || continue
     digest=
     if is_sound "$mount/held"; then read -r digest <"$mount/held/digest"; fi
-    { printf '%s\0' "$target" "$digest"; [[ -z $digest ]] || drifted "$mount/held"; } | base64 -w0
+    sealed=1
+    [[ ! -e $mount/held/listing ]] || sealed=
+    { printf '%s\0' "$target" "$digest" "$sealed"; [[ -z $digest ]] || drifted "$mount/held"; } |
+      base64 -w0
     echo
   done 2>/dev/null
 fi

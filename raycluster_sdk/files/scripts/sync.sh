@@ -14,48 +14,52 @@ unfinish() { [[ ! -f $1/held/digest ]] || : >"$1/held/digest"; }
 
 # Deletes what an earlier sync was unpacking when it was killed.
 sweep() {
-  if cd -P -- "$real/" 2>/dev/null && [[ ${PWD%/} == "$real" ]]; then
+  if enter_real; then
     stages=("$real/$tag"*)
     drop_stages
   fi
 }
 
-# Deletes our files of mount $1, except the names in $2, and never through a symlink.
+# Deletes the files that mount $1 created and that are as it left them, except the names in $2.
 prune() {
-  local name last='' inside=''
+  local name last=
   sweep
-  [[ -s $1/owned ]] || return 0
-  comm --nocheck-order -z23 "$1/owned" "$2" >"$work/doomed"
-  [[ -s $work/doomed ]] || return 0
-  unfinish "$1"
   hold "$real/"
-  while IFS= read -rd '' name; do
-    [[ $name == ./?* ]] || continue
-    if [[ ${name%/*} != "$last" ]]; then
-      last=${name%/*} inside=
-      if cd -P -- "$real/$last" 2>/dev/null && [[ ${PWD%/} == "$real${last#.}" ]]; then
-        inside=1
-        unlock "$PWD"
-      fi
-    fi
-    [[ $inside ]] || continue
-    if is_folder "$real/$name"; then printf '%s\0' "$real${name#.}" >&3
-    else printf '%s\0' "$real${name#.}"; fi
-  done <"$work/doomed" >"$work/doomed-files" 3>"$work/doomed-folders"
-  cd /
-  xargs -0r rm -f -- <"$work/doomed-files"
-  # Folders that hold someone else's files stay.
-  sort -zr "$work/doomed-folders" | xargs -0r rmdir -- 2>/dev/null || :
+  find_leaving "$1" "$2"
+  if [[ -s $work/doomed ]]; then
+    unfinish "$1"
+    while IFS= read -rd '' name; do
+      name=$real${name#.}
+      [[ ${name%/*}/ == "$last" ]] || { last=${name%/*}/; unlock "$last"; }
+      if is_folder "$name"; then printf '%s\0' "$name" >&3; else printf '%s\0' "$name"; fi
+    done <"$work/doomed" >"$work/doomed-files" 3>"$work/doomed-folders"
+    cd /
+    xargs -0r rm -f -- <"$work/doomed-files"
+    # Folders that hold someone else's files stay.
+    sort -zr "$work/doomed-folders" | xargs -0r rmdir -- 2>/dev/null || :
+  fi
   release
-  sort -zu "$1/owned" | comm -z12 - "$2" >"$work/owned"
-  mv -- "$work/owned" "$1/owned"
+  [[ ! -s $work/leaving ]] || keep_only "$1/created" "$2"
+}
+
+# Each replaces list $1 in one rename.
+keep_only() {
+  [[ -s $1 ]] || return 0
+  sort -zu -- "$1" | comm -z12 - "$2" >"$work/list"
+  mv -- "$work/list" "$1"
+}
+add_to() {
+  [[ -s $2 ]] || return 0
+  : >>"$1"
+  sort -zu -- "$1" "$2" >"$work/list"
+  mv -- "$work/list" "$1"
 }
 
 retire() {
   unfinish "$1"
   if read_mount "$1"; then
     prune "$1" /dev/null
-    if [[ -e $1/made ]] && cd -P -- "$real/" 2>/dev/null && [[ $PWD == "$real" ]]; then
+    if [[ -e $1/made ]] && enter_real; then
       cd /
       rmdir -- "$real" 2>/dev/null || :
     fi
@@ -81,73 +85,51 @@ settle() {
     mv -T -- "$new.mount" "$mount"
   fi
   [[ -z $made ]] || : >"$mount/made"
+  # An earlier release would delete all that this list names, whoever created it.
+  [[ ! -e $mount/owned ]] || rm -f -- "$mount/owned"
+  # Our copies may have become the source.
+  if [[ -s $mount/created && $(stat -Lc '%i %.9Z' -- "./$name" 2>&1) =~ ^($sources)$ ]]; then
+    rm -- "$mount/created"
+  fi
   if [[ $name ]]; then
-    printf '%s./%s\0' "$file_shape" "$name" "$file_sum" "$name" | sort -z >"$new/facts"
-    printf './%s\0' "$name" >"$new/names"
+    describe_file
     read_mount "$mount"
     prune "$mount" "$new/names"
   fi
   cd -- "$root"
 }
 
-# Answers with the names that differ, and the stamps of those and of all not as we left them.
-survey() {
-  local facts=/dev/null stamps=/dev/null present=(./*)
-  if is_sound "$mount/held"; then facts=$mount/held/facts stamps=$mount/held/stamps; fi
-  : >"$new.stamps"; : >"$new.strange"; : >"$new.right"
-  if ((${#present[@]} == 0)); then
-    cat -- "$new/names"
-  elif [[ $undrifted && $facts != /dev/null ]] && keeps_every_name; then
-    cat -- "$stamps" >"$new.stamps"
-    comm -z23 "$new/facts" "$facts" | names
-  else
-    stamps <"$new/names" >"$new.stamps"
-    comm -z23 "$new.stamps" "$stamps" >"$new.strange"
-    if [[ -s $new.strange ]]; then names <"$new.strange" | matching "$new/facts" >"$new.right"; fi
-    { comm -z23 "$new/facts" "$facts"; comm -z3 "$new.stamps" "$stamps"; } | names |
-      comm -z12 - "$new/names" | comm -z23 - "$new.right"
-  fi >"$new.needed"
-  [[ -z $owner ]] || sed -z "/^$owner /d" "$new.stamps" | names >>"$new.needed"
-  [[ ! -s $new.needed ]] || unfinish "$mount"
-  printf './%s\0' "$name"
-  cat -- "$new.needed" "$new.strange"
-  if [[ -s $new.needed && -s $new.stamps ]]; then stamps <"$new.needed"; fi
-  printf 'next\0'
-}
-keeps_every_name() {
-  [[ ! -e $new.same-names ]] || return 0
-  comm -z23 "$mount/held/names" "$new/names" >"$new.dropped" && [[ ! -s $new.dropped ]]
-}
-
+# Puts the files that arrived for mount number $1 in their places, and records them.
 commit() {
   local stage=$root/$run-$1 present
   cd -- "$root"
-  # A finished record lists every name that we own.
-  [[ ! -s $new.claimed || -e $new.same-names ]] || unfinish "$mount"
-  if [[ -s $new.claimed ]]; then
-    : >>"$mount/owned"
-    sort -zu "$mount/owned" "$new.claimed" >"$work/owned"
-    mv -- "$work/owned" "$mount/owned"
-  fi
+  # A finished record lists every name that we created.
+  [[ ! -s $new.created || -e $new.same-names ]] || unfinish "$mount"
+  # Both lists grow before the files move, so that a sync which is killed disowns nothing.
+  add_to "$mount/written" "$new.written"
   if [[ -s $new.sent ]]; then
     open_stage "$stage"
     hold .
     present=(./*)
     if ((${#present[@]} > 1)); then stamps <"$new.sent"; fi >"$new.before"
-    comm -z23 "$new.before" "$new.stamps" >"$new.strange"
-    if [[ -s $new.strange ]]; then
+    comm -z23 "$new.before" "$new.stamps" >"$new.moved"
+    if [[ -s $new.moved ]]; then
       # A host that shares the folder was quicker. Replacing its copies would spoil its stamps.
-      # Modes that start with 4 are folders, which stay in the stage.
-      sed -z '/^[^ ]* 4... /d' "$new.strange" | names | matching "$new/facts" |
-        (cd -- "$stage/new" && xargs -0r rm -f --)
+      without_folders <"$new.moved" | names >"$new.appeared"
+      matching "$new/facts" <"$new.appeared" >"$new.same"
+      (cd -- "$stage/new" && xargs -0r rm -f --) <"$new.same"
+      # Any other file that has appeared meanwhile is not of our making.
+      sort -zu "$new.created" | comm -z23 - <(comm -z23 "$new.appeared" "$new.same") >"$work/ours"
+      mv -- "$work/ours" "$new.created"
     fi
+    add_to "$mount/created" "$new.created"
     place "$stage" "$root"
     stamps <"$new.sent" >"$new.after"
     release
     if [[ $missing ]]; then
       names <"$new.after" | comm -z13 - "$new.sent" | sed -z 's/^/gone /'
     fi >"$new.gone"
-    if [[ -s $new.strange ]]; then
+    if [[ -s $new.moved ]]; then
       # The slower way: the first stamp of each name.
       sort -zsu -t/ -k2 "$new.after" "$new.gone" "$new.stamps" | sort -z
     else
@@ -164,10 +146,9 @@ commit() {
   fi
   echo "$digest" >"$new/digest"
   echo "$listing" >"$new/listing"
+  [[ ! -s $new.written ]] || keep_only "$mount/written" "$new/facts"
   record "$mount" "$new"
 }
-
-select_mount() { use "$1"; mount=$ledger/$key new=$work/$1; }
 
 if is_newer; then printf 'newer\0end\0'; exit; fi
 ((count)) || [[ -d $ledger ]] || exit 0
@@ -204,7 +185,8 @@ roots=()
 for ((n = 0; n < count; n++)); do
   select_mount "$n"
   settle
-  survey >>"$work/answer"
+  { compare; printf 'next\0'; } >>"$work/answer"
+  [[ ! -s $new.needed ]] || unfinish "$mount"
   roots[n]=$root
 done
 for ((n = 0; n < count; n++)); do

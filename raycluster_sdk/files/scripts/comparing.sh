@@ -1,0 +1,112 @@
+# Comparing a mount's folder with its source. A sync and its preview share this, so that they agree.
+# Needs `work`, `sources`, and `use N` to set the variables of mount N. Writes only in `work`.
+# shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+
+select_mount() { use "$1"; mount=$ledger/$key new=$work/$1; }
+# Drops the stamps of folders, whose modes start with 4.
+without_folders() { sed -z '/^[^ ]* 4... /d'; }
+
+# The lists of a single file are made here, because only the node knows the name that it gets.
+describe_file() {
+  printf '%s./%s\0' "$file_shape" "$name" "$file_sum" "$name" | sort -z >"$new/facts"
+  printf './%s\0' "$name" >"$new/names"
+}
+
+# Lists in $new.needed the names in the current folder that differ from the source. Prints the
+# single file's name, those names, and the stamps of those and of all that moved since the last sync.
+compare() {
+  local facts=/dev/null stamps=/dev/null present=(./*)
+  if is_sound "$mount/held"; then facts=$mount/held/facts stamps=$mount/held/stamps; fi
+  : >"$new.stamps"; : >"$new.moved"; : >"$new.right"
+  if ((${#present[@]} == 0)); then
+    cat -- "$new/names"
+  elif [[ $undrifted && $facts != /dev/null ]] && keeps_every_name; then
+    cat -- "$stamps" >"$new.stamps"
+    comm -z23 "$new/facts" "$facts" | names
+  else
+    stamps <"$new/names" >"$new.stamps"
+    comm -z23 "$new.stamps" "$stamps" >"$new.moved"
+    if [[ -s $new.moved ]]; then names <"$new.moved" | matching "$new/facts" >"$new.right"; fi
+    { comm -z23 "$new/facts" "$facts"; comm -z3 "$new.stamps" "$stamps"; } | names |
+      comm -z12 - "$new/names" | comm -z23 - "$new.right"
+  fi >"$new.needed"
+  [[ -z $owner ]] || sed -z "/^$owner /d" "$new.stamps" | names >>"$new.needed"
+  printf './%s\0' "$name"
+  cat -- "$new.needed" "$new.moved"
+  if [[ -s $new.needed && -s $new.stamps ]]; then stamps <"$new.needed"; fi
+  if [[ -s $new.right && $facts != /dev/null ]]; then
+    # A host that shares the folder may have updated these. Our copies have times in whole seconds.
+    comm -z12 "$new.right" "$mount/held/names" |
+      { xargs -0r stat --printf '%.9Y %n\0' 2>/dev/null || :; } |
+      sed -zn 's/^[0-9]*\.000000000 /copy/p'
+  fi
+}
+keeps_every_name() {
+  [[ ! -e $new.same-names ]] || return 0
+  comm -z23 "$mount/held/names" "$new/names" >"$new.dropped" && [[ ! -s $new.dropped ]]
+}
+
+is_recorded_at() { local target folder real; read_mount "$1" && [[ $real == "$2" ]]; }
+
+# Prints list $2 of mount $1, joined with those of the cluster's nodes that share the current folder.
+# That is certain only where the folder is on the same file system as their ledgers.
+cluster_list() {
+  local other lists=()
+  for other in "${state%/*}"/*/files/"${1##*/}"; do
+    [[ $other != "$1" && -s $other/$2 ]] || continue
+    if is_recorded_at "$other" "${PWD%/}"; then lists+=("$other/$2"); fi
+  done
+  {
+    cat -- "$1/$2" || :
+    if ((${#lists[@]})) && [[ $(stat -c %d .) == "$(stat -Lc %d -- "${state%/*}")" ]]; then
+      # Lists of one size are nearly always equal, and to miss one only keeps a file.
+      stat --printf '%s %n\0' -- "${lists[@]}" | sort -znu | cut -zd' ' -f2- | xargs -0r cat -- || :
+    fi
+  } 2>/dev/null | sort -zu
+}
+
+# Passes the sorted names in the current folder that are still as mount $1 wrote them.
+as_written() {
+  local held=$1/held
+  cat >"$work/asked"
+  [[ -s $work/asked ]] || return 0
+  cluster_list "$1" written >"$work/written"
+  [[ -s $work/written ]] || return 0
+  # A file whose stamp stands has the recorded facts, and need not be read.
+  if is_sound "$held"; then
+    stamps <"$work/asked" | comm -z12 - "$held/stamps" | names |
+      comm -z12 - <(comm -z12 "$held/facts" "$work/written" | names) |
+      comm -z23 - <(comm -z23 "$held/facts" "$work/written" | names)
+  fi >"$work/unmoved"
+  comm -z23 "$work/asked" "$work/unmoved" | matching "$work/written" | sort -zu - "$work/unmoved"
+}
+
+# Prints the names in list $1 that no symlink leads to, and that are no part of a mount's source.
+deletable() {
+  local name last='' inside='' spared source
+  mapfile -d '' spared < <({ printf '.\0'; cat -- "$1"; } | stamps |
+    sed -zE "/^[^ ]+ [^ ]+ ($sources) /!d" | names)
+  while IFS= read -rd '' name; do
+    [[ $name == ./?* ]] || continue
+    for source in "${spared[@]}"; do [[ $name/ != "$source"/* ]] || continue 2; done
+    if [[ ${name%/*} != "$last" ]]; then
+      last=${name%/*} inside=
+      if cd -P -- "$real/$last" 2>/dev/null && [[ ${PWD%/} == "$real${last#.}" ]]; then inside=1; fi
+    fi
+    [[ -z $inside ]] || printf '%s\0' "$name"
+  done <"$1"
+}
+
+enter_real() { cd -P -- "$real/" 2>/dev/null && [[ ${PWD%/} == "$real" ]]; }
+
+# Lists in $work/leaving the names of mount $1 that are not in the list $2, and in $work/doomed
+# those of them that we created and that are as we left them. Enters the folder if there are any.
+find_leaving() {
+  : >"$work/doomed"
+  { cat -- "$1/created" "$1/held/names" 2>/dev/null || :; } | sort -zu |
+    comm -z23 - "$2" >"$work/leaving"
+  [[ -s $work/leaving ]] || return 0
+  enter_real || { : >"$work/leaving"; return 0; }
+  cluster_list "$1" created | comm -z12 - "$work/leaving" >"$work/ours"
+  deletable "$work/ours" | as_written "$1" >"$work/doomed"
+}

@@ -1,0 +1,41 @@
+# Says what a sync would do, and changes nothing. It reads each mount's facts, and prints lines of a
+# kind, a mount's number or key, and records in base64. Needs `count`.
+# shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+# shellcheck disable=SC2164  # strict.sh has set -e.
+
+say() { printf '%s %s ' "$1" "$2"; base64 -w0; echo; }
+
+if is_newer; then echo newer; exit; fi
+work=$(mktemp -d 2>/dev/null || mktemp -d -p /dev/shm)
+trap 'rm -rf -- "$work"' EXIT
+mkdir -- "$work/empty"
+# For each mount that stays in its folder, the list of its names.
+declare -A staying=()
+for ((n = 0; n < count; n++)); do
+  select_mount "$n"
+  if [[ $settled ]]; then staying[$mount]=; continue; fi
+  mkdir -- "$new"
+  head -c "$facts_size" | sort -z >"$new/facts"
+  names <"$new/facts" >"$new/names"
+  locate "$path" "$file" "$into"
+  [[ -z $name ]] || describe_file
+  if cd -P -- "$root" 2>/dev/null; then here=${PWD%/}; else here=$root; cd -- "$work/empty"; fi
+  if read_mount "$mount" && [[ $folder == "$root" && $real == "$here" ]]; then
+    staying[$mount]=$new/names
+  else
+    mount=$work/$key
+  fi
+  printf '%s\0' "$here" | say folder "$n"
+  compare | say answer "$n"
+  sort -zu "$new.needed" | as_written "$mount" | say written "$n"
+done
+for mount in "$ledger"/mount-*; do
+  [[ ${staying[$mount]-none} ]] || continue
+  read_mount "$mount" || continue
+  find_leaving "$mount" "${staying[$mount]-/dev/null}"
+  [[ -s $work/leaving ]] || continue
+  key=${mount##*/}
+  printf '%s\0' "$target" "$real" | say leaving "$key"
+  stamps <"$work/leaving" | without_folders | names | say present "$key"
+  say doomed "$key" <"$work/doomed"
+done
