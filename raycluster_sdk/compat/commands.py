@@ -74,8 +74,6 @@ def _forwards(given: Any) -> list[_Forward]:
 
 def _show(node: str, stream: Stream, text: str) -> None:
     file = sys.stdout if stream == "stdout" else sys.stderr
-    try:
-        file.write(text)
-    except UnicodeEncodeError as error:
-        file.write(text.encode(error.encoding, "replace").decode(error.encoding))
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    file.write(text.encode(encoding, "replace").decode(encoding))
     file.flush()

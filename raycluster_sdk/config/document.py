@@ -1,7 +1,7 @@
 """From YAML text to plain values that remember their lines.
 
-Values are built straight from the parser's events, so that the limits hold before anything is
-expanded, and no message of the YAML library can quote a secret.
+PyYAML resolves anchors, aliases and types. The limits hold before anything is expanded, and no
+message of PyYAML is passed on as it is, since it could quote a secret.
 """
 
 from __future__ import annotations
@@ -12,6 +12,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
+from yaml.constructor import SafeConstructor
+from yaml.resolver import Resolver
 
 from raycluster_sdk.config.findings import Finding, Invalid, KeyPath
 from raycluster_sdk.config.limits import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
@@ -26,17 +29,15 @@ _TAGS = (
     *(_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq")),
 )
 _DECIMAL = re.compile(r"[-+]?(?:0|[1-9][0-9_]*)")
-_EXPONENT = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?[eE][-+]?[0-9]+")
+_EXPONENT = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?[eE][-+]?[0-9]+$")
 
 
 class _Table(dict[str, Any]):
-    def __init__(self) -> None:
-        self.lines: dict[str | int, int] = {}
+    lines: dict[Any, int]
 
 
 class _Items(list[Any]):
-    def __init__(self) -> None:
-        self.lines: dict[str | int, int] = {}
+    lines: dict[Any, int]
 
 
 def parse(text: str, notices: list[Finding]) -> Any:
@@ -71,116 +72,130 @@ def line_of(document: object, path: KeyPath) -> int:
     return line
 
 
-class _Reader:
+class _Reader(Composer, SafeConstructor, Resolver):
+    """PyYAML's own loader, with our limits, refusals and types.
+
+    It composes in Python, on the events of the fastest parser, since libyaml's composer has no
+    place for a limit.
+    """
+
     def __init__(self, text: str, notices: list[Finding]) -> None:
-        self.notices = notices
-        self.loader: Any = _LOADER(text)
-        self.anchors: dict[str, Any] = {}
-        self.values = 0
+        for base in (Composer, SafeConstructor, Resolver):
+            base.__init__(self)
+        parser: Any = _LOADER(text)
+        self.check_event, self.peek_event = parser.check_event, parser.peek_event
+        self.get_event = parser.get_event
+        self._notices = notices
+        self._path: KeyPath = ()
+        self._values = 0
 
     def documents(self) -> Iterator[tuple[int, Any]]:
-        while self.loader.check_event():
-            event = self.loader.get_event()
-            if isinstance(event, yaml.DocumentStartEvent):
-                value = self._value(self.loader.get_event(), ())
-                if value is not None:
-                    yield _line(event), value
+        while self.check_node():
+            line = _line(self.peek_event())
+            if (value := self.construct_document(self.get_node())) is not None:
+                yield line, value
 
-    def _value(self, event: Any, path: KeyPath) -> Any:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """`index` is a list item's number or a value's key node. For a key, it is None."""
+        around, event = self._path, self.peek_event()
+        if index is not None:
+            self._path = (*around, index if isinstance(index, int) else index.value)
+        self._admit(event)
+        node = super().compose_node(parent, index)
+        self._path = around
+        if isinstance(index, yaml.Node) and parent.flow_style and _stands_alone(index, node):
+            self._check_lone_key(index, parent.value)
+        return self._as_key(node, event) if parent is not None and index is None else node
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        node = super().compose_mapping_node(anchor)
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if key.tag == _TAG + "merge":
+                merged |= self._to_merge(key, value)
+                continue
+            if key.value in own:
+                message = (
+                    f"duplicate key, on line {_line(own[key.value][0])} and line {_line(key)}; "
+                    "the later one is used"
+                )
+                self._notices.append(Finding((*self._path, key.value), message, line=_line(key)))
+            own[key.value] = key, value
+        node.value = list((merged | own).values())
+        return node
+
+    def _admit(self, event: Any) -> None:
         self._spend(1, event)
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                raise _refusal(
+            # A collection has no end mark while it is still being read.
+            if event.anchor not in self.anchors or self.anchors[event.anchor].end_mark is None:
+                raise self._refusal(
                     event,
-                    path,
                     "this alias has no anchor before it, or is inside its own; "
                     "quote text that starts with *",
                 )
-            return self.anchors[event.anchor or ""]
+            return
         if event.tag not in _TAGS:
-            raise _refusal(
-                event, path, "YAML tags are not supported; quote text that starts with !"
-            )
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event, path)
-        elif len(path) >= MAX_DEPTH:
-            raise _refusal(event, (), TOO_DEEP)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = _Items()
-            while not isinstance(item := self.loader.get_event(), yaml.SequenceEndEvent):
-                value.lines[len(value)] = _line(item)
-                value.append(self._value(item, (*path, len(value))))
-        else:
-            value = self._table(path, bool(event.flow_style))
-        if event.anchor:
-            self.anchors[event.anchor] = value
-        return value
+            raise self._refusal(event, "YAML tags are not supported; quote text that starts with !")
+        if not isinstance(event, yaml.ScalarEvent):
+            if len(self._path) >= MAX_DEPTH:
+                raise Invalid([Finding((), TOO_DEEP, line=_line(event))])
+        elif event.tag == "!":
+            if not event.style:
+                raise self._refusal(event, "YAML would drop the leading !; quote the text")
+            event.tag = _TAG + "str"
+        # YAML lets a later anchor take over a name, which PyYAML would refuse.
+        self.anchors.pop(event.anchor, None)
 
-    def _spend(self, values: int, event: Any) -> None:
-        self.values += values
-        if self.values > MAX_VALUES:
-            raise _refusal(event, (), TOO_MANY)
+    def _to_merge(self, key: Any, value: Any) -> dict[str, Any]:
+        """PyYAML's own merging has no limit, and some releases drop all but the last `<<`."""
+        pairs = {}
+        for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
+            if not isinstance(source, yaml.MappingNode):
+                raise self._refusal(key, "<< merges only a mapping or a list of mappings")
+            self._spend(len(source.value) + 1, key)
+            pairs |= {pair[0].value: pair for pair in source.value}
+        return pairs
 
-    def _table(self, path: KeyPath, in_braces: bool) -> _Table:
-        own, table = _Table(), _Table()
-        while not isinstance(event := self.loader.get_event(), yaml.MappingEndEvent):
-            key = self._key(event, path)
-            following = self.loader.get_event()
-            if in_braces and _is_missing(following, event):
-                if own and (path[-1:] == ("env",) or "pass" in next(reversed(own))):
-                    # The stray key would be the rest of a secret, so it is not named.
-                    raise _refusal(event, path, "a comma cuts a value in two here; quote the value")
-                alone = not own and self.loader.check_event(yaml.MappingEndEvent)
-                if alone and key.isidentifier() and path[-1:] != ("worker_groups",):
-                    raise _refusal(event, path, UNFILLED)
-            value = self._value(following, (*path, key))
-            if key == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style:
-                self._merge(table, value, event, path)
-                continue
-            if key in own:
-                message = (
-                    f"duplicate key, on line {own.lines[key]} and line {_line(event)}; "
-                    "the later one is used"
-                )
-                self.notices.append(Finding((*path, key), message, line=_line(event)))
-            own[key], own.lines[key] = value, _line(event)
-        table.update(own)
-        table.lines.update(own.lines)
-        return table
+    def _as_key(self, node: Any, event: Any) -> yaml.ScalarNode:
+        """Every key is text, so that `ON` and `~` stay as they are written."""
+        if not isinstance(node, yaml.ScalarNode):
+            in_braces = isinstance(event, yaml.MappingStartEvent)
+            raise self._refusal(event, UNFILLED if in_braces else "a key must be text")
+        tag = node.tag if node.tag == _TAG + "merge" else _TAG + "str"
+        return yaml.ScalarNode(tag, node.value, event.start_mark, event.end_mark)
 
-    def _key(self, event: Any, path: KeyPath) -> str:
-        if isinstance(event, yaml.MappingStartEvent):
-            raise _refusal(event, path, UNFILLED)
-        key = None if isinstance(event, yaml.SequenceStartEvent) else self._value(event, path)
-        if isinstance(event, yaml.ScalarEvent):
-            return str(event.value)
-        if not isinstance(key, str):
-            raise _refusal(event, path, "a key must be text")
-        return str.__str__(key)
+    def _check_lone_key(self, key: Any, before: list[Any]) -> None:
+        """A key with no colon in braces, as `b` in `{a: 1,b}`, is a slip or a placeholder."""
+        if before and (self._path[-1:] == ("env",) or "pass" in before[-1][0].value):
+            # The key would be the rest of a secret, so it is not named.
+            raise self._refusal(key, "a comma cuts a value in two here; quote the value")
+        alone = not before and self.check_event(yaml.MappingEndEvent)
+        if alone and key.value.isidentifier() and self._path[-1:] != ("worker_groups",):
+            raise self._refusal(key, UNFILLED)
 
-    def _merge(self, table: _Table, value: Any, event: Any, path: KeyPath) -> None:
-        for source in reversed(value) if isinstance(value, list) else [value]:
-            if not isinstance(source, _Table):
-                raise _refusal(event, path, "<< merges only a mapping or a list of mappings")
-            self._spend(len(source) + 1, event)
-            table.update(source)
-            table.lines.update(source.lines)
+    def _spend(self, values: int, at: Any) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise Invalid([Finding((), TOO_MANY, line=_line(at))])
 
-    def _scalar(self, event: Any, path: KeyPath) -> Any:
-        text, tag = event.value, event.tag
-        if tag == "!" and not event.style:
-            raise _refusal(event, path, "YAML would drop the leading !; quote the text")
-        if tag in (None, "!"):
-            if event.style:
-                return text
-            tag = self.loader.resolve(yaml.ScalarNode, text, (True, False))
-        kind = tag.removeprefix(_TAG)
-        if kind == "null":
-            return None
-        if kind not in ("bool", "int", "float") and (event.tag or not _EXPONENT.fullmatch(text)):
-            return text
-        scalar = Unquoted(text)
+    def _refusal(self, at: Any, message: str) -> Invalid:
+        return Invalid([Finding(self._path, message, line=_line(at))])
+
+    def construct_located(self, node: Any) -> Any:
+        if isinstance(node, yaml.MappingNode):
+            table = _Table(self.construct_pairs(node))
+            table.lines = {key.value: _line(key) for key, _ in node.value}
+            return table
+        if isinstance(node, yaml.SequenceNode):
+            items = _Items(self.construct_sequence(node))
+            items.lines = dict(enumerate(map(_line, node.value)))
+            return items
+        kind = node.tag.removeprefix(_TAG)
+        if kind not in ("bool", "int", "float", "exponent"):
+            return None if kind == "null" else node.value
+        scalar = Unquoted(node.value)
         scalar.value, scalar.exact = None, False
         with contextlib.suppress(ValueError, KeyError, IndexError):
             self._interpret(scalar, kind)
@@ -189,28 +204,28 @@ class _Reader:
     def _interpret(self, scalar: Unquoted, kind: str) -> None:
         node = yaml.ScalarNode(_TAG + kind, str(scalar))
         if kind == "bool":
-            scalar.value, scalar.exact = self.loader.construct_yaml_bool(node), True
+            scalar.value, scalar.exact = self.construct_yaml_bool(node), True
         elif ":" in scalar:
             return
         elif kind == "int":
-            value = self.loader.construct_yaml_int(node)
+            value = self.construct_yaml_int(node)
             octal = scalar.lstrip("+-").replace("_", "").isdigit() and value != int(scalar)
             scalar.value = None if octal else value
             scalar.exact = _DECIMAL.fullmatch(scalar) is not None
         else:
-            scalar.value = self.loader.construct_yaml_float(node)
+            scalar.value = self.construct_yaml_float(node)
             scalar.exact = kind == "float" and scalar.replace(".0e", "e") == repr(scalar.value)
 
 
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+_Reader.yaml_constructors = {None: _Reader.construct_located}
+# YAML 1.1 wants a dot and a sign in `1e9`, which people leave out.
+_Reader.add_implicit_resolver(_TAG + "exponent", _EXPONENT, list("-+0123456789"))
 
 
-def _refusal(event: Any, path: KeyPath, message: str) -> Invalid:
-    return Invalid([Finding(path, message, line=_line(event))])
+def _line(at: Any) -> int:
+    return int(at.start_mark.line) + 1
 
 
-def _is_missing(value: Any, key: Any) -> bool:
-    """Whether a key in braces stands alone, as `b` does in `{a: 1,b}`."""
-    empty = isinstance(value, yaml.ScalarEvent) and not value.value and not value.style
+def _stands_alone(key: Any, value: Any) -> bool:
+    empty = isinstance(value, yaml.ScalarNode) and not value.value and not value.style
     return empty and value.start_mark.index == key.end_mark.index

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from raycluster_sdk.config.findings import Finding, Invalid
 from raycluster_sdk.config.limits import MAX_BYTES
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+_UNMARKED = ["utf_16_le", "utf_16_be"]
+_ENCODINGS = ["utf_32", "utf_16", *_UNMARKED, "ascii", "utf_8", "cp1252"]
 
 
 def read_text(path: Path, notices: list[Finding]) -> str:
@@ -33,22 +32,27 @@ def read_text(path: Path, notices: list[Finding]) -> str:
 
 
 def _decode(data: bytes, notices: list[Finding]) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+    from charset_normalizer import from_bytes
+
+    readings = from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    # Almost any bytes are valid as UTF-16 with no byte-order mark.
+    likely = (each for each in readings if each.encoding not in _UNMARKED or _has_keyword(each))
+    # best() ranks readings as prose, by which some valid UTF-8 loses to Windows-1252.
+    reading = min(likely, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
+    if reading is not None and reading.encoding != "cp1252":
+        return str(reading)
+    line = data.decode("utf-8", "replace").partition("\ufffd")[0].count("\n") + 1
     # Where some of it is UTF-8, reading all of it another way would garble that part.
-    if encoding is None and data.decode("utf-8", "ignore").isascii() and b"\0" not in data:
-        try:
-            text = data.decode("cp1252")
-        except UnicodeDecodeError:
-            pass
-        else:
-            message = "the file is not UTF-8, and was read as Windows-1252; save it as UTF-8"
-            notices.append(Finding((), message, line=line))
-            return text
-    message = f"the file is not valid {(encoding or 'utf-8').upper()} text; save it as UTF-8"
-    raise Invalid([Finding((), message, line=line)])
+    if reading is None or not data.decode("utf-8", "ignore").isascii():
+        message = "the file is not valid UTF-8 or UTF-16 text; save it as UTF-8"
+        raise Invalid([Finding((), message, line=line)])
+    message = "the file is not UTF-8, and was read as Windows-1252; save it as UTF-8"
+    notices.append(Finding((), message, line=line))
+    return str(reading)
+
+
+def _has_keyword(reading: CharsetMatch) -> bool:
+    """Every config, and every Kubernetes manifest, has one of these keys."""
+    return "provider" in str(reading) or "apiVersion" in str(reading)

@@ -39,6 +39,29 @@ def test_a_windows_code_page_is_read_with_a_warning(tmp_path):
         assert load_text(tmp_path, FULL.encode("cp1252")) == load_text(tmp_path, FULL)
 
 
+@pytest.mark.parametrize("name", ["a→©", "Ünï😀éééééÜnï\u200bÜnïüÜnïЖ", "═══", "Ã©"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+def test_text_that_is_no_prose_is_read_exactly(tmp_path, name, encoding):
+    text = f"{FAKE}cluster_name: {name}\n"
+    assert load_text(tmp_path, text.encode(encoding)).cluster_name == name
+
+
+def test_a_later_anchor_takes_over_a_name(tmp_path):
+    text = f"{FAKE}setup_commands: [&a one, *a, &a two, *a]"
+    assert load_text(tmp_path, text).setup_commands == ("one", "one", "two", "two")
+
+
+def test_several_merge_keys_all_count(tmp_path):
+    text = f"{FAKE}env:\n  <<: {{A: a, B: a}}\n  <<: {{B: b}}\n"
+    assert load_text(tmp_path, text).env == {"A": "a", "B": "b"}
+
+
+def test_merges_of_merges_do_not_multiply(tmp_path):
+    rows = [f"  g{n + 1}: &g{n + 1} {{<<: [*g{n}, *g{n}]}}" for n in range(60)]
+    text = "\n".join([f"{FAKE}worker_groups:", "  g0: &g0 {max_workers: 3}", *rows])
+    assert load_text(tmp_path, text).worker_groups["g60"].max_workers == 3
+
+
 def test_anchors_and_merge_keys(tmp_path):
     text = """\
 worker_groups:
