@@ -1,22 +1,23 @@
-"""Progress as a live table at the foot of a terminal, laid out by rich.
+"""Progress as a live table at the foot of a terminal, drawn by rich.
 
-rich's `Live` cannot be shared by displays that end in any order, and takes what the program prints
-meanwhile for markup. So the frame is placed here. The cursor rests at the frame's top and no mode
-of the terminal changes, so even a killed program leaves the terminal usable.
+Only the placing of the frame is done here. rich's `Live` would erase lines that reach the terminal
+past `sys.stderr`, such as a log handler's or a child process's, and takes what the program prints
+for markup. Here the cursor rests at the frame's top and no mode of the terminal changes, so those
+lines stay, and even a killed program leaves the terminal usable.
 """
 
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
 from rich.text import Text
 
 from raycluster_sdk.display.board import Board, Row
@@ -47,7 +48,7 @@ class TerminalView:
         self._board = board
         with _LOCK:
             stream: object = sys.stderr
-            shared = stream.screen if isinstance(stream, _Aside) else None
+            shared = stream.screen if isinstance(stream, _StreamProxy) else None
             self._screen = shared if shared and shared.boards else _Screen()
             self._screen.boards.append(board)
             self.draw()
@@ -72,29 +73,31 @@ class _Screen:
         self.boards: list[Board] = []
         self._stream = sys.stderr
         self._outlet = Outlet(sys.stderr)
-        self._console = Console(file=io.StringIO(), force_terminal=True, force_jupyter=False)
-        encoding = (sys.stderr.encoding or "").lower()
-        self._bar = "━─" if encoding.startswith("utf") else "#-"
+        self._console = Console(file=sys.stderr, force_terminal=True, force_jupyter=False)
         self._drawn = False
         # The program has printed part of a line, such as a prompt.
         self._mid_line = False
-        self._asides = {
-            name: _Aside(self, stream)
+        self._proxies = {
+            name: _StreamProxy(self, stream)
             for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr))
             if is_terminal(stream)
         }
-        for name, aside in self._asides.items():
-            setattr(sys, name, aside)
+        for name, proxy in self._proxies.items():
+            setattr(sys, name, proxy)
 
     def draw(self) -> None:
         if self._mid_line or not self._outlet.flush():
             return
         width, height = self._size()
         room = max(height - 2, 1)
-        each = room // len(self.boards)
-        lines = [line for board in self.boards[:room] for line in self._lines(board, max(each, 1))]
+        each = max(room // len(self.boards), 1)
+        lines = [
+            line
+            for board in self.boards[:room]
+            for line in self._render(_parts(board, each), width)[:each]
+        ]
         # What bypasses sys.stdout and sys.stderr lands on the empty first line.
-        frame = self._render([Text(), *lines], width)
+        frame = "\n".join(["", *lines, ""])
         self._outlet.write(f"{_ERASE_BELOW}{frame}\x1b[{len(lines) + 1}A")
         self._drawn = True
 
@@ -102,15 +105,15 @@ class _Screen:
         """Leave the board's last state above the frame, with its errors in full."""
         self.boards.remove(board)
         if not self.boards:
-            for name, aside in self._asides.items():
-                if getattr(sys, name) is aside:
-                    setattr(sys, name, aside.stream)
+            for name, proxy in self._proxies.items():
+                if getattr(sys, name) is proxy:
+                    setattr(sys, name, proxy.stream)
         start = "\n" if self._mid_line else ""
-        last = self._render(self._lines(board, 2 * _MOST_ROWS), _UNCROPPED)
+        last = "\n".join([*self._render(_parts(board, 2 * _MOST_ROWS), _UNCROPPED), ""])
         self._outlet.write(f"{start}{_ERASE_BELOW}{last}")
         self._drawn = self._mid_line = False
 
-    def make_way(self, text: str) -> None:
+    def before_print(self, text: str) -> None:
         """The program is about to print this. The next drawing goes below it."""
         if self._drawn:
             self._drawn = False
@@ -125,40 +128,47 @@ class _Screen:
             return width or 80, height or 24
         return 80, 24
 
-    def _lines(self, board: Board, room: int) -> list[Text]:
-        title = (printable(board.plan.cluster), "bold")
-        lines = [Text.assemble(title, f": {board.headline()}")]
-        rows, rest = board.visible(min(_MOST_ROWS, max(room - 2 - len(board.notices), 0)))
-        lines += self._table(rows)
-        if rest:
-            lines.append(Text(f"  {'and ' if rows else ''}{rest}", "dim"))
-        lines += [Text(f"  {printable(notice)}", "yellow") for notice in board.notices]
-        return lines[:room]
-
-    def _table(self, rows: list[Row]) -> Iterator[Text]:
-        names = [shorten(printable(row.node), _LONGEST_NAME) for row in rows]
-        width = max(map(cell_len, names), default=0)
-        for row, name in zip(rows, names, strict=True):
-            filled, colour = round(row.share * _BAR), _STATES.get(row.state, "")
-            yield Text.assemble(
-                (f"  {sign(row.kind)} {row.kind:<7}  ", _KINDS.get(row.kind, "")),
-                name + " " * (width - cell_len(name) + 2),
-                (self._bar[0] * filled, colour),
-                (self._bar[1] * (_BAR - filled), "dim"),
-                (f" {row.clock:>7}  ", "dim"),
-                (row.activity, colour),
-                (f"  {printable(row.said)}", "" if row.state == "failed" else "dim"),
-            )
-
-    def _render(self, lines: Iterable[Text], width: int) -> str:
+    def _render(self, parts: Iterable[RenderableType], width: int) -> list[str]:
         # The last column stays free, since terminals differ in when they wrap.
         self._console.size = (max(width - 1, 1), 1)
         with self._console.capture() as capture:
-            self._console.print(Text("\n").join(lines), no_wrap=True, overflow="crop")
-        return capture.get()
+            self._console.print(Group(*parts), no_wrap=True, overflow="crop")
+        return capture.get().split("\n")[:-1]
 
 
-class _Aside:
+def _parts(board: Board, room: int) -> Iterator[RenderableType]:
+    """A board in about `room` lines: its headline, its table, and its latest notices."""
+    yield Text.assemble((printable(board.plan.cluster), "bold"), f": {board.headline()}")
+    rows, rest = board.visible(min(_MOST_ROWS, max(room - 2 - len(board.notices), 0)))
+    yield _table(rows, ended=board.ok is not None)
+    if rest:
+        yield Text(f"  {'and ' if rows else ''}{rest}", "dim")
+    for row in rows if board.ok is not None else ():
+        if row.state == "failed":
+            yield Text(f"  {printable(row.node)}: {printable(row.said)}", "red")
+    for notice in board.notices:
+        yield Text(f"  {printable(notice)}", "yellow")
+
+
+def _table(rows: list[Row], ended: bool) -> Table:
+    table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True, expand=not ended)
+    for justify in ("left", "left", "left", "right"):
+        table.add_column(justify=justify, no_wrap=True)
+    table.add_column(no_wrap=True, overflow="crop", ratio=1)
+    for row in rows:
+        colour = _STATES.get(row.state, "default")
+        said = "" if ended else f"  {printable(row.said)}"
+        table.add_row(
+            Text(f"{sign(row.kind)} {row.kind}", _KINDS.get(row.kind, "")),
+            Text(shorten(printable(row.node), _LONGEST_NAME)),
+            ProgressBar(1, row.share, _BAR, complete_style=colour, finished_style=colour),
+            Text(row.clock, "dim"),
+            Text.assemble((row.activity, colour), (said, "" if row.state == "failed" else "dim")),
+        )
+    return table
+
+
+class _StreamProxy:
     """Stands in for a stream, so that what the program prints goes unchanged above the frame."""
 
     def __init__(self, screen: _Screen, stream: TextIO) -> None:
@@ -168,7 +178,7 @@ class _Aside:
     def write(self, text: str) -> int:
         with _LOCK:
             if text:
-                self.screen.make_way(text)
+                self.screen.before_print(text)
             return self.stream.write(text)
 
     def writelines(self, lines: Iterable[str]) -> None:

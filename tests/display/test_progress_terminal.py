@@ -58,7 +58,7 @@ class Terminal:
                 assert char.isprintable()
                 lines[row] = lines[row][:column] + char + lines[row][column + 1 :]
                 column += 1
-        return [untimed(line).rstrip() for line in lines if line]
+        return [re.sub(r"(?<=\S) +", " ", untimed(line)).rstrip() for line in lines if line]
 
     async def shows(self, text):
         async with asyncio.timeout(30):
@@ -70,6 +70,8 @@ class Terminal:
 @pytest.fixture
 def terminal(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
+    # Without colours, a bar shows only the part that is done.
+    monkeypatch.setenv("NO_COLOR", "1")
     master, slave = os.openpty()
     termios.tcsetwinsize(slave, (HEIGHT, WIDTH))
     over = threading.Event()
@@ -99,9 +101,9 @@ async def test_each_node_shows_its_step_bytes_and_output(terminal):
         listen(events.Notice("demo", "b", "slow\x07 " + "x" * 200))
         assert await terminal.shows("slow") == [
             "demo: 0 of 3 nodes done, T",
-            "  + create   a     ━━━━──────────── T  pull 400 MB of 800 MB",
-            r"  + create   b     ──────────────── T  start  [red]:cat:\x1b[2J",
-            "  + create   [/c]  ────────────────          waiting",
+            "  + create a ━━━━ T pull 400 MB of 800 MB",
+            r"  + create b T start [red]:cat:\x1b[2J",
+            "  + create [/c] waiting",
             r"  b: slow\x07 " + "x" * 85,
         ]
         assert threading.active_count() == threads
@@ -119,7 +121,7 @@ async def test_500_nodes_fit_and_failures_come_first(terminal):
         listen(events.ApplyFinished("demo", "head", False))
     assert len(screen) == 14
     assert "worker-100" in screen[1]
-    assert screen[-2].endswith("failed  no space")
+    assert screen[-2].endswith("failed no space")
 
 
 async def test_clusters_share_the_screen_with_what_the_program_prints(terminal):
@@ -127,7 +129,7 @@ async def test_clusters_share_the_screen_with_what_the_program_prints(terminal):
         first, second = progress_listener(), progress_listener()
         first(started("a", cluster="one"))
         second(started("b", cluster="two"))
-        assert len(await terminal.shows("   b  ")) == 4
+        assert len(await terminal.shows("create b")) == 4
         print("mine [/x]\nand", end="", flush=True)
         await asyncio.sleep(0.3)
         print(" more", file=sys.stderr)
@@ -140,10 +142,20 @@ async def test_clusters_share_the_screen_with_what_the_program_prints(terminal):
         "mine [/x]",
         "and more",
         "one: finished in T, 1 of 1 node done",
-        "  + create   a  ━━━━━━━━━━━━━━━━          done",
+        "  + create a ━━━━━━━━━━━━━━━━ done",
         "two: stopped after T, 0 of 1 node done",
-        "  + create   b  ──────────────── T  unfinished",
+        "  + create b T unfinished",
     ]
+
+
+async def test_lines_that_bypass_the_wrapped_streams_stay(terminal):
+    with terminal.attached():
+        listen = progress_listener()
+        listen(started("a"))
+        await terminal.shows("waiting")
+        print("from a log handler", file=terminal.stream)
+        listen(events.ApplyFinished("demo", "head", False))
+    assert (await terminal.shows("unfinished"))[0] == "from a log handler"
 
 
 async def test_clusters_on_the_loops_of_several_threads(terminal):
@@ -157,7 +169,7 @@ async def test_clusters_on_the_loops_of_several_threads(terminal):
         await asyncio.gather(*(asyncio.to_thread(asyncio.run, up(name)) for name in "abc"))
         print("over")
     assert sorted(await terminal.shows("over")) == [
-        *["  + create   head  ━━━━━━━━━━━━━━━━ T  done"] * 3,
+        *["  + create head ━━━━━━━━━━━━━━━━ T done"] * 3,
         *(f"{name}: finished in T, 1 of 1 node done" for name in "abc"),
         "over",
     ]
@@ -180,11 +192,11 @@ async def test_a_cancelled_or_failed_apply_gives_the_terminal_back(terminal):
     screen = await terminal.shows("injected")
     assert screen[:3] == [
         "demo: stopped after T, 0 of 1 node done",
-        "  + create   head  ──────────────── T  unfinished",
+        "  + create head T unfinished",
         "demo: stopped after T, 0 of 1 node done, 1 failed",
     ]
-    assert screen[3].endswith("failed  start failed with exit status 1: (fake) | injected failure")
-    assert len(screen) == 4
+    assert screen[3].endswith("failed")
+    assert screen[4:] == ["  head: start failed with exit status 1: (fake) | injected failure"]
 
 
 async def test_a_paused_terminal_holds_up_no_apply(terminal):
