@@ -101,7 +101,14 @@ class _Reader(Composer, SafeConstructor, Resolver):
         if index is not None:
             self._path = (*around, index if isinstance(index, int) else index.value)
         self._admit(event)
+        # An anchor counts from the end of its value: nothing can then contain itself, and a later
+        # anchor may take over a name, which YAML allows and PyYAML would refuse.
+        anchor = None
+        if not isinstance(event, yaml.AliasEvent):
+            anchor, event.anchor = event.anchor, None
         node = super().compose_node(parent, index)
+        if anchor:
+            self.anchors[anchor] = node
         self._path = around
         if isinstance(index, yaml.Node) and parent.flow_style and _stands_alone(index, node):
             self._check_lone_key(index, parent.value)
@@ -128,8 +135,7 @@ class _Reader(Composer, SafeConstructor, Resolver):
     def _admit(self, event: Any) -> None:
         self._spend(1, event)
         if isinstance(event, yaml.AliasEvent):
-            # A collection has no end mark while it is still being read.
-            if event.anchor not in self.anchors or self.anchors[event.anchor].end_mark is None:
+            if event.anchor not in self.anchors:
                 raise self._refusal(
                     event,
                     "this alias has no anchor before it, or is inside its own; "
@@ -145,8 +151,6 @@ class _Reader(Composer, SafeConstructor, Resolver):
             if not event.style:
                 raise self._refusal(event, "YAML would drop the leading !; quote the text")
             event.tag = _TAG + "str"
-        # YAML lets a later anchor take over a name, which PyYAML would refuse.
-        self.anchors.pop(event.anchor, None)
 
     def _to_merge(self, key: Any, value: Any) -> dict[str, Any]:
         """PyYAML's own merging has no limit, and some releases drop all but the last `<<`."""
@@ -163,7 +167,8 @@ class _Reader(Composer, SafeConstructor, Resolver):
         if not isinstance(node, yaml.ScalarNode):
             in_braces = isinstance(event, yaml.MappingStartEvent)
             raise self._refusal(event, UNFILLED if in_braces else "a key must be text")
-        tag = node.tag if node.tag == _TAG + "merge" else _TAG + "str"
+        merges = node.value == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style
+        tag = _TAG + ("merge" if merges else "str")
         return yaml.ScalarNode(tag, node.value, event.start_mark, event.end_mark)
 
     def _check_lone_key(self, key: Any, before: list[Any]) -> None:
