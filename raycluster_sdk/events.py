@@ -43,7 +43,13 @@ _FLUSH_S = 1
 
 @attrs.frozen
 class Event:
-    """The base of all events. One about the whole cluster names the head as its node."""
+    """The base of all events. Its `str` is one line for a log.
+
+    Attributes:
+        cluster: The cluster's name.
+        node: The node's name. An event about the whole cluster names the head.
+        time: When it happened, in seconds since the Unix epoch.
+    """
 
     cluster: str
     node: str
@@ -57,44 +63,94 @@ class Event:
 
 @attrs.frozen
 class ApplyStarted(Event):
+    """A plan is about to be carried out.
+
+    Attributes:
+        plan: The plan.
+    """
+
     plan: Plan = attrs.field(repr=False)
 
 
 @attrs.frozen
 class ApplyFinished(Event):
+    """An apply has ended, whether it succeeded, failed or was cancelled.
+
+    Attributes:
+        ok: Whether it succeeded.
+    """
+
     ok: bool
 
 
 @attrs.frozen
 class ActionStarted(Event):
+    """Work on one node has begun.
+
+    Attributes:
+        kind: What is done to the node.
+    """
+
     kind: ActionKind
 
 
 @attrs.frozen
 class ActionFinished(Event):
+    """All steps on one node have succeeded.
+
+    Attributes:
+        kind: What is done to the node.
+    """
+
     kind: ActionKind
 
 
 @attrs.frozen
 class ActionFailed(Event):
+    """Work on one node has failed.
+
+    Attributes:
+        kind: What was being done to the node.
+        error: The error's message, with secrets hidden.
+    """
+
     kind: ActionKind
     error: str
 
 
 @attrs.frozen
 class StepStarted(Event):
+    """One step of a node's action has begun.
+
+    Attributes:
+        step: The step.
+    """
+
     step: Step
 
 
 @attrs.frozen
 class StepFinished(Event):
+    """One step of a node's action has succeeded.
+
+    Attributes:
+        step: The step.
+        seconds: How long it took.
+    """
+
     step: Step
     seconds: float
 
 
 @attrs.frozen
 class Progress(Event):
-    """Bytes of a pull or a transfer."""
+    """A pull or a transfer has moved more bytes.
+
+    Attributes:
+        step: The step that moves them.
+        done: Bytes so far.
+        total: Bytes in all, or 0 if that is not known.
+    """
 
     step: Step
     done: int
@@ -103,7 +159,12 @@ class Progress(Event):
 
 @attrs.frozen
 class Output(Event):
-    """A line that a step's command printed."""
+    """A step's command has printed a line.
+
+    Attributes:
+        step: The step that runs the command.
+        line: The line, with secrets hidden.
+    """
 
     step: Step
     line: str
@@ -111,14 +172,24 @@ class Output(Event):
 
 @attrs.frozen
 class Notice(Event):
-    """Something went wrong, or takes long, and the work goes on."""
+    """Something went wrong, or takes long, and the work goes on.
+
+    Attributes:
+        message: What it is, in words for people.
+    """
 
     message: str
 
 
 @attrs.frozen
 class Scaled(Event):
-    """The autoscaler changed the size of a group."""
+    """The autoscaler changed the size of a group.
+
+    Attributes:
+        group: The worker group's name.
+        before: The number of its workers before.
+        after: The number now.
+    """
 
     group: str
     before: int
@@ -127,7 +198,11 @@ class Scaled(Event):
 
 @attrs.frozen
 class UnmetDemand(Event):
-    """Ray waits for resources that no worker within the config's bounds can give."""
+    """Ray waits for resources that no worker within the config's bounds can give.
+
+    Attributes:
+        shapes: Each request that cannot be met, such as `{"GPU": 1.0}`.
+    """
 
     shapes: tuple[dict[str, float], ...]
 
@@ -135,35 +210,57 @@ class UnmetDemand(Event):
 Listener = Callable[[Event], Awaitable[object] | object]
 
 
-class EventStream:
-    """An async iterator over events from its creation on. A reader that falls far behind loses
-    the oldest. It ends when it or its cluster is closed."""
+class _Subscription:
+    """The queue between the hub and one stream. It is open for as long as it is in `active`."""
 
-    def __init__(self, streams: set[EventStream]) -> None:
+    def __init__(self, active: set[_Subscription]) -> None:
         self._backlog: collections.deque[Event] = collections.deque(maxlen=BACKLOG)
         self._arrived = asyncio.Event()
-        self._streams = streams
-        streams.add(self)
+        self._active = active
+        active.add(self)
 
-    def __aiter__(self) -> Self:
-        return self
+    def put(self, event: Event) -> None:
+        self._backlog.append(event)
+        self._arrived.set()
 
-    async def __anext__(self) -> Event:
+    async def get(self) -> Event | None:
+        """The next event, or None once it is closed and empty."""
         while not self._backlog:
-            if self not in self._streams:
-                raise StopAsyncIteration
+            if self not in self._active:
+                return None
             self._arrived.clear()
             await self._arrived.wait()
         return self._backlog.popleft()
 
     def close(self) -> None:
-        """Take no more events; those that have arrived can still be read."""
-        self._streams.discard(self)
+        self._active.discard(self)
         self._arrived.set()
 
-    def _put(self, event: Event) -> None:
-        self._backlog.append(event)
-        self._arrived.set()
+
+class EventStream:
+    """An async iterator over a cluster's events, from the call of `Cluster.events()` on.
+
+    It ends when it or its cluster is closed. A reader that falls 100,000 events behind loses the
+    oldest.
+
+    Args:
+        subscription: The library's own queue. Get a stream from `Cluster.events()`.
+    """
+
+    def __init__(self, subscription: _Subscription) -> None:
+        self._subscription = subscription
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if (event := await self._subscription.get()) is None:
+            raise StopAsyncIteration
+        return event
+
+    def close(self) -> None:
+        """Take no more events; those that have arrived can still be read."""
+        self._subscription.close()
 
 
 class EventHub:
@@ -175,7 +272,7 @@ class EventHub:
         self._deferred: list[Listener] = []
         for listener in filter(None, listeners):
             self.add(listener)
-        self._streams: set[EventStream] = set()
+        self._subscriptions: set[_Subscription] = set()
         self._waiting: collections.deque[Callable[[], Awaitable[object]]] = collections.deque()
         self._delivery: asyncio.Task[None] | None = None
 
@@ -185,12 +282,12 @@ class EventHub:
         (self._deferred if inspect.iscoroutinefunction(listener) else self._inline).append(listener)
 
     def stream(self) -> EventStream:
-        return EventStream(self._streams)
+        return EventStream(_Subscription(self._subscriptions))
 
     def emit(self, event: Event) -> None:
         _log.log(_LEVELS.get(type(event), logging.INFO), "%s", event)
-        for stream in self._streams:
-            stream._put(event)
+        for subscription in self._subscriptions:
+            subscription.put(event)
         for listener in self._inline:
             try:
                 outcome = listener(event)
@@ -209,8 +306,8 @@ class EventHub:
             await asyncio.wait([self._delivery], timeout=_FLUSH_S)
 
     async def close(self) -> None:
-        for stream in list(self._streams):
-            stream.close()
+        for subscription in list(self._subscriptions):
+            subscription.close()
         await self.flush()
         self._waiting.clear()
         if self._delivery is not None and self._delivery is not asyncio.current_task():

@@ -3,7 +3,7 @@
 from raycluster_sdk.compat.addresses import get_head_node_ip, get_worker_node_ips
 from raycluster_sdk.compat.commands import run_on_cluster
 from raycluster_sdk.compat.files import rsync
-from raycluster_sdk.compat.life_cycle import create_or_update_cluster, teardown_cluster
+from raycluster_sdk.compat.lifecycle import create_or_update_cluster, teardown_cluster
 
 __all__ = [
     "create_or_update_cluster",

@@ -18,13 +18,36 @@ class _NoClusterError(NotRunningError, RuntimeError):
 
 
 def get_head_node_ip(cluster_config: ConfigSource) -> str:
-    """The head's address. Raises a `RuntimeError` if there is no cluster."""
+    """Find the head's address.
+
+    Args:
+        cluster_config: A dict, the path of a YAML file, or a `ClusterConfig`.
+
+    Returns:
+        The address in the config or, for a host name or a container, the one that Ray uses.
+
+    Raises:
+        ConfigError: The config is invalid.
+        NotRunningError: There is no cluster. This one is also a `RuntimeError`, as in Ray.
+        UnreachableError: The head cannot be reached.
+    """
     with Cluster(load(cluster_config)) as cluster:
         return _addresses(cluster.config, [find_node(cluster)])[0]
 
 
 def get_worker_node_ips(cluster_config: ConfigSource) -> list[str]:
-    """The addresses of the workers on which Ray runs."""
+    """Find the addresses of the workers on which Ray runs.
+
+    Args:
+        cluster_config: A dict, the path of a YAML file, or a `ClusterConfig`.
+
+    Returns:
+        Addresses as `get_head_node_ip` gives them. Empty if there is no cluster.
+
+    Raises:
+        ConfigError: The config is invalid.
+        UnreachableError: The head cannot be reached.
+    """
     with Cluster(load(cluster_config)) as cluster:
         workers = _nodes(cluster)[1:]
         return _addresses(cluster.config, [node for node in workers if node.node_id])

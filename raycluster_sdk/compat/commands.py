@@ -28,11 +28,27 @@ def run_on_cluster(
     port_forward: _Forward | Sequence[_Forward] | None = None,
     with_output: bool = False,
 ) -> Any:
-    """Run a command on the head. A failure raises `CommandError`.
+    """Run a command on the head.
 
-    With `with_output`, return its standard output as bytes. Otherwise show its output and, as Ray
-    does, return 0. `port_forward` holds pairs of a local port and a port of the head; they last as
-    long as the command or, without one, until an interrupt.
+    Args:
+        cluster_config: A dict, the path of a YAML file, or a `ClusterConfig`.
+        cmd: Shell text.
+        run_env: `auto` and `docker` run it where Ray runs, and `host` outside Ray's container.
+        tmux: Runs it in a detached tmux session.
+        stop: Must be false, since machines are never powered off.
+        no_config_cache: Has no effect, since nothing is cached.
+        port_forward: A pair of a local port and a port of the head, or a list of those. They last
+            as long as the command or, without one, until an interrupt.
+        with_output: Returns the standard output instead of showing it.
+
+    Returns:
+        The standard output as bytes if `with_output` is set, and otherwise 0, as in Ray.
+
+    Raises:
+        CommandError: The command failed.
+        ConfigError: The config or an argument is invalid.
+        NotRunningError: There is no cluster. This one is also a `RuntimeError`, as in Ray.
+        UnreachableError: The head cannot be reached.
     """
     if stop:
         raise ConfigError(

@@ -37,10 +37,26 @@ def rsync(
     no_config_cache: bool = False,
     should_bootstrap: bool = True,
 ) -> None:
-    """Copy to or from the head, or the node that has `ip_address` as any of its addresses.
+    """Copy files to or from a node. Given neither path, upload the file mounts.
 
-    A source that ends with a slash stands for a folder's contents, and one without for the folder
-    itself. Given neither path, this uploads the file mounts.
+    The config's `rsync_exclude` and `rsync_filter` apply both ways.
+
+    Args:
+        cluster_config: A dict, the path of a YAML file, or a `ClusterConfig`.
+        source: A file or a folder. With a closing slash it stands for a folder's contents, and
+            without for the folder itself. Wildcards are not expanded.
+        target: Where it goes.
+        down: Copies from the node to this machine.
+        ip_address: Any address or name of the node. None is the head.
+        use_internal_ip: Has no effect, since any address selects its node.
+        no_config_cache: Has no effect, since nothing is cached.
+        should_bootstrap: Has no effect, since no config needs preparing.
+
+    Raises:
+        CommandError: The node could not read or write the files.
+        ConfigError: The config is invalid, only one path is given, or a local path is unusable.
+        NotRunningError: There is no cluster, or no such node.
+        UnreachableError: The node cannot be reached.
     """
     if bool(source) != bool(target):
         raise ConfigError("give both source and target, or neither to upload the file mounts")
@@ -70,7 +86,7 @@ def _send(cluster: Cluster, node: str, tree: Tree, target: str) -> None:
 
 
 def _download(cluster: Cluster, node: str, source: str, target: str) -> None:
-    """By way of a stage, which shows what kind of thing the source is and lets filters apply."""
+    """Through a temporary folder, to learn whether the source is a folder and to apply filters."""
     name, local = _own_name(source), Path(os.path.expanduser(target)).absolute()
     try:
         near = next(folder for folder in (local, *local.parents) if folder.is_dir())

@@ -25,12 +25,12 @@ def check_cluster(config: ClusterConfig, faults: list[Finding]) -> list[Finding]
         object.__setattr__(config, "docker", None)
     faults += checks.start_commands()
     faults += checks.docker()
-    faults += [fault for fault in oversized_nodes(config) if checks.sound(*fault.path)]
-    if not checks.sound("provider", "type"):
+    faults += [fault for fault in oversized_nodes(config) if checks.is_valid(*fault.path)]
+    if not checks.is_valid("provider", "type"):
         return []
     faults += checks.provider()
     faults += checks.groups()
-    notices = _drop_repeats(config) if checks.sound("provider") else []
+    notices = _drop_repeats(config) if checks.is_valid("provider") else []
     faults += checks.counts()
     faults += checks.total_count()
     return notices
@@ -47,7 +47,7 @@ class _Checks:
         self.faulty |= {(*fault.path[:-1], fault.meant) for fault in faults if fault.meant}
         self.above_faulty = {path[:end] for path in self.faulty for end in range(len(path))}
 
-    def sound(self, *path: str | int) -> bool:
+    def is_valid(self, *path: str | int) -> bool:
         """Whether a key was read as written. If not, a rule about it would only mislead."""
         around = (path[: end + 1] for end in range(len(path)))
         return path not in self.above_faulty and self.faulty.isdisjoint(around)
@@ -68,7 +68,7 @@ class _Checks:
             needs_head
             and provider.type != "docker"
             and provider.head_ip is None
-            and self.sound("provider", "head_ip")
+            and self.is_valid("provider", "head_ip")
         ):
             yield Finding(("provider", "head_ip"), "this key is required; name the head's host")
 
@@ -95,7 +95,7 @@ class _Checks:
                 )
 
     def counts(self) -> Iterator[Finding]:
-        pools = pool_sizes(self.config) if self.sound("provider") else None
+        pools = pool_sizes(self.config) if self.is_valid("provider") else None
         for group, (least, most) in written_counts(self.config).items():
             # As in Ray, counts are cut to the number of hosts before they are compared.
             if least is None or most is None or (pools is not None and pools[group] <= most):
@@ -108,7 +108,7 @@ class _Checks:
 
     def total_count(self) -> Iterator[Finding]:
         # Listed hosts bound the counts themselves, and a huge maximum only means "no bound".
-        if not self.sound("provider") or pool_sizes(self.config) is not None:
+        if not self.is_valid("provider") or pool_sizes(self.config) is not None:
             return
         least = {group: count or 0 for group, (count, _) in written_counts(self.config).items()}
         if (total := sum(least.values())) > MAX_WORKERS:
@@ -143,17 +143,17 @@ class _Checks:
 
     def docker(self) -> Iterator[Finding]:
         config, docker = self.config, self.config.docker
-        needed = docker or (self.sound("provider", "type") and config.provider.type == "docker")
+        needed = docker or (self.is_valid("provider", "type") and config.provider.type == "docker")
         named = docker and (docker.image or (docker.head_image and docker.worker_image))
         images = ("image", "head_image", "worker_image")
-        if needed and not named and all(self.sound("docker", key) for key in images):
+        if needed and not named and all(self.is_valid("docker", key) for key in images):
             yield Finding(
                 ("docker", "image"),
                 "containers need an image; set it, or both head_image and worker_image",
             )
         if docker:
             yield from self._run_options(docker)
-        elif not needed and self.sound("docker"):
+        elif not needed and self.is_valid("docker"):
             for name, group in config.worker_groups.items():
                 for key in ("image", "run_options"):
                     if group and getattr(group, key):
@@ -175,13 +175,15 @@ class _Checks:
             for name, group in self.config.worker_groups.items()
             if group and group.run_options
         }
-        if not self.sound(*common):
+        if not self.is_valid(*common):
             return
         # An item may be half of an option, so only what a node would get is judged.
         in_common = set(check_run_options(docker.run_options))
         reported: set[Finding] = set()
         for path, own in (*lists.items(), *groups.items()):
-            for message in check_run_options(docker.run_options + own) if self.sound(*path) else ():
+            for message in (
+                check_run_options(docker.run_options + own) if self.is_valid(*path) else ()
+            ):
                 finding = Finding(common if message in in_common else path, message)
                 if finding not in reported:
                     reported.add(finding)

@@ -154,7 +154,7 @@ class _Reader(Composer, SafeConstructor, Resolver):
 
     def _to_merge(self, key: Any, value: Any) -> dict[str, Any]:
         """PyYAML's own merging has no limit, and some releases drop all but the last `<<`."""
-        pairs = {}
+        pairs: dict[str, Any] = {}
         for source in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
             if not isinstance(source, yaml.MappingNode):
                 raise self._refusal(key, "<< merges only a mapping or a list of mappings")

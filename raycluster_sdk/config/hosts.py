@@ -22,7 +22,19 @@ _TARGET = re.compile(
 
 @attrs.frozen(kw_only=True)
 class Login:
-    """How to reach one host. None leaves the choice to `~/.ssh/config`. Holds no secret."""
+    """How to reach one host. None leaves a choice to `~/.ssh/config`. It holds no secret.
+
+    Attributes:
+        name: The node's name, which is the host as the config writes it.
+        address: The host name, IP address or SSH alias to connect to.
+        user: The login name.
+        port: The SSH port.
+        key: The path of the private key.
+        jump_host: `[user@]host[:port]` of a host to connect through.
+        ray_ip: The address that Ray uses, where it differs from `address`.
+        group: The worker group.
+        direct: The host is this machine, and commands run without SSH.
+    """
 
     name: str
     address: str

@@ -35,9 +35,9 @@ class _Section:
     __slots__ = ()
 
     def __attrs_post_init__(self) -> None:
-        from raycluster_sdk.config.structure import settle
+        from raycluster_sdk.config.structure import validate_and_freeze
 
-        settle(self)
+        validate_and_freeze(self)
 
     def __repr__(self) -> str:
         return as_call(self, shown_fields(self))
@@ -75,7 +75,16 @@ def _mounts(value: Mapping[str, FileMount | str | os.PathLike[str]]) -> Mapping[
 
 @attrs.frozen(repr=False, getstate_setstate=False)
 class Host(_Section):
-    """A host with settings of its own. `host` is `[user@]host[:port]` or an SSH alias."""
+    """A listed host with settings of its own.
+
+    Attributes:
+        host: `[user@]host[:port]`, or an alias from `~/.ssh/config`.
+        ssh_user: Overrides `auth.ssh_user`.
+        ssh_port: Overrides `auth.ssh_port`.
+        ssh_private_key: Overrides `auth.ssh_private_key`.
+        ray_ip: The address that Ray uses, where it differs from the SSH address.
+        group: A name in `worker_groups`. None is the default group, `worker`.
+    """
 
     host: str
     ssh_user: str | None = None
@@ -87,7 +96,21 @@ class Host(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class ProviderConfig(_Section):
-    """Where the nodes come from: listed hosts, or a count of containers."""
+    """Where the nodes come from: listed hosts, or a count of containers.
+
+    Attributes:
+        type: `local` (listed hosts), `docker` (containers on one engine), `fake` (in memory), or an
+            entry point in the group `raycluster_sdk.providers`.
+        head_ip: The head's host. Required for `local`.
+        worker_ips: The workers' hosts. The head or a repeat is dropped with a warning.
+        external_head_ip: Where this machine logs in to the head, through which it then reaches the
+            workers. They still use `head_ip`.
+        use_internal_ips: Ignores `external_head_ip`.
+        use_external_head_ip: Cancels `use_internal_ips`.
+        host: The engine of type `docker`. None is the one that the Docker CLI would use.
+        internal_network: Gives the network of type `docker` no route out.
+        options: The settings of a third-party type.
+    """
 
     type: str = "local"
     head_ip: str | Host | None = None
@@ -102,7 +125,21 @@ class ProviderConfig(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class AuthConfig(_Section):
-    """How to log in to hosts. What is left out comes from `~/.ssh/config`."""
+    """How to log in to hosts. What is left out comes from `~/.ssh/config`.
+
+    Attributes:
+        ssh_user: The login name.
+        ssh_port: The SSH port.
+        ssh_private_key: The key's path. The key is never copied to a node.
+        ssh_passphrase: Text, or a plain or async callback that is given the key's path.
+        ssh_password: Text, or a plain or async callback that is given the host's name.
+        ssh_proxy_command: As OpenSSH's `ProxyCommand`. One without `%h` or `%n` leads to the head,
+            and workers are reached through that.
+        jump_host: `[user@]host[:port]` of a host to connect through.
+        host_key_policy: `accept-new` saves unknown host keys and refuses changed ones, `strict`
+            refuses both, and `off` checks nothing.
+        connect_timeout_s: Seconds to connect and log in, after which a host is unreachable.
+    """
 
     ssh_user: str | None = None
     ssh_port: int | None = None
@@ -117,7 +154,23 @@ class AuthConfig(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class DockerConfig(_Section):
-    """The containers that Ray runs in."""
+    """The containers that Ray runs in.
+
+    Attributes:
+        image: Every node's image. Required unless both of the roles' images are given.
+        container_name: The container's name on each host. If None, one is chosen.
+        head_image: Overrides `image` on the head.
+        worker_image: Overrides `image` on workers.
+        pull_before_run: False pulls only an image that is missing.
+        run_options: `docker run` flags. Items are joined with spaces.
+        head_run_options: Follow `run_options` on the head.
+        worker_run_options: Follow `run_options` on workers.
+        engine_options: A raw mapping for the Engine API's create body, merged last.
+        disable_shm_size_detection: Does not size `/dev/shm` from the host's memory.
+        disable_automatic_runtime_detection: Does not choose the NVIDIA runtime by itself.
+        use_podman: Uses Podman as the engine.
+        sudo: Reaches each host's engine through `sudo -n`.
+    """
 
     image: str | None = None
     container_name: str | None = None
@@ -136,7 +189,14 @@ class DockerConfig(_Section):
 
 @attrs.frozen(repr=False, getstate_setstate=False)
 class FileMount(_Section):
-    """A local file or folder to put on every node, and what a change in it leads to."""
+    """A local file or folder to put on every node.
+
+    Attributes:
+        source: The local path. A relative one starts from the working directory or, where nothing
+            is there, from the config file's folder.
+        on_change: What changed content leads to: `sync`, `restart` or `reinit`. None means `reinit`
+            where there are setup commands, and `sync` otherwise.
+    """
 
     source: str = attrs.field(converter=_path)
     on_change: OnChange | None = None
@@ -144,7 +204,22 @@ class FileMount(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class RayConfig(_Section):
-    """What goes into the generated `ray start` commands."""
+    """What goes into the generated `ray start` commands.
+
+    Attributes:
+        port: The GCS port on the head, or `auto` for a free one.
+        dashboard_port: The dashboard's port, or `auto`. Left out beside `port_range`, it is `auto`.
+        dashboard_host: Where the dashboard listens. None is loopback or, with the docker provider,
+            the container's own address.
+        head_start_params: Flags of the head's `ray start`, such as `{"num-cpus": 0}`.
+        worker_start_params: Flags of the workers' `ray start`.
+        persist_head: Keeps the GCS state across restarts of the head.
+        usage_stats: Lets Ray send usage statistics.
+        port_range: `LOW-HIGH`. Every port of every node lies in it, apart from `port` and those set
+            by name.
+        interface: An interface's name or a subnet, which picks Ray's address on each host that has
+            no `ray_ip`.
+    """
 
     port: Port = 6379
     dashboard_port: Port = USUAL_DASHBOARD_PORT
@@ -159,7 +234,19 @@ class RayConfig(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class WorkerGroup(_Section):
-    """Workers that differ from the rest."""
+    """Workers that differ from the rest.
+
+    Attributes:
+        image: Overrides the workers' image.
+        run_options: Further `docker run` flags.
+        resources: Ray resources of each worker, in whole amounts.
+        labels: Ray labels of each worker.
+        env: Variables on top of the top-level `env`.
+        setup_commands: Further setup commands.
+        start_params: Flags on top of `ray.worker_start_params`.
+        min_workers: Workers to start in this group.
+        max_workers: The most workers in this group.
+    """
 
     image: str | None = None
     run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
@@ -174,7 +261,15 @@ class WorkerGroup(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class Hooks(_Section):
-    """Commands to run at points in a node's life."""
+    """Commands to run as nodes start, change and stop.
+
+    Attributes:
+        post_start: Run on each node, after it has joined.
+        on_ready: Run on the head, once the cluster is ready.
+        pre_stop: Run on each node, before Ray is stopped.
+        health_check: Run on the head between the batches of a rollout, and tried again until they
+            pass.
+    """
 
     post_start: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     on_ready: tuple[str, ...] = attrs.field(default=(), converter=_texts)
@@ -184,7 +279,21 @@ class Hooks(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class UpdateConfig(_Section):
-    """The pace and the deadlines of a change."""
+    """The batch size and the time-outs of a change.
+
+    Attributes:
+        batch_size: Running workers that are changed at a time.
+        drain_timeout_s: Seconds that a worker gets to finish its work.
+        ready_timeout_s: Seconds to wait for nodes to join.
+        command_timeout_s: Seconds for each initialization, setup, start or hook command.
+        pre_stop_timeout_s: Seconds for `pre_stop` hooks.
+        lock_timeout_s: Seconds that a second caller waits before `ClusterBusyError`.
+        min_ready: The number of workers that lets `up` succeed. None means all of them.
+        rollback: Undoes a change of image that fails.
+        health_timeout_s: Seconds for `hooks.health_check` to pass.
+        on_drain_timeout: What happens to a worker that is still busy after `drain_timeout_s`.
+            `stop` stops it; `halt` kills nothing, and ends the rollout with an error.
+    """
 
     batch_size: int = 1
     drain_timeout_s: float = 300
@@ -198,7 +307,46 @@ class UpdateConfig(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class ClusterConfig(_Section):
-    """What a cluster should be. Immutable: make a changed copy with `attrs.evolve`."""
+    """What a cluster should be. It is immutable: make a changed copy with `attrs.evolve`.
+
+    A dict can stand for any section. Each section is checked as it is built, and its `repr` hides
+    secrets.
+
+    Attributes:
+        cluster_name: Tells clusters on the same hosts apart.
+        provider: Where the nodes come from.
+        auth: How to log in to hosts.
+        auth_mode: Ray's own authentication, `token` or `disabled`.
+        min_workers: Workers to start in the default group. None means the maximum for listed hosts,
+            and 0 for counted nodes.
+        max_workers: The most workers in the default group. None means all listed hosts, or no
+            bound.
+        upscaling_speed: How fast autoscaling adds workers, as a multiple of those running.
+        idle_timeout_minutes: Idle time before autoscaling releases a worker above the minimum.
+        docker: The containers that Ray runs in, or None to run it on the hosts themselves.
+        activate: Shell text put before every command where Ray runs.
+        env: Environment variables of every node.
+        file_mounts: Maps a path on the nodes to a local path or a `FileMount`.
+        cluster_synced_files: Paths copied from the head to the same place on workers.
+        rsync_exclude: Patterns of files to leave out of mounts.
+        rsync_filter: Names of files, such as `.gitignore`, whose lines are such patterns.
+        initialization_commands: Run on each host, before any container starts.
+        setup_commands: Run on each node, before Ray starts.
+        head_setup_commands: Run on the head, after `setup_commands`.
+        worker_setup_commands: Run on workers, after `setup_commands`.
+        head_start_ray_commands: Start Ray on the head. If empty, the command is generated from
+            `ray`.
+        worker_start_ray_commands: The same for workers.
+        ray: What goes into the generated commands.
+        worker_groups: Maps a name to a `WorkerGroup`.
+        hooks: Commands to run as nodes start, change and stop.
+        update: The batch size and the time-outs of a change.
+        base_dir: The folder of the YAML file, where a relative path is tried after the working
+            directory. It is no key of the file, and does not count in comparisons.
+
+    Raises:
+        ConfigError: A value has the wrong type or form. Every problem is listed.
+    """
 
     cluster_name: str = "default"
     provider: ProviderConfig
@@ -225,19 +373,42 @@ class ClusterConfig(_Section):
     worker_groups: Mapping[str, WorkerGroup] = attrs.field(factory=dict)
     hooks: Hooks = attrs.field(factory=Hooks)
     update: UpdateConfig = attrs.field(factory=UpdateConfig)
-    # The folder of the YAML file: where a relative path is tried after the working directory.
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod
     def from_yaml(path: str | os.PathLike[str]) -> ClusterConfig:
-        """Load a file of ours or of Ray's launcher. One ConfigError lists all that is wrong."""
+        """Load a YAML file of this library or of Ray's launcher.
+
+        Only the file is read: a missing key file, mount source or host is reported when planning.
+        Anything that is adjusted or ignored gives a `ConfigWarning`.
+
+        Args:
+            path: The file's path, which may start with `~`.
+
+        Returns:
+            The config, with `base_dir` set to the file's folder.
+
+        Raises:
+            ConfigError: The file cannot be read, or is not a valid config. Every problem is listed
+                with its line.
+        """
         from raycluster_sdk.config.loading import load_file
 
         return load_file(path)
 
     @staticmethod
     def from_dict(data: Mapping[str, Any]) -> ClusterConfig:
-        """Load the keys of a config file from a mapping, which is left unchanged."""
+        """Load the keys of a config file from a mapping.
+
+        Args:
+            data: The top-level keys. It is copied, and left unchanged.
+
+        Returns:
+            The config.
+
+        Raises:
+            ConfigError: A value has the wrong type or form. Every problem is listed.
+        """
         from raycluster_sdk.config.loading import load_dict
 
         return load_dict(data)
@@ -246,19 +417,52 @@ class ClusterConfig(_Section):
     def local(
         name: str = "default", workers: int = 0, *, max_workers: int | None = None, **keys: Any
     ) -> ClusterConfig:
-        """A cluster on this machine, with no SSH or Docker. `keys` are further top-level keys."""
+        """Describe a cluster on this machine, with no SSH or Docker.
+
+        Nodes get loopback addresses, free ports, small object stores and this Python's scripts.
+
+        Args:
+            name: The cluster's name.
+            workers: Workers to start.
+            max_workers: The most workers that scaling may reach. None means `workers`.
+            **keys: Further top-level keys, such as `env`.
+
+        Returns:
+            The config.
+
+        Raises:
+            ConfigError: A key is invalid or is set by this method, or there are over 10,000
+                workers.
+        """
         from raycluster_sdk.config.this_machine import local_config
 
         return local_config(name, workers, max_workers, keys)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values that `from_dict` turns into an equal config. Secrets are included."""
+        """Write the config as plain values, without the keys that are at their defaults.
+
+        Returns:
+            A dict that `from_dict` turns into an equal config. Secrets are included.
+
+        Raises:
+            ConfigError: A password or a passphrase is a callback.
+        """
         from raycluster_sdk.config.writing import to_dict
 
         return to_dict(self)
 
     def to_yaml(self, path: str | os.PathLike[str] | None = None) -> str:
-        """The YAML form of `to_dict`, also written to `path` if one is given."""
+        """Write the config as YAML. Secrets are included.
+
+        Args:
+            path: A file to replace with the text. A new one gets mode 0600.
+
+        Returns:
+            The YAML form of `to_dict()`.
+
+        Raises:
+            ConfigError: A password or a passphrase is a callback, or the file cannot be written.
+        """
         from raycluster_sdk.config.writing import to_yaml
 
         return to_yaml(self, path)

@@ -28,7 +28,7 @@ from raycluster_sdk.errors import ConfigError
 Hook = Callable[[Any], Any]
 
 
-def settle(section: Any) -> None:
+def validate_and_freeze(section: Any) -> None:
     """Check and normalise, in place, a section that its constructor has just filled."""
     kind: type = type(section)
     given = {name: getattr(section, name) for name in _hooks(kind)}

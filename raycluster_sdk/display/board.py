@@ -35,7 +35,7 @@ class Row:
     # Bytes done and in all, during a pull or a transfer.
     moved: tuple[int, int] = (0, 0)
     # The step's latest line of output, or the error.
-    said: str = ""
+    message: str = ""
 
     @property
     def share(self) -> float:
@@ -73,7 +73,7 @@ class Board:
             self.ok = event.ok
             for each in self.rows.values():
                 if each.state in ("working", "waiting"):
-                    each.state, each.said = "unfinished", ""
+                    each.state, each.message = "unfinished", ""
         elif remark := remark_on(event):
             self.notices.append(remark)
         elif row := self.rows.get(event.node):
@@ -138,19 +138,19 @@ def _advance(row: Row, event: events.Event) -> None:
         case events.StepStarted():
             row.state, row.step, row.step_began = "working", event.step, time.monotonic()
         case events.StepFinished():
-            row.state, row.moved, row.said = "waiting", (0, 0), ""
+            row.state, row.moved, row.message = "waiting", (0, 0), ""
             row.steps_done += 1
             row.seconds += event.seconds
         case events.Progress():
             row.moved = event.done, event.total
         case events.Output():
-            row.said = shorten(event.line)
+            row.message = shorten(event.line)
         case events.ActionFinished():
             row.state = "done"
         case events.ActionFailed():
             if row.state == "working":
                 row.seconds += time.monotonic() - row.step_began
-            row.state, row.said = "failed", gist(event.error).removeprefix(f"{row.node}: ")
+            row.state, row.message = "failed", gist(event.error).removeprefix(f"{row.node}: ")
 
 
 def _size(count: float) -> str:

@@ -11,7 +11,7 @@ from typing import TextIO
 # Characters, few enough that a pipe or a terminal that is ready takes them at once.
 _PIECE = 256
 _MOST_PIECES = 2000
-_PATIENCE_S = 0.02
+_WAIT_S = 0.02
 
 
 class Outlet:
@@ -24,13 +24,13 @@ class Outlet:
     def write(self, text: str) -> None:
         stalled = bool(self._backlog)
         self._backlog.extend(text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
-        self.flush(patience=0 if stalled else _PATIENCE_S)
+        self.flush(wait_s=0 if stalled else _WAIT_S)
 
-    def flush(self, patience: float | None = 0) -> bool:
-        """Write what the reader takes within `patience` seconds, and say whether that was all."""
+    def flush(self, wait_s: float | None = 0) -> bool:
+        """Write what the reader takes within `wait_s` seconds, and say whether that was all."""
         began = time.monotonic()
         while self._backlog and self._is_ready(
-            None if patience is None else max(began + patience - time.monotonic(), 0)
+            None if wait_s is None else max(began + wait_s - time.monotonic(), 0)
         ):
             piece = self._backlog.popleft()
             if self._stream is not None:

@@ -32,7 +32,7 @@ class LinesView:
         if remark := remark_on(event):
             self._complain(remark)
         elif row and isinstance(event, events.ActionFailed):
-            self._complain(f"{row.node}: {row.kind} failed: {row.said}")
+            self._complain(f"{row.node}: {row.kind} failed: {row.message}")
         elif not row or not self._by_node:
             return
         elif isinstance(event, events.StepStarted):

@@ -64,5 +64,5 @@ def _cells(row: Row) -> tuple[str, ...]:
         meter(row.share, _COLOURS.get(row.state, markup.GREY), 120),
         unbroken(muted(row.clock)),
         unbroken(row.activity),
-        code(row.said) if row.said else "",
+        code(row.message) if row.message else "",
     )

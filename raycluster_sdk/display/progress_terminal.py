@@ -119,7 +119,7 @@ class _Screen:
             self._drawn = False
             self._outlet.write(_ERASE_BELOW)
         # The program's own write would wait for the terminal anyway.
-        self._outlet.flush(patience=None)
+        self._outlet.flush(wait_s=None)
         self._mid_line = not text.endswith("\n")
 
     def _size(self) -> tuple[int, int]:
@@ -145,7 +145,7 @@ def _parts(board: Board, room: int) -> Iterator[RenderableType]:
         yield Text(f"  {'and ' if rows else ''}{rest}", "dim")
     for row in rows if board.ok is not None else ():
         if row.state == "failed":
-            yield Text(f"  {printable(row.node)}: {printable(row.said)}", "red")
+            yield Text(f"  {printable(row.node)}: {printable(row.message)}", "red")
     for notice in board.notices:
         yield Text(f"  {printable(notice)}", "yellow")
 
@@ -157,13 +157,15 @@ def _table(rows: list[Row], ended: bool) -> Table:
     table.add_column(no_wrap=True, overflow="crop", ratio=1)
     for row in rows:
         colour = _STATES.get(row.state, "default")
-        said = "" if ended else f"  {printable(row.said)}"
+        message = "" if ended else f"  {printable(row.message)}"
         table.add_row(
             Text(f"{sign(row.kind)} {row.kind}", _KINDS.get(row.kind, "")),
             Text(shorten(printable(row.node), _LONGEST_NAME)),
             ProgressBar(1, row.share, _BAR, complete_style=colour, finished_style=colour),
             Text(row.clock, "dim"),
-            Text.assemble((row.activity, colour), (said, "" if row.state == "failed" else "dim")),
+            Text.assemble(
+                (row.activity, colour), (message, "" if row.state == "failed" else "dim")
+            ),
         )
     return table
 

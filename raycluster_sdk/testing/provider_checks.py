@@ -29,40 +29,40 @@ from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.testing import scripts
-from raycluster_sdk.testing.life import Life
+from raycluster_sdk.testing.kit_cluster import KitCluster
 from raycluster_sdk.testing.report import expect, expect_equal, expect_error, until
 
 _FILES = {"plain": b"text\n", "empty": b"", "a folder/it's $odd é": bytes(range(256)) * 500}
 
 
-async def absence(life: Life) -> None:
+async def absence(cluster: KitCluster) -> None:
     """A node that was never made has no record and no Ray, and looking at it changes nothing."""
-    found = [node.name for node in await life.nodes() if node.state.present or node.state.raylet]
-    if found := found or list(await life.provider.discover(life.config)):
+    found = [node.name for node in await cluster.nodes() if node.state.present or node.state.raylet]
+    if found := found or list(await cluster.provider.discover(cluster.config)):
         raise ConflictError(
-            f"cluster {life.config.cluster_name} exists on {', '.join(found)}, and the suite would"
-            " remove it; take it down, or choose another cluster_name"
+            f"cluster {cluster.config.cluster_name} exists on {', '.join(found)}, and the suite"
+            " would remove it; take it down, or choose another cluster_name"
         )
-    plan = await life.updater.plan(life.config)
-    wanted = {spec.name: ActionKind.CREATE for spec in life.specs}
+    plan = await cluster.updater.plan(cluster.config)
+    wanted = {spec.name: ActionKind.CREATE for spec in cluster.specs}
     expect_equal("the plan", {action.node: action.kind for action in plan.actions}, wanted)
 
 
-async def locking(life: Life) -> None:
+async def locking(cluster: KitCluster) -> None:
     """A lock has one holder, whom a refusal names. It is one cluster's, and ends with its call."""
-    spec = life.specs[0]
+    spec = cluster.specs[0]
     other = attrs.evolve(spec.config, cluster_name=f"{spec.cluster}-other")
-    async with _holding(life, spec, "the first holder"):
-        error = await expect_error("a second hold", ClusterBusyError, _hold_once(life, spec))
+    async with _holding(cluster, spec, "the first holder"):
+        error = await expect_error("a second hold", ClusterBusyError, _hold_once(cluster, spec))
         expect_equal("the holder in the error", error.holder, "the first holder")
-        await _hold_once(life, attrs.evolve(spec, config=other))
-    await _hold_once(life, spec)
+        await _hold_once(cluster, attrs.evolve(spec, config=other))
+    await _hold_once(cluster, spec)
 
 
 @contextlib.asynccontextmanager
-async def _holding(life: Life, spec: NodeSpec, holder: str) -> AsyncIterator[None]:
+async def _holding(cluster: KitCluster, spec: NodeSpec, holder: str) -> AsyncIterator[None]:
     acquired = asyncio.Event()
-    task = asyncio.create_task(life.provider.hold(spec, holder, acquired.set))
+    task = asyncio.create_task(cluster.provider.hold(spec, holder, acquired.set))
     try:
         await until("taking the lock", acquired, task)
         yield
@@ -71,43 +71,43 @@ async def _holding(life: Life, spec: NodeSpec, holder: str) -> AsyncIterator[Non
         await cancel(task)
 
 
-async def _hold_once(life: Life, spec: NodeSpec) -> str:
-    async with _holding(life, spec, "a later holder"):
+async def _hold_once(cluster: KitCluster, spec: NodeSpec) -> str:
+    async with _holding(cluster, spec, "a later holder"):
         return "the lock"
 
 
-async def starting(life: Life) -> None:
+async def starting(cluster: KitCluster) -> None:
     """The steps of a creation lead to a head and a worker that has joined it."""
-    result = await life.updater.up(life.config)
-    expect_equal("the nodes made", set(result.succeeded), {spec.name for spec in life.specs})
+    result = await cluster.updater.up(cluster.config)
+    expect_equal("the nodes made", set(result.succeeded), {spec.name for spec in cluster.specs})
 
 
-async def observing(life: Life) -> None:
+async def observing(cluster: KitCluster) -> None:
     """Observing shows all that was applied, so that the next plan is empty."""
-    head, worker = await life.nodes()
+    head, worker = await cluster.nodes()
     for node in (head, worker):
         record = node.state.record
         expect(record and not record.pending, f"{node.name} shows no finished record")
         expect(node.state.raylet and node.state.address, f"{node.name} shows no Ray or address")
-        mounts = (await life.provider.observe(node.spec, thorough=True)).mounts or {}
-        expect_equal(f"the mounts of {node.name}", set(mounts), set(life.config.file_mounts))
+        mounts = (await cluster.provider.observe(node.spec, thorough=True)).mounts or {}
+        expect_equal(f"the mounts of {node.name}", set(mounts), set(cluster.config.file_mounts))
     expect(head.state.head and head.state.head.gcs_port, "the head shows no services")
     expect(worker.state.head is None, "the worker shows the services of a head")
-    plan = await life.updater.plan(life.config)
+    plan = await cluster.updater.plan(cluster.config)
     expect(not plan, f"the plan after an apply is not empty:\n{plan}")
 
 
-async def discovering(life: Life) -> None:
+async def discovering(cluster: KitCluster) -> None:
     """`discover` names this cluster's counted nodes, and no hosts."""
-    wanted = sorted(spec.name for spec in life.specs) if life.layout.counted else []
-    expect_equal("the nodes", sorted(await life.provider.discover(life.config)), wanted)
-    other = attrs.evolve(life.config, cluster_name=f"{life.config.cluster_name}-other")
-    expect_equal("another cluster's nodes", list(await life.provider.discover(other)), [])
+    wanted = sorted(spec.name for spec in cluster.specs) if cluster.layout.counted else []
+    expect_equal("the nodes", sorted(await cluster.provider.discover(cluster.config)), wanted)
+    other = attrs.evolve(cluster.config, cluster_name=f"{cluster.config.cluster_name}-other")
+    expect_equal("another cluster's nodes", list(await cluster.provider.discover(other)), [])
 
 
-async def records(life: Life) -> None:
+async def records(cluster: KitCluster) -> None:
     """A saved record is observed exactly as it was, and on that node alone."""
-    head, worker = await life.nodes()
+    head, worker = await cluster.nodes()
     record = worker.state.record
     assert record is not None
     changed = attrs.evolve(
@@ -117,62 +117,66 @@ async def records(life: Life) -> None:
         finished={Step.POST_START: 1},
     )
     try:
-        await life.provider.save(worker, changed)
-        found = [node.state.record for node in await life.nodes()]
+        await cluster.provider.save(worker, changed)
+        found = [node.state.record for node in await cluster.nodes()]
     finally:
-        await life.provider.save(worker, record)
+        await cluster.provider.save(worker, record)
     expect_equal("the worker's record", found[1], changed)
     expect_equal("the head's record", found[0], head.state.record)
 
 
-async def versions(life: Life) -> None:
+async def versions(cluster: KitCluster) -> None:
     """Nodes of one Ray report the same running versions, if they can be told."""
-    found = {await life.provider.versions(node, "running") for node in await life.nodes()} - {None}
+    found = {await cluster.provider.versions(node, "running") for node in await cluster.nodes()} - {
+        None
+    }
     expect(len(found) <= 1, f"the nodes report different versions: {found}")
 
 
-async def steps(life: Life) -> None:
+async def steps(cluster: KitCluster) -> None:
     """Setup sees the mounts. A step passes on its output, and fails with `CommandError`."""
-    head, worker = await life.nodes()
+    head, worker = await cluster.nodes()
     for node in (head, worker):
-        await life.expect(node, scripts.READ_SETUP)
+        await cluster.expect(node, scripts.READ_SETUP)
     said, script = Buffer(), scripts.FAILING
-    call = life.provider.perform(worker, Step.SETUP, StepContext(command=script.text, output=said))
+    call = cluster.provider.perform(
+        worker, Step.SETUP, StepContext(command=script.text, output=said)
+    )
     error = await expect_error(script.text, CommandError, call)
     expect_equal("the error", (error.node, error.exit_code), (worker.name, script.exit_code))
     expect_equal("the output", sorted(said.text().split()), ["err", "out"])
 
 
-async def cancelling_steps(life: Life) -> None:
+async def cancelling_steps(cluster: KitCluster) -> None:
     """Cancelling a step ends its command."""
-    _, worker = await life.nodes()
+    _, worker = await cluster.nodes()
 
     async def perform(sink: Sink) -> None:
         context = StepContext(command=scripts.SLOW.text, output=sink)
-        await life.provider.perform(worker, Step.SETUP, context)
+        await cluster.provider.perform(worker, Step.SETUP, context)
 
-    await _cut_short(life, worker, perform)
+    await _cut_short(cluster, worker, perform)
 
 
-async def commands(life: Life) -> None:
+async def commands(cluster: KitCluster) -> None:
     """`run` gives the status and both outputs, with the node's and the call's variables set."""
-    for node in await life.nodes():
-        await life.expect(node, scripts.FAILING)
-        await life.expect(node, scripts.READ_ENV, {"KIT_CALL": scripts.ODD_VALUE})
+    for node in await cluster.nodes():
+        await cluster.expect(node, scripts.FAILING)
+        await cluster.expect(node, scripts.READ_ENV, {"KIT_CALL": scripts.ODD_VALUE})
 
 
-async def cancelling_commands(life: Life) -> None:
+async def cancelling_commands(cluster: KitCluster) -> None:
     """Cancelling `run` ends the command and its children."""
-    head, _ = await life.nodes()
+    head, _ = await cluster.nodes()
 
     async def run(sink: Sink) -> None:
-        await life.provider.run(head, Command(text=scripts.SLOW.text, stdout=sink))
+        await cluster.provider.run(head, Command(text=scripts.SLOW.text, stdout=sink))
 
-    await _cut_short(life, head, run)
+    await _cut_short(cluster, head, run)
 
 
 async def _cut_short(
-    life: Life, node: Node, call: Callable[[Sink], Coroutine[Any, Any, None]]
+    cluster: KitCluster, node: Node, call: Callable[[Sink], Coroutine[Any, Any, None]]
 ) -> None:
     begun = asyncio.Event()
 
@@ -185,15 +189,15 @@ async def _cut_short(
     finally:
         await cancel(task)
     expect(task.cancelled(), "the call did not end as cancelled")
-    ended = await life.provider.run(node, Command(text=scripts.SLOW_HAS_ENDED.text)) == 0
+    ended = await cluster.provider.run(node, Command(text=scripts.SLOW_HAS_ENDED.text)) == 0
     expect(ended, "the command ran on")
 
 
-async def files(life: Life) -> None:
+async def files(cluster: KitCluster) -> None:
     """Folders and files come back as they were sent, and a missing one is an error."""
-    _, worker = await life.nodes()
-    provider, there = life.provider, f"~/{life.folder}/files"
-    sent, back = life.scratch / "sent", life.scratch / "back"
+    _, worker = await cluster.nodes()
+    provider, there = cluster.provider, f"~/{cluster.folder}/files"
+    sent, back = cluster.scratch / "sent", cluster.scratch / "back"
     for name, content in _FILES.items():
         (sent / name).parent.mkdir(parents=True, exist_ok=True)
         (sent / name).write_bytes(content)
@@ -216,11 +220,11 @@ def _contents(folder: Path) -> dict[str, bytes]:
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
-async def forwarding(life: Life) -> None:
+async def forwarding(cluster: KitCluster) -> None:
     """`forward` gives an address on this machine that leads to a port of the node."""
-    head, _ = await life.nodes()
+    head, _ = await cluster.nodes()
     reader, writer = await asyncio.open_connection(
-        *await life.provider.forward(head, _dashboard(head), 0)
+        *await cluster.provider.forward(head, _dashboard(head), 0)
     )
     with contextlib.closing(writer):
         writer.write(b"GET /api/gcs_healthz HTTP/1.0\r\n\r\n")
@@ -233,24 +237,24 @@ def _dashboard(head: Node) -> tuple[str, int]:
     return head.head.dashboard
 
 
-async def _api(life: Life) -> RayApi:
-    head, _ = await life.nodes()
+async def _api(cluster: KitCluster) -> RayApi:
+    head, _ = await cluster.nodes()
     _dashboard(head)
-    return await life.provider.ray_api(head)
+    return await cluster.provider.ray_api(head)
 
 
-async def ray_nodes(life: Life) -> None:
+async def ray_nodes(cluster: KitCluster) -> None:
     """Ray's API lists the nodes under the ids that observing gives."""
-    ids = [node.state.raylet.node_id if node.state.raylet else "" for node in await life.nodes()]
-    api = await _api(life)
+    ids = [node.state.raylet.node_id if node.state.raylet else "" for node in await cluster.nodes()]
+    api = await _api(cluster)
     expect_equal("Ray's nodes", sorted(each.node_id for each in await api.nodes()), sorted(ids))
     expect_equal("one node", [each.node_id for each in await api.nodes(ids[1])], ids[1:])
     expect(await api.accepts_jobs(ids[0]), "the head accepts no jobs")
 
 
-async def jobs(life: Life) -> None:
+async def jobs(cluster: KitCluster) -> None:
     """A job runs once under its id, and leaves its status, exit code, metadata and log."""
-    api, script = await _api(life), scripts.FAILING_JOB
+    api, script = await _api(cluster), scripts.FAILING_JOB
     request = JobRequest(id=secrets.token_hex(8), entrypoint=script.text, metadata={"kit": "é"})
     expect_equal("an unknown job", await api.job(request.id), None)
     await api.submit(request)
@@ -262,9 +266,9 @@ async def jobs(life: Life) -> None:
     expect(request.id in [job.id for job in await api.jobs()], "the list of jobs lacks it")
 
 
-async def stopping_jobs(life: Life) -> None:
+async def stopping_jobs(cluster: KitCluster) -> None:
     """A running job counts as work, its log can be followed, and it can be stopped."""
-    api, script = await _api(life), scripts.SLOW_JOB
+    api, script = await _api(cluster), scripts.SLOW_JOB
     request = JobRequest(id=secrets.token_hex(8), entrypoint=script.text)
     await api.submit(request)
     async for _ in Ticks():
@@ -293,36 +297,36 @@ async def _ended(api: RayApi, job_id: str) -> JobInfo:
     return info
 
 
-async def reopening(life: Life) -> None:
+async def reopening(cluster: KitCluster) -> None:
     """One user's `close` does not disturb another, and after the last the nodes keep running."""
-    before = [node.state.raylet for node in await life.nodes()]
-    async with _holding(life, life.specs[0], "a user that stays"):
-        await life.provider.open()
-        await life.provider.close()
-        await (await _api(life)).nodes()
-    await life.updater.close()
-    await life.updater.__aenter__()
-    expect_equal("Ray", [node.state.raylet for node in await life.nodes()], before)
+    before = [node.state.raylet for node in await cluster.nodes()]
+    async with _holding(cluster, cluster.specs[0], "a user that stays"):
+        await cluster.provider.open()
+        await cluster.provider.close()
+        await (await _api(cluster)).nodes()
+    await cluster.updater.close()
+    await cluster.updater.__aenter__()
+    expect_equal("Ray", [node.state.raylet for node in await cluster.nodes()], before)
 
 
-async def stopping(life: Life) -> None:
+async def stopping(cluster: KitCluster) -> None:
     """`STOP` ends the Ray of that node alone, leaves its record, and is safe to repeat."""
-    head, worker = await life.nodes()
+    head, worker = await cluster.nodes()
     for _ in range(2):
-        await life.provider.perform((await life.nodes())[1], Step.STOP, StepContext())
-    head_now, worker_now = await life.nodes()
+        await cluster.provider.perform((await cluster.nodes())[1], Step.STOP, StepContext())
+    head_now, worker_now = await cluster.nodes()
     expect_equal("the worker's Ray", worker_now.state.raylet, None)
     expect_equal("the worker's record", worker_now.state.record, worker.state.record)
     expect_equal("the head's Ray", head_now.state.raylet, head.state.raylet)
 
 
-async def cleaning(life: Life) -> None:
+async def cleaning(cluster: KitCluster) -> None:
     """A teardown leaves no record, Ray, container or lock, and `REMOVE` is safe to repeat."""
-    await life.updater.down(life.config)
-    for node in await life.nodes():
+    await cluster.updater.down(cluster.config)
+    for node in await cluster.nodes():
         state = node.state
         left = {"record": state.present, "Ray": state.raylet, "container": state.container}
         expect_equal(f"what is left on {node.name}", [key for key in left if left[key]], [])
-        await life.provider.perform(node, Step.REMOVE, StepContext())
-    expect_equal("the nodes", list(await life.provider.discover(life.config)), [])
-    await _hold_once(life, life.specs[0])
+        await cluster.provider.perform(node, Step.REMOVE, StepContext())
+    expect_equal("the nodes", list(await cluster.provider.discover(cluster.config)), [])
+    await _hold_once(cluster, cluster.specs[0])

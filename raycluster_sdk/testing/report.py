@@ -20,7 +20,14 @@ _SHORT.maxstring = _SHORT.maxother = 200
 
 @attrs.frozen
 class CheckResult:
-    """One promise of a protocol. `error` is how it was broken; `skipped`, why it was not tried."""
+    """The outcome of one conformance check.
+
+    Attributes:
+        name: The check's name.
+        promise: What the protocol requires, in words.
+        error: How the check failed, or None.
+        skipped: Why the check was not run, or an empty string.
+    """
 
     name: str
     promise: str
@@ -36,6 +43,12 @@ class CheckResult:
 
 @attrs.frozen
 class Report:
+    """The outcome of a conformance suite. Its `str` lists every check.
+
+    Attributes:
+        results: One result for each check, in the order in which they ran.
+    """
+
     results: tuple[CheckResult, ...]
 
     @property
@@ -44,7 +57,11 @@ class Report:
         return tuple(each.name for each in self.results if each.error is not None)
 
     def raise_for_failures(self) -> None:
-        """Raise an `AssertionError` that holds the whole report, if any check failed."""
+        """Fail the calling test if any check failed.
+
+        Raises:
+            AssertionError: Holds the whole report. Its cause is the first check's error.
+        """
         for each in self.results:
             if each.error is not None:
                 raise AssertionError(f"broken promises:\n{self}") from each.error

@@ -53,9 +53,15 @@ _AWAIT_NOTE = 'for _ in {1..100}; do [ -e "$0" ] && exec rm "$0"; sleep 0.1; don
 async def check_runner(
     runner: CommandRunner, *, python: str = "python3", timeout: float = 60
 ) -> Report:
-    """Try each promise of the protocol, within `timeout` seconds, and close the runner.
+    """Check a runner against the `CommandRunner` protocol, and then close it.
 
-    The machine needs bash, the usual tools, a writable /tmp, and `python` for a small server.
+    Args:
+        runner: The runner to check. Its machine needs bash, the usual tools and a writable /tmp.
+        python: A Python on that machine, which runs a small server.
+        timeout: Seconds for each check.
+
+    Returns:
+        A report. A failed check is recorded there, and not raised.
     """
     machine = _Machine(runner, python)
     try:

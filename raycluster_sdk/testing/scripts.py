@@ -12,7 +12,16 @@ from raycluster_sdk.providers.fake.provider import FakeProvider
 
 @attrs.frozen
 class Script:
-    """What a real node does with `text`. The output comes first, and the end after `seconds`."""
+    """A command or a job of the provider suite, and what a real node does with it.
+
+    Attributes:
+        kind: Whether it is run as a command or submitted as a job.
+        text: The shell text.
+        exit_code: Its exit status.
+        stdout: What it prints at once. For a job, these are its logs.
+        stderr: What it prints at once on standard error.
+        seconds: How long it then takes to end.
+    """
 
     kind: Literal["command", "job"]
     text: str
@@ -43,7 +52,11 @@ SCRIPTS = (SETUP, READ_SETUP, FAILING, READ_ENV, SLOW, SLOW_HAS_ENDED, TIDY, FAI
 
 
 def script_fake(fake: FakeProvider) -> None:
-    """Teach a fake all of `SCRIPTS`."""
+    """Script all of `SCRIPTS` on a fake, so that it can pass `check_provider`.
+
+    Args:
+        fake: The provider to script.
+    """
     for each in SCRIPTS:
         pattern, code, seconds = glob.escape(each.text), each.exit_code, each.seconds
         if each.kind == "job":

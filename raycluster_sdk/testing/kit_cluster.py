@@ -22,7 +22,7 @@ from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.updater import Updater
 
 
-class Life:
+class KitCluster:
     """The caller's config, with a mount, a setup command and variables added."""
 
     def __init__(self, provider: Provider, config: ClusterConfig, scratch: Path) -> None:

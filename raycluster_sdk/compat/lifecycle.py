@@ -25,10 +25,23 @@ def create_or_update_cluster(
     restart_only: bool = False,
     no_config_cache: bool = False,
 ) -> dict[str, Any]:
-    """Make the cluster match its config, and return the config with its defaults.
+    """Make the cluster match its config, and wait for its workers.
 
-    With `no_restart`, a change that would restart a running node is refused. Nothing is cached,
-    whatever `no_config_cache` says.
+    Args:
+        cluster_config: A dict, the path of a YAML file, or a `ClusterConfig`.
+        no_restart: Refuses an update that would restart a running node.
+        restart_only: Must be false. Setup that has not changed is never run again.
+        no_config_cache: Has no effect, since nothing is cached.
+
+    Returns:
+        The config as a dict, with its top-level defaults.
+
+    Raises:
+        ApplyError: A node failed.
+        ConfigError: The config is invalid, or `restart_only` is set.
+        ConflictError: Another Ray or another program is in the way.
+        DisruptionError: The update would kill running jobs, or break `no_restart`.
+        UnreachableError: The head cannot be reached.
     """
     if restart_only:
         raise ConfigError(
@@ -53,7 +66,18 @@ def create_or_update_cluster(
 def teardown_cluster(
     cluster_config: ConfigSource, workers_only: bool = False, keep_min_workers: bool = False
 ) -> None:
-    """Stop and clean every node, or only the workers, or only those above `min_workers`."""
+    """Stop and clean every node, or only workers.
+
+    Args:
+        cluster_config: A dict, the path of a YAML file, or a `ClusterConfig`.
+        workers_only: Drains and removes the workers. The next update brings them back.
+        keep_min_workers: With `workers_only`, keeps the `min_workers` that the config writes.
+
+    Raises:
+        ApplyError: A node could not be cleaned.
+        ConfigError: The config is invalid, or workers would be kept without a head.
+        DisruptionError: A worker that left the config cannot be removed without other changes.
+    """
     config = load(cluster_config)
     keep = {
         group: (least or 0) if keep_min_workers else 0
