@@ -42,9 +42,10 @@ def _fragment(options: str, body: str) -> str:
     return f"if [[ -d $state/files ]]; then (\n{options}\n{body}) </dev/null; fi\n"
 
 
-# Both expect `$state`. The check prints lines of ASCII, and writes nothing.
+# All expect `$state`. The check prints lines of ASCII, and writes nothing.
 CHECK_SCRIPT = _fragment("set +euf +o pipefail", READING + scripts("check"))
 SEAL_SCRIPT = _fragment("set -eu +f -o pipefail", READING + scripts("ledger_writing", "seal"))
+REFRESH_SCRIPT = _fragment("set -eu +f -o pipefail", READING + scripts("ledger_writing", "refresh"))
 
 
 def newer_format() -> FormatError:
@@ -64,7 +65,8 @@ def parse_check(output: bytes) -> dict[str, MountState]:
             target, digest, sealed, *names, _ = base64.b64decode(line, validate=True).split(b"\0")
         except (binascii.Error, ValueError):
             continue
-        drifted = tuple(readable(name.removeprefix(b"./")) for name in names)
-        state = MountState(readable(digest) or None, drifted, sealed=bool(sealed))
+        touched = names == [b"touched"]
+        drifted = () if touched else tuple(readable(name.removeprefix(b"./")) for name in names)
+        state = MountState(readable(digest) or None, drifted, sealed=bool(sealed), touched=touched)
         states[target.decode(errors="surrogateescape")] = state
     return states

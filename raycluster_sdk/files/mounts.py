@@ -21,6 +21,7 @@ from raycluster_sdk.files.layout import Mount, arrange
 from raycluster_sdk.files.ledger import (
     CHECK_SCRIPT,
     READING,
+    REFRESH_SCRIPT,
     SEAL_SCRIPT,
     newer_format,
     parse_check,
@@ -37,7 +38,7 @@ from raycluster_sdk.files.remote import (
 )
 from raycluster_sdk.model.tree import PARTIAL, Entry, Tree, describe
 
-__all__ = ["CHECK_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
+__all__ = ["CHECK_SCRIPT", "REFRESH_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
 
 # Where a shared folder cannot be locked, another host may change it between a look and a move.
 _RACE = re.compile(

@@ -119,6 +119,8 @@ class MountState:
         digest: The `Tree.digest` that was last synced in full, or None if there is none.
         drifted: Some of the mounted files that have changed on the node since.
         sealed: Whether setup commands or hooks have changed mounted files, which is not drift.
+        touched: Whether files had to be hashed to find that none has drifted. `up` then asks the
+            provider for `Step.REFRESH`, which makes later checks quick again.
         changes: What a sync would do. A provider may fill it in when `NodeSpec.observed` is set,
             and the plan then names the files.
     """
@@ -126,6 +128,7 @@ class MountState:
     digest: str | None
     drifted: tuple[str, ...] = ()
     sealed: bool = attrs.field(default=False, eq=False, kw_only=True)
+    touched: bool = attrs.field(default=False, eq=False, kw_only=True)
     changes: MountChanges | None = attrs.field(default=None, kw_only=True)
 
 

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from raycluster_sdk.errors import FormatError
+from raycluster_sdk.files.mounts import REFRESH_SCRIPT
 from tests.files.helpers import contents, snapshot, write
 
 
@@ -84,6 +85,25 @@ async def test_nothing_is_hashed_while_stat_data_stands(node, tmp_path, undrifte
     await node.assert_settled()
     (node.home / "app/sub/b").touch()
     await node.check()
+    assert (tmp_path / "hashed").read_text() == "./sub/b\n"
+
+
+async def test_touched_files_are_not_hashed_again_after_a_refresh(node, source, tmp_path):
+    await node.sync({"app": source})
+    write(node.home, {"app/sub/result": "a job's", "app/a": "set up"})
+    await node.seal()
+    write(node.home, {"app/sub/another": "only the folder's time moves"})
+    assert not (await node.check())["app"].touched
+    await node.run(f"find '{node.home}' -exec touch {{}} +")
+    assert (await node.check())["app"].touched
+
+    write(node.home, {"app/sub/b": "TWO"})
+    await node.run(REFRESH_SCRIPT)
+    spy = write(tmp_path / "bin", {"sha256sum": f'#!/bin/sh\necho "$@" >>{tmp_path}/hashed'})
+    (spy / "sha256sum").chmod(0o755)
+    node.runner.prefix += ["env", f"PATH={spy}:{os.environ['PATH']}"]
+    state = (await node.check())["app"]
+    assert (state.drifted, state.sealed) == (("sub/b",), True)
     assert (tmp_path / "hashed").read_text() == "./sub/b\n"
 
 

@@ -55,6 +55,26 @@ async def test_over_ssh(rack, hosts, tmp_path):
     assert snapshot(rack[0].path("~/app")) == snapshot(source)
 
 
+async def test_the_hosts_own_files_outlive_a_mount(rack, hosts, tmp_path):
+    node, host = hosts[0], rack[0]
+    host.run("mkdir data; echo original >data/train.csv")
+    await download(node.site, "~/data", tmp_path / "data")
+    await download(node.site, "~/.ssh/authorized_keys", tmp_path / "home/.ssh/authorized_keys")
+    (tmp_path / "home/.ssh").chmod(0o700)
+    app = write(tmp_path / "app", {"results.csv": "header\n", "main.py": "pass"})
+    await node.sync({"~/data": tmp_path / "data", "~": tmp_path / "home", "~/app": app})
+    host.run("echo row >>app/results.csv")
+    assert await node.preview({}) == {
+        "~/data": {"kept": ["train.csv"]},
+        "~": {"kept": [".ssh/authorized_keys"]},
+        "~/app": {"deleted": ["main.py"], "kept": ["results.csv"]},
+    }
+    await node.sync({})
+    await node.runner.open(fresh=True)
+    said = await node.run("cd; cat data/train.csv app/results.csv; ls app")
+    assert said == b"original\nheader\nrow\nresults.csv\n"
+
+
 @contextlib.contextmanager
 def container(image, volume):
     name = f"raycluster-test-{secrets.token_hex(5)}"
@@ -68,7 +88,7 @@ def container(image, volume):
 
 async def test_in_a_container_that_is_replaced(images, tmp_path):
     source, volume = odd_tree(tmp_path / "odd"), write(tmp_path / "volume", {})
-    mounts = {"~/app": source, "~/conf/run.sh": source / "run.sh"}
+    mounts = {"~/app": source, "~/.cache/models/run.sh": source / "run.sh"}
     engine, sent = await Engine.from_client(None), []
     try:
         for _ in range(2):
@@ -76,9 +96,13 @@ async def test_in_a_container_that_is_replaced(images, tmp_path):
                 root = ContainerRunner(engine, name, "node-a", "0")
                 node = Node(Path("/home/ray"), Path("/home/ray/app/.state"), root, "1000:100")
                 user = Node(node.home, node.state, ContainerRunner(engine, name, "node-a"))
+                lacking = await node.preview(mounts)
+                assert lacking["~/.cache/models/run.sh"] == {"added": ["run.sh"]}
+                assert ("~/app" in lacking) == (not sent)
                 sent.append(await node.sync(mounts))
                 await node.assert_settled()
                 await upload(node.site, node.trees["~/app"], "up/loaded")
+                await upload(node.site, node.trees["~/.cache/models/run.sh"], "~/.local/bin/")
                 assert await user.run("cd; find . -name .state -prune -o ! -user ray -print") == b""
                 await download(user.site, "up/loaded", tmp_path / "back")
                 assert snapshot(tmp_path / "back") == snapshot(source)

@@ -3,8 +3,6 @@
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
 select_mount() { use "$1"; mount=$ledger/$key new=$work/$1; }
-# Drops the stamps of folders, whose modes start with 4.
-without_folders() { sed -z '/^[^ ]* 4... /d'; }
 
 # The lists of a single file are made here, because only the node knows the name that it gets.
 describe_file() {

@@ -28,6 +28,8 @@ stamps() {
   xargs -0r stat --printf '%u:%g %f %i %.9Z %Y %s %n\0' 2>/dev/null | sort -z ||
     { ((!PIPESTATUS[1])) && missing=1; }
 }
+# Drops the stamps of folders, whose modes start with 4.
+without_folders() { sed -z '/^[^ ]* 4... /d'; }
 shapes() {
   xargs -0r sh -c 'exec find "$@" -maxdepth 0 -type f -printf "F%m %s %p\0" \
     -o -type d -printf "D%m %p\0" -o -printf "L %p//%l\0"' find 2>/dev/null |

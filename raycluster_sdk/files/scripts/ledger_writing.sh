@@ -13,3 +13,13 @@ record() {
   [[ ! -e $1/held ]] || mv -T -- "$1/held" "$2.old"
   mv -T -- "$2" "$1/held"
 }
+# Calls function $1 with each mount whose record is sound, and a path for its new record.
+for_each_mount() {
+  if is_newer; then return; fi
+  lock_ledger
+  work=$(mktemp -d "$ledger/work-XXXXXXXX")
+  trap 'rm -rf -- "$work"' EXIT
+  for mount in "$ledger"/mount-*; do
+    if read_mount "$mount" && is_sound "$mount/held"; then "$1" "$mount" "$work/${mount##*/}"; fi
+  done
+}

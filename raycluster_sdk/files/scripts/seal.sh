@@ -23,11 +23,4 @@ seal() {
   cp -- "$held/digest" "$new/digest"
   record "$1" "$new"
 }
-if ! is_newer; then
-  lock_ledger
-  work=$(mktemp -d "$ledger/work-XXXXXXXX")
-  trap 'rm -rf -- "$work"' EXIT
-  for mount in "$ledger"/mount-*; do
-    if read_mount "$mount" && is_sound "$mount/held"; then seal "$mount" "$work/${mount##*/}"; fi
-  done
-fi
+for_each_mount seal
