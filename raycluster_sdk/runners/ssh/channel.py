@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import secrets
+import time
 from collections import deque
 from collections.abc import AsyncIterable, Callable
 from typing import Any
@@ -19,6 +22,8 @@ WINDOW = 4 * 1024 * 1024
 PACKET = 128 * 1024
 # Little enough that a hundred busy channels do not hold up the event loop.
 _PER_TURN = 32 * 1024
+# Sooner than this, a missing mark may well be on its way, and the command already running.
+_SURELY_STUCK_S = 1
 
 
 class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
@@ -39,8 +44,8 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
         self.closed_by_peer = False
         self.status: int | None = None
 
-    def itself(self) -> Any:
-        """The factory that asyncssh asks for."""
+    def factory(self) -> Any:
+        """asyncssh wants a function that makes the session, and this channel is it."""
         return self
 
     async def copy(
@@ -73,7 +78,7 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
                 await (err if is_error else out)(b"".join(parts))
                 if self._held < CHUNK and not self._closed:
                     self._take_backlog()
-            if self._closed or (self.ended and not until_closed):
+            if self._closed or self._abandoned or (self.ended and not until_closed):
                 return
             self._news.clear()
             await self._news.wait()
@@ -135,3 +140,69 @@ class Channel(asyncssh.SSHClientSession[bytes], asyncssh.SSHTCPSession[bytes]):
         self._news.set()
         self._writable.set()
         self.on_closed()
+
+
+class CommandChannel(Channel):
+    """A channel to a command, which sshd starts through the user's login shell.
+
+    The shell prints `mark` once it is through its start-up files. A shell that hangs in them can
+    only be ended from here, since a second command would hang as well.
+    """
+
+    def __init__(self, ssh: asyncssh.SSHClientConnection, timeout_s: float) -> None:
+        super().__init__(ssh)
+        self.mark = f"raycluster-{secrets.token_hex(8)}"
+        self.shell_timed_out = False
+        self._timeout_s = timeout_s
+        self._timer: asyncio.TimerHandle | None = None
+        self._waiting_since: float | None = None
+        self._has_mark = False
+        self._partial = b""
+
+    def session_started(self) -> None:
+        if not (self._has_mark or self._abandoned):
+            self._waiting_since = time.monotonic()
+            self._timer = asyncio.get_running_loop().call_later(self._timeout_s, self._time_out)
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        if datatype is None and not self._has_mark:
+            data = self._without_mark(self._partial + data)
+        if data:
+            super().data_received(data, datatype)
+
+    def eof_received(self) -> bool:
+        # A forced command, or a start-up file that exits, never prints the mark.
+        if self._partial:
+            super().data_received(self._partial, None)
+        return super().eof_received()
+
+    def close(self) -> None:
+        since = self._waiting_since
+        self._stop_waiting()
+        stuck = since is not None and time.monotonic() > since + _SURELY_STUCK_S
+        if (stuck or self.shell_timed_out) and isinstance(self._channel, asyncssh.SSHClientChannel):
+            with contextlib.suppress(OSError):
+                self._channel.kill()
+        super().close()
+
+    def _without_mark(self, data: bytes) -> bytes:
+        line = f"{self.mark}\n".encode()
+        before, found, after = data.partition(line)
+        if found:
+            self._has_mark, self._partial = True, b""
+            self._stop_waiting()
+            return before + after
+        held = next((n for n in range(len(line), 0, -1) if data.endswith(line[:n])), 0)
+        self._partial = line[:held]
+        return data[: len(data) - held]
+
+    def _stop_waiting(self) -> None:
+        self._waiting_since = None
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _time_out(self) -> None:
+        self.shell_timed_out = True
+        self.close()
+        # Ends `copy` without waiting for sshd, which may not be able to signal the shell.
+        self._news.set()

@@ -7,13 +7,15 @@ import shlex
 from collections.abc import Sequence
 
 # Linux's limit for one argument, which is how sshd hands the line to the login shell.
-LONGEST_LINE = 128 * 1024 - 1
+# The rest is for the mark that goes before the line.
+LONGEST_LINE = 128 * 1024 - 64
 # Within single quotes fish still reads backslashes, and tcsh still reads `!`.
 _UNQUOTABLE = re.compile(r"['\\!]")
 _DECODE = 'eval "exec $(printf %b "$0")"'
 
 
 def command_line(argv: Sequence[str]) -> str:
+    """The line for sshd to hand to the login shell, which the program then replaces."""
     if any("\0" in word for word in argv):
         raise ValueError("embedded null byte")
     if not all(word.isascii() and word.isprintable() for word in argv):

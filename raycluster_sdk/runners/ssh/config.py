@@ -67,9 +67,9 @@ class Resolver:
         self._answers: dict[str, tuple[float, bool]] = {}
 
     async def resolve(
-        self, address: str, user: str | None, port: int | None, usual_user: str | None = None
+        self, address: str, user: str | None, port: int | None, default_user: str | None = None
     ) -> Target:
-        """`usual_user` applies where neither `user` nor the file names one."""
+        """`default_user` applies where neither `user` nor the file names one."""
         file = Path.home() / ".ssh" / "config"
         answers: dict[str, bool] = {}
         began = time.monotonic()
@@ -81,9 +81,9 @@ class Resolver:
                 except _NeedsCommand as needed:
                     answers[str(needed)] = await self._succeeds(str(needed), began)
                     continue
-                if user or not usual_user or target.settings.first("user"):
+                if user or not default_user or target.settings.first("user"):
                     return target
-                user = usual_user
+                user = default_user
         except (ValueError, OSError) as error:
             raise ConfigError(f"cannot use {file} for {address}: {error}") from None
 

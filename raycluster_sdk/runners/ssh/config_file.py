@@ -126,9 +126,11 @@ class HostSettings:
                 return port
         raise line.error(f"{text} is not a port")
 
-    def way_in(self) -> tuple[str | None, str | None]:
+    def proxy(self) -> tuple[str | None, str | None]:
         """The ProxyJump and the ProxyCommand. As in ssh, only the one set first counts."""
-        line = self.first("proxyjump", "proxycommand")
+        # `ProxyJump none` rules out later jumps, but not a later command.
+        no_jump = self.value("proxyjump").lower() == "none"
+        line = self.first("proxycommand") if no_jump else self.first("proxyjump", "proxycommand")
         if line is None or line.text.lower().split()[:1] == ["none"]:
             return None, None
         if line.keyword == "proxyjump":
@@ -170,25 +172,26 @@ class HostSettings:
         connection = "".join(tokens[token] for token in "lhprj").encode(errors="replace")
         return tokens | {"C": hashlib.sha1(connection, usedforsecurity=False).hexdigest()}
 
-    def _read(self, file: Path, depth: int) -> None:
+    def _read(self, file: Path, depth: int, may_apply: bool = True) -> None:
+        """A file included in another host's block is read too: it may ask for a final pass."""
         if depth > _DEEPEST_INCLUDE:
             raise ValueError(f"{file} includes itself")
-        applies = True
+        applies = may_apply
         for number, text in enumerate(file.read_text("utf-8-sig", "replace").split("\n"), 1):
             if not (found := _LINE.match(text)):
                 continue
             keyword = found[1].lower()
-            if not applies and keyword not in ("host", "match"):
+            if not applies and keyword not in ("host", "match", "include"):
                 continue
             line = Line(keyword, found[2].rstrip(), file, number)
             if keyword == "host":
                 name = self.hostname if self._is_final_pass else self.alias
-                applies = matches(line.words(), name)
+                applies = may_apply and matches(line.words(), name)
             elif keyword == "match":
-                applies = self._match(line)
+                applies = self._match(line, may_apply)
             elif keyword == "include":
                 for included in self._included(line):
-                    self._read(included, depth + 1)
+                    self._read(included, depth + 1, applies)
             else:
                 self.lines.append(line)
 
@@ -201,8 +204,8 @@ class HostSettings:
         found = (sorted(glob.glob(pattern, root_dir=folder)) for pattern in patterns)
         return [folder / name for names in found for name in names if (folder / name).is_file()]
 
-    def _match(self, line: Line) -> bool:
-        words, applies = line.words(), True
+    def _match(self, line: Line, applies: bool) -> bool:
+        words = line.words()
         while words:
             word, equals, argument = words.pop(0).partition("=")
             criterion, negated = word.lower().removeprefix("!"), word.startswith("!")
@@ -247,7 +250,7 @@ class HostSettings:
 
     def _canonical_name(self) -> str | None:
         host, always = self.hostname.lower(), self.value("canonicalizehostname") == "always"
-        if not self.is_on("canonicalizehostname") or (any(self.way_in()) and not always):
+        if not self.is_on("canonicalizehostname") or (any(self.proxy()) and not always):
             return None
         if ":" in host or host.count(".") > int(self.value("canonicalizemaxdots", "1")):
             return None

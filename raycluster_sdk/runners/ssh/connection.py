@@ -32,8 +32,8 @@ class Connection(asyncssh.SSHClient):
         self.reached = False
         self.began_login = False
         self.alive = True
-        self.went_silent = False
-        self.room = _SESSIONS
+        self.keepalive_failed = False
+        self.max_sessions = _SESSIONS
         self.sessions = 0
         self.users = 0
         self.generation = 0
@@ -70,7 +70,7 @@ class Connection(asyncssh.SSHClient):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.alive = False
-        self.went_silent = "keepalive" in str(exc)
+        self.keepalive_failed = "keepalive" in str(exc)
         self.close_after(None)
         if self.proxy is not None:
             self.proxy.stop()

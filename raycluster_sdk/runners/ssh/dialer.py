@@ -29,7 +29,7 @@ _LOGINS_AT_ONCE = 8
 _TURN_S = 0.2
 # sshd's default MaxStartups begins to drop connections at 10.
 _LOGINS_PER_SERVER = 8
-_PAUSES_AFTER_DROP_S = (0.1, 0.3, 0.6, 1.2)
+_RETRY_DELAYS_S = (0.1, 0.3, 0.6, 1.2)
 _MOST_JUMPS = 10
 # sshd's default MaxAuthTries is 6, and one try is kept for the password.
 _KEYS_BEFORE_PASSWORD = 5
@@ -42,7 +42,7 @@ class _Route:
     login: Login
     auth: AuthConfig
     proxy_command: str | None
-    usual_user: str | None = None
+    default_user: str | None = None
     jumps: int = 0
 
 
@@ -67,21 +67,23 @@ class Dialer:
 
     def _link(self, route: _Route) -> Link:
         account = Account(route.login.name, route.auth)
-        return Link(route.login.name, lambda: self._dial(route, account))
+        return Link(
+            route.login.name, lambda: self._dial(route, account), route.auth.connect_timeout_s
+        )
 
     async def _dial(self, route: _Route, account: Account) -> Connection:
         login, auth = route.login, route.auth
         account.check_cooldown()
         target = await self._resolver.resolve(
-            login.address, login.user, login.port, route.usual_user
+            login.address, login.user, login.port, route.default_user
         )
-        jump, proxy_command = self._way_in(route, target)
+        jump, proxy_command = self._first_hop(route, target)
         async with self._keyring.offer(
             target, login.key, auth.ssh_passphrase, required=not route.jumps
         ) as keys:
             if auth.ssh_password is not None:
                 keys = keys[:_KEYS_BEFORE_PASSWORD]
-            pauses = list(_PAUSES_AFTER_DROP_S)
+            pauses = list(_RETRY_DELAYS_S)
             while True:
                 via = await _through(jump, login.name)
                 trust = Trust(target, auth.host_key_policy, self._unsaved_keys)
@@ -93,19 +95,21 @@ class Dialer:
                         raise UnreachableError(login.name, str(dropped)) from None
                 await asyncio.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.7, 1.3))
 
-    def _way_in(self, route: _Route, target: Target) -> tuple[Link | None, ProxyCommand | None]:
+    def _first_hop(self, route: _Route, target: Target) -> tuple[Link | None, ProxyCommand | None]:
         """The jump host or the proxy command. The cluster's config beats `~/.ssh/config`."""
         login = route.login
         if login.jump_host:
-            return self._jump(route, login.jump_host, route.auth.ssh_user or route.usual_user), None
+            return self._jump(
+                route, login.jump_host, route.auth.ssh_user or route.default_user
+            ), None
         if route.proxy_command:
             return None, ProxyCommand(target.settings.command(route.proxy_command))
-        chain, command = target.settings.way_in()
+        chain, command = target.settings.proxy()
         if command:
             return None, ProxyCommand(command, user_shell())
         return self._jump(route, chain, None) if chain else None, None
 
-    def _jump(self, beyond: _Route, chain: str, usual_user: str | None) -> Link:
+    def _jump(self, beyond: _Route, chain: str, default_user: str | None) -> Link:
         """The shared link to the last host of `chain`."""
         earlier, _, last = (part.strip() for part in chain.rpartition(","))
         try:
@@ -113,7 +117,7 @@ class Dialer:
         except ValueError as error:
             raise ConfigError(f"the jump host of {beyond.login.name}: {error}") from None
         login = Login(name=last, address=address, user=user, port=port, jump_host=earlier or None)
-        route = _Route(login, beyond.auth, beyond.proxy_command, usual_user, beyond.jumps + 1)
+        route = _Route(login, beyond.auth, beyond.proxy_command, default_user, beyond.jumps + 1)
         for known, link in self._jumps:
             if known == route:
                 return link

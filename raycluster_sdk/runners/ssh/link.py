@@ -15,14 +15,16 @@ from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.protocol import Address
 from raycluster_sdk.runners.script import load_script
-from raycluster_sdk.runners.ssh.channel import PACKET, WINDOW, Channel
+from raycluster_sdk.runners.ssh.channel import PACKET, WINDOW, Channel, CommandChannel
 from raycluster_sdk.runners.ssh.command import LONGEST_LINE, command_line
 from raycluster_sdk.runners.ssh.connection import Connection
 from raycluster_sdk.runners.streams import Buffer, chunks
 
 # With every session taken and none freed for this long, another connection is opened.
-_PATIENCE_S = 0.25
+_SESSION_WAIT_S = 0.25
 _SPARE_IDLE_S = 30
+# Longer than it takes to notice a dead link, so that one is not blamed on the shell.
+_SHELL_START_S = 20
 _FORBIDDEN = (
     "sshd forbids forwarding; set AllowTcpForwarding and AllowStreamLocalForwarding to yes in "
     "sshd_config, and check DisableForwarding, PermitOpen and the key's line in authorized_keys"
@@ -39,9 +41,15 @@ _SOCKET_FAULTS = {
 class Link:
     """One connection, plus spares while more commands run than sshd allows on one."""
 
-    def __init__(self, name: str, dial: Callable[[], Coroutine[Any, Any, Connection]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        dial: Callable[[], Coroutine[Any, Any, Connection]],
+        connect_timeout_s: float,
+    ) -> None:
         self._name = name
         self._dial = dial
+        self._shell_start_s = max(_SHELL_START_S, connect_timeout_s)
         self._connections: list[Connection] = []
         self._dialing: Shared[Connection] = Shared()
         self._openings: set[asyncio.Task[Any]] = set()
@@ -56,7 +64,7 @@ class Link:
         if fresh:
             self._generation += 1
             for connection in self._connections:
-                self._tidy(connection)
+                self._close_if_spare(connection)
         await self.connection()
 
     async def connection(self) -> Connection:
@@ -74,6 +82,14 @@ class Link:
         connection, channel = await self._start(line)
         with self._using(connection), contextlib.closing(channel):
             await channel.copy(stdin, stdout, stderr, until_closed=True)
+        if channel.shell_timed_out:
+            raise UnreachableError(
+                self._name,
+                "its login shell did not get through its start-up files in "
+                f"{self._shell_start_s:g} s; ~/.bashrc (or ~/.zshenv, ~/.cshrc) must not wait for "
+                "anything when the shell is not interactive. If it is only slow, raise "
+                "auth.connect_timeout_s",
+            )
         if not channel.closed_by_peer:
             raise self._lost(connection)
         if channel.status is None:
@@ -94,20 +110,24 @@ class Link:
         await gather(*(connection.close() for connection in self._connections))
         await cancel(*self._openings)
 
-    async def _start(self, line: str) -> tuple[Connection, Channel]:
+    async def _start(self, line: str) -> tuple[Connection, CommandChannel]:
         may_redial, refusals = True, 0
         while True:
             connection = await self._take_session()
-            channel = Channel(connection.ssh)
+            channel = CommandChannel(connection.ssh, self._shell_start_s)
             opening = connection.ssh.create_session(
-                channel.itself, line, encoding=None, window=WINDOW, max_pktsize=PACKET
+                channel.factory,
+                f"echo {channel.mark}; {line}",
+                encoding=None,
+                window=WINDOW,
+                max_pktsize=PACKET,
             )
             try:
                 await self._open(connection, channel, opening, is_session=True)
             except (asyncssh.Error, OSError):
                 if not connection.alive:
                     # A connection can die unnoticed. Before the channel opens, nothing has run.
-                    if channel.opened or connection.went_silent or not may_redial:
+                    if channel.opened or connection.keepalive_failed or not may_redial:
                         raise self._lost(connection) from None
                     may_redial = False
                     continue
@@ -117,7 +137,7 @@ class Link:
                     raise UnreachableError(self._name, reason) from None
                 # sshd frees a closed session a moment late, so one refusal proves nothing.
                 if refusals > 1 and connection.sessions:
-                    connection.room = min(connection.room, connection.sessions)
+                    connection.max_sessions = min(connection.max_sessions, connection.sessions)
                     refusals = 0
                 await asyncio.sleep(0.01 * refusals**2)
             else:
@@ -130,16 +150,18 @@ class Link:
             channel = Channel(connection.ssh)
             sizes: dict[str, Any] = {"window": WINDOW, "max_pktsize": PACKET}
             opening: Coroutine[Any, Any, object] = (
-                connection.ssh.create_unix_connection(channel.itself, address, **sizes)
+                connection.ssh.create_unix_connection(channel.factory, address, **sizes)
                 if isinstance(address, str)
-                else connection.ssh.create_connection(channel.itself, *address, **sizes)
+                else connection.ssh.create_connection(channel.factory, *address, **sizes)
             )
             try:
                 await self._open(connection, channel, opening, is_session=False)
             except (asyncssh.Error, OSError) as error:
                 if connection.alive:
-                    raise UnreachableError(self._name, await self._why(address, error)) from None
-                if connection.went_silent or not may_redial:
+                    raise UnreachableError(
+                        self._name, await self._explain_refusal(address, error)
+                    ) from None
+                if connection.keepalive_failed or not may_redial:
                     raise self._lost(connection) from None
                 may_redial = False
             else:
@@ -181,7 +203,7 @@ class Link:
             raise ConnectionAbortedError
         task.result()
 
-    async def _why(self, address: Address, error: Exception) -> str:
+    async def _explain_refusal(self, address: Address, error: Exception) -> str:
         if not isinstance(address, str):
             return f"{address[0]} port {address[1]}: {refusal(error)}"
         # sshd gives one answer for every failure to reach a Unix socket, so the host is asked.
@@ -196,14 +218,14 @@ class Link:
             while True:
                 usable = self._usable()
                 for connection in usable:
-                    if connection.sessions < connection.room:
+                    if connection.sessions < connection.max_sessions:
                         connection.sessions += 1
                         return connection
-                patience = max(arrived, self._last_freed) + _PATIENCE_S - time.monotonic()
-                if usable and patience > 0:
+                wait_s = max(arrived, self._last_freed) + _SESSION_WAIT_S - time.monotonic()
+                if usable and wait_s > 0:
                     self._freed.clear()
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(patience):
+                        async with asyncio.timeout(wait_s):
                             await self._freed.wait()
                 elif self._failure and self._failure[0] > arrived:
                     # The attempt that this call queued behind was its attempt too.
@@ -230,7 +252,7 @@ class Link:
             raise
         connection.generation = generation
         self._connections = [c for c in self._connections if not c.finished] + [connection]
-        self._tidy(connection)
+        self._close_if_spare(connection)
         return connection
 
     @contextlib.contextmanager
@@ -241,9 +263,9 @@ class Link:
             yield
         finally:
             connection.users -= 1
-            self._tidy(connection)
+            self._close_if_spare(connection)
 
-    def _tidy(self, connection: Connection) -> None:
+    def _close_if_spare(self, connection: Connection) -> None:
         if connection.users or self._closed:
             return
         if connection.generation != self._generation:
@@ -254,7 +276,7 @@ class Link:
     def _lost(self, connection: Connection) -> UnreachableError:
         if self._closed:
             return self._closed_here()
-        if connection.went_silent:
+        if connection.keepalive_failed:
             return UnreachableError(self._name, "it stopped answering; check it and the network")
         return UnreachableError(self._name, "the SSH connection was lost")
 

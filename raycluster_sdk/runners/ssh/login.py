@@ -79,7 +79,7 @@ class Handshake:
                 async with self._deadline:
                     await self._connect(keys, via, command)
             except (asyncssh.Error, OSError, ValueError) as error:
-                raise await self._explain(error, len(keys), via) from None
+                raise await self._explain(error, keys, via) from None
             await self._trust.remember()
         except BaseException:
             await connection.close()
@@ -147,20 +147,22 @@ class Handshake:
         self._deadline.reschedule(loop.time() + self._auth.connect_timeout_s)
         return None if self._password in account.bad_passwords else self._password
 
-    async def _explain(self, error: Exception, keys: int, via: Connection | None) -> Exception:
+    async def _explain(
+        self, error: Exception, keys: Sequence[asyncssh.SSHKeyPair], via: Connection | None
+    ) -> Exception:
         connection, target = self._connection, self._target
         if connection.began_login:
             await self._trust.remember()
         if self._password_error is not None:
             return self._password_error
-        if objection := self._trust.objection(error):
-            reason = objection
+        if key_problem := self._trust.key_problem(error):
+            reason = key_problem
         elif isinstance(error, asyncssh.PermissionDenied) or "authentication fail" in str(error):
             reason = self._refusal(error, keys)
         elif connection.proxy is not None and not connection.began_login:
             said = await connection.proxy.error_output() or self._fault(error)
             reason = f"the proxy command did not lead to sshd at {target}: {said}"
-        elif via is not None and not via.alive and not via.went_silent:
+        elif via is not None and not via.alive and not via.keepalive_failed:
             return Dropped("the connection to the jump host was lost")
         elif isinstance(error, asyncssh.ChannelOpenError):
             reason = f"the jump host cannot connect to {target}: {refusal(error)}"
@@ -172,9 +174,9 @@ class Handshake:
             reason = f"{target}: {self._fault(error)}"
         return UnreachableError(self._account.name, reason)
 
-    def _refusal(self, error: Exception, keys: int) -> str:
+    def _refusal(self, error: Exception, keys: Sequence[asyncssh.SSHKeyPair]) -> str:
         account = self._account
-        tried = f"{keys} key{'' if keys == 1 else 's'}"
+        tried = f"{len(keys)} key{'' if len(keys) == 1 else 's'}"
         if self._password is not None:
             account.good_password = None
             account.bad_passwords.add(self._password)
@@ -186,6 +188,8 @@ class Handshake:
         )
         if not isinstance(error, asyncssh.PermissionDenied):
             reason += ". sshd allows only a few tries, so name the right key"
+        if any(key.algorithm.startswith(b"sk-") and key.get_key_type() != "agent" for key in keys):
+            reason += ". A security key must be in your agent; add it with ssh-add"
         account.refused(reason)
         return reason
 

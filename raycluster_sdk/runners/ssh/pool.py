@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class SshPool:
-    """Hands out runners that share connections, jump hosts and parsed keys."""
+    """Hands out SSH runners that share connections, jump hosts and parsed keys.
+
+    Whoever makes a pool calls `close` when done with all of its runners.
+    """
 
     def __init__(self) -> None:
         # Lists, because a secret's callback need not be hashable.
@@ -31,7 +34,15 @@ class SshPool:
         self._importing: Shared[None] = Shared()
 
     def runner(self, login: Login, auth: AuthConfig) -> CommandRunner:
-        """The one runner for this login. It connects when it is first used."""
+        """Return the runner for a host. It connects when it is first used.
+
+        Args:
+            login: The host's address, user, port, key and jump host.
+            auth: The cluster's SSH settings.
+
+        Returns:
+            The same runner for equal arguments.
+        """
         login = attrs.evolve(login, ray_ip=None, group=DEFAULT_GROUP)
         known = self._runners.setdefault(login, [])
         for its_auth, runner in known:

@@ -65,19 +65,17 @@ class Trust:
         except OSError as error:
             _log.info("the host key of %s was not saved: %s", name, error)
 
-    def objection(self, error: Exception) -> str | None:
+    def key_problem(self, error: Exception) -> str | None:
         """What to tell the user, if `error` is about the host's key."""
         known = self._known
         no_common_type = isinstance(error, asyncssh.KeyExchangeFailed) and "host key" in str(error)
+        offered = str(error).rpartition("received ")[2]
+        if no_common_type and "ssh-rsa" in offered.split(",") and "rsa-sha2" not in offered:
+            return (
+                "its RSA host key signs only with SHA-1; upgrade its sshd, or put "
+                "`HostKeyAlgorithms +ssh-rsa` in ~/.ssh/config"
+            )
         if no_common_type and self._policy != "off" and (known.keys or known.authorities):
-            offered = str(error).rpartition("received ")[2]
-            if "ssh-rsa" in offered.split(",") and any(
-                k.algorithm == b"ssh-rsa" for k in known.keys
-            ):
-                return (
-                    "it signs with SHA-1 RSA only; upgrade its sshd, or put "
-                    "`HostKeyAlgorithms +ssh-rsa` in ~/.ssh/config"
-                )
             key = f"of type {offered}"
         elif not isinstance(error, asyncssh.HostKeyNotVerifiable):
             return None

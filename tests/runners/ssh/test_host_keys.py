@@ -73,8 +73,24 @@ async def test_off_neither_checks_nor_saves(rack, connect, dot_ssh):
 
 async def test_another_port_is_another_host(rack, connect, dot_ssh):
     (dot_ssh / "known_hosts").write_text(f"{rack[0].ip} {host_key(rack[1])}\n")
-    rack[0].configure_sshd("Port 2222")
+    change_key(rack[0], "ecdsa")
+    for host in rack[:2]:
+        host.configure_sshd("Port 2222")
     assert await sh(connect(port=2222), "hostname") == "host0"
+    # As for ssh, a key that is listed without the port is good on any port.
+    (dot_ssh / "known_hosts").write_text(f"{rack[1].ip} {host_key(rack[1])}\n")
+    assert await sh(connect(1, port=2222, host_key_policy="strict"), "hostname") == "host1"
+
+
+async def test_a_host_with_only_sha1_rsa_needs_to_be_allowed(rack, connect, dot_ssh):
+    change_key(rack[0], "rsa -b 2048")
+    rack[0].configure_sshd("HostKeyAlgorithms ssh-rsa")
+    for pinned in ("", f"{rack[0].ip} {host_key(rack[0])}\n"):
+        (dot_ssh / "known_hosts").write_text(pinned)
+        with pytest.raises(UnreachableError, match=r"HostKeyAlgorithms \+ssh-rsa"):
+            await connect().open()
+    (dot_ssh / "config").write_text("HostKeyAlgorithms +ssh-rsa")
+    assert await sh(connect(), "hostname") == "host0"
 
 
 async def test_a_revoked_key_is_refused(rack, connect, dot_ssh):

@@ -17,7 +17,7 @@ def connections(host):
 
 
 async def test_one_login_is_one_runner_and_one_connection(rack, connect, tune):
-    tune("ssh.link._PATIENCE_S", 60)
+    tune("ssh.link._SESSION_WAIT_S", 60)
     assert connect() is connect()
     assert connect() is not connect(host_key_policy="off")
     assert logins(rack[0]) == 0
@@ -49,6 +49,22 @@ async def test_a_server_without_sessions_is_named(rack, connect):
     rack[0].configure_sshd("MaxSessions 0")
     with pytest.raises(UnreachableError, match="MaxSessions"):
         await sh(connect(), "true")
+
+
+async def test_a_login_shell_that_hangs_is_named_and_ended(rack, connect, tune):
+    tune("ssh.link._SHELL_START_S", 1)
+    tune("ssh.channel._SURELY_STUCK_S", 0)
+    bashrc = rack[0].path("~/.bashrc")
+    bashrc.write_text("printf 'no newline: raycluster-'")
+    assert await sh(connect(), "echo in") == "no newline: raycluster-in"
+    bashrc.write_text("printf bye-ray; exit 3")
+    assert await execute(connect(), "true") == (3, b"bye-ray", b"")
+    bashrc.write_text("echo waiting; sleep 600")
+    task, _ = await started(connect(), "true")
+    await cancel(task)
+    with pytest.raises(UnreachableError, match=r"start-up files in 2 s; ~/\.bashrc"):
+        await sh(connect(connect_timeout_s=2), "true")
+    await eventually(lambda: not rack[0].processes())
 
 
 async def test_a_dropped_connection_is_an_error_and_the_next_call_reconnects(rack, connect):
@@ -106,7 +122,7 @@ async def test_a_fresh_login_has_new_groups_and_spares_calls_in_flight(rack, con
 
 
 async def test_calls_cancelled_while_they_start_give_their_sessions_back(rack, connect, tune):
-    tune("ssh.link._PATIENCE_S", 60)
+    tune("ssh.link._SESSION_WAIT_S", 60)
     await connect().open()
     for turns in range(30):
         task = asyncio.create_task(execute(connect(), "cat", stdin=endless()))
@@ -120,7 +136,7 @@ async def test_calls_cancelled_while_they_start_give_their_sessions_back(rack, c
 
 
 async def test_closing_ends_every_call_and_can_be_repeated(rack, connect, pool, tune):
-    tune("ssh.link._PATIENCE_S", 60)
+    tune("ssh.link._SESSION_WAIT_S", 60)
     calls = [(await started(connect(), "echo up; cat"))[0] for _ in range(8)]
     rack[1].cut()
     calls += [asyncio.create_task(execute(connect(host), "true")) for host in (0, 1)]

@@ -12,10 +12,13 @@ import pytest
 
 from raycluster_sdk.errors import ConfigError, UnreachableError
 from tests.runners.calls import sh
+from tests.runners.ssh.security_key import SecurityKey
 
 SECRET = "corr3ct hörse"
 BY_PASSWORD = ("PasswordAuthentication yes",)
 BY_CHALLENGE = ("UsePAM yes", "KbdInteractiveAuthentication yes")
+# OpenSSH's built-in defaults: the method is offered, but nothing stands behind it.
+WITHOUT_PAM = ("UsePAM no", "KbdInteractiveAuthentication yes", "PasswordAuthentication yes")
 
 
 def allow_password(host, settings=BY_PASSWORD):
@@ -58,14 +61,71 @@ async def test_default_keys_and_keys_under_the_home_are_found(rack, connect, dot
 
 async def test_a_certificate_beside_the_key_or_in_the_config(rack, connect, new_key, dot_ssh):
     authority, key = new_key("authority"), new_key("signed")
-    subprocess.run(["ssh-keygen", "-qs", authority, "-I", "t", "-n", rack.user, key], check=True)
-    for host in rack[:2]:
-        trusted = "cert-authority " + Path(f"{authority}.pub").read_text()
-        host.path("~/.ssh/authorized_keys").write_text(trusted)
+    certify(key, authority, rack.user)
+    trust_only(authority, *rack[:2])
     assert await sh(connect(0, key=key), "hostname") == "host0"
     (dot_ssh / "config").write_text("CertificateFile ~/.ssh/certificate\n")
     shutil.move(f"{key}-cert.pub", dot_ssh / "certificate")
     assert await sh(connect(1, key=shutil.copy(key, dot_ssh / "k")), "hostname") == "host1"
+
+
+def certify(key, authority, user):
+    subprocess.run(["ssh-keygen", "-qs", authority, "-I", "t", "-n", user, key], check=True)
+
+
+def trust_only(authority, *hosts):
+    for host in hosts:
+        trusted = "cert-authority " + Path(f"{authority}.pub").read_text()
+        host.path("~/.ssh/authorized_keys").write_text(trusted)
+
+
+@pytest.mark.parametrize("kind", [("-t", "ed25519"), ("-t", "rsa", "-b", "2048")], ids=str)
+async def test_an_agents_key_logs_in_with_its_certificate(
+    rack, connect, new_key, agent, dot_ssh, kind
+):
+    authority, key = new_key("authority"), new_key("signed", kind=kind)
+    trust_only(authority, *rack)
+    agent(key)
+    subprocess.run(["ssh-keygen", "-qp", "-N", SECRET, "-f", key], check=True, capture_output=True)
+    certify(key, authority, rack.user)
+    assert await sh(connect(0, key=key), "hostname") == "host0"
+    for suffix in ("", "-cert.pub"):
+        shutil.copy(key + suffix, dot_ssh / f"id_rsa{suffix}")
+    assert await sh(connect(1, key=None), "hostname") == "host1"
+    # Password managers keep the private half to themselves.
+    Path(key).unlink()
+    for host, name in ((2, key), (3, f"{key}.pub")):
+        (dot_ssh / "config").write_text(f"IdentitiesOnly yes\nIdentityFile {name}")
+        assert await sh(connect(host, key=None), "hostname") == f"host{host}"
+
+
+async def test_a_renewed_certificate_is_used_at_the_next_login(rack, connect, new_key):
+    authority, key = new_key("authority"), new_key("signed")
+    trust_only(authority, rack[0])
+    certify(key, authority, "someone-else")
+    with pytest.raises(UnreachableError, match="refused"):
+        await connect(key=key).open()
+    certify(key, authority, rack.user)
+    assert await sh(connect(key=key), "hostname") == "host0"
+
+
+async def test_a_security_key_signs_through_the_agent(
+    rack, connect, dot_ssh, new_key, tmp_path_factory, monkeypatch
+):
+    key, file, path = SecurityKey(), dot_ssh / "token", tmp_path_factory.mktemp("agent") / "s"
+    key.write(file)
+    rack[0].path("~/.ssh/authorized_keys").write_text(key.public_line)
+    (dot_ssh / "config").write_text(f"IdentitiesOnly yes\nIdentityFile {file}")
+    with pytest.raises(UnreachableError, match=r"refused.*security key.*ssh-add"):
+        await connect(0, key=None).open()
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
+    async with await asyncio.start_unix_server(key.serve_agent, path):
+        assert await sh(connect(0, key=None), "hostname") == "host0"
+        assert "ED25519-SK" in rack[0].sshd_log()
+        trust_only(authority := new_key("authority"), rack[1])
+        certify(file, authority, rack.user)
+        assert await sh(connect(1, key=None), "hostname") == "host1"
+        assert "ED25519-SK-CERT" in rack[1].sshd_log()
 
 
 async def test_unusable_key_files_are_config_errors(rack, connect, new_key, tmp_path):
@@ -123,7 +183,7 @@ async def test_a_dead_agent_is_passed_over(connect, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("form", "settings"),
-    [("value", BY_PASSWORD), ("callback", BY_CHALLENGE), ("async", BY_PASSWORD)],
+    [("value", BY_PASSWORD), ("callback", BY_CHALLENGE), ("async", WITHOUT_PAM)],
 )
 async def test_a_password_is_asked_for_only_where_needed(rack, connect, form, settings, caplog):
     caplog.set_level(logging.DEBUG)
@@ -149,7 +209,7 @@ async def test_a_slow_callback_does_not_count_against_the_timeout(rack, connect)
 
 
 async def test_a_wrong_password_is_sent_once_and_never_shown(rack, connect):
-    allow_password(rack[0])
+    allow_password(rack[0], WITHOUT_PAM)
     runner = connect(key=None, ssh_password=SECRET.upper())
     for _ in range(3):
         errors = await asyncio.gather(*(sh(runner, "id") for _ in range(5)), return_exceptions=True)
