@@ -6,6 +6,7 @@ This sits below `model.secrets`, where the rest of the library gets it, because 
 
 from __future__ import annotations
 
+import functools
 import html
 import re
 from collections.abc import Iterable, Mapping
@@ -41,6 +42,7 @@ _PATTERNS = (
 _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
 _PIECES = re.compile(rf"""(?P<plain>{_PLAIN.pattern})|(?P<quotes>['"\\]+)|.""", re.DOTALL)
 _ONE_QUOTE = r"""(?i:(?:%(?:25)?|\\u00|\\x)(?:22|27|5c)|&(?:quot|apos|#x2[27]|#0?3[49]);|['"\\])"""
+_END = 100
 _ESCAPE = r"\\{1,16}"
 _LETTER_ESCAPES = {"\a": "a", "\b": "b", "\t": "t", "\x1b": "[eE]"}
 
@@ -80,10 +82,19 @@ def redact(text: str, secrets: Iterable[str]) -> str:
         text = text.replace(secret, HIDDEN)
         # Compiling is slow, and only needed for a text that holds all the plain parts.
         if len(text) >= len(secret) and all(word[0] in text for word in _PLAIN.finditer(secret)):
-            text = re.sub(_any_quoting(secret), HIDDEN, text)
+            text = _pattern(secret).sub(HIDDEN, text)
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\1{HIDDEN}", text)
     return text
+
+
+@functools.lru_cache(maxsize=256)
+def _pattern(secret: str) -> re.Pattern[str]:
+    if len(secret) <= 2 * _END:
+        return re.compile(_any_quoting(secret))
+    # A whole long secret would take seconds to compile, so it is found by its two ends.
+    middle = f".{{{len(secret) - 2 * _END},}}?"
+    return re.compile(_any_quoting(secret[:_END]) + middle + _any_quoting(secret[-_END:]))
 
 
 def _any_quoting(secret: str) -> str:

@@ -16,6 +16,7 @@ from tests.config.samples import load
 SECRETS = [
     *(f"Qx{odd}Zy" for odd in ("'", '"', "\\", " ", "$", "`", "\t", "\x1b", "é", "😀", "\\n")),
     *("Qx%41/&amp;<+>!~Zy", "'Qx'' \"\\é'$Zy\\", "QxЖЖЖ'ЖZy", '{"Qx": ["a\\"", "Zy"]}'),
+    json.dumps({f"Qx{n}": "it's Zy" for n in range(100)}),
 ]
 QUOTINGS = [
     shlex.quote,
@@ -39,7 +40,7 @@ def assert_hidden(text):
     assert "Qx" not in text and "Zy" not in text, text
 
 
-@pytest.mark.parametrize("secret", SECRETS)
+@pytest.mark.parametrize("secret", SECRETS, ids=lambda secret: ascii(secret[:20]))
 def test_quoted_once_or_twice(secret):
     redact = Redactor([secret])
     for inner, outer in itertools.product([*QUOTINGS, *FOR_THE_WEB], [str, *QUOTINGS]):
