@@ -8,8 +8,6 @@ from typing import Any, Literal, cast
 
 import attrs
 
-from raycluster_sdk.config.showing import as_call, shown_fields
-
 DEFAULT_GROUP = "worker"
 
 # A callback is given the host's name (password) or the key's path (passphrase).
@@ -40,9 +38,13 @@ class _Section:
         validate_and_freeze(self)
 
     def __repr__(self) -> str:
+        from raycluster_sdk.config.showing import as_call, shown_fields
+
         return as_call(self, shown_fields(self))
 
     def __rich_repr__(self) -> Iterable[tuple[str, object]]:
+        from raycluster_sdk.config.showing import shown_fields
+
         # rich would otherwise read the fields itself.
         return shown_fields(self).items()
 
