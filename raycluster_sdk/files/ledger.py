@@ -4,6 +4,7 @@
 
     mount         the target as configured, its folder, and that folder without symlinks
     made          present if we made that folder
+    inode         in a container, the folder's inode; `created` is void in any other folder
     created       the names that did not exist until we put something there
     written       the facts of what we wrote, which a seal leaves alone
     held/names    the names to watch

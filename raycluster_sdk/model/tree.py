@@ -56,6 +56,10 @@ class FileNames:
         first = heapq.nsmallest(_NAMES_KEPT, names)
         return cls(len(names), tuple(name[2:].decode(errors="backslashreplace") for name in first))
 
+    def __add__(self, other: FileNames) -> FileNames:
+        first = sorted(self.first + other.first)[:_NAMES_KEPT]
+        return FileNames(self.count + other.count, tuple(first))
+
     def __bool__(self) -> bool:
         return self.count > 0
 

@@ -76,14 +76,35 @@ async def test_the_hosts_own_files_outlive_a_mount(rack, hosts, tmp_path):
 
 
 @contextlib.contextmanager
-def container(image, volume):
+def container(image, volume, *options):
     name = f"raycluster-test-{secrets.token_hex(5)}"
-    options = ["--name", name, "--network=none", f"--volume={volume}:/home/ray/app"]
+    options = ["--name", name, "--network=none", *options]
+    options += [f"--volume={volume}:/home/ray/app"] if volume else []
     subprocess.run(["docker", "run", "-d", *options, image, "sleep", "600"], check=True)
     try:
         yield name
     finally:
         subprocess.run(["docker", "rm", "-f", name], check=True)
+
+
+async def test_an_images_own_files_outlive_a_mount_that_hid_them(images, source, tmp_path):
+    volume, state = write(tmp_path / "volume", {}), write(tmp_path / "state", {})
+    engine = await Engine.from_client(None)
+
+    def node(name):
+        root = ContainerRunner(engine, name, "node-a", "0")
+        return Node(Path("/home/ray"), Path("/state"), root, "1000:100")
+
+    try:
+        with container(images.nonroot, volume, f"--volume={state}:/state") as name:
+            await node(name).sync({"~/app": source})
+            assert (await node(name).preview({}))["~/app"].keys() == {"deleted"}
+        with container(images.nonroot, None, f"--volume={state}:/state") as name:
+            await upload(node(name).site, await Scanner().scan(source), "~/app")
+            await node(name).sync({})
+            assert await node(name).run("cat /home/ray/app/{a,sub/b}") == b"onetwo"
+    finally:
+        await engine.close()
 
 
 async def test_in_a_container_that_is_replaced(images, tmp_path):

@@ -2,6 +2,7 @@
 # Needs `work`, `sources`, and `use N` to set the variables of mount N. Writes only in `work`.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
+says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
 select_mount() { use "$1"; mount=$ledger/$key new=$work/$1; }
 
 # The lists of a single file are made here, because only the node knows the name that it gets.
@@ -96,6 +97,8 @@ deletable() {
 }
 
 enter_real() { cd -P -- "$real/" 2>/dev/null && [[ ${PWD%/} == "$real" ]]; }
+# A new container may have other files at a mount's path: its image's, in place of our volume.
+is_same_folder() { [[ -z $owner ]] || says "$1/inode" "$(stat -c %i .)"; }
 
 # Lists in $work/leaving the names of mount $1 that are not in the list $2, and in $work/doomed
 # those of them that we created and that are as we left them. Enters the folder if there are any.
@@ -105,6 +108,7 @@ find_leaving() {
     comm -z23 - "$2" >"$work/leaving"
   [[ -s $work/leaving ]] || return 0
   enter_real || { : >"$work/leaving"; return 0; }
+  is_same_folder "$1" || return 0
   cluster_list "$1" created | comm -z12 - "$work/leaving" >"$work/ours"
   deletable "$work/ours" | as_written "$1" >"$work/doomed"
 }

@@ -9,7 +9,6 @@
 # shellcheck disable=SC2164  # strict.sh has set -e.
 
 take_turn() { lock_ledger; [[ -d $work ]] || fail "$superseded"; }
-says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
 unfinish() { [[ ! -f $1/held/digest ]] || : >"$1/held/digest"; }
 
 # Deletes what an earlier sync was unpacking when it was killed.
@@ -87,6 +86,10 @@ settle() {
   [[ -z $made ]] || : >"$mount/made"
   # An earlier release would delete all that this list names, whoever created it.
   [[ ! -e $mount/owned ]] || rm -f -- "$mount/owned"
+  if ! is_same_folder "$mount"; then
+    rm -f -- "$mount/created"
+    stat -c %i . >"$mount/inode"
+  fi
   # Our copies may have become the source.
   if [[ -s $mount/created && $(stat -Lc '%i %.9Z' -- "./$name" 2>&1) =~ ^($sources)$ ]]; then
     rm -- "$mount/created"
