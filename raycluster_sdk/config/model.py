@@ -305,6 +305,8 @@ class UpdateConfig(_Section):
     lock_timeout_s: float = 60
     min_ready: int | None = None
     rollback: bool = False
+    health_timeout_s: float = 600
+    on_drain_timeout: Literal["stop", "halt"] = "stop"
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)

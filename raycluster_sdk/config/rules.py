@@ -262,6 +262,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "pre_stop_timeout_s": _positive,
         "lock_timeout_s": _count,
         "min_ready": _count,
+        "health_timeout_s": _positive,
     },
     model.ClusterConfig: {
         "cluster_name": _form(

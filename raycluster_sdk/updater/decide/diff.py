@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from raycluster_sdk.config.model import UpdateConfig
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Origin, Plan
 from raycluster_sdk.model.ray_api import Work
@@ -216,7 +217,7 @@ class Diff:
         wanted = sorted(
             (name, of_fields(self.fields(snapshot.specs[name]))) for name in self.selection.wanted
         )
-        basis = {"the config": digest([wanted, attrs.astuple(layout.config.update)])}
+        basis = {"the config": digest([wanted, _update_for_digest(layout.config.update)])}
         for target, tree in layout.files.trees.items():
             basis[f"the local files for {target}"] = tree.digest
         for name in names:
@@ -236,3 +237,14 @@ class Diff:
 
 def _unfinished(state: NodeState) -> bool:
     return state.record is None or Step.START in state.record.pending
+
+
+def _update_for_digest(update: UpdateConfig) -> list[object]:
+    """What a plan's digest covers of `update`.
+
+    Keys after the first release's eight count only when they are set, so that adding a key does
+    not make saved plans stale.
+    """
+    fields = attrs.fields(UpdateConfig)
+    later = [(f.name, value) for f in fields[8:] if (value := getattr(update, f.name)) != f.default]
+    return [*(getattr(update, field.name) for field in fields[:8]), *later]
