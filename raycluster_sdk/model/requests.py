@@ -38,6 +38,20 @@ class StepContext:
     strangers: tuple[ForeignRaylet, ...] = ()
 
 
+@attrs.frozen
+class Probe:
+    """The question that one of the library's own commands asks, for providers that run no shell.
+
+    Attributes:
+        kind: `host` for tools and limits, `ray` for the installed Ray, `listen` to hold ports
+            open until cancelled, and `dial` to connect to them.
+        targets: The addresses and ports to listen on or to dial.
+    """
+
+    kind: Literal["host", "ray", "listen", "dial"]
+    targets: tuple[tuple[str, int], ...] = ()
+
+
 @attrs.frozen(kw_only=True)
 class Command:
     """A shell command that the caller wants run."""
@@ -49,3 +63,9 @@ class Command:
     detach: bool = False
     stdout: Sink = discard
     stderr: Sink = discard
+    # Whether the config's `activate` runs first.
+    activate: bool = True
+    # Run in a short-lived container of the wanted image, instead of on the node.
+    in_image: bool = False
+    # Set where the command is one of the library's checks, which change nothing.
+    probe: Probe | None = None

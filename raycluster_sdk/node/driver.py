@@ -78,9 +78,17 @@ class NodeDriver:
         return None
 
     async def run(self, node: Node, command: Command) -> int:
+        if command.in_image:
+            box = await self.container_on(self.spec.settings.engine or "docker")
+            if not await inspect_image(box.engine, self.spec):
+                raise NotRunningError(f"{node.name} does not have its image yet")
+            async with box.probe() as shell:
+                call = invocation(node, command.text, activate=command.activate)
+                return await invoke(shell, call, command.stdout, command.stderr)
         shell = await self.shell(node.state, command.where)
         beside_ray = shell.in_container or not (node.state.container or self.spec.settings.image)
-        call = invocation(node, command.text, activate=beside_ray, theirs=command.env)
+        activate = command.activate and beside_ray
+        call = invocation(node, command.text, activate=activate, theirs=command.env)
         call = attrs.evolve(call, detach=command.detach)
         return await invoke(shell, call, command.stdout, command.stderr)
 
