@@ -22,7 +22,14 @@ class ConfigWarning(UserWarning):
 
 @attrs.frozen
 class Problem:
-    """One thing wrong with a config. `path` is the key path, such as `provider.worker_ips[1]`."""
+    """One thing wrong with a config.
+
+    Attributes:
+        message: What is wrong, and what to do.
+        path: The key, such as `provider.worker_ips[1]`.
+        file: The config file, if there is one.
+        line: The line in that file.
+    """
 
     message: str
     path: str = ""
@@ -35,7 +42,11 @@ class Problem:
 
 
 class ConfigError(RayClusterError):
-    """A config, or a local file that it names, cannot be used. Lists every problem found."""
+    """A config, or a local file that it names, cannot be used.
+
+    Attributes:
+        problems: Every `Problem` that was found.
+    """
 
     def __init__(self, problems: str | Iterable[Problem]) -> None:
         self.problems = (Problem(problems),) if isinstance(problems, str) else tuple(problems)
@@ -46,7 +57,12 @@ class ConfigError(RayClusterError):
 
 
 class UnreachableError(RayClusterError):
-    """A host, an engine or Ray's API did not answer, refused the login, or went away."""
+    """A host, an engine or Ray's API did not answer, refused the login, or went away.
+
+    Attributes:
+        node: The node that could not be reached.
+        reason: What went wrong, without the node's name.
+    """
 
     def __init__(self, node: str, reason: str) -> None:
         super().__init__(f"cannot reach {node}: {reason}")
@@ -54,12 +70,49 @@ class UnreachableError(RayClusterError):
         self.reason = reason
 
 
+class RayApiError(UnreachableError):
+    """Ray's dashboard answered, but refused the token or kept failing.
+
+    Attributes:
+        node: The head.
+        reason: What the dashboard said.
+        status: The HTTP status: 401 or 403 for the token, otherwise 500.
+    """
+
+    def __init__(self, node: str, reason: str, status: int) -> None:
+        super().__init__(node, reason)
+        self.args = (f"{node}: {reason}",)
+        self.status = status
+
+
 class EngineError(RayClusterError):
     """A container engine is missing, is closed to us, or refused a request."""
 
 
+class ProviderError(RayClusterError):
+    """A provider raised an exception that is not one of this library's. It is the `__cause__`.
+
+    Attributes:
+        node: The node that the provider was working on.
+        reason: The exception's type and message.
+    """
+
+    def __init__(self, node: str, reason: str) -> None:
+        super().__init__(f"{node}: the provider raised {reason}")
+        self.node = node
+        self.reason = reason
+
+
 class CommandError(RayClusterError):
-    """A command failed on a node. `output` is the end of what it printed."""
+    """A command failed on a node.
+
+    Attributes:
+        node: Where it ran.
+        step: What it was run for, such as `setup`.
+        command: Its text, with secrets hidden.
+        exit_code: Its exit status; None if it ran out of time.
+        output: The end of what it printed, with secrets hidden.
+    """
 
     def __init__(
         self, node: str, step: str, command: str, exit_code: int | None, output: str
@@ -75,7 +128,15 @@ class CommandError(RayClusterError):
 
 
 class CommandTimeoutError(CommandError, TimeoutError):
-    """A command was killed at its deadline; `exit_code` is None."""
+    """A command was killed at its deadline.
+
+    Attributes:
+        node: Where it ran.
+        step: What it was run for.
+        command: Its text, with secrets hidden.
+        exit_code: Always None.
+        output: The end of what it printed, with secrets hidden.
+    """
 
 
 class DeadlineError(RayClusterError, TimeoutError):
@@ -83,7 +144,16 @@ class DeadlineError(RayClusterError, TimeoutError):
 
 
 class ApplyError(RayClusterError):
-    """An apply or a teardown did only part of its work. The attributes name nodes."""
+    """An apply or a teardown did only part of its work.
+
+    Attributes:
+        failed: The error of each node that failed.
+        succeeded: The nodes whose actions were completed.
+        skipped: The nodes whose actions were not begun, or not finished.
+        rolled_back: The nodes that went back to their earlier image.
+        interrupted: The `Work` that was ended before the failure.
+        deleted: The `Deletion`s that took place, in whole or in part.
+    """
 
     def __init__(
         self,
@@ -91,20 +161,30 @@ class ApplyError(RayClusterError):
         succeeded: Sequence[str] = (),
         skipped: Sequence[str] = (),
         rolled_back: Sequence[str] = (),
+        *,
+        interrupted: Sequence[Any] = (),
+        deleted: Sequence[Any] = (),
     ) -> None:
         self.failed = dict(failed)
         self.succeeded = tuple(succeeded)
         self.skipped = tuple(skipped)
         self.rolled_back = tuple(rolled_back)
+        self.interrupted = tuple(interrupted)
+        self.deleted = tuple(deleted)
         lines = [f"failed on {_some(list(failed))}"]
         lines += list(dict.fromkeys(str(error) for error in failed.values()))[:20]
         others = {"succeeded": succeeded, "skipped": skipped, "rolled back": rolled_back}
-        lines += [f"{label}: {_some(nodes)}" for label, nodes in others.items() if nodes]
+        others |= {"interrupted": list(map(str, interrupted)), "deleted": list(map(str, deleted))}
+        lines += [f"{label}: {_some(names)}" for label, names in others.items() if names]
         super().__init__("\n".join(lines))
 
 
 class StalePlanError(RayClusterError):
-    """The cluster, the config or the local files are no longer what the plan saw."""
+    """The cluster, the config or the local files are no longer what the plan saw.
+
+    Attributes:
+        moved: What has changed, such as `node gpu1` or `the config`.
+    """
 
     def __init__(self, moved: Sequence[str]) -> None:
         super().__init__(f"the plan is out of date; plan again. What moved: {_some(moved)}")
@@ -112,7 +192,11 @@ class StalePlanError(RayClusterError):
 
 
 class ClusterBusyError(RayClusterError):
-    """Someone else is changing the cluster."""
+    """Someone else holds the lock of the `cluster`.
+
+    Attributes:
+        holder: Their user, machine, process and operation.
+    """
 
     def __init__(self, cluster: str, holder: str) -> None:
         super().__init__(f"cluster {cluster} is being changed by {holder}")
@@ -120,15 +204,30 @@ class ClusterBusyError(RayClusterError):
 
 
 class LockLostError(RayClusterError):
-    """The cluster's lock slipped away in the middle of a change, which was stopped."""
+    """The cluster's lock was lost in the middle of a change, which was stopped."""
 
 
 class DisruptionError(RayClusterError):
-    """The plan would kill running jobs, and `force=True` was not given."""
+    """Going on would kill running work, and the call did not allow that."""
 
 
 class ConflictError(RayClusterError):
-    """A host, a port or a container that the plan needs belongs to someone else."""
+    """A host, a port or a container that the plan needs belongs to someone else.
+
+    Args:
+        *args: The message.
+
+    Attributes:
+        nodes: The nodes that are blocked; empty if the conflict is about none.
+    """
+
+    def __init__(self, *args: object, nodes: Iterable[str] = ()) -> None:
+        super().__init__(*args)
+        self.nodes = tuple(dict.fromkeys(nodes))
+
+
+class UnlistedJobsError(ConflictError, DisruptionError):
+    """A `ConflictError` about jobs that cannot be listed, which may well be a disruption too."""
 
 
 class VersionMismatchError(RayClusterError):

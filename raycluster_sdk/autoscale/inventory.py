@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from raycluster_sdk.config.hosts import written_counts
+from raycluster_sdk.config.limits import MAX_WORKERS
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.ray_api import RayNode
@@ -57,6 +58,7 @@ def groups_of(layout: Layout) -> dict[str, Group]:
                 problems.append(Problem(message, f"{path}max_workers"))
         elif most:
             settings = layout.spec(pool[0] if pool else f"{name}-0").settings
+            most = min(most, MAX_WORKERS)
             groups[name] = Group(name=name, least=least, most=most, settings=settings, pool=pool)
     if problems:
         raise ConfigError(problems)
@@ -64,7 +66,7 @@ def groups_of(layout: Layout) -> dict[str, Group]:
 
 
 def take_inventory(snapshot: Snapshot, last: WorkerInventory | None) -> WorkerInventory:
-    layout, status = snapshot.layout, status_of(snapshot, None, None, "")
+    layout, status = snapshot.layout, status_of(snapshot)
     alive, groups = snapshot.alive or {}, groups_of(layout)
     old_ids = {name: node_id for node_id, name in last.names.items()} if last else {}
     names, died = {}, []

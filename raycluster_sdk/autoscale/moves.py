@@ -11,7 +11,7 @@ from raycluster_sdk.autoscale.backoff import Backoff
 from raycluster_sdk.autoscale.inventory import Group, WorkerInventory
 from raycluster_sdk.autoscale.policy import idleness
 from raycluster_sdk.autoscale.view import Decision, View
-from raycluster_sdk.errors import ApplyError, RayClusterError
+from raycluster_sdk.errors import ApplyError, ConflictError, RayClusterError
 
 
 @attrs.frozen
@@ -57,9 +57,7 @@ class Mover:
         if isinstance(error, ApplyError):
             named, stuck = set(error.failed), bool(error.skipped)
         else:
-            # A refusal, such as for a conflict, begins a line with each host that it is about.
-            named = {line.strip().partition(": ")[0] for line in str(error).splitlines()}
-            stuck = True
+            named, stuck = set(error.nodes if isinstance(error, ConflictError) else ()), True
         ours = {
             name
             for name in named

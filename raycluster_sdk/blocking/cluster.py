@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from raycluster_sdk.blocking.bridge import inside, on_loop, wait
 from raycluster_sdk.blocking.callbacks import Listening, off_loop_output
+from raycluster_sdk.blocking.docs import documented_like
 from raycluster_sdk.blocking.events import EventStream
 from raycluster_sdk.blocking.jobs import Job
 from raycluster_sdk.blocking.leftovers import close_after
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
 
 
+@documented_like(cluster.Cluster)
 class Cluster:
     """A handle that connects on first use. Leaving or closing it only disconnects.
 
@@ -48,10 +50,12 @@ class Cluster:
 
     @property
     def config(self) -> ClusterConfig:
+        """The config that was given, or the last one that `up` or `apply` accepted."""
         return self._cluster.config
 
     @property
     def provider(self) -> Provider:
+        """The provider in use."""
         return self._cluster.provider
 
     def __repr__(self) -> str:
@@ -95,24 +99,22 @@ class Cluster:
             yield
         self._listening.catch_up()
 
-    def down(self) -> ApplyResult:
+    def down(self, *, if_idle: bool = False) -> ApplyResult:
         """Stop and clean every node. Safe to repeat."""
-        return self._listening.wait(self._cluster.down())
+        return self._listening.wait(self._cluster.down(if_idle=if_idle))
 
     def forget(self, host: str) -> None:
         """Give up on cleaning a removed host that is down."""
         self._listening.wait(self._cluster.forget(host))
 
     def status(self) -> ClusterStatus:
+        """Look at every node. One that does not answer is reported, and raises nothing."""
         return wait(self._cluster.status())
 
     def wait_for(
         self, *, resources: Mapping[str, float] | None = None, timeout: float | None = None
     ) -> ClusterStatus:
-        """Wait until Ray has these resources in all or, given none, until the cluster is ready.
-
-        The default time-out is `update.ready_timeout_s`.
-        """
+        """Wait until Ray has these resources in all or, given none, until the cluster is ready."""
         return wait(self._cluster.wait_for(resources=resources, timeout=timeout))
 
     def run(
@@ -126,6 +128,7 @@ class Cluster:
         timeout: float | None = None,
         on_output: OutputHandler | None = None,
         max_output: int = MAX_OUTPUT,
+        activate: bool = True,
     ) -> CommandResult:
         """Run shell code, or a list of exact arguments. An interrupt kills all that it started."""
         return wait(
@@ -138,6 +141,7 @@ class Cluster:
                 timeout=timeout,
                 on_output=off_loop_output(on_output),
                 max_output=max_output,
+                activate=activate,
             )
         )
 
@@ -151,6 +155,7 @@ class Cluster:
         timeout: float | None = None,
         on_output: OutputHandler | None = None,
         max_output: int = MAX_OUTPUT,
+        activate: bool = True,
     ) -> dict[str, CommandResult]:
         """Run on every node at once. Without `check`, an unreachable node has exit code 255."""
         return wait(
@@ -162,6 +167,7 @@ class Cluster:
                 timeout=timeout,
                 on_output=off_loop_output(on_output),
                 max_output=max_output,
+                activate=activate,
             )
         )
 
@@ -172,9 +178,12 @@ class Cluster:
         node: str = "head",
         *,
         excludes: Sequence[str] = (),
+        filter_files: Sequence[str] = (),
     ) -> None:
         """Copy a file, or a folder's contents, to a node."""
-        wait(self._cluster.upload(source, target, node, excludes=excludes))
+        wait(
+            self._cluster.upload(source, target, node, excludes=excludes, filter_files=filter_files)
+        )
 
     def download(self, source: LocalPath, target: LocalPath, node: str = "head") -> None:
         """Copy a file, or a folder's contents, from a node."""
@@ -191,7 +200,7 @@ class Cluster:
         return wait(self._cluster.forward(port, node, host=host, local_port=local_port))
 
     def dashboard_url(self) -> str:
-        """Usable from this machine while connected. The dashboard asks for `auth_token()`."""
+        """Open a way to Ray's dashboard, which will ask for `auth_token()`."""
         return wait(self._cluster.dashboard_url())
 
     def client_address(self) -> str:
@@ -236,6 +245,7 @@ class Cluster:
         return Job(wait(submitting), self)
 
     def job(self, job_id: str) -> Job:
+        """Find a job that any client has submitted."""
         return Job(wait(self._cluster.job(job_id)), self)
 
     def jobs(self) -> list[Job]:

@@ -1,20 +1,25 @@
-"""Finding the nodes and the Ray of a running cluster, for commands and jobs."""
+"""The one owner of what a `Cluster` knows between calls: its config, its hosts and its nodes."""
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import AsyncIterator
 
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.names import HEAD
+from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import RayApi
+from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.survey import observe
+from raycluster_sdk.updater.operations import Operation
 from raycluster_sdk.updater.session import Session
 
 # Spares a run of commands a round trip each, and still follows changes made by others.
@@ -23,26 +28,69 @@ _GLANCE = Intent(glance=True)
 
 
 class Access:
+    """The way to one cluster, for its changes, commands and jobs."""
+
     def __init__(self, session: Session, config: ClusterConfig) -> None:
         self.session = session
         self.provider = session.provider
         # Until then, a failure is more likely a wrong login than a passing fault.
         self.has_reached_ray = False
-        self.use(config)
+        # It leads back to the cluster even if a new config shares no host with it.
+        self._roster: Roster | None = None
+        self._adopt(config)
 
-    def use(self, config: ClusterConfig) -> None:
-        self.config = config
+    @property
+    def config(self) -> ClusterConfig:
+        return self._config
+
+    @property
+    def is_changing(self) -> bool:
+        return self.session.is_changing(self._config.cluster_name)
+
+    @contextlib.asynccontextmanager
+    async def changing(self, config: ClusterConfig | None = None) -> AsyncIterator[Operation]:
+        """Wait for this change's turn. A new `config` becomes the cluster's once it is accepted.
+
+        Without one, the change gets whichever config is the cluster's when its turn comes.
+        """
+        async with self.session.turn(self._config.cluster_name):
+            wanted = config or self._config
+            operation = Operation(self.session, wanted, self._roster, lambda: self._adopt(wanted))
+            self.forget()
+            try:
+                yield operation
+            finally:
+                self._remember(operation)
+                self.forget()
+
+    async def plan(self, config: ClusterConfig | None, intent: Intent) -> Plan:
+        operation = Operation(self.session, config or self._config, self._roster)
+        plan = (await operation.diff(intent)).plan
+        self._remember(operation)
+        return plan
+
+    async def snapshot(self) -> Snapshot:
+        operation = Operation(self.session, self._config, self._roster)
+        snapshot = await operation.look(_GLANCE)
+        self._remember(operation)
+        return snapshot
+
+    def _adopt(self, config: ClusterConfig) -> None:
+        self._config = config
         self._layout: Layout | None = None
         self.forget()
 
+    def _remember(self, operation: Operation) -> None:
+        """A config that was only planned, or was refused, may have led to another cluster."""
+        if operation.config is self._config:
+            self._roster = operation.roster
+
     def forget(self) -> None:
+        """Look at each node anew when it is next needed."""
         self._seen: dict[str, tuple[float, Node]] = {}
 
     def redactor(self, head: Head) -> Redactor:
         return Redactor.of(self.config, head.token)
-
-    async def snapshot(self) -> Snapshot:
-        return await self.session.look(self.config, _GLANCE)
 
     async def node(self, name: str) -> Node:
         if not isinstance(name, str):
@@ -80,17 +128,16 @@ class Access:
 
     async def _find(self, layout: Layout, name: str) -> Node:
         if layout.allows(name):
-            snapshot = Snapshot(layout=layout)
-            snapshot.specs = {each: layout.spec(each) for each in (layout.head, name)}
+            specs = {each: layout.spec(each) for each in (layout.head, name)}
             try:
-                states = await gather(*(observe(self.provider, s) for s in snapshot.specs.values()))
+                found = await gather(*(observe(self.provider, spec) for spec in specs.values()))
+                states = dict(zip(specs, found, strict=True))
             except UnreachableError as error:
                 # A worker can be reached without its head.
                 if error.node == name or name == layout.head:
                     raise
-                snapshot.states[name] = await observe(self.provider, snapshot.specs[name])
-            else:
-                snapshot.states = dict(zip(snapshot.specs, states, strict=True))
+                states = {name: await observe(self.provider, specs[name])}
+            snapshot = Snapshot(layout=layout, specs=specs, states=states)
         else:
             snapshot = await self.snapshot()
             if name in snapshot.unreachable:

@@ -9,8 +9,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-import attrs
-
 from raycluster_sdk.autoscale.inventory import WorkerInventory, groups_of, take_inventory
 from raycluster_sdk.autoscale.moves import Move, Mover, check_decision
 from raycluster_sdk.autoscale.packing import Shape, shape_of
@@ -19,14 +17,12 @@ from raycluster_sdk.autoscale.sizes import Sizes
 from raycluster_sdk.autoscale.view import Decision, GroupView, NodeView, Policy, View
 from raycluster_sdk.cluster.access import Access
 from raycluster_sdk.concurrency import cancel, compute
-from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ApplyError, ClusterBusyError, ConfigError, RayClusterError
 from raycluster_sdk.events import Notice, Scaled, UnmetDemand
 from raycluster_sdk.model.ray_api import Load, RayApi, Resources
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.updater.decide.intent import Intent
-from raycluster_sdk.updater.observe.survey import ask_for_nodes
-from raycluster_sdk.updater.updater import Updater
+from raycluster_sdk.updater.observe.ray import with_nodes
 
 _log = logging.getLogger("raycluster_sdk")
 # A worker shows in Ray a moment before its start is recorded, and the caller may leave just then.
@@ -39,7 +35,7 @@ _REPEAT_NOTICE_S = 600
 
 @contextlib.asynccontextmanager
 async def autoscaling(
-    updater: Updater, access: Access, policy: Policy | None, interval: float
+    access: Access, policy: Policy | None, interval: float
 ) -> AsyncIterator[None]:
     if not isinstance(interval, int | float) or not 0 < interval < math.inf:
         raise ConfigError(f"interval must be a number of seconds above 0, not {interval!r}")
@@ -48,7 +44,7 @@ async def autoscaling(
     layout = await access.session.layout(access.config, Intent())
     groups_of(layout)
     await access.head_with_dashboard()
-    autoscaler = Autoscaler(updater, access, policy or default_policy, interval, layout.head)
+    autoscaler = Autoscaler(access, policy or default_policy, interval, layout.head)
     task = asyncio.create_task(autoscaler.run())
     try:
         yield
@@ -58,10 +54,7 @@ async def autoscaling(
 
 
 class Autoscaler:
-    def __init__(
-        self, updater: Updater, access: Access, policy: Policy, interval: float, head: str
-    ) -> None:
-        self._updater = updater
+    def __init__(self, access: Access, policy: Policy, interval: float, head: str) -> None:
         self._access = access
         self._policy = policy
         self._interval = interval
@@ -98,7 +91,7 @@ class Autoscaler:
                 await self._moving.acquire()
 
     async def _poll(self) -> None:
-        if self._caller_is_changing():
+        if self._access.is_changing:
             self._outdated = True
             return
         api, inventory = await self._access.api(), self._inventory
@@ -112,17 +105,14 @@ class Autoscaler:
             else:
                 await self._act(inventory, await self._view(api, inventory, load))
 
-    def _caller_is_changing(self) -> bool:
-        return self._access.session.turn(self._cluster).locked()
-
     async def _recount(self, api: RayApi) -> None:
         self._outdated = True
         snapshot = await self._access.snapshot()
         if snapshot.layout.head in snapshot.unreachable:
             raise snapshot.unreachable[snapshot.layout.head]
-        await ask_for_nodes(self._access.provider, snapshot)
+        snapshot = await with_nodes(self._access.provider, snapshot)
         inventory = await compute(len(snapshot.specs), take_inventory, snapshot, self._inventory)
-        if self._caller_is_changing():
+        if self._access.is_changing:
             return
         self._inventory = inventory
         for name in inventory.died:
@@ -153,7 +143,7 @@ class Autoscaler:
         idle = {each for each in group_of if each in load.used and not load.used[each]}
         # An actor may hold no resources. Listing them is slow, so only ask where it matters.
         if any(len(group_of[each].running) > group_of[each].least for each in idle):
-            idle -= {work.node for work in await api.work()}
+            idle -= {work.node for work in await api.work() if not work.internal}
         self._idle_since = {each: self._idle_since.get(each, now) for each in idle}
         in_demand = {name for shape in _shapes(load) for name in shape}
         return View(
@@ -195,16 +185,17 @@ class Autoscaler:
             self._notice(f"the autoscaling policy failed: {_describe(error)}")
             return
         async with self._moving:
-            if move and inventory.config is self._access.config and not self._caller_is_changing():
-                await self._make(move, inventory.config)
+            if move and inventory.config is self._access.config and not self._access.is_changing:
+                await self._make(move)
 
-    async def _make(self, move: Move, config: ClusterConfig) -> None:
+    async def _make(self, move: Move) -> None:
         group, before = move.group.name, len(move.group.running)
         after = before
         # After a wait for someone else's change, the decision would be about another cluster.
-        config = attrs.evolve(config, update=attrs.evolve(config.update, lock_timeout_s=0))
+        intent = Intent(group=group, count=move.count, release=move.release, patient=False)
         try:
-            await self._updater.scale(config, move.count, group=group, release=move.release)
+            async with self._access.changing() as operation:
+                await operation.change(intent, "scale")
             after = move.count
         except ClusterBusyError as error:
             self._notice(f"autoscaling waits: {error}")
@@ -215,7 +206,6 @@ class Autoscaler:
                 after = move.running_after(error.succeeded)
         finally:
             self._outdated = True
-            self._access.forget()
         if after != before:
             self._access.session.hub.emit(Scaled(self._cluster, self._head, group, before, after))
 

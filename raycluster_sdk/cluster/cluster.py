@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,18 +13,15 @@ from raycluster_sdk.cluster.commands import (
     CommandResult,
     OutputHandler,
     Request,
-    run_on,
     run_on_all,
+    run_on_named,
 )
 from raycluster_sdk.cluster.jobs import Job, persistently
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
-    ApplyError,
     ConfigError,
     JobError,
-    LockLostError,
     NotRunningError,
-    RayClusterError,
 )
 from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.model.names import join_address
@@ -34,7 +31,8 @@ from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.status import ClusterStatus
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.providers.registry import provider_for
-from raycluster_sdk.updater.updater import Updater, check_config, check_plan
+from raycluster_sdk.updater.decide.intent import Intent, scaling
+from raycluster_sdk.updater.updater import check_config, check_plan
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
@@ -43,7 +41,21 @@ LocalPath = str | os.PathLike[str]
 
 
 class Cluster:
-    """A handle that connects on first use. Leaving or closing it only disconnects."""
+    """One Ray cluster: its life cycle, commands, files and jobs.
+
+    It connects on first use. Closing it, or leaving its `async with` block, only disconnects.
+    Any call that needs a node can raise `UnreachableError`, and any that changes the cluster can
+    raise `ClusterBusyError` and `LockLostError`. All errors are `RayClusterError`s.
+
+    Args:
+        config: What the cluster should be.
+        provider: What reaches the nodes; by default, the one that `provider.type` names.
+        on_event: A function, async or not, that is given every event.
+        progress: Show the progress of changes, in a terminal or a notebook.
+
+    Raises:
+        ConfigError: `config` is not a `ClusterConfig`, or its provider cannot be loaded.
+    """
 
     def __init__(
         self,
@@ -53,31 +65,33 @@ class Cluster:
         on_event: Listener | None = None,
         progress: bool = False,
     ) -> None:
+        # The machinery is loaded on use, to keep the library's import quick.
         from raycluster_sdk.cluster.access import Access
+        from raycluster_sdk.updater.session import Session
 
         check_config(config)
-        self._updater = Updater(
-            provider_for(config) if provider is None else provider, on_event=on_event
-        )
-        self._access = Access(self._updater._session, config)
+        self._session = Session(provider_for(config) if provider is None else provider, on_event)
+        self._access = Access(self._session, config)
         if progress:
             from raycluster_sdk.display.progress import progress_listener
 
-            self._access.session.hub.add(progress_listener())
+            self._session.hub.add(progress_listener())
 
     @property
     def config(self) -> ClusterConfig:
+        """The config that was given, or the last one that `up` or `apply` accepted."""
         return self._access.config
 
     @property
     def provider(self) -> Provider:
-        return self._access.provider
+        """The provider in use."""
+        return self._session.provider
 
     def __repr__(self) -> str:
         return f"<Cluster {self.config.cluster_name} ({self.config.provider.type})>"
 
     async def __aenter__(self) -> Self:
-        await self._access.session.open()
+        await self._session.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -86,50 +100,145 @@ class Cluster:
     async def close(self) -> None:
         """Disconnect, and end forwards and event streams. The next call connects again."""
         self._access.forget()
-        await self._updater.close()
+        await self._session.close()
 
     def events(self) -> EventStream:
-        """An async iterator over the events from now on."""
-        return self._updater.events()
+        """Follow the cluster's events.
+
+        Returns:
+            An iterator over the events from now on. It ends when it or the cluster is closed.
+        """
+        return self._session.hub.stream()
 
     async def plan(self, config: ClusterConfig | None = None) -> Plan:
-        """What it would take to match this cluster's config, or the given one. Only reads."""
-        return await self._updater.plan(self._same_cluster(config))
+        """Compare a config with what runs. This takes no lock and changes nothing.
+
+        Args:
+            config: A new config for this cluster; by default, its present one.
+
+        Returns:
+            The plan, which is false if there is nothing to do.
+
+        Raises:
+            ConfigError: The config is for another cluster, or a file that it names is unusable.
+            UnreachableError: The head does not answer.
+        """
+        return await self._access.plan(self._same_cluster(config), Intent())
 
     async def apply(self, plan: Plan, *, force: bool = False) -> ApplyResult:
-        """Carry out a plan, whose config is then this cluster's. See `up` for `force`."""
+        """Carry out a plan, if all that it saw still holds. Its config becomes the cluster's.
+
+        Args:
+            plan: From `plan`, or from `Plan.from_json` if it was made for the present config.
+            force: Allow killing the jobs, and overriding the conflicts, that the plan names.
+
+        Returns:
+            What was done, ended and deleted.
+
+        Raises:
+            StalePlanError: The nodes, the config or the mounted files have changed.
+            RayClusterError: Any error of `up`.
+        """
         check_plan(plan)
-        with self._changing_to(plan.config) as config:
-            return await self._updater.apply(plan, config=config, force=force)
+        async with self._access.changing(self._same_cluster(plan.config)) as operation:
+            return await operation.change(Intent(), "apply", force=force, saved=plan)
 
     async def up(self, config: ClusterConfig | None = None, *, force: bool = False) -> ApplyResult:
-        """Plan and apply. `force` allows killing jobs on the head and taking over from others."""
-        with self._changing_to(config) as config:
-            return await self._updater.up(config, force=force)
+        """Plan and apply, and return once Ray lists every node and the head can take a job.
+
+        Args:
+            config: A new config. It becomes the cluster's unless the plan is refused.
+            force: Allow killing jobs by a restart of the head, and overriding conflicts.
+
+        Returns:
+            What was done, ended and deleted.
+
+        Raises:
+            ApplyError: Some nodes failed. It has each one's error; calling again goes on.
+            DisruptionError: Running jobs would be killed. Nothing was stopped.
+            ConflictError: Something of someone else's is in the way. Nothing was changed.
+            VersionMismatchError: Nodes would differ in their Ray or Python. Nothing was stopped.
+            ConfigError: The config is for another cluster, or a file that it names is unusable.
+            UnreachableError: The head does not answer.
+        """
+        async with self._access.changing(self._same_cluster(config)) as operation:
+            return await operation.change(Intent(), "up", force=force)
 
     async def scale(self, count: int, *, group: str | None = None) -> ApplyResult:
-        """Set a group's number of workers. The cluster remembers it."""
-        with self._changing_to(None) as config:
-            return await self._updater.scale(config, count, group=group)
+        """Set a group's number of workers, and change nothing else. The cluster remembers it.
+
+        Idle workers go first, and busy ones are drained.
+
+        Args:
+            count: The number of workers, from `min_workers` to `max_workers`.
+            group: The worker group; by default, the only one.
+
+        Returns:
+            What was done, ended and deleted.
+
+        Raises:
+            ConfigError: The group does not exist, or the count is out of its bounds.
+            NotRunningError: The head is not running.
+            ApplyError: Some workers failed.
+        """
+        async with self._access.changing() as operation:
+            return await operation.change(scaling(operation.config, count, group), "scale")
 
     def autoscale(
         self, *, policy: Policy | None = None, interval: float = 2
     ) -> contextlib.AbstractAsyncContextManager[None]:
-        """Follow Ray's demand for as long as the `async with` block runs."""
+        """Follow Ray's demand for as long as the block runs. Trouble is reported as events.
+
+        Args:
+            policy: A function from a `View` to a `Decision`; see `raycluster_sdk.autoscale`.
+            interval: The seconds between two looks at the demand.
+
+        Returns:
+            A context manager.
+
+        Raises:
+            ConfigError: On entering, if a group has no `max_workers`.
+            NotRunningError: On entering, if the cluster or its dashboard is not running.
+        """
         from raycluster_sdk.cluster.autoscaler import autoscaling
 
-        return autoscaling(self._updater, self._access, policy, interval)
+        return autoscaling(self._access, policy, interval)
 
-    async def down(self) -> ApplyResult:
-        """Stop and clean every node. Safe to repeat."""
-        with self._changing_to(None) as config:
-            return await self._updater.down(config)
+    async def down(self, *, if_idle: bool = False) -> ApplyResult:
+        """Stop and clean every node, also hosts that have left the config. Safe to repeat.
+
+        Args:
+            if_idle: Stop nothing while jobs run, or cannot be listed.
+
+        Returns:
+            A result with the work that was `interrupted` and the volumes that were `deleted`.
+
+        Raises:
+            DisruptionError: With `if_idle`, the cluster is not known to be idle.
+            ApplyError: Some nodes could not be reached or cleaned; the others were.
+        """
+        async with self._access.changing() as operation:
+            return await operation.change(Intent(teardown=True, if_idle=if_idle), "down")
 
     async def forget(self, host: str) -> None:
-        """Give up on cleaning a removed host that is down."""
-        await self._updater.forget(self.config, host)
+        """Give up on cleaning a host that has left the config, without contacting it.
+
+        Args:
+            host: The node's name, as in plans and in the status.
+
+        Raises:
+            ConfigError: The config still lists the host.
+            NotRunningError: The host is not a member of the cluster.
+        """
+        async with self._access.changing() as operation:
+            await operation.forget(host)
 
     async def status(self) -> ClusterStatus:
+        """Look at every node. One that does not answer is reported, and raises nothing.
+
+        Returns:
+            Each node's state, versions and resources, and why it is down if it is.
+        """
         from raycluster_sdk.cluster.status import read_status
 
         return await read_status(self._access)
@@ -137,9 +246,17 @@ class Cluster:
     async def wait_for(
         self, *, resources: Mapping[str, float] | None = None, timeout: float | None = None
     ) -> ClusterStatus:
-        """Wait until Ray has these resources in all or, given none, until the cluster is ready.
+        """Wait until Ray has some resources in all or, given none, until the cluster is ready.
 
-        The default time-out is `update.ready_timeout_s`.
+        Args:
+            resources: The least total of each resource, such as `{"GPU": 4}`.
+            timeout: The seconds to wait; by default, `update.ready_timeout_s`.
+
+        Returns:
+            The status at that moment.
+
+        Raises:
+            DeadlineError: The time is up. It says what is lacking.
         """
         from raycluster_sdk.cluster.status import wait_for
 
@@ -156,10 +273,33 @@ class Cluster:
         timeout: float | None = None,
         on_output: OutputHandler | None = None,
         max_output: int = MAX_OUTPUT,
+        activate: bool = True,
     ) -> CommandResult:
-        """Run shell code, or a list of exact arguments. Cancelling kills all that it started."""
-        request = Request(command, check, env, where, timeout, on_output, max_output)
-        return await run_on(self._access, await self._access.node(node), request)
+        """Run a command on a node, in Ray's environment. Cancelling kills all that it started.
+
+        Args:
+            command: Shell code, or a list of a program and its exact arguments.
+            node: `head`, or a name from the status.
+            check: Raise if the exit status is not 0.
+            env: Variables to add to the config's.
+            where: `auto` is where Ray runs. `host`, which works before `up` too, and `container`
+                choose one of them.
+            timeout: The seconds after which the command is killed; by default, no limit.
+            on_output: A function, async or not, that is given the node's name, `stdout` or
+                `stderr`, and each piece of text as it comes.
+            max_output: The bytes to keep of each stream, from its end.
+            activate: Run the config's `activate` first. Turn this off to mend a broken one.
+
+        Returns:
+            The exit status and the output.
+
+        Raises:
+            CommandError: With `check`, the command failed.
+            CommandTimeoutError: It ran out of time.
+            NotRunningError: The cluster has no such node, or its container is not running.
+        """
+        request = Request(command, check, env, where, timeout, on_output, max_output, activate)
+        return await run_on_named(self._access, node, request)
 
     async def run_all(
         self,
@@ -171,9 +311,29 @@ class Cluster:
         timeout: float | None = None,
         on_output: OutputHandler | None = None,
         max_output: int = MAX_OUTPUT,
+        activate: bool = True,
     ) -> dict[str, CommandResult]:
-        """Run on every node at once. Without `check`, an unreachable node has exit code 255."""
-        request = Request(command, check, env, where, timeout, on_output, max_output)
+        """Run a command on every node at once. All finish before any error is raised.
+
+        Args:
+            command: Shell code, or a list of a program and its exact arguments.
+            check: Raise if any node fails. Without it, an unreachable node has exit code 255.
+            env: As for `run`.
+            where: As for `run`.
+            timeout: As for `run`.
+            on_output: As for `run`.
+            max_output: As for `run`.
+            activate: As for `run`.
+
+        Returns:
+            The results by node, the head first.
+
+        Raises:
+            CommandError: With `check`, the command failed on a node.
+            CommandTimeoutError: It ran out of time on a node.
+            NotRunningError: The cluster is not running, and `where` is not `host`.
+        """
+        request = Request(command, check, env, where, timeout, on_output, max_output, activate)
         return await run_on_all(self._access, request)
 
     async def upload(
@@ -183,18 +343,49 @@ class Cluster:
         node: str = "head",
         *,
         excludes: Sequence[str] = (),
+        filter_files: Sequence[str] = (),
     ) -> None:
-        """Copy a file, or a folder's contents, to a node."""
-        tree = await self._access.session.scanner.scan(_local(source), excludes, hashed=False)
+        """Copy a file, or a folder's contents, to the place where Ray runs on a node.
+
+        Args:
+            source: The path on this machine.
+            target: The path on the node. A file goes into it if it is a folder or ends in `/`.
+            node: `head`, or a name from the status.
+            excludes: Patterns to leave out, as in `rsync_exclude`.
+            filter_files: Names of files with more such patterns, as in `rsync_filter`.
+
+        Raises:
+            ConfigError: The source cannot be read.
+            CommandError: The node cannot write the target.
+        """
+        scanner = self._session.scanner
+        tree = await scanner.scan(_local(source), excludes, filter_files, hashed=False)
         await self.provider.upload(await self._access.node(node), tree, os.fspath(target))
 
     async def download(self, source: LocalPath, target: LocalPath, node: str = "head") -> None:
-        """Copy a file, or a folder's contents, from a node."""
+        """Copy a file, or a folder's contents, from the place where Ray runs on a node.
+
+        Args:
+            source: The path on the node.
+            target: The path on this machine. A file goes into it if it is a folder or ends in `/`.
+            node: `head`, or a name from the status.
+
+        Raises:
+            CommandError: The node cannot read the source.
+        """
         found, into = await self._access.node(node), os.fspath(target).endswith("/")
         await self.provider.download(found, os.fspath(source), _local(target), into=into)
 
     async def download_logs(self, target: LocalPath, node: str = "head") -> None:
-        """Copy Ray's logs of a node's latest start into a local folder."""
+        """Copy Ray's logs of a node's latest start, also after Ray or its container has stopped.
+
+        Args:
+            target: A folder on this machine.
+            node: `head`, or a name from the status.
+
+        Raises:
+            NotRunningError: Ray was never started there.
+        """
         found = await self._access.node(node)
         if not found.state.logs:
             raise NotRunningError(f"Ray has left no logs on {found.name}")
@@ -203,19 +394,46 @@ class Cluster:
     async def forward(
         self, port: int, node: str = "head", *, host: str = "127.0.0.1", local_port: int = 0
     ) -> tuple[str, int]:
-        """A host and port on this machine that lead to `host:port` as the node sees it."""
+        """Make a port on a node reachable from this machine, until the cluster is closed.
+
+        Args:
+            port: The port on the node.
+            node: `head`, or a name from the status.
+            host: The address to connect to, as the node sees it.
+            local_port: The port to listen on here; by default, any free one.
+
+        Returns:
+            The host and the port to connect to.
+
+        Raises:
+            ConflictError: `local_port` is in use.
+        """
         if port not in range(1, 2**16) or local_port not in range(2**16):
             raise ConfigError(f"ports go from 1 to 65535; got {port!r} and {local_port!r}")
         return await self.provider.forward(await self._access.node(node), (host, port), local_port)
 
     async def dashboard_url(self) -> str:
-        """Usable from this machine while connected. The dashboard asks for `auth_token()`."""
+        """Open a way to Ray's dashboard, which will ask for `auth_token()`.
+
+        Returns:
+            A URL that works on this machine until the cluster is closed.
+
+        Raises:
+            NotRunningError: The cluster or its dashboard is not running.
+        """
         head = await self._access.head_with_dashboard()
         assert head.head.dashboard is not None
         return f"http://{join_address(*await self.provider.forward(head, head.head.dashboard, 0))}"
 
     async def client_address(self) -> str:
-        """The `ray://` address for `ray.init` on this machine, while connected."""
+        """Open a way to Ray Client's server.
+
+        Returns:
+            A `ray://` address for `ray.init` on this machine, until the cluster is closed.
+
+        Raises:
+            NotRunningError: The cluster is not running, or its head lacks `ray[default]`.
+        """
         head = await self._access.running_head()
         if head.head.client_port is None:
             raise NotRunningError(f"{head.name} runs no Ray Client server; it needs ray[default]")
@@ -223,7 +441,14 @@ class Cluster:
         return f"ray://{join_address(*local)}"
 
     async def auth_token(self) -> str | None:
-        """The secret for Ray's own clients, as RAY_AUTH_TOKEN; None if authentication is off."""
+        """Read the secret that Ray's own clients need, as `RAY_AUTH_TOKEN`.
+
+        Returns:
+            The token, or None if authentication is off.
+
+        Raises:
+            NotRunningError: The cluster is not running.
+        """
         return (await self._access.running_head()).head.token
 
     async def submit(
@@ -242,7 +467,32 @@ class Cluster:
         resources: Mapping[str, float] | None = None,
         submitter: str | None = None,
     ) -> Job:
-        """Start a job, or attach to the same job if `job_id` was submitted before."""
+        """Start a Ray job, or attach to the same job if `job_id` was submitted before.
+
+        Args:
+            entrypoint: Shell code, or a list of a program and its exact arguments.
+            working_dir: A local folder to upload and run in, or a URI that Ray can fetch.
+            excludes: Patterns to leave out of `working_dir`, besides `rsync_exclude`.
+            env: Variables for the job, passed exactly.
+            runtime_env: Ray's runtime environment, with the meaning it has in Ray's own client.
+            job_id: The submission id, which makes a retry safe; by default, a random one.
+            metadata: Strings to keep with the job.
+            num_cpus: The CPUs to reserve for the entrypoint. With any reservation it may run on a
+                worker; without, it runs on the head.
+            num_gpus: The GPUs to reserve for it.
+            memory: The bytes of memory to reserve for it.
+            resources: The custom resources to reserve for it.
+            submitter: A command of your own that submits the job from the head, with the id in
+                `$RAY_JOB_SUBMISSION_ID`.
+
+        Returns:
+            The job, as soon as Ray has it.
+
+        Raises:
+            JobError: An argument is wrong, Ray refuses the job, or a different job has the id.
+            NotRunningError: The cluster or its dashboard is not running.
+            CommandError: The `submitter` failed.
+        """
         from raycluster_sdk.cluster.submission import Submission, submit
 
         given = Submission(
@@ -262,6 +512,18 @@ class Cluster:
         return await submit(self._access, given)
 
     async def job(self, job_id: str) -> Job:
+        """Find a job that any client has submitted.
+
+        Args:
+            job_id: Its submission id.
+
+        Returns:
+            The job.
+
+        Raises:
+            JobError: Ray has no such job.
+            NotRunningError: The cluster or its dashboard is not running.
+        """
         info = await persistently(self._access, lambda api: api.job(job_id))
         if info is None:
             raise JobError(f"cluster {self.config.cluster_name} has no job {job_id!r}")
@@ -269,36 +531,29 @@ class Cluster:
         return Job(self._access, info, self._access.redactor(head.head))
 
     async def jobs(self) -> list[Job]:
-        """All submitted jobs, oldest first."""
+        """List the jobs that any client has submitted.
+
+        Returns:
+            Running and ended jobs, oldest first.
+
+        Raises:
+            NotRunningError: The cluster or its dashboard is not running.
+        """
         found = await persistently(self._access, lambda api: api.jobs())
         redact = self._access.redactor((await self._access.running_head()).head)
         return [Job(self._access, info, redact) for info in found]
 
-    def _same_cluster(self, config: ClusterConfig | None) -> ClusterConfig:
-        old = self.config
+    def _same_cluster(self, config: ClusterConfig | None) -> ClusterConfig | None:
         if config is None:
-            return old
+            return None
         check_config(config)
+        old = self.config
         if (config.cluster_name, config.provider.type) != (old.cluster_name, old.provider.type):
             raise ConfigError(
                 f"this config is for another cluster ({config.cluster_name}, provider"
                 f" {config.provider.type}) than {old.cluster_name}; give it a Cluster of its own"
             )
         return config
-
-    @contextlib.contextmanager
-    def _changing_to(self, config: ClusterConfig | None) -> Iterator[ClusterConfig]:
-        """A new config takes the old one's place, unless it is refused before anything changes."""
-        old, new = self.config, self._same_cluster(config)
-        self._access.use(new)
-        try:
-            yield new
-        except RayClusterError as error:
-            if self.config is new and not isinstance(error, ApplyError | LockLostError):
-                self._access.use(old)
-            raise
-        finally:
-            self._access.forget()
 
 
 def _local(path: LocalPath) -> Path:

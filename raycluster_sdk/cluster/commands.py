@@ -5,12 +5,14 @@ from __future__ import annotations
 import codecs
 import inspect
 import shlex
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import attrs
 
 from raycluster_sdk.concurrency import deadline, for_each
+from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.errors import (
     CommandError,
     CommandTimeoutError,
@@ -22,11 +24,13 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.model.requests import Command, Sink, Where
 from raycluster_sdk.model.secrets import secret_values
 from raycluster_sdk.runners.streams import Buffer
+from raycluster_sdk.updater.decide.intent import Intent
 
 if TYPE_CHECKING:
     from raycluster_sdk.cluster.access import Access
     from raycluster_sdk.model.state import Node
 
+T = TypeVar("T")
 Stream = Literal["stdout", "stderr"]
 # Takes the node's name, the stream and a piece of text.
 OutputHandler = Callable[[str, Stream, str], Awaitable[object] | object]
@@ -39,17 +43,25 @@ _UNREACHABLE_STATUS = 255
 
 @attrs.frozen
 class CommandResult:
-    """With `truncated`, a stream was longer than `max_output`, and only its end is here."""
+    """How a command ended, and what it printed.
+
+    Attributes:
+        exit_code: Its exit status.
+        stdout: Its standard output, with bytes that are not UTF-8 replaced.
+        stderr: Its standard error, likewise.
+        truncated: Whether a stream was longer than `max_output`, so that only its end is here.
+        stdout_bytes: Its standard output, exactly.
+    """
 
     exit_code: int
     stdout: str
     stderr: str
     truncated: bool = attrs.field(default=False, kw_only=True)
-    # For output that is not UTF-8.
     stdout_bytes: bytes = attrs.field(default=b"", kw_only=True, repr=False, eq=False)
 
     @property
     def ok(self) -> bool:
+        """Whether the exit status is 0."""
         return self.exit_code == 0
 
 
@@ -62,6 +74,7 @@ class Request:
     timeout: float | None = None
     on_output: OutputHandler | None = None
     max_output: int = MAX_OUTPUT
+    activate: bool = True
     step: str = "command"
     detach: bool = False
 
@@ -79,17 +92,29 @@ def shell_text(command: str | Sequence[str]) -> str:
     return command
 
 
-def checked_env(env: Mapping[str, str] | None) -> dict[str, str]:
-    for name, value in (env or {}).items():
-        if not isinstance(value, str):
-            raise ConfigError(f"env: the value of {name} must be a string")
-    return dict(env or {})
+async def run_on_named(access: Access, name: str, request: Request) -> CommandResult:
+    node, request = await _in_time(access.node(name), name, request)
+    return await run_on(access, node, request)
+
+
+async def _in_time(finding: Awaitable[T], name: str, request: Request) -> tuple[T, Request]:
+    """Finding a node counts against the time-out too. Returns the request with the time left."""
+
+    def too_slow() -> CommandTimeoutError:
+        cause = "No shell answered: the host hangs, or a start-up file such as ~/.bashrc does."
+        return CommandTimeoutError(name, request.step, "(looking at the node)", None, cause)
+
+    began = time.monotonic()
+    async with deadline(request.timeout, too_slow):
+        found = await finding
+    left = request.timeout and request.timeout - (time.monotonic() - began)
+    return found, attrs.evolve(request, timeout=left)
 
 
 async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
     if request.where not in ("auto", "host", "container"):
         raise ConfigError(f"where must be auto, host or container, not {request.where!r}")
-    text, env = shell_text(request.command), checked_env(request.env)
+    text, env = shell_text(request.command), checked_env(request.env, base=access.config.env)
     stdout, stderr = Buffer(request.max_output), Buffer(request.max_output)
     both = Buffer(_ERROR_TAIL * 2)
 
@@ -107,6 +132,7 @@ async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
         env=env,
         where=request.where,
         detach=request.detach,
+        activate=request.activate,
         stdout=_sink(node.name, "stdout", request.on_output, stdout, both),
         stderr=_sink(node.name, "stderr", request.on_output, stderr, both),
     )
@@ -135,13 +161,19 @@ async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
 
 async def run_on_all(access: Access, request: Request) -> dict[str, CommandResult]:
     """Every node gets to finish before the first error is raised."""
-    snapshot = await access.snapshot()
+    # The machinery is loaded on use, to keep the library's import quick.
+    from raycluster_sdk.updater.decide.select import select
+
+    snapshot, request = await _in_time(access.snapshot(), "a node", request)
     head = snapshot.head_facts()
     names = [
         name
         for name in snapshot.specs
         if name in snapshot.members or (name == snapshot.layout.head and snapshot.members)
     ]
+    if request.where == "host" and not snapshot.layout.counted:
+        # Hosts are there before `up`.
+        names = list(dict.fromkeys((*select(snapshot, Intent()).wanted, *names)))
     if not names:
         raise snapshot.unreachable.get(snapshot.layout.head) or NotRunningError(
             f"cluster {access.config.cluster_name} is not running; call up()"

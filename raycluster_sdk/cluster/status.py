@@ -5,6 +5,8 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping
 
+import attrs
+
 from raycluster_sdk.cluster.access import Access
 from raycluster_sdk.concurrency import Ticks, compute, deadline
 from raycluster_sdk.errors import (
@@ -18,21 +20,21 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.status import ClusterStatus, NodeCondition
 from raycluster_sdk.updater.decide.conditions import status_of
-from raycluster_sdk.updater.observe.survey import api_of, ask_for_nodes
+from raycluster_sdk.updater.observe.ray import api_of, with_nodes
 
 
 async def read_status(access: Access) -> ClusterStatus:
     snapshot, provider = await access.snapshot(), access.provider
     head = snapshot.running_head()
-    load, url, trouble = None, None, ""
+    load, url = None, None
     try:
-        await ask_for_nodes(provider, snapshot)
         if head and head.head.dashboard and (api := await api_of(provider, head)):
+            snapshot = await with_nodes(provider, snapshot)
             load = await api.load()
             url = f"http://{join_address(*await provider.forward(head, head.head.dashboard, 0))}"
     except UnreachableError as error:
-        trouble = error.reason
-    return await compute(len(snapshot.specs), status_of, snapshot, load, url, trouble)
+        snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)
+    return await compute(len(snapshot.specs), status_of, snapshot, load, url)
 
 
 async def wait_for(

@@ -14,9 +14,10 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.cluster.access import Access
-from raycluster_sdk.cluster.commands import Request, checked_env, run_on, shell_text
+from raycluster_sdk.cluster.commands import Request, run_on, shell_text
 from raycluster_sdk.cluster.jobs import PAYLOAD_KEY, Job, persistently
 from raycluster_sdk.concurrency import Ticks, cancel
+from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.files.package import Package, build_package
 from raycluster_sdk.model.names import digest, join_address
@@ -96,7 +97,8 @@ async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, Packa
         raise JobError(f"py_modules takes URIs only; put {local[0]} in working_dir instead")
     package = await _package(access, given, runtime_env)
     literal = {
-        name: text.replace("$", _LITERAL_DOLLAR) for name, text in checked_env(given.env).items()
+        name: text.replace("$", _LITERAL_DOLLAR)
+        for name, text in checked_env(given.env, for_job=True).items()
     }
     if literal:
         runtime_env["env_vars"] = {**runtime_env.get("env_vars", {}), **literal}

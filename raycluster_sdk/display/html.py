@@ -63,6 +63,7 @@ def plan_html(plan: Plan) -> str:
     notes = text.plan_notes(plan)
     unlisted = [
         ("at risk", [str(work) for work in plan.at_risk]),
+        ("deletions", [str(each) for each in plan.deletions]),
         ("conflicts", [f"{each.node}: {each.message}" for each in plan.conflicts]),
         ("unreachable", [text.about(node, why) for node, why in plan.unreachable]),
         ("idle", list(plan.idle)),
@@ -103,7 +104,7 @@ def result_html(result: ApplyResult) -> str:
 
 
 def status_html(status: ClusterStatus) -> str:
-    header = ("node", "role", "state", "address", "image", "in use")
+    header = ("node", "role", "state", "address", "image", "Ray", "Python", "in use")
     groups = text.fold_nodes(status.nodes)
     rows = [_node_row(nodes) for nodes in groups]
     filled = [index for index in range(len(header)) if any(row[index] for row in rows)]
@@ -182,6 +183,8 @@ def _node_row(nodes: Sequence[NodeStatus]) -> tuple[str, ...]:
         join([state, "" if first.wanted else " to remove", detail]),
         unbroken(first.address) if first.address and len(nodes) == 1 else "",
         code(first.image) if first.image else "",
+        first.ray_version or "",
+        first.python_version or "",
         join(amounts),
     )
 

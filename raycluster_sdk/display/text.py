@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from raycluster_sdk.model.plan import Action, Plan
-    from raycluster_sdk.model.ray_api import JobInfo
+    from raycluster_sdk.model.plan import Action, Deletion, Plan
+    from raycluster_sdk.model.ray_api import JobInfo, Work
     from raycluster_sdk.model.result import ApplyResult
     from raycluster_sdk.model.status import ClusterStatus, NodeStatus
 
@@ -44,7 +44,10 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     if plan.loses_state:
         dangers.append("The head starts afresh: all jobs, actors and objects end.")
     if plan.at_risk:
-        dangers.append(f"At risk: {some([str(work) for work in plan.at_risk])}")
+        dangers += [f"At risk: {line}" for line in _capped(work_lines(plan.at_risk), "and")]
+    if plan.work_unknown:
+        dangers.append(f"Running work could not be listed: {plan.work_unknown}")
+    dangers += _capped(deletion_lines(plan.deletions, "Deletes", "Overwrites"), "Deletions")
     if plan.killed_jobs:
         dangers.append("Running jobs would be killed, so this needs force=True.")
     conflicts = [
@@ -100,8 +103,63 @@ def result_notes(result: ApplyResult) -> list[str]:
     ]
     notes = _capped(failed, "Went on without")
     if result.interrupted:
-        notes.append(f"Interrupted: {some([str(work) for work in result.interrupted])}")
-    return notes
+        notes += [f"Interrupted: {x}" for x in _capped(work_lines(result.interrupted), "and")]
+    if result.plan.work_unknown:
+        notes.append(f"Running work could not be listed: {result.plan.work_unknown}")
+    if result.drain_timeouts:
+        notes.append(f"Stopped at drain_timeout_s: {some(result.drain_timeouts)}")
+    return notes + _capped(deletion_lines(result.deleted, "Deleted", "Overwrote"), "Deletions")
+
+
+def work_lines(work: Iterable[Work]) -> list[str]:
+    """A line for each job and each Serve application, with its actors and tasks counted."""
+    titles: dict[str, str] = {}
+    parts: dict[str, dict[tuple[str, str], list[Work]]] = {}
+    lines = []
+    for each in work:
+        if each.kind == "objects":
+            lines.append(str(each))
+        elif each.kind == "job":
+            titles[f"job {each.id}"] = str(each)
+            parts.setdefault(f"job {each.id}", {})
+        else:
+            owner = f"job {each.job}" if each.job else ""
+            owner = f"Serve application {each.application}" if each.application else owner
+            kind = "replica" if each.application else each.kind
+            label = (each.class_name or each.name).rpartition(":")[2]
+            parts.setdefault(owner, {}).setdefault((label, kind), []).append(each)
+
+    def count(label: str, kind: str, alike: list[Work]) -> str:
+        first = alike[0]
+        if len(alike) == 1 and not (label or first.job):
+            return str(first)
+        nodes = list(dict.fromkeys(each.node for each in alike if each.node))
+        is_named = len(alike) == 1 and kind == "actor" and first.name != label
+        name = f" named {first.name}" if is_named else ""
+        where = f" on {some(nodes)}" if nodes else ""
+        return counted(len(alike), f"{label} {kind}".strip()) + name + where
+
+    def line(owner: str) -> str:
+        listed = "; ".join(count(*key, alike) for key, alike in parts[owner].items())
+        return ": ".join(filter(None, (titles.get(owner, owner), listed)))
+
+    return [*map(line, parts), *lines]
+
+
+def deletion_lines(deletions: Iterable[Deletion], delete: str, overwrite: str) -> list[str]:
+    """Alike deletions on several nodes share a line."""
+    nodes: dict[tuple[str, str, str], list[str]] = {}
+    for each in deletions:
+        nodes.setdefault((each.kind, each.target, each.detail), []).append(each.node)
+    verbs = {
+        "files": f"{delete} mounted files",
+        "overwritten": f"{overwrite} the host's own files",
+        "volume": f"{delete} the volume",
+    }
+    return [
+        f"{verbs[kind]} at {target} on {some(names)}: {detail}"
+        for (kind, target, detail), names in nodes.items()
+    ]
 
 
 def status_text(status: ClusterStatus) -> str:
@@ -119,7 +177,7 @@ def ready_count(status: ClusterStatus) -> str:
 
 
 def node_table(groups: Iterable[Sequence[NodeStatus]]) -> list[str]:
-    rows = [("node", "role", "state", "address", "image", "in use", "")]
+    rows = [("node", "role", "state", "address", "image", "Ray", "Python", "in use", "")]
     rows += [
         (
             span_of([node.name for node in nodes]),
@@ -127,6 +185,8 @@ def node_table(groups: Iterable[Sequence[NodeStatus]]) -> list[str]:
             first.state + ("" if first.wanted else ", to remove"),
             (first.address or "") if len(nodes) == 1 else "",
             first.image or "",
+            first.ray_version or "",
+            first.python_version or "",
             ", ".join(label for label, _ in usage(nodes)),
             detail_of(nodes),
         )
@@ -161,7 +221,7 @@ def fold_nodes(nodes: Sequence[NodeStatus]) -> list[list[NodeStatus]]:
         return [[node] for node in nodes]
     groups: dict[object, list[NodeStatus]] = {}
     for node in nodes:
-        key = (node.role, node.group, node.state, node.wanted, node.image)
+        key = (node.role, node.group, node.state, node.wanted, node.image, node.ray_version)
         groups.setdefault(key, []).append(node)
     rows: list[list[NodeStatus]] = []
     for group in groups.values():

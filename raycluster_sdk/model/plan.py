@@ -15,10 +15,25 @@ from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
 
 FORMAT_VERSION = 1
+# Every saved plan has these. Keys that were added later may be missing.
+_REQUIRED_KEYS = (
+    *("cluster", "actions", "stages", "loses_state", "at_risk", "killed_jobs", "conflicts"),
+    *("unreachable", "idle", "basis"),
+)
 
 
 class ActionKind(enum.StrEnum):
-    """From the mildest to the strongest."""
+    """What is done to a node, from the mildest to the strongest.
+
+    Attributes:
+        HOOK: Run hooks; Ray keeps running.
+        SYNC: Copy mounted files; Ray keeps running.
+        RESTART: Stop and start Ray.
+        REINIT: Stop Ray, copy files, run the setup commands and start Ray.
+        REPLACE: The same, in a new container.
+        CREATE: Set up a new node.
+        REMOVE: Stop Ray and clean the node.
+    """
 
     HOOK = "hook"
     SYNC = "sync"
@@ -31,7 +46,13 @@ class ActionKind(enum.StrEnum):
 
 @attrs.frozen
 class Change:
-    """One reason: how something is, and how it should be. None means that it is not there."""
+    """One reason for an action. Its texts are for people, and have secrets hidden.
+
+    Attributes:
+        field: The setting or the fact that differs.
+        before: How it is; None if it is not there.
+        after: How it should be; None if it should not be there.
+    """
 
     field: str
     before: str | None
@@ -43,21 +64,54 @@ class Change:
 
 @attrs.frozen
 class Action:
+    """What a plan does to one node.
+
+    Attributes:
+        kind: The strongest action that any of its reasons needs.
+        node: The node's name.
+        reasons: Every difference that was found.
+        steps: The steps to take, in order.
+        resume: Steps that go on where they stopped, with the number of commands to skip.
+        volumes_kept_by: For a removal that leaves the volumes, the node that keeps them: this
+            one, or the new name of its host.
+    """
+
     kind: ActionKind
     node: str
     reasons: tuple[Change, ...] = ()
     steps: tuple[Step, ...] = attrs.field(default=(), kw_only=True)
-    # Steps that go on where they stopped, with the number of their commands that need no rerun.
     resume: tuple[tuple[Step, int], ...] = attrs.field(default=(), kw_only=True, repr=False)
+    volumes_kept_by: str | None = attrs.field(default=None, kw_only=True, repr=False)
+
+
+class Phase(enum.StrEnum):
+    """The parts of an apply, in order. Checks run between them."""
+
+    # Nothing stops, and the plan can still be refused afterwards.
+    PREPARE = "prepare"
+    CHANGE = "change"
+    # Only once Ray lists the wanted nodes.
+    READY = "ready"
 
 
 @attrs.frozen
 class Stage:
-    """Nodes that take their next steps together: through `until`, or all but `on_ready`."""
+    """Nodes that take their next steps together.
+
+    Attributes:
+        name: A label for people.
+        nodes: The nodes.
+        until: The last step to take; by default, all but `on_ready`.
+        phase: The part of the apply that the stage belongs to.
+        rolling: Whether it changes running workers. Losing one of them then halts the rollout,
+            since the change may be the cause.
+    """
 
     name: str
     nodes: tuple[str, ...]
     until: Step | None = None
+    phase: Phase = attrs.field(default=Phase.CHANGE, kw_only=True, repr=False)
+    rolling: bool = attrs.field(default=False, kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -77,10 +131,20 @@ class Deletion:
     target: str
     detail: str
 
+    def __str__(self) -> str:
+        what = {"files": "mounted files", "overwritten": "the host's own files"}
+        return f"{what.get(self.kind, self.kind)} at {self.target} on {self.node} ({self.detail})"
+
 
 @attrs.frozen
 class Conflict:
-    """Something of someone else's that is in a node's way."""
+    """Something of someone else's that is in a node's way.
+
+    Attributes:
+        node: The node that is blocked.
+        message: What is in the way.
+        forceable: Whether `force=True` goes ahead.
+    """
 
     node: str
     message: str
@@ -99,28 +163,43 @@ class Origin:
 
 @attrs.frozen(kw_only=True)
 class Plan:
-    """False when there is nothing to do."""
+    """What an apply will do, and what it will end or delete. False when there is nothing to do.
+
+    Print it, or show it in a notebook. It holds no secret.
+
+    Attributes:
+        cluster: The cluster's name.
+        actions: One action for each node that changes.
+        stages: The order in which nodes take their steps.
+        loses_state: Whether Ray's state ends, and with it all jobs, actors and objects.
+        at_risk: The jobs, actors and objects on nodes that stop.
+        killed_jobs: The jobs that the head's restart kills. With any, applying needs `force`.
+        conflicts: What belongs to someone else and is in the way.
+        unreachable: The nodes whose state is unknown, each with the reason.
+        idle: Listed hosts that the worker counts leave unused.
+        basis: Digests of what the plan saw, to tell later whether it still holds.
+        deletions: The files and volumes that are deleted or overwritten.
+        work_unknown: Why `at_risk` may be incomplete, if nodes stop and Ray could not be asked.
+        origin: Holds the config; see `config`.
+    """
 
     cluster: str
     actions: tuple[Action, ...] = ()
     stages: tuple[Stage, ...] = ()
-    # Ray's state ends: all jobs, actors and objects.
     loses_state: bool = False
-    # Jobs and actors on nodes that stop, and the jobs among them that the head's restart kills.
     at_risk: tuple[Work, ...] = ()
     killed_jobs: tuple[Work, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
-    # Nodes whose state is unknown, each with the reason.
     unreachable: tuple[tuple[str, str], ...] = ()
-    # Listed hosts that the worker counts leave unused.
     idle: tuple[str, ...] = ()
-    # Digests of what the plan saw, to tell later whether it still holds.
     basis: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    deletions: tuple[Deletion, ...] = ()
+    work_unknown: str = ""
     _origin: Origin = attrs.field(factory=Origin, eq=False, repr=False)
 
     @property
     def config(self) -> ClusterConfig | None:
-        """What the plan was made for; None once it has been saved or pickled."""
+        """The config that the plan was made for; None once it has been saved or pickled."""
         return self._origin.config
 
     def __bool__(self) -> bool:
@@ -140,45 +219,40 @@ class Plan:
         printer.text(str(self))
 
     def to_json(self) -> str:
+        """Save the plan, to be reviewed and applied later.
+
+        Returns:
+            JSON with a `format_version`, and without the config.
+        """
         body = attrs.asdict(self, filter=attrs.filters.exclude(Origin))
         return json.dumps({"format_version": FORMAT_VERSION, **body}, indent=1)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """Load a saved plan.
+
+        Args:
+            text: What `to_json` returned, in this release or an earlier one.
+
+        Returns:
+            The plan. Apply it through a `Cluster` with the config that it was made for.
+
+        Raises:
+            FormatError: The text is not a saved plan, or comes from a later release.
+        """
+        # cattrs is slow to import.
+        from raycluster_sdk.model.stored import structure
+
         try:
             body = json.loads(text)
             version = body["format_version"]
-            if version != FORMAT_VERSION:
+            if type(version) is not int or version != FORMAT_VERSION:
                 raise FormatError(
-                    f"the plan has format {version!r}, and this release reads format"
+                    f"the plan has format {version!r:.40}, and this release reads format"
                     f" {FORMAT_VERSION}; upgrade raycluster_sdk, or plan again"
                 )
-            return cls(
-                cluster=body["cluster"],
-                actions=tuple(map(_action, body["actions"])),
-                stages=tuple(
-                    Stage(each["name"], tuple(each["nodes"]), each["until"] and Step(each["until"]))
-                    for each in body["stages"]
-                ),
-                loses_state=body["loses_state"],
-                at_risk=tuple(Work(**each) for each in body["at_risk"]),
-                killed_jobs=tuple(Work(**each) for each in body["killed_jobs"]),
-                conflicts=tuple(Conflict(**each) for each in body["conflicts"]),
-                unreachable=tuple((node, why) for node, why in body["unreachable"]),
-                idle=tuple(body["idle"]),
-                basis=dict(body["basis"]),
-            )
+            return structure(body | {key: body[key] for key in _REQUIRED_KEYS}, cls)
         except KeyError as error:
             raise FormatError(f"this is not a saved plan: it lacks {error}") from None
         except (ValueError, TypeError, RecursionError) as error:
             raise FormatError(f"this is not a saved plan: {error}") from None
-
-
-def _action(body: dict[str, Any]) -> Action:
-    return Action(
-        ActionKind(body["kind"]),
-        body["node"],
-        tuple(Change(**each) for each in body["reasons"]),
-        steps=tuple(map(Step, body["steps"])),
-        resume=tuple((Step(step), count) for step, count in body["resume"]),
-    )

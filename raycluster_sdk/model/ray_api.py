@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import attrs
@@ -125,6 +125,12 @@ class JobInfo:
     message: str = ""
     exit_code: int | None = None
     metadata: Mapping[str, str] = attrs.field(factory=dict)
+    # The `env_vars` of its runtime environment, so that any client can hide its secrets.
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    # The log as it is now, or its last lines, in pieces. Without it, `RayApi.logs` is read whole.
+    read_log: Callable[[int | None], AsyncGenerator[str, None]] | None = attrs.field(
+        default=None, eq=False, repr=False
+    )
 
 
 class RayApi(Protocol):

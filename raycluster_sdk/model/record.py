@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any, TypeVar
 
 import attrs
 
@@ -12,8 +11,8 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.volume import Volume
 
-T = TypeVar("T", bound=attrs.AttrsInstance)
 FORMAT_VERSION = 1
 
 
@@ -30,6 +29,13 @@ Fields = Mapping[str, tuple[Item, ...]]
 
 @attrs.frozen
 class Versions:
+    """What a node runs. All nodes of a cluster need the same.
+
+    Attributes:
+        ray: Ray's version, such as `2.61.0`.
+        python: Python's version, with its patch level.
+    """
+
     ray: str
     python: str
 
@@ -51,45 +57,84 @@ class Roster:
     complete: bool = True
     # Worker counts set by `scale`, by group.
     targets: Mapping[str, int] = attrs.field(factory=dict)
+    # Idle hosts that keep volumes until `down`. They are not members.
+    parked: tuple[Member, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
 class Record:
-    """`fields` and `mounts` are in force once nothing is `pending`. Without fields, the node only
-    keeps the roster."""
+    """What a node remembers of the changes made to it. A provider stores it as a whole.
+
+    Attributes:
+        roster: The cluster's members, or those that know them all.
+        fields: The node's settings as digests, in force once nothing is `pending`. Without any,
+            the node only keeps the roster.
+        mounts: The digest of each mount's content, by target.
+        pending: The steps that have not succeeded yet.
+        finished: How many commands of a pending step have succeeded.
+        engines: The engines on which the node may have a container or volumes.
+        container_id: The container that was set up.
+        life: The stored name of `gcs_epoch`.
+        address: The head's address at its last start.
+        ports: The ports chosen for the last start, by purpose.
+        gcs_port: Where the head's GCS really listened; a user's commands need not heed `ports`.
+        has_dashboard: Whether the head's last start brought up a dashboard.
+        versions: The versions that Ray last started with.
+        serving: A change is pending, but the head that ran before it has not been stopped.
+        volumes: The volumes that the node has or has inherited.
+    """
 
     roster: Roster
     fields: Fields = attrs.field(factory=dict)
     mounts: Mapping[str, str] = attrs.field(factory=dict)
     pending: tuple[Step, ...] = ()
-    # How many commands of a pending step have succeeded.
     finished: Mapping[Step, int] = attrs.field(factory=dict)
-    # The engines on which the node may have a container or volumes.
     engines: tuple[str, ...] = ()
     container_id: str | None = None
-    # See `gcs_epoch`.
     life: str | None = None
     address: str | None = None
     ports: Mapping[str, int] = attrs.field(factory=dict)
-    # Where the head's last start really put the GCS; the user's commands need not heed `ports`.
     gcs_port: int | None = None
     has_dashboard: bool = False
     versions: Versions | None = None
+    serving: bool = False
+    volumes: tuple[Volume, ...] = ()
 
     @property
     def gcs_epoch(self) -> str | None:
-        """The id of the GCS state that the head holds or the worker joined, stored as `life`.
+        """The id of the GCS state that the head holds, or that the worker joined.
 
         Each start of the head without its old state begins a new epoch.
         """
         return self.life
 
+    @property
+    def is_half_started(self) -> bool:
+        """Whether any Ray on the node comes from a start that never finished."""
+        return Step.START in self.pending and not self.serving
+
     def shown(self, field: str) -> str | None:
+        """A setting as it is displayed. Secrets in it are hidden, so it must decide nothing.
+
+        Args:
+            field: The name of a field of `Settings`.
+
+        Returns:
+            Its first item; None if it has its default.
+        """
         items = self.fields.get(field)
         return items[0].shown if items else None
 
 
 def encode(record: Record) -> bytes:
+    """Turn a record into its stored form.
+
+    Args:
+        record: What `Provider.save` was given.
+
+    Returns:
+        JSON with a format version and a checksum.
+    """
     body = attrs.asdict(record)
     return json.dumps(
         {"format_version": FORMAT_VERSION, "checksum": digest(body), "record": body}
@@ -97,7 +142,18 @@ def encode(record: Record) -> bytes:
 
 
 def decode(data: bytes, node: str) -> Record | None:
-    """The stored record, or None if it is damaged."""
+    """Read a record from its stored form.
+
+    Args:
+        data: What `encode_record` returned, in this release or an earlier one.
+        node: The node's name, for errors.
+
+    Returns:
+        The record, or None if it is damaged.
+
+    Raises:
+        FormatError: The record is whole, but comes from a later release.
+    """
     try:
         stored = json.loads(data)
         if stored["format_version"] > FORMAT_VERSION:
@@ -109,36 +165,13 @@ def decode(data: bytes, node: str) -> Record | None:
             return None
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
+    # cattrs is slow to import.
+    from raycluster_sdk.model.stored import structure
+
     try:
-        return _record(stored["record"])
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        return structure(stored["record"], Record)
+    except ValueError as error:
         raise FormatError(
-            f"{node}: its record is whole, but this release cannot read it ({error!r}). Upgrade"
+            f"{node}: its record is whole, but this release cannot read it ({error}). Upgrade"
             " raycluster_sdk; nothing was changed."
         ) from None
-
-
-def _record(body: dict[str, Any]) -> Record:
-    members = tuple(
-        _build(Member, member, login=member["login"] and _build(Login, member["login"]))
-        for member in body["roster"]["members"]
-    )
-    return _build(
-        Record,
-        body,
-        roster=_build(Roster, body["roster"], members=members),
-        fields={
-            name: tuple(_build(Item, item) for item in items)
-            for name, items in body["fields"].items()
-        },
-        pending=tuple(map(Step, body["pending"])),
-        finished={Step(step): count for step, count in body["finished"].items()},
-        engines=tuple(body["engines"]),
-        versions=body["versions"] and _build(Versions, body["versions"]),
-    )
-
-
-def _build(cls: type[T], stored: dict[str, Any], **typed: Any) -> T:
-    """Keys that a later release has added within this format are passed over."""
-    known = {field.name for field in attrs.fields(cls)}
-    return cls(**{key: value for key, value in (stored | typed).items() if key in known})

@@ -36,6 +36,10 @@ class StepContext:
     graceful: bool = True
     # EVICT: the Ray nodes to stop.
     strangers: tuple[ForeignRaylet, ...] = ()
+    # Takes a warning for the user.
+    notice: Callable[[str], None] = lambda message: None
+    # REMOVE: leave the volumes.
+    keep_volumes: bool = False
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.errors import RayClusterError
-from raycluster_sdk.model.plan import Plan
+from raycluster_sdk.model.plan import Deletion, Plan
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
 
@@ -25,14 +25,27 @@ class Timing:
 
 @attrs.frozen(kw_only=True)
 class ApplyResult:
+    """What an apply or a teardown did. Print it, or show it in a notebook for a timeline.
+
+    Attributes:
+        plan: The plan that was carried out.
+        succeeded: The nodes whose actions were completed.
+        failed: The workers that `update.min_ready` let the apply do without, with their errors.
+        interrupted: The jobs, actors, tasks and objects that were ended.
+        timings: When each step ran.
+        seconds: How long it all took.
+        deleted: The files and volumes that were deleted or overwritten.
+        drain_timeouts: The nodes that were stopped because their drain ran out of time.
+    """
+
     plan: Plan
     succeeded: tuple[str, ...] = ()
-    # Workers that `min_ready` let the apply do without.
     failed: Mapping[str, RayClusterError] = attrs.field(factory=dict, hash=False)
-    # What still ran on nodes when they were stopped.
     interrupted: tuple[Work, ...] = ()
     timings: tuple[Timing, ...] = attrs.field(default=(), repr=False)
     seconds: float = 0
+    deleted: tuple[Deletion, ...] = ()
+    drain_timeouts: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         from raycluster_sdk.display.text import result_text

@@ -93,6 +93,8 @@ class NodeSpec:
     config: ClusterConfig = attrs.field(repr=False)
     # The build to use instead of what the image's name points at now, in a rollback.
     image_id: str | None = None
+    # Asks `observe` for the sizes of the volumes, which is slow.
+    measure_volumes: bool = False
 
     @property
     def cluster(self) -> str:

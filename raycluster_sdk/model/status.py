@@ -12,10 +12,18 @@ from raycluster_sdk.model.names import Role
 
 
 class NodeCondition(enum.StrEnum):
+    """The state of one node.
+
+    Attributes:
+        READY: It is set up, and its Ray runs.
+        UNFINISHED: A change to it is under way, or was cut short.
+        STOPPED: It is set up, but Ray does not run there or does not list it.
+        ABSENT: It has not been set up.
+        UNREACHABLE: It did not answer, so nothing is known.
+    """
+
     READY = "ready"
-    # A change to it is under way, or was cut short.
     UNFINISHED = "unfinished"
-    # It is set up, but Ray is not running there or does not list it.
     STOPPED = "stopped"
     ABSENT = "absent"
     UNREACHABLE = "unreachable"
@@ -23,36 +31,61 @@ class NodeCondition(enum.StrEnum):
 
 @attrs.frozen
 class NodeStatus:
+    """How one node is doing.
+
+    Attributes:
+        name: The node's name, as `run` and other calls take it.
+        role: `head` or `worker`.
+        state: Its condition.
+        group: A worker's group.
+        wanted: False for a node that the next `up` removes.
+        address: The address that Ray uses for it.
+        image: The image of its container.
+        node_id: Ray's id for it, which is new at each start.
+        resources: Its resources, if Ray lists it.
+        used: How much of them is in use.
+        detail: Why it is in its state, such as when and how its Ray died.
+        ray_version: The version of Ray that it last started with.
+        python_version: The version of Python that it last started with.
+    """
+
     name: str
     role: Role
     state: NodeCondition
     group: str | None = attrs.field(default=None, kw_only=True)
-    # False for a node that the next `up` removes.
     wanted: bool = attrs.field(default=True, kw_only=True)
     address: str | None = attrs.field(default=None, kw_only=True)
     image: str | None = attrs.field(default=None, kw_only=True)
-    # Ray's id for it, which is new at each start.
     node_id: str | None = attrs.field(default=None, kw_only=True)
     resources: Mapping[str, float] = attrs.field(factory=dict, kw_only=True, hash=False)
     used: Mapping[str, float] = attrs.field(factory=dict, kw_only=True, hash=False)
     detail: str = attrs.field(default="", kw_only=True)
+    ray_version: str | None = attrs.field(default=None, kw_only=True)
+    python_version: str | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)
 class ClusterStatus:
+    """How a cluster is doing. Print it, or show it in a notebook.
+
+    Attributes:
+        cluster: The cluster's name.
+        nodes: Every node, the head first.
+        dashboard_url: Ray's dashboard, usable from this machine while connected.
+    """
+
     cluster: str
-    # The head first.
     nodes: tuple[NodeStatus, ...]
     dashboard_url: str | None = None
 
     @property
     def ready(self) -> bool:
-        """Whether every wanted node is. The config may still have changes to apply."""
+        """Whether every wanted node is ready. The config may still have changes to apply."""
         return all(node.state is NodeCondition.READY for node in self.nodes if node.wanted)
 
     @property
     def resources(self) -> dict[str, float]:
-        """The sum over the nodes that Ray lists."""
+        """The total resources of the nodes that Ray lists."""
         total: dict[str, float] = {}
         for node in self.nodes:
             for name, amount in node.resources.items():

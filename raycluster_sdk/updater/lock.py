@@ -16,6 +16,7 @@ from raycluster_sdk.errors import ClusterBusyError, EngineError, LockLostError, 
 from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
@@ -40,21 +41,20 @@ class ClusterLock:
         self,
         look: Callable[[], Awaitable[Snapshot]],
         act: Callable[[Snapshot], Coroutine[Any, Any, T]],
-        *,
-        without_head: bool = False,
+        intent: Intent,
     ) -> T:
         """Act on a snapshot that was taken under the lock, and stop if the lock is lost."""
         try:
-            snapshot = await self._take_and_look(look, without_head)
+            snapshot = await self._take_and_look(look, intent)
             return await alongside(act(snapshot), self._watch())
         finally:
             await self._release()
 
     async def _take_and_look(
-        self, look: Callable[[], Awaitable[Snapshot]], without_head: bool
+        self, look: Callable[[], Awaitable[Snapshot]], intent: Intent
     ) -> Snapshot:
         layout = self._layout
-        give_up = time.monotonic() + layout.config.update.lock_timeout_s
+        give_up = time.monotonic() + (layout.config.update.lock_timeout_s if intent.patient else 0)
         places, failures, announced = [layout.spec(layout.head)], 0, False
         while True:
             try:
@@ -64,7 +64,9 @@ class ClusterLock:
                     except (UnreachableError, EngineError):
                         # It is asked for again if the look below reaches its host.
                         failures += 1
-                        if failures > _STAND_INS or (spec.name == layout.head and not without_head):
+                        if failures > _STAND_INS or (
+                            spec.name == layout.head and not intent.teardown
+                        ):
                             raise
             except ClusterBusyError as error:
                 # Holding on to some while waiting for others could leave two callers stuck.

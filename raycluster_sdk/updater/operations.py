@@ -1,4 +1,4 @@
-"""Whole operations on a cluster: from looking at it, under the lock, to the result."""
+"""One whole call on a cluster: the lock, the look, the plan, the apply and any rollback."""
 
 from __future__ import annotations
 
@@ -19,51 +19,68 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.events import Notice
 from raycluster_sdk.model.plan import Plan
+from raycluster_sdk.model.ray_api import Work
+from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.risk import check_allowed, check_idle
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.staleness import check_unmoved
 from raycluster_sdk.updater.execute.apply import Apply
+from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.rollback import images_in_use, rollback_intent
 from raycluster_sdk.updater.execute.roster import Registrar
-from raycluster_sdk.updater.execute.versions import StateLost
 from raycluster_sdk.updater.lock import ClusterLock
-from raycluster_sdk.updater.planner import check_allowed, check_unmoved, make_diff
+from raycluster_sdk.updater.planner import make_diff
 from raycluster_sdk.updater.session import Session
 
 T = TypeVar("T")
 
 
-@attrs.frozen
-class Changes:
+@attrs.define
+class Operation:
+    """Made for one call, with one config. A caller that changes anything holds its turn."""
+
     session: Session
     config: ClusterConfig
+    # The roster as it was last seen or written. It leads to hosts that the config does not list.
+    roster: Roster | None = None
+    # Called once the plan can no longer be refused.
+    on_accept: Callable[[], None] = lambda: None
+
+    async def look(self, intent: Intent) -> Snapshot:
+        snapshot = await self.session.look(self.config, intent, self.roster)
+        self.roster = snapshot.roster or self.roster
+        return snapshot
 
     async def diff(self, intent: Intent) -> Diff:
-        snapshot = await self.session.look(self.config, intent)
-        return await make_diff(self.session.provider, snapshot, intent)
+        return await make_diff(self.session.provider, await self.look(intent), intent)
 
-    async def make(
-        self, intent: Intent, operation: str, *, force: bool = False, saved: Plan | None = None
+    async def change(
+        self, intent: Intent, name: str, *, force: bool = False, saved: Plan | None = None
     ) -> ApplyResult:
+        """Plan and apply under the lock. With `saved`, only if the plan is still that one."""
+
         async def act(snapshot: Snapshot) -> ApplyResult:
             diff = await make_diff(self.session.provider, snapshot, intent)
             size = len(snapshot.specs)
             if saved is not None:
-                await compute(size, check_unmoved, saved, diff.plan)
+                await compute(size, check_unmoved, saved, diff.plan, force=force)
             try:
                 result = await self._apply(diff, force)
             except StateLost as lost:
                 # A reviewed plan must not grow, as long as there is still a way back.
                 if saved is not None and not lost.head_stopped:
                     raise StalePlanError([f"Ray's state cannot be kept ({lost.change})"]) from None
-                again = attrs.evolve(intent, state_lost=lost.change)
-                return await self._apply(await self.diff(again), force)
+                self._notice(snapshot, f"Ray's state cannot be kept ({lost.change})")
+                again = await self.diff(attrs.evolve(intent, state_lost=lost.change))
+                return await self._apply(again, force)
             if saved is not None and await compute(size, saved.__eq__, result.plan):
                 return attrs.evolve(result, plan=saved)
             return result
 
-        return await self._locked(intent, operation, act)
+        return await self._locked(intent, name, act)
 
     async def forget(self, host: str) -> None:
         async def strike(snapshot: Snapshot) -> None:
@@ -72,44 +89,49 @@ class Changes:
             if host not in snapshot.members:
                 members = ", ".join(sorted(snapshot.members)[:20]) or "none"
                 raise NotRunningError(f"{host} is not a member of the cluster; it has {members}")
-            staying = sorted(filter(snapshot.layout.allows, snapshot.members))
-            registrar = Registrar(self.session.provider, snapshot, staying)
-            registrar.revise(strike={host})
-            await registrar.publish()
-            self.session.members[self.config.cluster_name] = registrar.roster.members
+            await self._revise(snapshot, strike={host})
 
         await self._locked(Intent(glance=True, skip=host), "forget", strike)
 
+    async def _revise(self, snapshot: Snapshot, **changes: Any) -> None:
+        """Change the roster, and no node."""
+        staying = sorted(filter(snapshot.layout.allows, snapshot.members))
+        registrar = Registrar(self.session.provider, snapshot, staying)
+        registrar.revise(**changes)
+        await registrar.publish()
+        self.roster = registrar.roster
+
     async def _locked(
-        self, intent: Intent, operation: str, act: Callable[[Snapshot], Coroutine[Any, Any, T]]
+        self, intent: Intent, name: str, act: Callable[[Snapshot], Coroutine[Any, Any, T]]
     ) -> T:
-        session, config = self.session, self.config
-        await session.open()
-        async with session.turn(config.cluster_name):
-            layout = await session.layout(config, intent)
-            lock = ClusterLock(session.provider, layout, operation, session.hub.emit)
-            try:
-                return await lock.run(
-                    lambda: session.look(config, intent), act, without_head=intent.teardown
-                )
-            finally:
-                await session.hub.flush()
+        session = self.session
+        layout = await session.layout(self.config, intent)
+        lock = ClusterLock(session.provider, layout, name, session.hub.emit)
+        return await lock.run(lambda: self.look(intent), act, intent)
 
     async def _apply(self, diff: Diff, force: bool) -> ApplyResult:
+        if diff.intent.if_idle:
+            check_idle(diff.snapshot, diff.plan)
         check_allowed(diff.plan, force=force)
         before = images_in_use(diff) if self.config.update.rollback else {}
         attempt = await self._attempt(diff)
         try:
-            return await attempt.run(force=force)
+            return await attempt.run(force=force, on_accept=self.on_accept)
         except ApplyError as error:
             intent = rollback_intent(attempt, before)
             if intent is None:
                 raise
-            restored = await self._roll_back(intent, diff.snapshot.layout.head)
-            failure = ApplyError(error.failed, error.succeeded, error.skipped, restored)
-            raise failure from error.__cause__
+            restored, interrupted = await self._roll_back(intent, diff.snapshot)
+            raise ApplyError(
+                error.failed,
+                error.succeeded,
+                error.skipped,
+                restored,
+                interrupted=tuple(dict.fromkeys((*error.interrupted, *interrupted))),
+                deleted=error.deleted,
+            ) from error.__cause__
         finally:
-            self.session.members[self.config.cluster_name] = attempt.members
+            self.roster = attempt.roster
 
     async def _attempt(self, diff: Diff) -> Apply:
         session = self.session
@@ -117,12 +139,18 @@ class Changes:
             len(diff.plan.actions), Apply, session.provider, diff, session.hub.emit
         )
 
-    async def _roll_back(self, intent: Intent, head: str) -> tuple[str, ...]:
+    async def _roll_back(
+        self, intent: Intent, snapshot: Snapshot
+    ) -> tuple[tuple[str, ...], tuple[Work, ...]]:
+        """The nodes that were restored, and the work that this ended."""
         with contextlib.suppress(StateLost):
             try:
                 attempt = await self._attempt(await self.diff(intent))
-                return (await attempt.run(force=True)).succeeded
+                result = await attempt.run(force=True, on_accept=self.on_accept)
+                return result.succeeded, result.interrupted
             except RayClusterError as error:
-                message = f"the rollback failed: {error}"
-                self.session.hub.emit(Notice(self.config.cluster_name, head, message))
-        return ()
+                self._notice(snapshot, f"the rollback failed: {error}")
+        return (), ()
+
+    def _notice(self, snapshot: Snapshot, message: str) -> None:
+        self.session.hub.emit(Notice(self.config.cluster_name, snapshot.layout.head, message))

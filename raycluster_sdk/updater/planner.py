@@ -1,61 +1,67 @@
-"""Completing a snapshot with Ray's answers until the plan is final, and the checks on a plan."""
+"""Making a plan: observe and decide in turns, asking slow questions only when they matter."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import asyncio
 
 import attrs
 
 from raycluster_sdk.concurrency import compute
-from raycluster_sdk.errors import (
-    ConfigError,
-    ConflictError,
-    DisruptionError,
-    NotRunningError,
-    StalePlanError,
-    UnreachableError,
-)
-from raycluster_sdk.model.plan import Plan
-from raycluster_sdk.model.ray_api import Work
+from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.execute.versions import StateLost, foresee_head
-from raycluster_sdk.updater.observe.survey import ask_for_nodes, ask_for_work, observe
+from raycluster_sdk.updater.observe.ray import with_nodes, with_work
+from raycluster_sdk.updater.observe.survey import observe
+from raycluster_sdk.updater.observe.versions import foresee_new_versions
+
+# A plain `down` goes ahead whatever runs, so a broken Ray must not hold it up for long.
+_TEARDOWN_PATIENCE_S = 5
 
 
 async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
     size, head = len(snapshot.specs), snapshot.layout.head
     if intent.teardown:
-        return await compute(size, Diff, snapshot, intent)
+        snapshot = await _with_work_if_possible(provider, snapshot, intent)
+        return await compute(size, compute_diff, snapshot, intent)
     if head in snapshot.unreachable:
         raise snapshot.unreachable[head]
     if intent.group is not None:
         _require_running_head(snapshot)
     try:
-        await ask_for_nodes(provider, snapshot)
+        snapshot = await with_nodes(provider, snapshot)
     except UnreachableError as error:
-        running = snapshot.running_head()
-        assert running is not None
-        if intent.group is not None:
+        if intent.group is not None or snapshot.gcs_node is None:
             raise
         # This raises if it is the host that has gone.
-        await observe(provider, running.spec)
-        # A head in the middle of a start has no jobs to lose.
-        if running.state.record and Step.START not in running.state.record.pending:
-            snapshot.dashboard_error = error.reason
-    diff = await compute(size, Diff, snapshot, intent)
-    # Listing jobs and actors is slow on a busy cluster, and only matters if something stops.
+        await observe(provider, snapshot.gcs_node.spec)
+        snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)
+    diff = await compute(size, compute_diff, snapshot, intent)
     if snapshot.alive is not None and any(Step.STOP in each.steps for each in diff.plan.actions):
-        await ask_for_work(provider, snapshot)
-        diff = await compute(size, Diff, snapshot, intent)
-    try:
-        await foresee_head(provider, diff)
-    except StateLost as lost:
-        diff = await compute(size, Diff, snapshot, attrs.evolve(intent, state_lost=lost.change))
+        if snapshot.running_head():
+            snapshot = await with_work(provider, snapshot)
+        else:
+            snapshot = await _with_work_if_possible(provider, snapshot, intent)
+        diff = await compute(size, compute_diff, snapshot, intent)
+    if change := await foresee_new_versions(provider, diff):
+        intent = attrs.evolve(intent, state_lost=change)
+        diff = await compute(size, compute_diff, snapshot, intent)
     return diff
+
+
+async def _with_work_if_possible(
+    provider: Provider, snapshot: Snapshot, intent: Intent
+) -> Snapshot:
+    """For a head that is about to be stopped, and that may be too broken to answer."""
+    hurried = intent.teardown and not intent.if_idle
+    try:
+        async with asyncio.timeout(_TEARDOWN_PATIENCE_S if hurried else None):
+            return await with_work(provider, snapshot)
+    except Exception as error:
+        reason = error.reason if isinstance(error, UnreachableError) else repr(error)
+        return attrs.evolve(snapshot, dashboard_error=reason)
 
 
 def _require_running_head(snapshot: Snapshot) -> None:
@@ -69,34 +75,4 @@ def _require_running_head(snapshot: Snapshot) -> None:
         raise ConfigError(
             "env.RAY_AUTH_TOKEN is not the token of the running head, so new workers could not"
             " join it; call up() first"
-        )
-
-
-def check_unmoved(saved: Plan, fresh: Plan) -> None:
-    if saved.cluster != fresh.cluster:
-        raise StalePlanError([f"the cluster (it was {saved.cluster}, and is {fresh.cluster})"])
-    keys = dict.fromkeys((*saved.basis, *fresh.basis))
-    moved = [key for key in keys if saved.basis.get(key) != fresh.basis.get(key)]
-    moved += [f"node {each.node}" for each in set(saved.actions) ^ set(fresh.actions)]
-    if saved.loses_state != fresh.loses_state:
-        moved.append("Ray's stored state")
-    if moved:
-        raise StalePlanError(list(dict.fromkeys(moved)))
-
-
-def check_allowed(plan: Plan, *, force: bool) -> None:
-    if blocking := [each for each in plan.conflicts if not (force and each.forceable)]:
-        lines = "".join(f"\n  {each.node}: {each.message}" for each in blocking[:20])
-        remedy = " force=True goes ahead." if all(each.forceable for each in blocking) else ""
-        raise ConflictError(f"something else is in the way, so nothing was changed.{remedy}{lines}")
-    if not force:
-        check_undisturbed(plan.killed_jobs)
-
-
-def check_undisturbed(killed_jobs: Sequence[Work]) -> None:
-    if killed_jobs:
-        lines = "".join(f"\n  {job}" for job in killed_jobs[:20])
-        raise DisruptionError(
-            "the plan restarts the head, which would kill running jobs. Nothing was stopped; wait"
-            f" for them, or pass force=True.{lines}"
         )

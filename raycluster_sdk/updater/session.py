@@ -1,15 +1,18 @@
-"""One caller's use of a provider."""
+"""One caller's connection to a provider."""
 
 from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
 
 from raycluster_sdk.concurrency import compute, gather
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.events import EventHub, Listener
 from raycluster_sdk.files.scan import Scanner
-from raycluster_sdk.model.record import Member
+from raycluster_sdk.model.record import Roster
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.resolve import Layout
@@ -19,14 +22,12 @@ from raycluster_sdk.updater.observe.survey import survey
 
 
 class Session:
-    """Opens the provider on first use, and holds what is worth keeping between calls."""
+    """Owns the provider's connections and the event hub. It holds no config, and no host."""
 
     def __init__(self, provider: Provider, *listeners: Listener | None) -> None:
         self.provider = provider
         self.hub = EventHub(*listeners)
         self.scanner = Scanner()
-        # By cluster. They find it again even if a new config shares no host with it.
-        self.members: dict[str, tuple[Member, ...]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._opening = asyncio.Lock()
         self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
@@ -51,29 +52,35 @@ class Session:
             if was_open:
                 await self.provider.close()
 
-    def turn(self, cluster: str) -> asyncio.Lock:
-        """Puts this caller's changes to one cluster in order."""
-        return self._turns[cluster]
+    @contextlib.asynccontextmanager
+    async def turn(self, cluster: str) -> AsyncIterator[None]:
+        """Put this caller's changes to one cluster in the order in which they were asked for."""
+        await self.open()
+        async with self._turns[cluster]:
+            try:
+                yield
+            finally:
+                await self.hub.flush()
+
+    def is_changing(self, cluster: str) -> bool:
+        """Whether one of this caller's changes has its turn."""
+        return self._turns[cluster].locked()
 
     async def layout(self, config: ClusterConfig, intent: Intent) -> Layout:
         await self.open()
         size = len(config.provider.worker_ips)
         return await compute(size, Layout, config, intent.pinned_images)
 
-    async def look(self, config: ClusterConfig, intent: Intent) -> Snapshot:
+    async def look(
+        self, config: ClusterConfig, intent: Intent, remembered: Roster | None
+    ) -> Snapshot:
         """Read the local files and the nodes, at the same time."""
-        layout, name = await self.layout(config, intent), config.cluster_name
-        snapshot = Snapshot(layout=layout)
-        visiting = survey(self.provider, snapshot, intent, self.members.get(name, ()))
-        if intent.thorough and config.file_mounts:
-            _, files = await gather(visiting, read_local_files(config, self.scanner))
-            assert files is not None
-            await compute(len(snapshot.specs), snapshot.add_files, files)
-        else:
-            await visiting
-        if snapshot.roster is not None:
-            self.members[name] = snapshot.roster.members
-        return snapshot
+        visiting = survey(self.provider, await self.layout(config, intent), intent, remembered)
+        if not (intent.thorough and config.file_mounts):
+            return await visiting
+        found: list[Any] = await gather(visiting, read_local_files(config, self.scanner))
+        snapshot: Snapshot = found[0]
+        return await compute(len(snapshot.specs), snapshot.with_files, found[1])
 
     def _forget_loop(self) -> None:
         self._loop, self._opening = None, asyncio.Lock()

@@ -5,21 +5,29 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Self
 
-from raycluster_sdk.config.hosts import worker_bounds
-from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
+from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, scaling
 
 if TYPE_CHECKING:
-    from raycluster_sdk.updater.operations import Changes
+    from raycluster_sdk.updater.operations import Operation
 
 
 class Updater:
-    """Makes clusters match their configs through a provider. It connects on first use."""
+    """Plans and applies changes to any number of clusters, through one provider.
+
+    Each call takes a config, and acts on the cluster that this config's hosts belong to. Nothing
+    is carried over from one config to the next. To run commands and jobs too, use `Cluster`, whose
+    methods of the same names have the details. It connects on first use.
+
+    Args:
+        provider: What reaches the nodes, such as `LocalProvider()`.
+        on_event: A function, async or not, that is given every event.
+    """
 
     def __init__(self, provider: Provider, *, on_event: Listener | None = None) -> None:
         # The machinery is loaded on use, to keep the library's import quick.
@@ -30,6 +38,7 @@ class Updater:
 
     @property
     def provider(self) -> Provider:
+        """The provider that was given."""
         return self._session.provider
 
     async def __aenter__(self) -> Self:
@@ -44,30 +53,74 @@ class Updater:
         await self._session.close()
 
     def events(self) -> EventStream:
-        """An async iterator over the events from now on."""
+        """Follow the events of all clusters.
+
+        Returns:
+            An async iterator over the events from now on.
+        """
         return self._session.hub.stream()
 
     async def plan(self, config: ClusterConfig) -> Plan:
-        """Compare the config with what runs. This takes no lock and changes nothing."""
-        plan = (await self._changes(config).diff(Intent())).plan
+        """Compare a config with what runs. This takes no lock and changes nothing.
+
+        Args:
+            config: What the cluster should be.
+
+        Returns:
+            The plan, which is false if there is nothing to do.
+
+        Raises:
+            ConfigError: A file that the config names cannot be used.
+            UnreachableError: The head does not answer.
+        """
+        plan = (await self._operation(config).diff(Intent())).plan
         self._planned[plan.cluster] = config
         return plan
 
     async def apply(
         self, plan: Plan, *, config: ClusterConfig | None = None, force: bool = False
     ) -> ApplyResult:
-        """Carry out a plan, if all that it saw still holds. A loaded plan needs its `config`."""
+        """Carry out a plan, if all that it saw still holds.
+
+        Args:
+            plan: From `plan`, or from `Plan.from_json`.
+            config: For a loaded plan, the config that it was made for.
+            force: Allow killing the jobs, and overriding the conflicts, that the plan names.
+
+        Returns:
+            What was done, ended and deleted.
+
+        Raises:
+            StalePlanError: The nodes, the config or the mounted files have changed.
+            RayClusterError: Any error of `up`.
+        """
         check_plan(plan)
         config = config or plan.config or self._planned.get(plan.cluster)
         if config is None:
             raise ConfigError(
                 "a saved plan holds no config; pass the one it was made for as config="
             )
-        return await self._changes(config).make(Intent(), "apply", force=force, saved=plan)
+        return await self._change(config, Intent(), "apply", force=force, saved=plan)
 
     async def up(self, config: ClusterConfig, *, force: bool = False) -> ApplyResult:
-        """Plan and apply, as one step under the lock."""
-        return await self._changes(config).make(Intent(), "up", force=force)
+        """Plan and apply, as one step under the cluster's lock.
+
+        Args:
+            config: What the cluster should be.
+            force: Allow killing jobs by a restart of the head, and overriding conflicts.
+
+        Returns:
+            What was done, ended and deleted.
+
+        Raises:
+            ApplyError: Some nodes failed.
+            DisruptionError: Running jobs would be killed.
+            ConflictError: Something of someone else's is in the way.
+            VersionMismatchError: Nodes would differ in their Ray or Python.
+            ClusterBusyError: Someone else holds the lock.
+            UnreachableError: The head does not answer.
+        """
+        return await self._change(config, Intent(), "up", force=force)
 
     async def scale(
         self,
@@ -77,26 +130,74 @@ class Updater:
         group: str | None = None,
         release: Collection[str] = (),
     ) -> ApplyResult:
-        """Resize one group, and change nothing else. Nodes in `release` are given up first."""
-        group = _check_scale(config, count, group)
-        intent = Intent(group=group, count=count, release=frozenset(release))
-        return await self._changes(config).make(intent, "scale")
+        """Resize one group, and change nothing else. The cluster remembers the count.
 
-    async def down(self, config: ClusterConfig) -> ApplyResult:
-        """Remove every node. `ApplyError` names those that could not be reached."""
-        result = await self._changes(config).make(Intent(teardown=True), "down")
-        self._session.members.pop(config.cluster_name, None)
-        return result
+        Args:
+            config: The cluster's config, from which new workers are made.
+            count: The number of workers, within the group's bounds.
+            group: The worker group; by default, the only one.
+            release: The nodes to give up first.
+
+        Returns:
+            What was done, ended and deleted.
+
+        Raises:
+            ConfigError: The group does not exist, or the count is out of its bounds.
+            NotRunningError: The head is not running.
+            ApplyError: Some workers failed.
+        """
+        check_config(config)
+        return await self._change(config, scaling(config, count, group, release), "scale")
+
+    async def down(self, config: ClusterConfig, *, if_idle: bool = False) -> ApplyResult:
+        """Stop and clean every node. Safe to repeat.
+
+        Args:
+            config: A config that lists at least one of the cluster's hosts.
+            if_idle: Stop nothing while jobs run, or cannot be listed.
+
+        Returns:
+            What was ended and deleted.
+
+        Raises:
+            DisruptionError: With `if_idle`, the cluster is not known to be idle.
+            ApplyError: Some nodes could not be reached or cleaned; the others were.
+        """
+        return await self._change(config, Intent(teardown=True, if_idle=if_idle), "down")
 
     async def forget(self, config: ClusterConfig, host: str) -> None:
-        """Give up on cleaning a host that has left the config, without contacting it."""
-        await self._changes(config).forget(host)
+        """Give up on cleaning a host that has left the config, without contacting it.
 
-    def _changes(self, config: ClusterConfig) -> Changes:
-        from raycluster_sdk.updater.operations import Changes
+        Args:
+            config: The cluster's config.
+            host: The node's name, as in plans and in the status.
+
+        Raises:
+            ConfigError: The config still lists the host.
+            NotRunningError: The host is not a member of the cluster.
+        """
+        operation = self._operation(config)
+        async with self._session.turn(config.cluster_name):
+            await operation.forget(host)
+
+    async def _change(
+        self,
+        config: ClusterConfig,
+        intent: Intent,
+        name: str,
+        *,
+        force: bool = False,
+        saved: Plan | None = None,
+    ) -> ApplyResult:
+        operation = self._operation(config)
+        async with self._session.turn(config.cluster_name):
+            return await operation.change(intent, name, force=force, saved=saved)
+
+    def _operation(self, config: ClusterConfig) -> Operation:
+        from raycluster_sdk.updater.operations import Operation
 
         check_config(config)
-        return Changes(self._session, config)
+        return Operation(self._session, config)
 
 
 def check_config(config: object) -> None:
@@ -110,21 +211,3 @@ def check_config(config: object) -> None:
 def check_plan(plan: object) -> None:
     if not isinstance(plan, Plan):
         raise ConfigError(f"expected a Plan, not a {type(plan).__name__}; see Plan.from_json")
-
-
-def _check_scale(config: ClusterConfig, count: int, group: str | None) -> str:
-    bounds = worker_bounds(config)
-    if group is None:
-        # A config whose only workers are in one named group leaves no doubt.
-        used = [name for name, (_, most) in bounds.items() if most != 0]
-        group = used[0] if len(used) == 1 else DEFAULT_GROUP
-    if group not in bounds:
-        raise ConfigError(f"there is no worker group {group!r}; there is {', '.join(bounds)}")
-    least, most = bounds[group]
-    if type(count) is not int or count < least or (most is not None and count > most):
-        upper = "" if most is None else f" and at most {most} (max_workers, or the hosts listed)"
-        raise ConfigError(
-            f"cannot scale {group} to {count!r}: the count must be a whole number, at least"
-            f" {least} (min_workers){upper}"
-        )
-    return group

@@ -2,9 +2,9 @@ import asyncio
 import math
 import types
 
+import attrs
 import pytest
 
-from raycluster_sdk import ConflictError
 from raycluster_sdk.autoscale import Decision, backoff, default_policy
 from raycluster_sdk.cluster import autoscaler
 from raycluster_sdk.events import ApplyStarted
@@ -42,14 +42,13 @@ async def test_it_goes_round_a_failing_host(trouble, running, fake, heard, clock
     if trouble == "outage":
         fake.outage("a")
     elif trouble == "conflict":
-        scale = cluster._updater.scale
+        observe = fake.observe
 
-        async def refuse(config, count, *, group, release):
-            if "a" not in release:
-                raise ConflictError("something else is in the way.\n  a: the port is in use")
-            return await scale(config, count, group=group, release=release)
+        async def in_use(spec, *, thorough):
+            state = await observe(spec, thorough=thorough)
+            return attrs.evolve(state, foreign_container="theirs" if spec.name == "a" else None)
 
-        monkeypatch.setattr(cluster._updater, "scale", refuse)
+        monkeypatch.setattr(fake, "observe", in_use)
     else:
         fake.fail("a", trouble, times=math.inf)
     fake.set_demand([NODE] * 2)

@@ -194,9 +194,9 @@ async def test_a_status_and_a_job_of_a_cluster():
         status = await cluster.status()
     head, worker = (each.address for each in status.nodes)
     assert Page(status._repr_html_()).rows == [
-        ["node", "role", "state", "address", "image", "in use"],
-        ["head", "head", "ready", head, "ray:1", " 0/4 CPU"],
-        ["worker-0", "worker", "ready", worker, "ray:1", " 1/4 CPU"],
+        ["node", "role", "state", "address", "image", "Ray", "Python", "in use"],
+        ["head", "head", "ready", head, "ray:1", "2.61.0", "3.11.0", " 0/4 CPU"],
+        ["worker-0", "worker", "ready", worker, "ray:1", "2.61.0", "3.11.0", " 1/4 CPU"],
     ]
     page = Page(job._repr_html_())
     assert page.text.startswith("Job j1 FAILED exit code 3")

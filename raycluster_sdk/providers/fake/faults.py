@@ -61,7 +61,15 @@ class FakeFaults:
         error: Exception | None = None,
         cluster: str | None = None,
     ) -> None:
-        """Make the next matching calls raise, by default `CommandError`. None matches any."""
+        """Make the next matching calls raise.
+
+        Args:
+            node: The node's name; by default, any.
+            step: A `Step`, or the name of another method of the provider; by default, any.
+            times: How many calls fail.
+            error: What they raise; by default, a `CommandError`.
+            cluster: The cluster's name; by default, any.
+        """
         self._faults.append(_Fault(node, step, cluster, times, fails=True, error=error))
 
     def delay(
@@ -73,11 +81,24 @@ class FakeFaults:
         times: float = math.inf,
         cluster: str | None = None,
     ) -> None:
-        """Make matching calls wait before they act."""
+        """Make matching calls wait before they act.
+
+        Args:
+            node: The node's name; by default, any.
+            step: A `Step`, or the name of another method of the provider; by default, any.
+            seconds: How long they wait.
+            times: How many calls wait; by default, all.
+            cluster: The cluster's name; by default, any.
+        """
         self._faults.append(_Fault(node, step, cluster, times, seconds))
 
     def outage(self, node: str, *, cluster: str | None = None) -> None:
-        """Cut the link to a node, whose processes run on. Calls in flight fail too."""
+        """Cut the link to a node, whose processes run on. Calls in flight fail too.
+
+        Args:
+            node: The node's name.
+            cluster: The cluster's name; by default, any.
+        """
         outage = _Fault(node, None, cluster)
         self._outages.append(outage)
         for cut, spec in self._links.items():
@@ -85,7 +106,11 @@ class FakeFaults:
                 cut.set()
 
     def heal(self, node: str | None = None) -> None:
-        """Take back the failures, delays and outages that name this node, or all of them."""
+        """Take back failures, delays and outages.
+
+        Args:
+            node: Only those that name this node; by default, all.
+        """
         for faults in (self._faults, self._outages):
             faults[:] = [each for each in faults if node not in (None, each.node)]
 

@@ -41,10 +41,18 @@ _VERSIONS = Versions("2.61.0", "3.11.0")
 
 
 class FakeProvider(FakeFaults):
-    """Several `Cluster` objects may share one instance, as clients share real hosts.
+    """A provider whose nodes are a model in memory, for testing programs that use this library.
+
+    Several `Cluster` objects may share one instance, as clients share real hosts.
 
     Commands of the config succeed unless scripted; `run` and jobs must be scripted. Where a method
     takes `cluster`, it may be left out while only one cluster has a node of that name.
+
+    Args:
+        resources: What each node has unless its settings say otherwise; by default, 4 CPUs.
+
+    Attributes:
+        calls: Every call so far, as `(cluster, node, step)`.
     """
 
     def __init__(self, *, resources: Mapping[str, float] | None = None) -> None:
@@ -68,7 +76,15 @@ class FakeProvider(FakeFaults):
         stderr: str = "",
         seconds: float = 0,
     ) -> None:
-        """Script the commands that match a glob pattern. The latest matching script counts."""
+        """Script the commands that match a pattern. The latest matching script counts.
+
+        Args:
+            pattern: A glob pattern for the command's whole text.
+            exit_code: The status that it ends with.
+            stdout: What it prints.
+            stderr: What it prints as errors.
+            seconds: How long it takes.
+        """
         self._commands.append(Outcome(pattern, exit_code, stdout, stderr, seconds))
 
     def on_job(
@@ -80,30 +96,56 @@ class FakeProvider(FakeFaults):
         seconds: float = 0,
         files: Mapping[str, bytes] | None = None,
     ) -> None:
-        """Script the jobs whose entrypoint matches. At their end, `files` appear on the head."""
+        """Script the jobs that match a pattern. The latest matching script counts.
+
+        Args:
+            pattern: A glob pattern for the whole entrypoint.
+            exit_code: The status that it ends with.
+            logs: What it prints.
+            seconds: How long it runs.
+            files: Files that appear on the head at its end, by path.
+        """
         self._jobs.append(Outcome(pattern, exit_code, logs, "", seconds, dict(files or {})))
 
     def publish_image(
         self, name: str, *, ray: str = _VERSIONS.ray, python: str = _VERSIONS.python
     ) -> None:
-        """Point an image's name at a new build."""
+        """Point an image's name at a new build.
+
+        Args:
+            name: The image's name.
+            ray: The version of Ray in it.
+            python: The version of Python in it.
+        """
         self._builds[name] = f"sha256:{secrets.token_hex(32)}"
         self._versions[self._builds[name]] = Versions(ray, python)
 
     def place_work(
         self,
         node: str,
-        kind: Literal["task", "actor"] = "task",
+        kind: Literal["task", "actor", "objects"] = "task",
         *,
         seconds: float = math.inf,
         resources: Resources | None = None,
         cluster: str | None = None,
     ) -> None:
-        """Keep a running node busy."""
+        """Keep a running node busy.
+
+        Args:
+            node: The node's name.
+            kind: What to put there.
+            seconds: How long it lasts; by default, until the node stops.
+            resources: What it holds; by default one CPU, and nothing for objects.
+            cluster: The cluster's name.
+
+        Raises:
+            NotRunningError: Not exactly one running node has that name.
+        """
         model = self._running(node, cluster)
         assert model.ray is not None
         work = Work(kind, secrets.token_hex(4), "", model.node_id)
-        model.ray.placed[work] = time.monotonic() + seconds, resources or {"CPU": 1}
+        usual = {} if kind == "objects" else {"CPU": 1}
+        model.ray.placed[work] = time.monotonic() + seconds, resources or usual
 
     def set_demand(
         self,
@@ -113,7 +155,17 @@ class FakeProvider(FakeFaults):
         requested: Sequence[Resources] = (),
         cluster: str | None = None,
     ) -> None:
-        """Set what Ray reports as waiting, until the next call."""
+        """Set what Ray reports as waiting, until the next call.
+
+        Args:
+            pending: What each waiting task or actor needs.
+            placement_groups: The strategy and the bundles of each waiting placement group.
+            requested: The bundles of `request_resources`.
+            cluster: The cluster's name.
+
+        Raises:
+            NotRunningError: Not exactly one cluster is running.
+        """
         ray = self._running("head", cluster).ray
         assert ray is not None
         groups = tuple((strategy, tuple(bundles)) for strategy, bundles in placement_groups)
@@ -122,10 +174,38 @@ class FakeProvider(FakeFaults):
         )
 
     def crash(self, node: str, *, cluster: str | None = None) -> None:
-        """End a node's Ray and stop its container, as a reboot does."""
+        """End a node's Ray and stop its container, as a reboot does.
+
+        Args:
+            node: The node's name.
+            cluster: The cluster's name.
+
+        Raises:
+            NotRunningError: Not exactly one running node has that name.
+        """
         model = self._running(node, cluster)
         model.stop()
         model.container = model.container and attrs.evolve(model.container, running=False)
+
+    def kill(
+        self, node: str, process: Literal["raylet", "dashboard"], *, cluster: str | None = None
+    ) -> None:
+        """End one of a node's Ray processes. A head's GCS lives on, and so do its jobs.
+
+        Args:
+            node: The node's name.
+            process: The process to end.
+            cluster: The cluster's name.
+
+        Raises:
+            NotRunningError: Not exactly one running node has that name.
+        """
+        model = self._running(node, cluster)
+        assert model.ray is not None
+        if process == "raylet":
+            del model.ray.alive[model.node_id]
+        elif model.head is not None:
+            model.head = attrs.evolve(model.head, dashboard=None)
 
     def _running(self, node: str, cluster: str | None) -> FakeNode:
         found = [
@@ -228,7 +308,7 @@ class FakeProvider(FakeFaults):
             return
         ray = model.stores.get(life) or FakeRay(self._jobs, model.write)
         model.join(node, ray, self._resources)
-        model.stores = {life: ray} if node.spec.settings.persist_head else {}
+        model.stores = {life: ray} if node.spec.settings.keeps_gcs_state else {}
         ray.head_id = model.node_id
         model.head = Head(
             ip=model.address,

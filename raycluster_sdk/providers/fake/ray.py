@@ -137,6 +137,7 @@ class FakeApi:
             entrypoint=request.entrypoint,
             status=JobStatus.RUNNING,
             metadata=request.metadata,
+            env=request.runtime_env.get("env_vars", {}),
         )
         ray.submitted[request.id] = _Job(info, outcome, time.monotonic() + outcome.seconds)
 

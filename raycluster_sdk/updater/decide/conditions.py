@@ -2,69 +2,58 @@
 
 from __future__ import annotations
 
+import attrs
+
 from raycluster_sdk.model.ray_api import Load
+from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.status import ClusterStatus, NodeCondition, NodeStatus
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.fields import recorded_image
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 
 def status_of(
-    snapshot: Snapshot, load: Load | None, dashboard_url: str | None, trouble: str
+    snapshot: Snapshot, load: Load | None = None, dashboard_url: str | None = None
 ) -> ClusterStatus:
-    """`trouble` is why Ray's API gave no answer, if it gave none."""
     wanted = dict.fromkeys(select(snapshot, Intent()).wanted)
-    has_head = snapshot.running_head() is not None and not trouble
+    redact = Redactor.of(snapshot.layout.config, snapshot.kept_token())
 
     def node_status(name: str) -> NodeStatus:
-        settings, state = snapshot.specs[name].settings, snapshot.states.get(name)
+        spec, state = snapshot.specs[name], snapshot.states.get(name)
+        condition, detail = _condition(snapshot, name)
+        status = NodeStatus(
+            name,
+            spec.settings.role,
+            condition,
+            group=spec.settings.group,
+            wanted=name in wanted,
+            detail=detail and redact(detail),
+        )
         if state is None:
-            return NodeStatus(
-                name,
-                settings.role,
-                NodeCondition.UNREACHABLE,
-                group=settings.group,
-                wanted=name in wanted,
-                detail=str(snapshot.unreachable[name]),
-            )
+            return status
         record, node_id = state.record, state.raylet.node_id if state.raylet else None
-        condition, detail = NodeCondition.READY, ""
-        if state.damaged:
-            condition, detail = NodeCondition.UNFINISHED, "its record is missing or damaged"
-        elif record is None or not record.fields or snapshot.is_foreign(name):
-            condition = NodeCondition.ABSENT
-        elif set(record.pending) - {Step.FILES}:
-            condition, detail = NodeCondition.UNFINISHED, f"to do: {', '.join(record.pending)}"
-        elif not snapshot.is_running(name):
-            condition = NodeCondition.STOPPED
-            detail = "Ray does not list it" if state.raylet else "Ray is not running"
-        elif not has_head:
-            condition, detail = NodeCondition.STOPPED, trouble or "the head is not running"
-        elif state.head and record.has_dashboard and state.head.dashboard is None:
-            condition, detail = NodeCondition.STOPPED, "the dashboard is not running"
         listed = (snapshot.alive or {}).get(node_id or "")
         totals = listed.resources if listed else {}
         used = load.used.get(node_id or "", {}) if load else {}
-        return NodeStatus(
-            name,
-            "head" if state.head else settings.role,
-            condition,
-            group=record.shown("group") if record and record.fields else settings.group,
-            wanted=name in wanted,
+        versions = _versions(snapshot, name)
+        return attrs.evolve(
+            status,
+            role="head" if state.head else status.role,
+            group=record.shown("group") if record and record.fields else status.group,
             address=state.raylet.ip if state.raylet else state.address or None,
-            image=record.shown("image") if record else None,
+            image=recorded_image(spec, state) or (record.shown("image") if record else None),
             node_id=node_id,
             resources={key: n for key, n in totals.items() if not key.startswith("node:")},
             used={key: n for key, n in used.items() if not key.startswith("node:")},
-            detail=detail,
+            ray_version=versions.ray if versions else None,
+            python_version=versions.python if versions else None,
         )
 
-    others = [
-        name
-        for name in snapshot.specs
-        if name not in wanted and (name in snapshot.members or _present(snapshot, name))
-    ]
+    present = {name for name, state in snapshot.states.items() if state.present} | snapshot.members
+    others = [name for name in snapshot.specs if name not in wanted and name in present]
     return ClusterStatus(
         cluster=snapshot.layout.config.cluster_name,
         nodes=tuple(map(node_status, (*wanted, *others))),
@@ -72,5 +61,39 @@ def status_of(
     )
 
 
-def _present(snapshot: Snapshot, name: str) -> bool:
-    return name in snapshot.states and snapshot.states[name].present
+def _condition(snapshot: Snapshot, name: str) -> tuple[NodeCondition, str]:
+    state = snapshot.states.get(name)
+    if state is None:
+        return NodeCondition.UNREACHABLE, str(snapshot.unreachable[name])
+    record = state.record
+    if state.damaged:
+        return NodeCondition.UNFINISHED, "its record is missing or damaged"
+    if record is None or not record.fields or snapshot.is_foreign(name):
+        return NodeCondition.ABSENT, ""
+    if set(record.pending) - {Step.FILES}:
+        return NodeCondition.UNFINISHED, f"to do: {', '.join(record.pending)}"
+    if not snapshot.is_running(name):
+        fact = "Ray does not list it" if state.raylet else "Ray is not running"
+        return NodeCondition.STOPPED, f"{fact}: {state.death}" if state.death else fact
+    if state.session_lost:
+        return NodeCondition.STOPPED, "Ray's session folder was deleted, so it can start no work"
+    if snapshot.running_head() is None:
+        if record.roster.head in snapshot.unreachable:
+            return NodeCondition.READY, "its raylet runs; the head cannot be reached to confirm it"
+        return NodeCondition.STOPPED, "the head is not running"
+    if state.head and record.has_dashboard and state.head.dashboard is None:
+        return NodeCondition.STOPPED, "the dashboard is not running"
+    if snapshot.dashboard_error and state.head:
+        return NodeCondition.STOPPED, snapshot.dashboard_error
+    if snapshot.dashboard_error:
+        return NodeCondition.READY, "its raylet runs; the dashboard does not answer to confirm it"
+    return NodeCondition.READY, ""
+
+
+def _versions(snapshot: Snapshot, name: str) -> Versions | None:
+    """The first release recorded them on the head alone. Ray lets in only workers that match."""
+    record = snapshot.states[name].record
+    if record is None or record.versions:
+        return record.versions if record else None
+    head = snapshot.gcs_node.state.record if snapshot.gcs_node else None
+    return head.versions if head and head.gcs_epoch == record.gcs_epoch else None

@@ -44,10 +44,6 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
     if state.record and snapshot.is_foreign(name):
         head = state.record.roster.head
         yield Conflict(name, f"it runs for another cluster of this name, with head {head}", True)
-    if spec.is_head and snapshot.dashboard_error:
-        yield Conflict(
-            name, f"a restart may kill jobs that we cannot see: {snapshot.dashboard_error}", True
-        )
     if state.record is None and state.identity:
         yield from _former_names(snapshot, name)
     if state.foreign_container:
@@ -70,7 +66,7 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
 
 def _former_names(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
     """A host that is written anew is removed and created, and its volumes would go with it."""
-    for former in snapshot.departing():
+    for former in snapshot.departing:
         state = snapshot.states[former]
         has_volumes = state.record and state.record.engines and state.record.mounts
         if has_volumes and state.identity == snapshot.states[name].identity:

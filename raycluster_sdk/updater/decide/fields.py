@@ -10,9 +10,10 @@ import attrs
 from raycluster_sdk.config.run_options.translation import describe_run_options
 from raycluster_sdk.model.names import compact_json, digest
 from raycluster_sdk.model.plan import ActionKind, Change
-from raycluster_sdk.model.record import Fields, Item
-from raycluster_sdk.model.secrets import HIDDEN, Redactor
-from raycluster_sdk.model.spec import Settings
+from raycluster_sdk.model.record import Fields, Item, Record
+from raycluster_sdk.model.secrets import HIDDEN, Redactor, is_secret
+from raycluster_sdk.model.spec import NodeSpec, Settings
+from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 
 
@@ -74,7 +75,9 @@ CONTENT_RULES: Mapping[str, Rule] = {
 }
 
 _DEFAULTS = Settings(role="worker")
-_SECRET = ("env", "auth_token", "engine_options")
+_SECRET = ("auth_token", "engine_options")
+# Names that the engine and Ray show to anyone. A variable with the same value does not hide them.
+_PUBLIC = ("role", "group", "image", "container_name")
 
 
 def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:
@@ -84,7 +87,7 @@ def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:
         value = getattr(settings, name)
         if name == "role" or value != getattr(_DEFAULTS, name):
             fields[name] = tuple(
-                Item(redact(shown), digest([cluster, name, part]))
+                Item(shown if name in _PUBLIC else redact(shown), digest([cluster, name, part]))
                 for shown, part in _parts(name, value)
             )
     return fields
@@ -106,9 +109,30 @@ def _parts(name: str, value: object) -> list[tuple[str, object]]:
             (target, [target, None if mount.tree.is_dir else mount.tree.source.name])
             for target, mount in pairs
         ]
-    return [
-        (f"{key}={HIDDEN if name in _SECRET else _text(each)}", [key, each]) for key, each in pairs
-    ]
+    return [(f"{key}={_entry(name, key, each)}", [key, each]) for key, each in pairs]
+
+
+def _entry(name: str, key: str, value: object) -> str:
+    hidden = name in _SECRET or (name == "env" and is_secret(key, str(value)))
+    return HIDDEN if hidden else _text(value)
+
+
+def is_recorded(record: Record, cluster: str, name: str, part: object) -> bool:
+    """Whether a record's setting has this value, this item, or this `[key, value]` entry."""
+    wanted = digest([cluster, name, part])
+    return any(item.digest == wanted for item in record.fields.get(name, ()))
+
+
+def recorded_image(spec: NodeSpec, state: NodeState) -> str | None:
+    """The name of the image that a node was set up with, if it can be told.
+
+    The first release hid parts of it in the record, so each candidate is checked by its digest.
+    """
+    record = state.record
+    if record is None:
+        return None
+    names = (record.shown("image"), state.container and state.container.image, spec.settings.image)
+    return next((x for x in names if x and is_recorded(record, spec.cluster, "image", x)), None)
 
 
 def _text(value: object) -> str:
@@ -125,11 +149,13 @@ def changes(before: Fields, after: Fields) -> list[Change]:
         old_digests, new_digests = [item.digest for item in old], [item.digest for item in new]
         if old_digests == new_digests:
             continue
-        gone = [item.shown for item in old if item.digest not in new_digests]
-        come = [item.shown for item in new if item.digest not in old_digests]
+        kept = set(old_digests) & set(new_digests)
+        gone = [item.shown for item in old if item.digest not in kept]
+        come = [item.shown for item in new if item.digest not in kept]
         if not gone and not come:
             gone, come = [item.shown for item in old], [item.shown for item in new]
-        come = [text.replace(HIDDEN, "<changed>") if text in gone else text for text in come]
+        alike = set(gone) & set(come)
+        come = [text.replace(HIDDEN, "<changed>") if text in alike else text for text in come]
         default = getattr(_DEFAULTS, name)
         absent = _text(default) if isinstance(default, str | int) else None
         found.append(Change(name, "; ".join(gone) or absent, "; ".join(come) or absent))

@@ -8,6 +8,7 @@ import attrs
 
 from raycluster_sdk.model.plan import Action, ActionKind, Change
 from raycluster_sdk.model.record import Fields, Record
+from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
@@ -54,6 +55,7 @@ class Needs:
     spec: NodeSpec
     state: NodeState
     fields: Fields
+    redact: Redactor
     kind: ActionKind | None = None
     reasons: list[Change] = attrs.field(factory=list)
     # Steps to take from their beginning, and steps to go on with.
@@ -93,7 +95,9 @@ class Needs:
                 self._compare_container(record)
             self._add_unfinished(record)
             if not running and Step.START not in record.pending:
-                self.restart(Change("ray", "not running", "running"))
+                self.restart(Change("ray", self._with_cause("not running"), "running"))
+            elif self.state.session_lost and running:
+                self.restart(Change("session folder", "deleted", "a new one"))
             return
         if self.state.damaged:
             kind = ActionKind.REPLACE if settings.image else ActionKind.REINIT
@@ -138,6 +142,9 @@ class Needs:
             if record and step not in self.anew and (count := self._still_done(record, step))
         )
         return Action(self.kind, self.spec.name, tuple(self.reasons), steps=ordered, resume=resume)
+
+    def _with_cause(self, fact: str) -> str:
+        return f"{fact} ({self.redact(self.state.death)})" if self.state.death else fact
 
     def _compare_settings(self, record: Record) -> None:
         if record.fields == self.fields:

@@ -34,10 +34,13 @@ class Layout:
     """The nodes that a config allows, and their specs."""
 
     def __init__(
-        self, config: ClusterConfig, pinned_images: Mapping[str, tuple[str, str]] | None = None
+        self,
+        config: ClusterConfig,
+        pinned_images: Mapping[str, tuple[str, str]] | None = None,
+        files: LocalFiles | None = None,
     ) -> None:
         self.config = config
-        self.files = LocalFiles()
+        self.files = files or LocalFiles()
         self.bounds = worker_bounds(config)
         self.logins = {login.name: login for login in logins(config)}
         self.head = next(iter(self.logins), HEAD)
@@ -47,10 +50,9 @@ class Layout:
         self._pinned_images = pinned_images or {}
         self._settings: dict[str | None, Settings] = {}
 
-    def add_files(self, files: LocalFiles) -> None:
-        """Specs have no mounts until this is called."""
-        self.files = files
-        self._settings.clear()
+    def with_files(self, files: LocalFiles) -> Layout:
+        """The same nodes, with specs that have these mounts."""
+        return Layout(self.config, self._pinned_images, files)
 
     @property
     def counted(self) -> bool:

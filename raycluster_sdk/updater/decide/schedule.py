@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from raycluster_sdk.model.plan import Action, ActionKind, Stage
+from raycluster_sdk.model.plan import Action, ActionKind, Phase, Stage
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-
-PREPARE = "prepare"
-START = "start"
-CANARY = "canary"
-BATCH = "batch"
-READY = "ready"
 
 
 def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -> tuple[Stage, ...]:
@@ -22,7 +16,7 @@ def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -
     on_heads = [action for action in actions if action.node in heads]
     on_workers = [action for action in actions if action.node not in heads]
     stages = [
-        _through(PREPARE, actions, Step.PULL),
+        _through("prepare", actions, Step.PULL, Phase.PREPARE),
         # The launcher's head would bring back its workers.
         _through("take over", on_heads, Step.EVICT),
         _through("take over", on_workers, Step.EVICT),
@@ -45,14 +39,14 @@ def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -
     leave_later = not idle or head_restarts
     leaving = [each.node for each in removals if leave_later and Step.DRAIN in each.steps]
     at_once += [each.node for each in removals if not (leave_later and Step.DRAIN in each.steps)]
-    stages.append(Stage(START, tuple(at_once)))
+    stages.append(Stage("start", tuple(at_once)))
     if idle:
-        stages += [Stage(CANARY, tuple(rolling[:1])), Stage(BATCH, (*rolling[1:], *leaving))]
+        stages += [_batch(rolling[:1], "canary"), _batch([*rolling[1:], *leaving])]
     else:
         size = snapshot.layout.config.update.batch_size
         for nodes in (rolling, leaving):
-            stages += [Stage(BATCH, tuple(nodes[i : i + size])) for i in range(0, len(nodes), size)]
-    stages.append(_through(READY, on_heads, Step.ON_READY))
+            stages += [_batch(nodes[i : i + size]) for i in range(0, len(nodes), size)]
+    stages.append(_through("ready", on_heads, Step.ON_READY, Phase.READY))
     return tuple(stage for stage in stages if stage.nodes)
 
 
@@ -71,5 +65,12 @@ def schedule_teardown(snapshot: Snapshot, actions: Sequence[Action]) -> tuple[St
     return tuple(stage for stage in stages if stage.nodes)
 
 
-def _through(name: str, actions: Iterable[Action], step: Step) -> Stage:
-    return Stage(name, tuple(action.node for action in actions if step in action.steps), step)
+def _through(
+    name: str, actions: Iterable[Action], step: Step, phase: Phase = Phase.CHANGE
+) -> Stage:
+    nodes = tuple(action.node for action in actions if step in action.steps)
+    return Stage(name, nodes, step, phase=phase)
+
+
+def _batch(nodes: Sequence[str], name: str = "batch") -> Stage:
+    return Stage(name, tuple(nodes), rolling=True)

@@ -26,6 +26,7 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         return Selection((), (), {})
     layout = snapshot.layout
     busy = {work.node for work in snapshot.work or ()}
+    with_objects = {work.node for work in snapshot.work or () if work.kind == "objects"}
     wanted, idle, targets = [layout.head], [], {}
 
     def reluctance(name: str) -> tuple[bool, ...]:
@@ -39,6 +40,7 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
             not snapshot.is_running(name),
             bool(record and Step.START in record.pending),
             name not in busy,
+            name not in with_objects,
         )
 
     for group, (least, most) in layout.bounds.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 import attrs
@@ -14,35 +15,38 @@ from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
 
 
-@attrs.define(kw_only=True)
+@attrs.frozen(kw_only=True)
 class Snapshot:
     """Every visited node has a spec, and either a state or a reason for being unreachable."""
 
     layout: Layout
-    specs: dict[str, NodeSpec] = attrs.field(factory=dict)
-    states: dict[str, NodeState] = attrs.field(factory=dict)
-    unreachable: dict[str, RayClusterError] = attrs.field(factory=dict)
+    specs: Mapping[str, NodeSpec] = attrs.field(factory=dict)
+    states: Mapping[str, NodeState] = attrs.field(factory=dict)
+    unreachable: Mapping[str, RayClusterError] = attrs.field(factory=dict)
     # The newest roster of this cluster; None if no node has one.
     roster: Roster | None = None
-    members: frozenset[str] = frozenset()
     # The nodes that Ray lists, by id; None if it could not be asked.
     alive: Mapping[str, RayNode] | None = None
     # Why Ray's API gave no answer although its host did.
     dashboard_error: str = ""
-    # With our names for nodes; None if Ray was not asked.
+    # The user's work, with our names for nodes; None if Ray was not asked.
     work: tuple[Work, ...] | None = None
-    _departing: list[str] | None = attrs.field(default=None, init=False)
 
-    def add_files(self, files: LocalFiles) -> None:
-        self.layout.add_files(files)
-        self.specs = {name: self.layout.spec(name, spec.login) for name, spec in self.specs.items()}
+    def with_files(self, files: LocalFiles) -> Snapshot:
+        """Specs have no mounts until the local files have been read."""
+        layout = self.layout.with_files(files)
+        specs = {name: layout.spec(name, spec.login) for name, spec in self.specs.items()}
+        return attrs.evolve(self, layout=layout, specs=specs)
 
-    def departing(self) -> list[str]:
+    @functools.cached_property
+    def members(self) -> frozenset[str]:
+        return frozenset(each.name for each in self.roster.members) if self.roster else frozenset()
+
+    @functools.cached_property
+    def departing(self) -> tuple[str, ...]:
         """The hosts with a container that the config has dropped."""
-        if self._departing is None:
-            dropped = (name for name in self.states if not self.layout.allows(name))
-            self._departing = [name for name in dropped if self.states[name].container]
-        return self._departing
+        dropped = (name for name in self.states if not self.layout.allows(name))
+        return tuple(name for name in dropped if self.states[name].container)
 
     def is_foreign(self, name: str) -> bool:
         """Whether the node runs for another cluster of the same name."""
@@ -65,13 +69,45 @@ class Snapshot:
     def node(self, name: str, head: Head) -> Node:
         return Node(self.specs[name], self.states[name], head)
 
+    @functools.cached_property
+    def gcs_node(self) -> Node | None:
+        """Where the cluster's GCS runs, which need not be where the config wants the head.
+
+        Jobs live on for as long as it does, even if that node's raylet has died.
+        """
+        names = dict.fromkeys((self.layout.head, *self.states))
+        found = [
+            self.node(name, state.head)
+            for name in names
+            if (state := self.states.get(name)) and state.head and not self.is_foreign(name)
+        ]
+        node = max(found, key=lambda node: node.state.raylet is not None, default=None)
+        if node and node.state.damaged and node.head.token is None:
+            # The token went with the head's folder, but the workers have it too.
+            return attrs.evolve(node, head=attrs.evolve(node.head, token=self.kept_token()))
+        return node
+
     def running_head(self) -> Node | None:
-        """Where Ray's head runs now, which need not be where the config wants it."""
-        for name in (self.layout.head, *self.states):
-            state = self.states.get(name)
-            if state and state.head and state.raylet and not self.is_foreign(name):
-                return self.node(name, state.head)
-        return None
+        """The node of the GCS, if its raylet runs too."""
+        node = self.gcs_node
+        return node if node and node.state.raylet else None
+
+    def kept_token(self) -> str | None:
+        """The token that the cluster's nodes have on disk, the head's first."""
+        names = (name for name in (self.layout.head, *self.states) if name in self.states)
+        tokens = (self.states[name].token for name in names if not self.is_foreign(name))
+        return next(filter(None, tokens), None)
+
+    def why_work_is_unknown(self) -> str:
+        """Empty if the cluster's work has been listed, or if it can have none."""
+        gcs = self.gcs_node
+        if gcs is None or self.work is not None:
+            return ""
+        if gcs.state.record and gcs.state.record.is_half_started:
+            return ""
+        if gcs.head.without_dashboard:
+            return "Ray runs without its dashboard"
+        return self.dashboard_error or "the dashboard is not running"
 
     def head_facts(self) -> Head:
         """What can be said of the head to a command, whether or not it runs."""

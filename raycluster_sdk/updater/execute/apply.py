@@ -9,21 +9,29 @@ from collections.abc import Callable
 from raycluster_sdk.concurrency import compute, for_each
 from raycluster_sdk.errors import ApplyError, RayClusterError, UnreachableError
 from raycluster_sdk.events import ActionFailed, ApplyFinished, ApplyStarted, Event
-from raycluster_sdk.model.plan import ActionKind, Stage
-from raycluster_sdk.model.record import Member, Record
+from raycluster_sdk.model.plan import ActionKind, Deletion, Phase, Stage
+from raycluster_sdk.model.ray_api import Work
+from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.decide import schedule
 from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.decide.risk import check_undisturbed, work_at_risk
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
 from raycluster_sdk.updater.execute.node_run import NodeRun
+from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.roster import Registrar
 from raycluster_sdk.updater.execute.starting import await_bystander
 from raycluster_sdk.updater.execute.versions import check_before_stopping
-from raycluster_sdk.updater.observe.survey import ask_for_work
-from raycluster_sdk.updater.planner import check_undisturbed
+from raycluster_sdk.updater.observe.ray import with_work
+from raycluster_sdk.updater.observe.survey import as_node_error
+
+_DELETING_STEPS = {
+    "files": {Step.FILES},
+    "overwritten": {Step.FILES},
+    "volume": {Step.CONTAINER, Step.REMOVE},
+}
 
 
 class Apply:
@@ -51,14 +59,17 @@ class Apply:
             redact=diff.redact.plus(head.facts.token),
         )
         self.runs = {each.node: NodeRun(self._context, each) for each in self.plan.actions}
-        self.failed = {name: snapshot.unreachable[name] for name, _ in self.plan.unreachable}
+        self.failed = {name: self._why_unknown(name) for name, _ in self.plan.unreachable}
         self._halted = False
+        # What the plan puts at risk, as last seen before anything stopped.
+        self._at_risk = self.plan.at_risk
 
     @property
-    def members(self) -> tuple[Member, ...]:
-        return self._context.registrar.roster.members
+    def roster(self) -> Roster:
+        return self._context.registrar.roster
 
-    async def run(self, *, force: bool) -> ApplyResult:
+    async def run(self, *, force: bool, on_accept: Callable[[], None]) -> ApplyResult:
+        """Walk the stages. `on_accept` is called once the plan can no longer be refused."""
         context, ok = self._context, False
         context.emit(ApplyStarted(context.cluster, self._head, self.plan))
         try:
@@ -67,32 +78,37 @@ class Apply:
             if context.diff.intent.teardown:
                 await self._tear_down()
             else:
-                await self._change(force)
+                await self._change(force, on_accept)
             result = await compute(len(self.runs), self._result)
             ok = True
             return result
         finally:
             context.emit(ApplyFinished(context.cluster, self._head, ok))
 
-    async def _change(self, force: bool) -> None:
+    def _why_unknown(self, name: str) -> RayClusterError:
+        snapshot = self._context.snapshot
+        error = snapshot.unreachable[name]
+        if isinstance(error, UnreachableError) and not snapshot.layout.allows(name):
+            remedy = f"It has left the config; if it is gone for good, call forget({name!r})"
+            return UnreachableError(name, f"{error.reason.rstrip('.')}. {remedy}")
+        return error
+
+    async def _change(self, force: bool, on_accept: Callable[[], None]) -> None:
         context, registrar = self._context, self._context.registrar
         await compute(len(context.snapshot.specs), self._enrol)
         await registrar.publish()
-        stages = {stage.name: stage for stage in self.plan.stages}
-        if schedule.PREPARE in stages:
-            await self._run_stage(stages[schedule.PREPARE])
+        prepared = await self._run_phase(Phase.PREPARE)
         if not self._halted:
             await check_before_stopping(context, force=force)
-            if schedule.PREPARE in stages and self._head in self._starting and not force:
-                await self._check_for_new_jobs()
-        for stage in self.plan.stages:
-            if stage.name not in (schedule.PREPARE, schedule.READY) and not self._halted:
-                await self._run_stage(stage)
+            if prepared and self._head in self._starting:
+                await self._check_for_new_jobs(force)
+        on_accept()
+        await self._run_phase(Phase.CHANGE)
         if self._head not in self.failed:
             if self._starting and not self._halted:
                 await self._await_bystanders()
-            if schedule.READY in stages and self._is_ready():
-                await self._run_stage(stages[schedule.READY])
+            if self._is_ready():
+                await self._run_phase(Phase.READY, even_if_halted=True)
         if removed := self._removed():
             await compute(len(context.snapshot.specs), registrar.revise, strike=removed)
             try:
@@ -100,12 +116,29 @@ class Apply:
             except RayClusterError as error:
                 self.failed.setdefault(self._head, error)
 
-    async def _check_for_new_jobs(self) -> None:
+    async def _run_phase(self, phase: Phase, *, even_if_halted: bool = False) -> bool:
+        """Tell whether the plan has any stage in it."""
+        stages = [stage for stage in self.plan.stages if stage.phase is phase]
+        for stage in stages:
+            if even_if_halted or not self._halted:
+                await self._run_stage(stage)
+        return bool(stages)
+
+    async def _check_for_new_jobs(self, force: bool) -> None:
         """Pulling may have taken minutes."""
         context = self._context
-        if context.snapshot.alive is not None:
-            await ask_for_work(context.provider, context.snapshot)
-            check_undisturbed(context.diff.work_at_risk(self.plan.actions)[1])
+        if context.snapshot.work is None:
+            return
+        try:
+            now = await with_work(context.provider, context.snapshot)
+        except UnreachableError:
+            if force:
+                return
+            raise
+        stopped = {each.node for each in self.plan.actions if Step.STOP in each.steps}
+        self._at_risk, killed = work_at_risk(now, stopped, ends_all=context.diff.starts_new_epoch)
+        if not force:
+            check_undisturbed(killed)
 
     def _enrol(self) -> None:
         """A member is written in before it is touched."""
@@ -138,11 +171,13 @@ class Apply:
                 await run.advance(stage.until)
             except HeadFailed:
                 self._halted = True
-            except RayClusterError as error:
+            except StateLost:
+                raise
+            except Exception as error:
                 self._fail(run.name, error)
                 # A host that goes away holds up nobody, unless our change may have done it.
                 lost = isinstance(error, UnreachableError) and error.node == run.name
-                suspect = stage.name in (schedule.CANARY, schedule.BATCH) and run.touched
+                suspect = stage.rolling and run.touched
                 self._halted |= not lost or run.name == self._head or suspect
 
         # The head goes first, since workers that wait for it hold their lanes.
@@ -152,7 +187,7 @@ class Apply:
         context = self._context
         try:
             api = await context.api() if context.head.ready.is_set() else None
-            context.busy = api is None or bool(await api.work())
+            context.busy = api is None or any(not each.internal for each in await api.work())
         except UnreachableError:
             context.busy = True
 
@@ -168,21 +203,21 @@ class Apply:
         async def wait(name: str) -> None:
             try:
                 await await_bystander(context, name)
-            except RayClusterError as error:
+            except Exception as error:
                 self._fail(name, error)
 
         missing = [
             name
             for name in context.diff.selection.wanted
-            if context.diff.concerns(name) and name not in self.failed
-            if (raylet := snapshot.states[name].raylet) and alive is not None
+            if context.diff.intent.concerns(snapshot.layout, name) and name not in self.failed
+            if (raylet := context.states[name].raylet) and alive is not None
             if raylet.node_id not in alive
         ]
         await for_each(missing, wait)
 
-    def _fail(self, name: str, error: RayClusterError) -> None:
+    def _fail(self, name: str, cause: Exception) -> None:
         context = self._context
-        self.failed[name] = error
+        error = self.failed[name] = as_node_error(name, cause, context.redact)
         if name == self._head:
             context.head.fail()
         if name in self.runs:
@@ -215,20 +250,39 @@ class Apply:
         )
         return not self.failed or (lenient and self._is_ready())
 
+    def _interrupted(self) -> tuple[Work, ...]:
+        """What was on the nodes that stopped undrained, and what outlasted a drain."""
+        diff, gcs = self._context.diff, self._context.snapshot.gcs_node
+        runs = self.runs.items()
+        cut = {name for name, run in runs if Step.STOP in run.begun and Step.DRAIN not in run.begun}
+        home = gcs.name if gcs else self._head
+        all_ended = (diff.starts_new_epoch or diff.intent.teardown) and home in cut
+        lost = [each for each in self._at_risk if all_ended or (each.node or home) in cut]
+        return tuple(dict.fromkeys((*lost, *self._context.interrupted)))
+
+    def _deleted(self) -> tuple[Deletion, ...]:
+        return tuple(
+            each
+            for each in self.plan.deletions
+            if self.runs[each.node].begun & _DELETING_STEPS[each.kind]
+        )
+
     def _result(self) -> ApplyResult:
         context = self._context
         runs = self.runs.items()
         succeeded = tuple(name for name, run in runs if run.done and name not in self.failed)
+        interrupted, deleted = self._interrupted(), self._deleted()
         if not self._good_enough():
-            raise ApplyError(self.failed, succeeded, self._skipped()) from next(
-                iter(self.failed.values()), None
-            )
-        lost = self.plan.at_risk if self.plan.loses_state else self.plan.killed_jobs
+            raise ApplyError(
+                self.failed, succeeded, self._skipped(), interrupted=interrupted, deleted=deleted
+            ) from next(iter(self.failed.values()), None)
         return ApplyResult(
             plan=self.plan,
             succeeded=succeeded,
             failed=self.failed,
-            interrupted=(*lost, *context.interrupted),
+            interrupted=interrupted,
             timings=tuple(context.timings),
             seconds=context.elapsed(),
+            deleted=deleted,
+            drain_timeouts=tuple(context.drain_timeouts),
         )

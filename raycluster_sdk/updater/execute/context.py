@@ -19,7 +19,8 @@ from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.head import HeadLink
 from raycluster_sdk.updater.execute.roster import Registrar
-from raycluster_sdk.updater.observe.survey import api_of, observe
+from raycluster_sdk.updater.observe.ray import api_of
+from raycluster_sdk.updater.observe.survey import observe
 
 
 @attrs.define(kw_only=True)
@@ -33,6 +34,7 @@ class ApplyContext:
     # Whether anything ran on the cluster when the present stage began.
     busy: bool = True
     interrupted: list[Work] = attrs.field(factory=list)
+    drain_timeouts: list[str] = attrs.field(factory=list)
     timings: list[Timing] = attrs.field(factory=list)
     # A lock for each machine on which several workers start.
     shared_machines: Mapping[str, asyncio.Lock]
@@ -41,6 +43,11 @@ class ApplyContext:
     @property
     def snapshot(self) -> Snapshot:
         return self.diff.snapshot
+
+    @property
+    def states(self) -> dict[str, NodeState]:
+        """The nodes as they are now, whereas the snapshot has them as the plan saw them."""
+        return self.registrar.states
 
     @property
     def limits(self) -> UpdateConfig:
@@ -57,13 +64,13 @@ class ApplyContext:
         """A node that is `stopping` still belongs to the old head, until a new one is ready."""
         head = self.head
         facts = head.former if stopping and not head.ready.is_set() else head.facts
-        return self.snapshot.node(name, facts)
+        return Node(self.snapshot.specs[name], self.states[name], facts)
 
     async def refresh(self, name: str) -> NodeState:
         state = await observe(self.provider, self.snapshot.specs[name])
         # Only we write the record now, and a provider may not yet have had a place to put it.
-        state = attrs.evolve(state, record=self.snapshot.states[name].record)
-        self.snapshot.states[name] = state
+        state = attrs.evolve(state, record=self.states[name].record)
+        self.states[name] = state
         return state
 
     async def api(self) -> RayApi | None:

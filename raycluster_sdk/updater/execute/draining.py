@@ -11,7 +11,7 @@ from raycluster_sdk.model.ray_api import RayApi, Work
 from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.execute.context import ApplyContext
-from raycluster_sdk.updater.observe.survey import name_work
+from raycluster_sdk.updater.observe.ray import name_work
 
 
 async def drain(context: ApplyContext, name: str) -> None:
@@ -37,13 +37,14 @@ async def drain(context: ApplyContext, name: str) -> None:
                     not accepted and not await _work_on(api, raylet.node_id)
                 ):
                     return
-    left = await _work_on(api, raylet.node_id) if api else []
-    named = name_work(left, {raylet.node_id: name}, context.redact)
-    context.interrupted += named
-    if named:
-        some = ", ".join(map(str, named[:5]))
-        context.notice(name, f"stopped at drain_timeout_s, interrupting {some}")
+    left = name_work(
+        await _work_on(api, raylet.node_id) if api else [], {raylet.node_id: name}, context.redact
+    )
+    context.interrupted += left
+    context.drain_timeouts.append(name)
+    what = ", ".join(map(str, left[:5])) or "work that Ray does not list"
+    context.notice(name, f"stopped at drain_timeout_s, interrupting {what}")
 
 
 async def _work_on(api: RayApi, node_id: str) -> list[Work]:
-    return [work for work in await api.work() if work.node == node_id]
+    return [work for work in await api.work() if work.node == node_id and not work.internal]

@@ -32,7 +32,7 @@ class HeadLink:
         self.facts = self.former = snapshot.head_facts()
         # In order: its address is known, its raylet runs, and it has joined.
         self.addressed, self.running, self.ready = (asyncio.Event() for _ in range(3))
-        self._missed: set[asyncio.Event] = set()
+        self._failed = asyncio.Event()
         if restarts:
             self.ports = choose_ports(self.spec, self.state)
             self.facts = self._expected(_choose_token(self.spec, snapshot))
@@ -62,15 +62,18 @@ class HeadLink:
             self.running.set()
 
     def fail(self) -> None:
-        for milestone in (self.addressed, self.running, self.ready):
-            if not milestone.is_set():
-                self._missed.add(milestone)
-                milestone.set()
+        if not self.ready.is_set():
+            for event in (self._failed, self.addressed, self.running, self.ready):
+                event.set()
 
     async def wait(self, milestone: asyncio.Event) -> None:
         await milestone.wait()
-        if self._missed:
+        if self._failed.is_set():
             raise HeadFailed
+
+    async def watch(self) -> None:
+        """Raise as soon as the head's start has failed."""
+        await self.wait(self.ready)
 
     def _expected(self, token: str | None, ip: str = "") -> Head:
         settings = self.spec.settings
@@ -95,14 +98,4 @@ def _choose_token(spec: NodeSpec, snapshot: Snapshot) -> str | None:
     settings = spec.settings
     if settings.auth_mode == "disabled":
         return None
-    kept = (
-        state.token
-        for name in (spec.name, *snapshot.states)
-        if (state := snapshot.states.get(name)) and not snapshot.is_foreign(name)
-    )
-    return (
-        settings.auth_token
-        or next(filter(None, kept), None)
-        or callers_token()
-        or secrets.token_hex(32)
-    )
+    return settings.auth_token or snapshot.kept_token() or callers_token() or secrets.token_hex(32)

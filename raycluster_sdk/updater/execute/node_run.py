@@ -4,35 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 from typing import Any
 
 import attrs
 
-from raycluster_sdk.concurrency import deadline
-from raycluster_sdk.errors import CommandError, CommandTimeoutError, DeadlineError
+from raycluster_sdk.errors import CommandError, CommandTimeoutError, RayClusterError
 from raycluster_sdk.events import (
     ActionFinished,
     ActionStarted,
-    Output,
-    Progress,
     StepFinished,
     StepStarted,
 )
 from raycluster_sdk.model.plan import Action, ActionKind
 from raycluster_sdk.model.record import Record
-from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.result import Timing
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import RECORDED, Step
 from raycluster_sdk.updater.decide.conflicts import evictees
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.draining import drain
-from raycluster_sdk.updater.execute.output import StepOutput
-from raycluster_sdk.updater.execute.resuming import check_same_port, settle_jobs
+from raycluster_sdk.updater.execute.perform import perform
+from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
-from raycluster_sdk.updater.execute.versions import check_before_resuming
-
-_PROGRESS_EVERY_S = 0.1
 
 
 class NodeRun:
@@ -43,6 +37,8 @@ class NodeRun:
         self.started = False
         # Whether the node is no longer as it was.
         self.touched = False
+        # The steps that were begun, whether or not they succeeded.
+        self.begun: set[Step] = set()
         self._context = context
         self._spec = context.snapshot.specs[action.node]
 
@@ -78,6 +74,7 @@ class NodeRun:
         context.emit(StepStarted(context.cluster, self.name, step))
         if step is not Step.PULL and not self.touched:
             await self._begin()
+        self.begun.add(step)
         try:
             await self._do(step)
         finally:
@@ -101,12 +98,14 @@ class NodeRun:
         elif step is Step.EVICT:
             await self._perform(step, strangers=evictees(context.snapshot, self.name))
         elif step is Step.STOP:
+            if (record := context.states[self.name].record) and record.serving:
+                await self._save(serving=False)
             resumes = self._spec.is_head and not context.diff.starts_new_epoch
             await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
         else:
             await self._perform(step)
         if step is Step.REMOVE:
-            context.snapshot.states[self.name] = NodeState()
+            context.states[self.name] = NodeState()
         if step in (Step.CONTAINER, Step.RESUME):
             state = await context.refresh(self.name)
             if self._spec.is_head:
@@ -125,7 +124,7 @@ class NodeRun:
     async def _begin(self) -> None:
         """Mark as undone all that the action is about to do."""
         context, settings = self._context, self._spec.settings
-        record = context.snapshot.states[self.name].record
+        record = context.states[self.name].record
         if self.action.kind is ActionKind.REMOVE:
             if record and Step.DRAIN in self.remaining and context.busy:
                 # A drained node looks healthy until it leaves, should it be wanted again.
@@ -136,35 +135,45 @@ class NodeRun:
             ends_epoch = self._spec.is_head and context.diff.starts_new_epoch
             begun = attrs.evolve(
                 record,
-                fields=context.diff.fields(self._spec),
+                fields=context.diff.fields[self.name],
                 mounts={name: mount.tree.digest for name, mount in settings.file_mounts.items()},
                 pending=tuple(step for step in self.action.steps if step in RECORDED),
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
                 life=None if ends_epoch else record.gcs_epoch,
+                serving=self._keeps_serving(record),
             )
             await context.registrar.save(self.name, begun)
         self.touched = True
 
+    def _keeps_serving(self, record: Record) -> bool:
+        """Whether the head's old Ray, with its jobs, runs on during the next step."""
+        if self._context.states[self.name].head is None or record.is_half_started:
+            return False
+        return Step.STOP in self.remaining and self.remaining[0] is not Step.STOP
+
     async def _start(self) -> dict[str, Any]:
         context, head = self._context, self._context.head
-        state = context.snapshot.states[self.name]
+        state = context.states[self.name]
 
         async def launch() -> None:
-            for command in self._spec.settings.start_commands or ("",):
-                await self._perform(Step.START, command=command, life=head.gcs_epoch)
+            try:
+                for command in self._spec.settings.start_commands or ("",):
+                    await self._perform(Step.START, command=command, life=head.gcs_epoch)
+            except CommandTimeoutError as error:
+                raise await self._give_up_start(error) from None
 
         if not self._spec.is_head:
             if self._spec.settings.cluster_synced_files:
                 await self._perform(Step.COPY_FROM_HEAD, head=context.node(head.spec.name))
-            await start_worker(context, self.name, launch)
-            return {"life": head.gcs_epoch}
-        await check_before_resuming(context)
+            versions = await start_worker(context, self.name, launch)
+            return {"life": head.gcs_epoch, "versions": versions}
+        if not context.diff.starts_new_epoch:
+            await before_resuming(context)
         await self._save(ports=head.ports, address=state.address)
         await start_head(context, self.name, launch)
         if not context.diff.starts_new_epoch:
-            check_same_port(self._record.gcs_port, head.facts.gcs_port)
-            await settle_jobs(context)
+            await after_resuming(context, self._record)
         has_dashboard = head.facts.dashboard is not None
         if not has_dashboard:
             context.notice(self.name, "Ray runs without its dashboard, so it can take no jobs")
@@ -174,6 +183,15 @@ class NodeRun:
             "has_dashboard": has_dashboard,
             "versions": head.versions,
         }
+
+    async def _give_up_start(self, error: CommandTimeoutError) -> CommandTimeoutError:
+        """Leave no half-started Ray behind, and add what its logs say to the error."""
+        said = error.output
+        with contextlib.suppress(RayClusterError):
+            await self._perform(Step.STOP, graceful=False)
+            if death := (await self._context.refresh(self.name)).death:
+                said += f"\n{self._context.redact(death)}"
+        return CommandTimeoutError(self.name, error.step, error.command, None, said)
 
     async def _run_pre_stop(self) -> None:
         seconds = self._context.limits.pre_stop_timeout_s
@@ -187,45 +205,12 @@ class NodeRun:
         except TimeoutError:
             self._context.notice(self.name, f"pre_stop was cut short after {seconds:g} s")
 
-    async def _perform(self, step: Step, *, command: str = "", **details: Any) -> None:
-        context, name = self._context, self.name
-        seconds = context.limits.command_timeout_s
-        output = StepOutput(
-            lambda line: context.emit(Output(context.cluster, name, step, line)), context.redact
-        )
-        quiet_until = 0.0
-
-        def progress(done: int, total: int) -> None:
-            nonlocal quiet_until
-            if done >= total or context.elapsed() >= quiet_until:
-                quiet_until = context.elapsed() + _PROGRESS_EVERY_S
-                context.emit(Progress(context.cluster, name, step, done, total))
-
-        def too_slow() -> DeadlineError | CommandTimeoutError:
-            if command:
-                shown = context.redact(command)
-                return CommandTimeoutError(name, step, shown, None, output.finish())
-            return DeadlineError(f"{name}: {step} outlasted command_timeout_s ({seconds:g} s)")
-
-        given = StepContext(command=command, output=output, progress=progress, **details)
-        async with deadline(seconds, too_slow):
-            try:
-                await context.provider.perform(
-                    context.node(name, stopping=step is Step.PRE_STOP), step, given
-                )
-            except CommandError as error:
-                said = context.redact(error.output) or output.finish()
-                shown = context.redact(error.command)
-                failure = CommandError(name, error.step, shown, error.exit_code, said)
-            else:
-                output.finish()
-                return
-        # Raised out here, so that the original with its secrets is not attached.
-        raise failure
+    async def _perform(self, step: Step, **details: Any) -> None:
+        await perform(self._context, self.name, step, **details)
 
     @property
     def _record(self) -> Record:
-        record = self._context.snapshot.states[self.name].record
+        record = self._context.states[self.name].record
         assert record is not None
         return record
 

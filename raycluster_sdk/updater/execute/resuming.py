@@ -1,4 +1,8 @@
-"""Settling a head that has just come back to its kept state."""
+"""Bringing a head back to the state that it kept on disk or in Redis.
+
+Whether that state is still usable can show as late as the head's start. `StateLost` is the one way
+in which applying leads back to planning, and `Operation` is the one place that catches it.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +12,60 @@ from raycluster_sdk.concurrency import Ticks
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.model.plan import Change
 from raycluster_sdk.model.ray_api import JobRequest, RayApi
+from raycluster_sdk.model.record import Record
+from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.execute.context import ApplyContext
-from raycluster_sdk.updater.execute.versions import StateLost
+from raycluster_sdk.updater.observe.versions import ask_versions, version_change
 
 _SETTLE_S = 20
+_GONE = Change("stored state", "gone", "new")
 
 
-def check_same_port(before: int | None, now: int | None) -> None:
-    """Workers look for the head where they left it, and only the start shows where it is now."""
-    if before is not None and before != now:
-        raise StateLost(Change("gcs port", str(before), str(now)), head_stopped=True)
+class StateLost(Exception):
+    """The head turns out unable to resume its state, so the plan must be made again."""
+
+    def __init__(self, change: Change, *, head_stopped: bool) -> None:
+        self.change = change
+        self.head_stopped = head_stopped
 
 
-async def settle_jobs(context: ApplyContext) -> None:
-    """Ray goes on calling its dead jobs running, until somebody submits one."""
-    api = await context.api()
+def check_resumable(obstacle: Change | None, *, stopped: bool = True) -> None:
+    if obstacle is not None:
+        raise StateLost(obstacle, head_stopped=stopped)
+
+
+async def before_resuming(context: ApplyContext) -> None:
+    """A new container may lack the store, and setup commands may have changed the versions."""
+    head = context.head
+    node = context.node(head.spec.name)
+    if head.spec.settings.persist_head and head.gcs_epoch not in node.state.stores:
+        check_resumable(_GONE)
+    if head.versions and not head.spec.settings.start_commands:
+        installed = await ask_versions(context.provider, node, "installed")
+        check_resumable(version_change(head.versions, installed))
+
+
+async def after_resuming(context: ApplyContext, before: Record) -> None:
+    """Only the start shows where the GCS listens now, and whether Redis still had its state."""
+    head, api = context.head, await context.api()
+    if before.gcs_port not in (None, head.facts.gcs_port):
+        check_resumable(Change("gcs port", str(before.gcs_port), str(head.facts.gcs_port)))
     if api is None:
         return
+    waiting = {
+        state.raylet.node_id
+        for name, state in context.states.items()
+        if name != head.spec.name and state.raylet and state.record
+        if state.record.gcs_epoch == head.gcs_epoch and Step.START not in state.record.pending
+    }
+    if waiting and not head.spec.settings.persist_head:
+        listed = {node.node_id for node in await api.nodes()}
+        check_resumable(_GONE if waiting.isdisjoint(listed) else None)
+    await _settle_jobs(context, api)
+
+
+async def _settle_jobs(context: ApplyContext, api: RayApi) -> None:
+    """Ray goes on calling its dead jobs running, until somebody submits one."""
     unfinished = [job.id for job in await api.jobs() if not job.status.is_terminal]
     if not unfinished:
         return

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.decide.fields import recorded_image
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.execute.apply import Apply
 
@@ -14,12 +15,13 @@ Images = Mapping[str, tuple[str, str]]
 
 def images_in_use(diff: Diff) -> Images:
     """The name and id of each wanted node's image, where it has been fully set up."""
-    states = diff.snapshot.states
+    specs, states = diff.snapshot.specs, diff.snapshot.states
     return {
-        name: (image, state.container.image_id)
+        name: (recorded_image(specs[name], state) or image_id, image_id)
         for name in diff.selection.wanted
         if (state := states.get(name)) and state.container and state.record
-        if Step.START not in state.record.pending and (image := state.record.shown("image"))
+        if Step.START not in state.record.pending and "image" in state.record.fields
+        for image_id in [state.container.image_id]
     }
 
 

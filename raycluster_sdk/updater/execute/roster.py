@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import secrets
 from collections.abc import Collection, Iterable, Mapping
 
 import attrs
 
 from raycluster_sdk.concurrency import answering, gather
-from raycluster_sdk.errors import RayClusterError
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.protocol import Provider
@@ -19,11 +19,13 @@ _SPARE_KEEPERS = 2
 
 
 class Registrar:
-    """Writes records, each with the roster that it should carry. Keeps the snapshot current."""
+    """Writes records, each with the roster that it should carry. It owns the nodes' `states`, as
+    they change from those of the snapshot."""
 
     def __init__(self, provider: Provider, snapshot: Snapshot, staying: Iterable[str]) -> None:
         self._provider = provider
         self._snapshot = snapshot
+        self.states = dict(snapshot.states)
         head = snapshot.layout.head
         workers = [name for name in staying if name != head and name in snapshot.states]
         last_head = [snapshot.roster.head] if snapshot.roster else []
@@ -58,27 +60,26 @@ class Registrar:
         """The head must take the roster. A spare keeper that cannot is no reason to stop."""
 
         async def offer(name: str) -> None:
-            record = self._snapshot.states[name].record
-            if record and record.roster != self.roster and not self._snapshot.is_foreign(name):
-                try:
+            record = self.states[name].record
+            if record is None or record.roster == self.roster:
+                return
+            taken_over = record.roster.cluster_id == self.roster.cluster_id
+            if taken_over or not self._snapshot.is_foreign(name):
+                with contextlib.suppress(Exception):
                     await self.save(name, record)
-                except RayClusterError:
-                    return
 
         # The head comes last: if it is new, the others must know of it before it is touched.
         head, *spares = self._keepers
         await gather(*map(offer, spares))
-        record = self._snapshot.states[head].record
+        record = self.states[head].record
         if record is None or record.roster != self.roster:
             await self.save(head, record or Record(roster=self.roster))
 
     async def save(self, name: str, record: Record) -> None:
-        snapshot = self._snapshot
         record = attrs.evolve(
             record, roster=self.roster if name in self._keepers else self._pointer
         )
-        node = Node(snapshot.specs[name], snapshot.states[name], Head())
-
+        node = Node(self._snapshot.specs[name], self.states[name], Head())
         async with answering(name, "writing its record"):
             await self._provider.save(node, record)
-        snapshot.states[name] = attrs.evolve(snapshot.states[name], record=record, damaged=False)
+        self.states[name] = attrs.evolve(self.states[name], record=record, damaged=False)

@@ -9,15 +9,15 @@ from typing import Any
 
 from raycluster_sdk.concurrency import Ticks, alongside, deadline, gather
 from raycluster_sdk.errors import CommandError, DeadlineError, NotRunningError
+from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import is_serving
 from raycluster_sdk.updater.execute.versions import explain_failed_start, has_own_folder
+from raycluster_sdk.updater.observe.versions import ask_versions
 
 # How long a start command that has put Ray in the background may take to bring it up.
 _BACKGROUND_GRACE_S = 60
-# As long as `ray start` would wait.
-_DASHBOARD_GRACE_S = 60
 Launch = Callable[[], Coroutine[Any, Any, None]]
 
 
@@ -40,31 +40,35 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
     async with _ready_deadline(context, name, "ready for jobs"):
         head.learn_running(await _serving(context, name))
 
-        async def ask_versions() -> None:
+        async def learn_versions() -> None:
             head.versions = await context.provider.versions(head.node, "running")
 
-        await gather(_listed(context, name, as_head=True), ask_versions())
+        await gather(_listed(context, name, as_head=True), learn_versions())
 
 
-async def start_worker(context: ApplyContext, name: str, launch: Launch) -> None:
+async def start_worker(context: ApplyContext, name: str, launch: Launch) -> Versions | None:
+    """Return the versions that it runs."""
     head = context.head
     try:
         async with await _turn_on_machine(context, name):
-            await launch()
+            # Without its head, `ray start` would go on trying for a quarter of an hour.
+            await alongside(launch(), head.watch())
     except CommandError:
         await head.wait(head.ready)
         await explain_failed_start(context, name)
         raise
     async with _ready_deadline(context, name, "seen running"):
         await _running(context, name)
+    versions = await ask_versions(context.provider, context.node(name), "running")
     await head.wait(head.ready)
     async with _ready_deadline(context, name, "listed by Ray"):
         await _listed(context, name, as_head=False)
+    return versions
 
 
 async def _turn_on_machine(context: ApplyContext, name: str) -> AbstractAsyncContextManager[None]:
     """Older Rays put all of a machine's nodes in one folder, and race for names in it."""
-    state = context.snapshot.states[name]
+    state = context.states[name]
     turn = context.shared_machines.get(state.machine)
     if turn is None or state.container or await has_own_folder(context, name):
         return nullcontext()
@@ -96,21 +100,24 @@ async def _running(context: ApplyContext, name: str) -> NodeState:
             break
         if not state.starting or context.elapsed() > patience:
             what = "Ray head" if spec.is_head else "Ray"
+            cause = (
+                f". If it started and died: {context.redact(state.death)}" if state.death else ""
+            )
             raise NotRunningError(
                 f"{name}: the start commands succeeded, but left no {what} running. They must"
                 " start it as this user and keep their environment (no sudo, `env -i` or service)"
+                + cause
             )
     return state
 
 
 async def _serving(context: ApplyContext, name: str) -> NodeState:
-    # `ray start` waits for the dashboard, unless it finds the last one's address in a kept state.
-    patience = context.elapsed() + (0 if context.diff.starts_new_epoch else _DASHBOARD_GRACE_S)
+    # `ray start` gives up on a slow dashboard, and after a kept state does not wait for it at all.
     async for _ in Ticks(0.2):
         state = await _running(context, name)
         if is_serving(state):
             break
-        if context.elapsed() >= patience:
+        if not (state.head and state.head.dashboard_starting):
             raise NotRunningError(
                 f"{name}: Ray started, but its dashboard did not, so it can take no jobs. Is the"
                 f" dashboard's port in use? See dashboard.log in {state.logs}"
@@ -119,11 +126,12 @@ async def _serving(context: ApplyContext, name: str) -> NodeState:
 
 
 async def _listed(context: ApplyContext, name: str, *, as_head: bool) -> None:
-    state, api = context.snapshot.states[name], await context.api()
+    state, api = context.states[name], await context.api()
     logs = state.logs
     async for _ in Ticks(0.1):
         if state.raylet is None:
-            raise NotRunningError(f"{name}: Ray ended before it had joined; see {logs}")
+            cause = f" ({context.redact(state.death)})" if state.death else ""
+            raise NotRunningError(f"{name}: Ray ended before it had joined{cause}; see {logs}")
         node_id = state.raylet.node_id
         if api is None or (
             await api.nodes(node_id) and (not as_head or await api.accepts_jobs(node_id))

@@ -8,14 +8,20 @@ import attrs
 
 from raycluster_sdk.concurrency import answering, compute, for_each
 from raycluster_sdk.config.hosts import Login
-from raycluster_sdk.errors import CommandError, EngineError, UnreachableError
-from raycluster_sdk.model.ray_api import RayApi, Work
+from raycluster_sdk.errors import (
+    CommandError,
+    EngineError,
+    ProviderError,
+    RayClusterError,
+    UnreachableError,
+)
 from raycluster_sdk.model.record import Member, Roster
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
@@ -25,61 +31,88 @@ async def observe(provider: Provider, spec: NodeSpec, *, thorough: bool = False)
         return await provider.observe(spec, thorough=thorough)
 
 
+def as_node_error(node: str, error: Exception, redact: Redactor) -> RayClusterError:
+    """Whatever a provider raises about one node is that node's failure, and no other's."""
+    if isinstance(error, RayClusterError):
+        return error
+    wrapped = ProviderError(node, redact(f"{type(error).__name__}: {error}"))
+    wrapped.__cause__ = error
+    return wrapped
+
+
 async def survey(
-    provider: Provider, snapshot: Snapshot, intent: Intent, remembered: Iterable[Member]
-) -> None:
-    """Visit the wanted nodes and all that their rosters name, until nobody new turns up."""
-    layout = snapshot.layout
+    provider: Provider, layout: Layout, intent: Intent, remembered: Roster | None
+) -> Snapshot:
+    """Visit the wanted nodes and all that their rosters name, until nobody new turns up.
+
+    `remembered` leads to a cluster that has no host in common with the config.
+    """
     size = len(layout.logins) + sum(least for least, _ in layout.bounds.values())
+    specs: dict[str, NodeSpec] = {}
+    states: dict[str, NodeState] = {}
+    unreachable: dict[str, RayClusterError] = {}
 
     async def visit(member: Member) -> None:
         name = member.name
-        spec = snapshot.specs[name] = layout.spec(name, member.login)
+        spec = specs[name] = layout.spec(name, member.login)
         if name == intent.skip:
-            snapshot.unreachable[name] = UnreachableError(name, "it was not visited")
+            unreachable[name] = UnreachableError(name, "it was not visited")
             return
         try:
             closely = intent.thorough and layout.allows(name)
-            snapshot.states[name] = await observe(provider, spec, thorough=closely)
+            states[name] = await observe(provider, spec, thorough=closely)
         except (UnreachableError, EngineError) as error:
-            snapshot.unreachable[name] = error
+            unreachable[name] = error
         except CommandError as error:
-            reason = Redactor.of(layout.config)(str(error))
-            snapshot.unreachable[name] = UnreachableError(name, reason)
+            unreachable[name] = UnreachableError(name, Redactor.of(layout.config)(str(error)))
+        except RayClusterError:
+            raise
+        except Exception as error:
+            unreachable[name] = as_node_error(name, error, Redactor.of(layout.config))
+
+    def take_stock() -> tuple[Snapshot, list[Member]]:
+        strays = _strays(layout, states, remembered)
+        seen = Snapshot(
+            layout=layout,
+            specs={name: spec for name, spec in specs.items() if name not in strays},
+            states={name: state for name, state in states.items() if name not in strays},
+            unreachable=dict(unreachable),
+        )
+        rosters = _rosters(seen)
+        seen = attrs.evolve(seen, roster=_newest(rosters))
+        leads = _leads(seen, rosters, remembered)
+        wave = [Member(name, login) for name, login in leads.items() if name not in specs]
+        return seen, wave or [Member(x) for x in select(seen, intent).wanted if x not in specs]
 
     found = await provider.discover(layout.config)
+    snapshot = Snapshot(layout=layout)
     wanted = (await compute(size, select, snapshot, intent)).wanted or layout.logins
     wave = [Member(name) for name in dict.fromkeys((layout.head, *wanted, *found))]
-    hints = tuple(remembered)
     while wave:
         await for_each(wave, visit)
-        wave = await compute(len(snapshot.specs), _next_wave, snapshot, intent, hints)
+        snapshot, wave = await compute(len(specs), take_stock)
+    return snapshot
 
 
-def _next_wave(snapshot: Snapshot, intent: Intent, remembered: tuple[Member, ...]) -> list[Member]:
-    layout = snapshot.layout
-    rosters = _rosters(snapshot)
-    roster = max(rosters, key=lambda each: (each.generation, each.complete), default=None)
-    named: dict[str, Login | None] = {}
-    if roster is None or not roster.complete:
-        # Nobody who knows all the members was found yet, so try everyone who might.
-        named |= dict.fromkeys(layout.logins)
-        for members in (remembered, *(each.members for each in rosters)):
-            named |= {member.name: member.login for member in members}
-    if roster is not None:
-        if not roster.complete:
-            known = {member.name: member for each in rosters for member in each.members}
-            whole = [each for each in rosters if each.complete]
-            targets = max(whole, key=lambda each: each.generation, default=roster).targets
-            roster = attrs.evolve(roster, members=tuple(known.values()), targets=targets)
-        named |= {member.name: member.login for member in roster.members}
-        snapshot.members = frozenset(member.name for member in roster.members)
-    snapshot.roster = roster
-    named = dict(_siblings(snapshot)) | named
-    wave = [Member(name, login) for name, login in named.items() if name not in snapshot.specs]
-    return wave or [
-        Member(name) for name in select(snapshot, intent).wanted if name not in snapshot.specs
-    ]
+def _strays(layout: Layout, states: Mapping[str, NodeState], remembered: Roster | None) -> set[str]:
+    """Hosts that only our memory led to, and that have since joined another cluster of our name."""
+    if remembered is None or layout.counted:
+        return set()
+    records = {name: state.record for name, state in states.items() if state.record}
+    ours = {remembered.cluster_id}
+    ours.update(record.roster.cluster_id for name, record in records.items() if layout.allows(name))
+    named = {
+        member.name
+        for record in records.values()
+        if record.roster.cluster_id in ours and record.roster.complete
+        for member in record.roster.members
+    }
+    return {
+        member.name
+        for member in remembered.members
+        if member.name in records and member.name not in named
+        if records[member.name].roster.cluster_id not in ours
+    }
 
 
 def _rosters(snapshot: Snapshot) -> list[Roster]:
@@ -90,40 +123,35 @@ def _rosters(snapshot: Snapshot) -> list[Roster]:
     return [each for each in rosters if each.cluster_id == rosters[0].cluster_id]
 
 
+def _newest(rosters: list[Roster]) -> Roster | None:
+    """If the newest one is not complete, it gets every member that any of them names."""
+    roster = max(rosters, key=lambda each: (each.generation, each.complete), default=None)
+    if roster is None or roster.complete:
+        return roster
+    known = {member.name: member for each in rosters for member in each.members}
+    whole = [each for each in rosters if each.complete]
+    targets = max(whole, key=lambda each: each.generation, default=roster).targets
+    return attrs.evolve(roster, members=tuple(known.values()), targets=targets)
+
+
+def _leads(
+    snapshot: Snapshot, rosters: list[Roster], remembered: Roster | None
+) -> dict[str, Login | None]:
+    """The nodes that may belong to the cluster, and how to log in to them."""
+    roster = snapshot.roster
+    leads: dict[str, Login | None] = {}
+    if roster is None or not roster.complete:
+        # Nobody who knows all the members was found yet, so try everyone who might.
+        leads |= dict(_siblings(snapshot)) | dict.fromkeys(snapshot.layout.logins)
+        for each in filter(None, (remembered, *rosters)):
+            leads |= {member.name: member.login for member in each.members}
+    return leads | {member.name: member.login for member in (roster.members if roster else ())}
+
+
 def _siblings(snapshot: Snapshot) -> Iterable[tuple[str, Login]]:
     """Finds a node again after the config has begun to write its host another way."""
-    if snapshot.roster is not None and snapshot.roster.complete:
-        return
     for name, state in snapshot.states.items():
         login = snapshot.specs[name].login
         for sibling in state.siblings:
             if login is not None:
                 yield sibling, attrs.evolve(login, name=sibling)
-
-
-async def api_of(provider: Provider, head: Node | None) -> RayApi | None:
-    if head is None or head.head.dashboard is None:
-        return None
-    return await provider.ray_api(head)
-
-
-async def ask_for_nodes(provider: Provider, snapshot: Snapshot) -> None:
-    if api := await api_of(provider, snapshot.running_head()):
-        snapshot.alive = {node.node_id: node for node in await api.nodes()}
-
-
-async def ask_for_work(provider: Provider, snapshot: Snapshot) -> None:
-    head = snapshot.running_head()
-    if head is not None and (api := await api_of(provider, head)):
-        redact = Redactor.of(snapshot.layout.config, head.head.token)
-        names = {
-            state.raylet.node_id: name for name, state in snapshot.states.items() if state.raylet
-        }
-        snapshot.work = name_work(await api.work(), names, redact)
-
-
-def name_work(work: Iterable[Work], names: Mapping[str, str], redact: Redactor) -> tuple[Work, ...]:
-    return tuple(
-        Work(each.kind, each.id, redact(each.name)[:80], names.get(each.node or ""))
-        for each in work
-    )

@@ -1,0 +1,53 @@
+"""Completing a snapshot with the answers of the running Ray."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from raycluster_sdk.model.ray_api import RayApi, Work
+from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.model.state import Node
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+
+_LONGEST_NAME = 80
+
+
+async def api_of(provider: Provider, head: Node | None) -> RayApi | None:
+    if head is None or head.head.dashboard is None:
+        return None
+    return await provider.ray_api(head)
+
+
+async def with_nodes(provider: Provider, snapshot: Snapshot) -> Snapshot:
+    """Add the nodes that Ray lists, if there is a dashboard to ask."""
+    api = await api_of(provider, snapshot.gcs_node)
+    if api is None:
+        return snapshot
+    return attrs.evolve(snapshot, alive={node.node_id: node for node in await api.nodes()})
+
+
+async def with_work(provider: Provider, snapshot: Snapshot) -> Snapshot:
+    """Add the user's work, if there is a dashboard to ask. This is slow on a busy cluster."""
+    head = snapshot.gcs_node
+    if head is None or (api := await api_of(provider, head)) is None:
+        return snapshot
+    redact = Redactor.of(snapshot.layout.config, head.head.token)
+    names = {state.raylet.node_id: name for name, state in snapshot.states.items() if state.raylet}
+    return attrs.evolve(snapshot, work=name_work(await api.work(), names, redact))
+
+
+def name_work(work: Iterable[Work], names: Mapping[str, str], redact: Redactor) -> tuple[Work, ...]:
+    """The user's work as plans and results show it, given our `names` for Ray's node ids."""
+    return tuple(
+        attrs.evolve(
+            each,
+            name=redact(each.name)[:_LONGEST_NAME],
+            node=names.get(each.node or ""),
+            deployments=(),
+        )
+        for each in work
+        if not each.internal
+    )
