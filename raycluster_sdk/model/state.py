@@ -139,6 +139,7 @@ class NodeState:
         addresses: All of the node's addresses; empty if they are not known.
         volumes: The node's volumes, mounted or not.
         other_volumes: The names of this cluster's volumes that other nodes have on the same engine.
+        booted: When the host or container started, as a Unix time; 0 if not known.
     """
 
     record: Record | None = None
@@ -167,6 +168,7 @@ class NodeState:
     addresses: tuple[Address, ...] = ()
     volumes: tuple[Volume, ...] = ()
     other_volumes: frozenset[str] = frozenset()
+    booted: int = 0
 
     @property
     def present(self) -> bool:

@@ -19,11 +19,10 @@ from raycluster_sdk.node import home, processes
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import ensure_image, inspect_image
 from raycluster_sdk.node.invocation import Invocation, invoke
-from raycluster_sdk.node.node_shell import NodeShell, node_script
+from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.observing import ContainerOn, observe_node
-from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
-from raycluster_sdk.node.ray_tools import ask_versions, drain_command
-from raycluster_sdk.runners.streams import Buffer
+from raycluster_sdk.node.ray_tools import ask_versions, drain_command, running_versions
+from raycluster_sdk.node.starting import start_ray
 
 _SAME_GROUPS = r"""
 [[ $(printf '%s\n' $(id -G) | sort) == $(printf '%s\n' $(id -G "$(id -un)") | sort) ]] || echo new
@@ -68,7 +67,10 @@ class NodeDriver:
             raylet = node.state.raylet if source == "running" else None
             with contextlib.suppress(NotRunningError):
                 shell = await self.shell(node.state)
-                return await ask_versions(shell, node, raylet.python if raylet else None)
+                if raylet is None:
+                    return await ask_versions(shell, node)
+                found = await running_versions(shell, raylet)
+                return found or await ask_versions(shell, node, raylet.python)
             return None
         with contextlib.suppress(EngineError):
             box = await self.container_on(self.spec.settings.engine or "docker")
@@ -133,6 +135,8 @@ class NodeDriver:
                     call = invocation(node, context.command)
                     await _check(await self.shell(state), call, step, context)
             case Step.REMOVE:
+                if state.container and state.container.running and state.logs:
+                    await home.remove_temp(await self.shell(state))
                 await self._discard_containers(state, with_volumes=True)
                 if self.host:
                     await home.remove_from_host(self.host)
@@ -160,7 +164,7 @@ class NodeDriver:
         seal = bool(self.spec.settings.file_mounts) and not (on_host and self.spec.settings.image)
         try:
             if step is Step.START:
-                await self._start(shell, node, context)
+                await start_ray(shell, node, context)
             else:
                 call = invocation(node, context.command, activate=step is not Step.INITIALIZE)
                 is_hook = step in (Step.POST_START, Step.ON_READY)
@@ -175,29 +179,6 @@ class NodeDriver:
             await _seal(shell)
         if on_host and await shell.script("checking the login's groups", _SAME_GROUPS):
             await shell.runner.open(fresh=True)
-
-    async def _start(self, shell: NodeShell, node: Node, context: StepContext) -> None:
-        if self.spec.is_head:
-            await home.set_quiet(shell, node.state.home, not self.spec.settings.usage_stats)
-        seen = Buffer(4000)
-
-        async def output(chunk: bytes) -> None:
-            await seen(chunk)
-            await context.output(chunk)
-
-        async def attempt(*, hook: bool) -> None:
-            call = start_invocation(shell, node, context.command, context.life, hook=hook)
-            await _check(shell, call, Step.START, attrs.evolve(context, output=output))
-
-        try:
-            await attempt(hook=True)
-        except CommandError:
-            if f"No module named '{HOOK_MODULE}'" not in seen.text():
-                # A raylet stays up after Ray has refused its versions.
-                await processes.stop_ray(shell, graceful=False)
-                raise
-            await attempt(hook=False)
-            await shell.script("stopping Ray's own autoscaler", node_script("end_autoscaler"))
 
 
 async def _check(shell: NodeShell, call: Invocation, step: Step, context: StepContext) -> None:

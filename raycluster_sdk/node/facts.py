@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Mapping
 
 import attrs
 
@@ -12,6 +13,8 @@ from raycluster_sdk.files.mounts import CHECK_SCRIPT, parse_check
 from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
 from raycluster_sdk.model.state import ForeignRaylet, Head, NodeState, Raylet
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.death import describe_death
 from raycluster_sdk.node.network import (
     host_fingerprint,
     interface_of,
@@ -21,8 +24,8 @@ from raycluster_sdk.node.network import (
     raylet_ports,
 )
 from raycluster_sdk.node.node_shell import NodeShell, node_script
-from raycluster_sdk.node.processes import RAY_MARKER
-from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, temp_dir
+from raycluster_sdk.node.processes import FUNCTIONS, RAY_MARKER
+from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, is_default_temp, temp_dir
 
 _SEPARATOR = b"\x1e\x1f"
 # Ray puts the machine's outward address in the place of these.
@@ -53,7 +56,7 @@ async def read_facts(
     """For a container on a host, `record` and `address` are the host's."""
     spec = shell.spec
     login = None if shell.in_container else spec.login
-    script = node_script("facts") + network_script(spec, login)
+    script = node_script("facts") + network_script(spec, login) + _death_script(spec.is_head)
     files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
     output = await shell.script("looking at the node", f"{script}{files}exit 0")
     output, _, checked = output.partition(_SEPARATOR + b"files\n")
@@ -70,6 +73,8 @@ async def read_facts(
     raylet = next((each for each in raylets if each in ours), None)
     ports = frozenset(int(port, 16) for port in re.findall(r":(\w{4}) \w+:0000 0A", facts["ports"]))
     address = ray_address(spec, login, facts) if login else address
+    head = _head(ours, raylet, facts, ports, (record and record.address) or address)
+    logs = facts.get("logs") or default_logs(record, folder)
     return NodeState(
         record=record,
         damaged=record is None and ("folder" in facts or "starting" in facts),
@@ -81,8 +86,11 @@ async def read_facts(
         home=facts["home"],
         owner=facts["owner"],
         raylet=_raylet(raylet, raylet_ports(facts)) if raylet else None,
-        head=_head(ours, raylet, ports, (record and record.address) or address),
-        logs=f"{raylet.flag('session-dir')}/logs" if raylet else default_logs(record, folder),
+        head=head,
+        logs=f"{raylet.flag('session-dir')}/logs" if raylet else logs,
+        death=_death(shell, record, facts, ours),
+        session_lost="session_lost" in facts,
+        booted=int(facts["booted"]),
         starting="starting" in facts,
         token=facts.get("token"),
         stores=tuple(text for key, text in sections if key == b"store"),
@@ -100,6 +108,31 @@ async def read_facts(
             if each not in ours and NAME_VARIABLE in each.env
             if posixpath.dirname(each.env.get(RAY_MARKER, "")) == posixpath.dirname(folder)
         ),
+    )
+
+
+def _death_script(is_head: bool) -> str:
+    """A healthy node runs none of it."""
+    parts = (FUNCTIONS, *map(node_script, ("find_logs", "oom_kills", "death")))
+    ended = "(! $raylet || ! $gcs)" if is_head else "! $raylet"
+    return f"if [[ -e $state/temp && {ended} ]]; then\n{''.join(parts)}fi\n"
+
+
+def _death(
+    shell: NodeShell, record: Record | None, facts: Mapping[str, str], ours: list[_Process]
+) -> str:
+    if record is None or not record.fields or "started_at" not in facts:
+        return ""
+    # A start that is under way, or that left nothing to go by, is no death.
+    if Step.START in record.pending and ("starting" in facts or "logs" not in facts):
+        return ""
+    raylet_dead = not any(each.is_a("raylet/raylet") for each in ours)
+    was_head = shell.spec.is_head and (record.gcs_port is not None or "gcs_server.times" in facts)
+    gcs_dead = was_head and not any(each.is_a("gcs/gcs_server") for each in ours)
+    if not (raylet_dead or gcs_dead):
+        return ""
+    return describe_death(
+        facts, raylet_dead=raylet_dead, gcs_dead=gcs_dead, in_container=shell.in_container
     )
 
 
@@ -137,22 +170,29 @@ def default_logs(record: Record | None, folder: str) -> str:
 
 
 def _head(
-    ours: list[_Process], raylet: _Process | None, ports: frozenset[int], address: str
+    ours: list[_Process],
+    raylet: _Process | None,
+    facts: Mapping[str, str],
+    ports: frozenset[int],
+    address: str,
 ) -> Head | None:
     gcs = next((each for each in ours if each.is_a("gcs/gcs_server")), None)
     if gcs is None:
         return None
     joined = raylet and split_address(raylet.flag("gcs-address"))
     port = joined[1] if joined else int(gcs.flag("gcs-server-port") or 0)
+    port = port or min(_listening(gcs, facts), default=0)
     if port not in ports:
         return None
     announced = gcs.flag("node-ip-address") or (raylet.flag("node-ip-address") if raylet else "")
     server = next((each for each in ours if each.is_a("dashboard/dashboard.py")), None)
     reduced = bool(server and ("--minimal" in server.argv or server.flag("modules-to-load")))
-    dashboard = _dashboard(server, raylet) if server and raylet and not reduced else None
+    dashboard = _dashboard(server, raylet, announced, facts) if server and not reduced else None
     client = next((each.flag("port") for each in ours if each.is_a("client.server")), "")
     dashboard = dashboard if dashboard and dashboard[1] in ports else None
+    temp = posixpath.normpath(f"{gcs.flag('log-dir')}/../..")
     return Head(
+        temp_dir="" if is_default_temp(temp) else temp,
         ip=announced if address in _REPLACED_BY_RAY or not address else address,
         gcs_port=port,
         dashboard=dashboard,
@@ -163,19 +203,34 @@ def _head(
     )
 
 
-def _dashboard(server: _Process, raylet: _Process) -> tuple[str, int] | None:
+def _dashboard(
+    server: _Process, raylet: _Process | None, node_ip: str, facts: Mapping[str, str]
+) -> tuple[str, int] | None:
     """The raylet is told the address too, but after a kept state, that of the last dashboard."""
-    url = re.search(r"--webui=(\S+)", raylet.flag("python-worker-command"))
-    told = split_address(url[1]) if url else None
     host, port = server.flag("host"), int(server.flag("port") or 0)
-    if not port or server.flag("port-retries") != "0":
+    retries = int(server.flag("port-retries") or 0)
+    if not port or retries:
         # Ray chooses the port itself.
-        if told is None:
+        if raylet is None:
+            held = _listening(server, facts)
+            found = [each for each in held if not port or port <= each <= port + retries]
+        else:
+            url = re.search(r"--webui=(\S+)", raylet.flag("python-worker-command"))
+            told = split_address(url[1]) if url else None
+            found = [told[1]] if told else []
+        if not found:
             return None
-        port = told[1]
+        port = min(found)
     if host in ("", "0.0.0.0", "::"):
-        host = raylet.flag("node-ip-address")
+        host = raylet.flag("node-ip-address") if raylet else node_ip
     return host, port
+
+
+def _listening(process: _Process, facts: Mapping[str, str]) -> list[int]:
+    """The ports of one of the head's processes. They are only looked up while it has no raylet."""
+    held = set(re.findall(r"socket:\[(\d+)]", facts.get(f"sockets {process.pid}", "")))
+    rows = [row for row in map(str.split, facts["ports"].splitlines()) if len(row) > 9]
+    return [int(row[1][-4:], 16) for row in rows if row[9] in held]
 
 
 def _foreign_raylet(raylet: _Process) -> ForeignRaylet:

@@ -21,5 +21,12 @@ async def set_quiet(shell: NodeShell, home: str, quiet: bool) -> None:
 
 
 async def remove_from_host(shell: NodeShell) -> None:
-    script = node_script("bootstrap_file", home="") + node_script("remove")
+    script = (
+        node_script("remove_temp") + node_script("bootstrap_file", home="") + node_script("remove")
+    )
     await shell.script("cleaning up", end_script(NODE_MARKER, graceful=True) + script)
+
+
+async def remove_temp(shell: NodeShell) -> None:
+    """For a container whose RAY_TMPDIR may be a folder of its host."""
+    await shell.script("cleaning up", node_script("remove_temp") + "exit 0")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 import secrets
 import shlex
@@ -9,14 +10,20 @@ from collections.abc import AsyncIterable, Mapping
 
 import attrs
 
-from raycluster_sdk.errors import CommandError, ConfigError
+from raycluster_sdk.concurrency import alongside
+from raycluster_sdk.errors import CommandError, CommandTimeoutError, ConfigError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.node.node_shell import NodeShell, node_script, with_lifeline
 from raycluster_sdk.node.processes import FUNCTIONS, NODE_MARKER, RAY_MARKER
-from raycluster_sdk.runners.script import stream_script
+from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
+from raycluster_sdk.runners.streams import Buffer
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_SHELL_NOISE = re.compile(r"bash: (cannot set terminal process group|no job control).*\n")
+_SHELL_NOISE = re.compile(
+    r"bash: (cannot set terminal process group|no job control).*\n|\x1e\w{16}>\d*"
+)
+_STAGE = re.compile("\x1e@(.*)\n")
+_STARTUP_FILES_S = 60.0
 
 # The inner shell's status when it has reported the command's.
 _REPORTED = 199
@@ -24,6 +31,8 @@ _REPORTED = 199
 
 @attrs.frozen(kw_only=True)
 class Invocation:
+    """A user's command, and what is set up around it."""
+
     command: str = attrs.field(repr=False)
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     # Variables to set to a path below the node's folder.
@@ -38,28 +47,88 @@ class Invocation:
     exclusive: bool = False
     # What it leaves running ends when Ray stops.
     with_ray: bool = False
+    # It goes on when the call is cancelled.
     detach: bool = False
+    # It counts as done, and goes on, once it only waits in `ray start --block`.
+    may_block: bool = False
+
+
+class _Startup:
+    """A sink for what the login shell prints before the command, which tells how far it got."""
+
+    def __init__(self) -> None:
+        self.stage = ""
+        self._said = Buffer(ERROR_TAIL)
+
+    async def __call__(self, chunk: bytes) -> None:
+        recent = self._said.data[-40:] + chunk
+        for stage in _STAGE.findall(recent.decode(errors="replace")):
+            self.stage = stage
+        await self._said(chunk)
+
+    @property
+    def file(self) -> str:
+        """The start-up file that is being read, if one is."""
+        if self.stage in ("", "activate", "ready"):
+            return ""
+        reads_others = self.stage not in ("~/.bashrc", "/etc/profile")
+        return self.stage + " (or a file that it reads, such as ~/.bashrc)" * reads_others
+
+    @property
+    def said(self) -> str:
+        return _SHELL_NOISE.sub("", _STAGE.sub("", self._said.text())).removesuffix("exit\n")
+
+    def explain(self, error: CommandError, call: Invocation) -> CommandError:
+        """Name what ended the shell before it reached the command."""
+        step, command, said = error.step, error.command, self.said
+        if self.stage == "activate":
+            step, command = "activate", call.activate or ""
+        elif self.file:
+            command = self.file
+            said += (
+                "\nThis start-up file ended bash before the command could run. It must not `exit`"
+                " or `exec` another shell without a terminal; put `[ -t 0 ] &&` before that line."
+            )
+        elif not self.stage:
+            said = error.output
+        return CommandError(error.node, step, command, error.exit_code, said.lstrip("\n"))
 
 
 async def invoke(shell: NodeShell, call: Invocation, stdout: Sink, stderr: Sink) -> int:
-    script = _script(shell, call)
+    """Run the command and return its exit status.
+
+    Raises:
+        CommandError: A start-up file or `activate` failed, or a start-up file hung.
+    """
+    script, node, startup = _script(shell, call), shell.spec.name, _Startup()
 
     async def run(lifeline: AsyncIterable[bytes] | None = None) -> int:
-        node = shell.spec.name
         return await stream_script(
-            shell.runner, node, script, stdout, stderr, lifeline, framed=False
+            shell.runner, node, script, stdout, stderr, lifeline, framed=False, before=startup
         )
 
+    async def limit_startup() -> None:
+        await asyncio.sleep(_STARTUP_FILES_S)
+        if startup.file:
+            said = f"{startup.said}\nThis start-up file did not finish in {_STARTUP_FILES_S:g} s."
+            raise CommandTimeoutError(node, "starting a shell", startup.file, None, said.lstrip())
+
+    work = run() if call.detach else with_lifeline(run, has_begun=lambda: bool(startup.stage))
     try:
-        return await (run() if call.detach else with_lifeline(run))
+        return await alongside(work, limit_startup())
+    except CommandTimeoutError:
+        raise
     except CommandError as error:
-        said = _SHELL_NOISE.sub("", error.output).removesuffix("exit\n")
-        if said.endswith("activate failed\n"):
-            step, command = "activate", call.activate or ""
-            said = said.removesuffix("activate failed\n")
-        else:
-            step, command = error.step, error.command
-        failure = CommandError(error.node, step, command, error.exit_code, said)
+        failure = startup.explain(error, call)
+    except asyncio.CancelledError:
+        # A time-out's error shows this output.
+        if startup.file:
+            await stderr(f"The command never began: bash was still in {startup.file}\n".encode())
+        elif startup.stage == "activate":
+            await stderr(b"The command never began: `activate` was still running\n")
+        elif not startup.stage:
+            await stderr(b"The command never began: no shell answered. Does ~/.bashrc hang?\n")
+        raise
     raise failure
 
 
@@ -79,7 +148,6 @@ def _script(shell: NodeShell, call: Invocation) -> str:
     functions = {
         "_rc_set_variables": "\n".join(variables),
         "_rc_after_activate": call.after_activate,
-        "_rc_after_command": ': >|"$_rc_state/running"' if call.exclusive else "",
     }
     inner = "".join(f"{name}() {{ :\n{body}\n}}\n" for name, body in functions.items())
     return "\n".join(
@@ -90,10 +158,12 @@ def _script(shell: NodeShell, call: Invocation) -> str:
             '_rc_end_orphan && echo "$id" >"$state/running" || exit' if call.exclusive else "",
             node_script("write_token", token=call.token) if call.token else "",
             call.prelude,
+            node_script("blocking") if call.may_block else "",
             node_script(
                 "run_command",
                 inner=inner + node_script("login_shell"),
                 watched="" if call.detach else 1,
+                may_block=1 if call.may_block else "",
                 reported=_REPORTED,
             ),
         )

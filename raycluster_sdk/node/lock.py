@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterable, Callable
 
 from raycluster_sdk.errors import ClusterBusyError, CommandError
@@ -22,8 +23,11 @@ async def hold_lock(shell: NodeShell, holder: str, acquired: Callable[[], None])
     key = digest([spec.cluster, spec.name], 12)
     script = node_script("hold_lock", key=key, holder=holder, busy=_BUSY, expiry=_EXPIRY_S)
 
+    held = asyncio.Event()
+
     async def listen(chunk: bytes) -> None:
         if chunk == b"\0":
+            held.set()
             acquired()
         else:
             await said(chunk)
@@ -31,7 +35,7 @@ async def hold_lock(shell: NodeShell, holder: str, acquired: Callable[[], None])
     async def run(lifeline: AsyncIterable[bytes]) -> int:
         return await stream_script(shell.runner, spec.name, script, listen, errors, lifeline)
 
-    status = await with_lifeline(run, _HEARTBEAT_S)
+    status = await with_lifeline(run, _HEARTBEAT_S, has_begun=held.is_set)
     if status == _BUSY:
         raise ClusterBusyError(spec.cluster, said.text() or "another caller")
     if status != 0:

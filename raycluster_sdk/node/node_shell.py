@@ -47,7 +47,7 @@ class NodeShell:
 
     @property
     def preamble(self) -> str:
-        """Sets `$state` to the node's folder. Slugs need no quoting."""
+        """Bash that sets `$state` to the node's folder. Slugs need no quoting."""
         return "state=" + self.folder(home='"${HOME%/}"') + "\n"
 
     def folder(self, home: str) -> str:
@@ -65,20 +65,22 @@ class NodeShell:
 
 
 async def with_lifeline(
-    run: Callable[[AsyncIterable[bytes]], Coroutine[Any, Any, int]], pulse_s: float | None = None
+    run: Callable[[AsyncIterable[bytes]], Coroutine[Any, Any, int]],
+    heartbeat_s: float | None = None,
+    *,
+    has_begun: Callable[[], bool],
 ) -> int:
     """Run a script whose input stays open for as long as we want it to go on.
 
-    The input also closes if this process dies. On cancellation, the script gets a moment to
-    finish, so that what it holds is gone when the call ends.
+    The input also closes if this process dies. On cancellation, a script that `has_begun` gets a
+    moment to finish, so that what it holds is gone when the call ends.
     """
-    cut, connected = asyncio.Event(), asyncio.Event()
+    cut = asyncio.Event()
 
     async def lifeline() -> AsyncIterator[bytes]:
-        connected.set()
         while not cut.is_set():
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pulse_s):
+                async with asyncio.timeout(heartbeat_s):
                     await cut.wait()
                     return
             yield b"\n"
@@ -90,7 +92,7 @@ async def with_lifeline(
     finally:
         cut.set()
         try:
-            if connected.is_set() and not task.done():
+            if has_begun() and not task.done():
                 await asyncio.wait([task], timeout=_WIND_DOWN_S)
         finally:
             await cancel(task)

@@ -1,13 +1,15 @@
 """Ending the processes that we started, and no others.
 
 All that we run carries markers in its environment. Ray rewrites that memory in some of its
-processes, so the children and session mates of marked processes count too.
+processes, so the children and session mates of marked processes count too. A Ray that a start
+command ran through `sudo` has lost the markers, and is found by the command's session.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+from raycluster_sdk.errors import CommandError
 from raycluster_sdk.model.state import ForeignRaylet
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 
@@ -21,12 +23,19 @@ _GRACE_TICKS = 20
 
 
 def end_script(marker: str, *, graceful: bool) -> str:
-    ticks = _GRACE_TICKS * graceful
-    return f'{FUNCTIONS}\n_rc_end_orphan && _rc_end "{marker}=$state" {ticks} || exit\n'
+    """Bash that ends the processes with a marker, and exits with an error if Ray is left."""
+    stop = node_script("stop", marker=marker, grace=_GRACE_TICKS * graceful)
+    return f"{FUNCTIONS}{node_script('unmarked')}{stop}:\n"
 
 
 async def stop_ray(shell: NodeShell, *, graceful: bool) -> None:
-    await shell.script("stopping Ray", end_script(RAY_MARKER, graceful=graceful))
+    script = end_script(RAY_MARKER, graceful=graceful)
+    try:
+        await shell.script("stopping Ray", script)
+    except CommandError:
+        if not shell.in_container:
+            raise
+        await shell.script("stopping Ray", script, root=True)
 
 
 async def evict(shell: NodeShell, strangers: Iterable[ForeignRaylet]) -> None:

@@ -17,16 +17,18 @@ _SHUTDOWN = re.compile(r"graceful shutdown triggered|received SIGTERM|(?i:shutti
 _UNPREFIXED = re.compile(r"[\w.]*(Error|Exception): |\*\*\* SIG|\s*what\(\):|E\d{4} ")
 # Healthy nodes log these too.
 _HARMLESS = re.compile(r"(?i)export metrics|metrics (exporter )?agent|event aggregator")
-_BOILERPLATE = re.compile(r"An unexpected system state has occurred\..*?Check failed:|\x1b\[\d*m")
+_BOILERPLATE = re.compile(
+    r"An unexpected system state has occurred\..*?(?=Check failed)|\x1b\[\d*m"
+)
 
 
-def telling_lines(log: str) -> list[str]:
+def telling_lines(log: str, *, shutdowns: bool = True) -> list[str]:
     """The errors and the reasons for a shutdown in a log, without their prefixes and repeats."""
     found = []
     for line in log.splitlines():
         if prefix := _PREFIX.match(line):
             level, line = (prefix["letter"] or prefix["word"])[0], line[prefix.end() :]
-            tells = level in "ECF" or bool(_SHUTDOWN.search(line))
+            tells = level in "ECF" or (shutdowns and bool(_SHUTDOWN.search(line)))
             # A stack trace is logged as errors, a frame a line.
             tells &= not line.lstrip().startswith(("@", "PC: @"))
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import shlex
 from collections.abc import Mapping
 
@@ -39,9 +40,14 @@ def passive_monitor(params, head):
 
 
 def temp_dir(folder: str) -> str:
-    """Ray's folder for a node. Its sockets leave room for 36 bytes."""
+    """Ray's folder for a node, unless a setting moves it. Its sockets leave room for 36 bytes."""
     cluster, _, node = folder.rpartition("/")
     return f"/tmp/ray-{digest(cluster, 10)}/{digest(node, 8)}"
+
+
+def is_default_temp(path: str) -> bool:
+    """Whether a temp folder is Ray's default or one of ours, rather than the user's choice."""
+    return bool(re.fullmatch(r"/tmp/ray|.*/ray-[0-9a-f]{10}(/[0-9a-f]{8})?", path))
 
 
 def start_invocation(
@@ -49,14 +55,20 @@ def start_invocation(
 ) -> Invocation:
     """For one of the user's start commands or, given none, for the generated one."""
     spec, settings = node.spec, node.spec.settings
-    temp = temp_dir(shell.folder(node.state.home))
+    folder = shell.folder(node.state.home)
+    # As under Ray, a worker follows the temp folder that the user chose for the head.
+    heads = (
+        ""
+        if spec.is_head
+        else spec.config.ray.head_start_params.get("temp-dir") or node.head.temp_dir
+    )
+    chosen = str(settings.start_params.get("temp-dir") or heads)
+    temp = chosen or temp_dir(folder)
     generated = shlex.join(["ray", "start", *as_flags(start_parameters(node, temp))])
     ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **port_variables(node)}
-    paths, prelude, after_activate = (
-        {},
-        node_script("prepare_start", temp=temp, gcs_epoch=gcs_epoch),
-        "",
-    )
+    paths = {}
+    prelude = node_script("prepare_start", gcs_epoch=gcs_epoch)
+    after_activate = _use_temp(folder, temp, chosen, generated=not command)
     if settings.group:
         ours["RAY_NODE_TYPE_NAME"] = settings.group
     if settings.keeps_gcs_state:
@@ -68,7 +80,7 @@ def start_invocation(
     if command and spec.is_head and hook:
         module = f'"$state"/hook/{HOOK_MODULE}.py'
         prelude += f'mkdir -p "$state/hook" && printf %s {shlex.quote(_HOOK)} >{module} || exit\n'
-        after_activate = node_script("use_start_hook")
+        after_activate += node_script("use_start_hook")
     labels = {**settings.labels, CLUSTER_LABEL: slug(spec.cluster), NODE_LABEL: slug(spec.name)}
     resources = {
         name: int(amount) if amount.is_integer() else amount
@@ -86,10 +98,28 @@ def start_invocation(
         # On the head, a token that the user's start-up files set becomes the cluster's.
         unset=() if spec.is_head else call.unset,
         prelude=prelude,
-        after_activate=after_activate,
+        after_activate=f"{call.after_activate}\n{after_activate}",
+        may_block=bool(command),
         exclusive=True,
         with_ray=True,
     )
+
+
+def _use_temp(folder: str, temp: str, chosen: str, *, generated: bool) -> str:
+    """Bash that makes the temp folder, and puts it in the generated command in place of `temp`."""
+    choose = node_script(
+        "choose_temp",
+        usual=temp_dir(folder),
+        name=f"ray-{digest(folder, 10)}",
+        chosen=chosen,
+        generated="1" if generated else "",
+    )
+    script = f"_rc_choose_temp() (\n{choose})\n_rc_temp=$(_rc_choose_temp) || exit\n"
+    if not chosen:
+        script += f"_rc_usual={temp}\n"
+        for name in ("RAY_START_COMMAND", "_rc_command") if generated else ("RAY_START_COMMAND",):
+            script += f'{name}=${{{name}/"$_rc_usual"/$_rc_temp}}\n'
+    return script
 
 
 def _merged(users: str | None, ours: Mapping[str, object]) -> str:

@@ -12,6 +12,7 @@ from raycluster_sdk.model.state import Node, Raylet
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.node_shell import NodeShell, node_script
+from raycluster_sdk.node.processes import FUNCTIONS
 from raycluster_sdk.runners.streams import Buffer
 
 # Reads the version instead of loading Ray, which takes a second.
@@ -50,5 +51,16 @@ async def ask_versions(shell: NodeShell, node: Node, python: str | None = None) 
         await invoke(shell, invocation(node, command), output, discard)
     except CommandError:
         return None
-    found = re.search(r"(?m)^versions (\S+) (\S+)$", output.text())
+    return _parse_versions(output.text())
+
+
+async def running_versions(shell: NodeShell, raylet: Raylet) -> Versions | None:
+    """A running raylet's versions, without the cost of a login shell."""
+    script = node_script("running_versions", node_id=raylet.node_id, python=raylet.python)
+    output = await shell.script("asking for versions", FUNCTIONS + script)
+    return _parse_versions(output.decode(errors="replace"))
+
+
+def _parse_versions(output: str) -> Versions | None:
+    found = re.search(r"(?m)^versions (\S+) (\S+)$", output)
     return Versions(found[1], found[2]) if found else None

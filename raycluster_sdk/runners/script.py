@@ -14,12 +14,23 @@ from collections.abc import AsyncIterable, AsyncIterator
 from importlib import resources
 
 from raycluster_sdk.errors import CommandError, ConfigError, UnreachableError
-from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.model.requests import Sink, discard
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.streams import Buffer
 
+# The input begins with this. A shell that a start-up file has put in our place exits on it instead
+# of running the script, and if a start-up file has read some of the input, it is not whole.
+_GUARD = b"exit 97\n" * 3 + b"exit 97;"
 # Reads exactly the script's bytes, and leaves the rest of the input to the script.
-_BOOTSTRAP = 'LC_ALL=C read -r -N "$1" _rc_script && shift && eval "$_rc_script"'
+_BOOTSTRAP = (
+    f'LC_ALL=C read -r -N {len(_GUARD)} _rc_guard; [[ $_rc_guard == exit*"exit 97;" ]] || exit 96;'
+    ' LC_ALL=C read -r -N "$1" _rc_script && shift && eval "$_rc_script"'
+)
+_STARTUP_FILE = "A start-up file of the login shell, such as ~/.bashrc,"
+_STARTUP_FAULTS = {
+    96: f"{_STARTUP_FILE} reads input. It must not do so without a terminal (`[ -t 0 ]`).",
+    97: f"{_STARTUP_FILE} runs another shell. It must not do so without a terminal (`[ -t 0 ]`).",
+}
 ERROR_TAIL = 4000
 
 
@@ -36,9 +47,10 @@ class _BothEnded(Exception):
 class Frame:
     """Passes on what lies between the opening and the closing mark of one stream."""
 
-    def __init__(self, mark: bytes, sink: Sink) -> None:
+    def __init__(self, mark: bytes, sink: Sink, before: Sink = discard) -> None:
         self._opening, self._closing = mark + b"<", mark + b">"
         self._sink = sink
+        self._also_before = before
         self._held = b""
         self.before = Buffer(ERROR_TAIL)
         self.opened = False
@@ -51,8 +63,9 @@ class Frame:
         if not self.opened:
             noise, found, data = data.partition(self._opening)
             if not found:
-                await self._pass(noise, self._opening, self.before)
+                await self._pass(noise, self._opening, self._take_noise)
                 return
+            await self._take_noise(noise)
             self.opened = True
         output, found, rest = data.partition(self._closing)
         if not found:
@@ -64,6 +77,10 @@ class Frame:
             self._held = found + rest
         else:
             self.status = int(rest[:3])
+
+    async def _take_noise(self, chunk: bytes) -> None:
+        await self.before(chunk)
+        await self._also_before(chunk)
 
     async def _pass(self, data: bytes, mark: bytes, sink: Sink) -> None:
         start = data.rfind(mark[:1], -len(mark))
@@ -82,10 +99,12 @@ async def stream_script(
     stdin: AsyncIterable[bytes] | None = None,
     *,
     framed: bool = True,
+    before: Sink = discard,
 ) -> int:
     """Run `script` and return its exit status.
 
-    Unless `framed`, the script itself calls `_rc_open` and `_rc_close STATUS`.
+    Unless `framed`, the script itself calls `_rc_open` and `_rc_close STATUS`. What is printed
+    before the opening mark goes to `before`.
     """
     if "\0" in script:
         raise ConfigError(f"{node}: a command, path or value contains a NUL character; remove it")
@@ -99,10 +118,10 @@ async def stream_script(
         # script when it reports a signal.
         body = f'_rc_body={shlex.quote(script)}\n_rc_open\n(eval "$_rc_body")\n_rc_close $?'
     payload = (functions + body).encode(errors="surrogateescape")
-    frames = [Frame(f"\x1e{mark}".encode(), sink) for sink in (stdout, stderr)]
+    frames = [Frame(f"\x1e{mark}".encode(), sink, before) for sink in (stdout, stderr)]
 
     async def source() -> AsyncIterator[bytes]:
-        yield payload
+        yield _GUARD + payload
         if stdin is not None:
             async for chunk in stdin:
                 yield chunk
@@ -124,7 +143,11 @@ async def stream_script(
     if frames[0].opened:
         raise UnreachableError(node, f"a command was cut off before it finished (status {status})")
     said = "".join(frame.before.text().partition(f"\x1e{mark}>")[0] for frame in frames)
-    raise CommandError(node, "starting a shell", "bash", status, said)
+    if status in _STARTUP_FAULTS:
+        said += f"\n{_STARTUP_FAULTS[status]}"
+    elif status == 0 or not said.strip():
+        said += f"\n{_STARTUP_FILE} may have ended it."
+    raise CommandError(node, "starting a shell", "bash", status, said.lstrip("\n"))
 
 
 async def run_script(

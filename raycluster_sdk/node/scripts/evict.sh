@@ -5,6 +5,9 @@
 programs='raylet/raylet|gcs/gcs_server|ray/.*(monitor|dashboard|reaper)\.py'
 programs+='|ray\.util\.client\.server'
 session_of() { local line; read -r line <"/proc/$1/stat" && set -- ${line##*) } && echo "$4"; }
+# Another user's Ray is not ours to take, whatever sudo would allow.
+# shellcheck disable=SC2034 # processes.sh reads it
+_rc_use_sudo=
 victims=
 for raylet in $raylets; do
     grep -qs raylet/raylet "/proc/$raylet/cmdline" || continue

@@ -13,8 +13,14 @@ read -r line <"$state/token" && say token "$line"
 for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${store##*/}"; done
 read -r line </proc/sys/kernel/random/boot_id
 say machine "$line"; readlink /proc/self/ns/net /proc/self/ns/pid
+read -r _ booted < <(grep ^btime /proc/stat)
+# A container, or a host that is one, began with its first process.
+read -r line </proc/1/stat || line=
+read -ra fields <<<"${line##*) }"
+say booted $((booted + fields[19] / 100))
 say ports; grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
 grep -qszxF "RAYCLUSTER_RAY=$state" /proc/[0-9]*/environ && say starting
+raylet='' gcs='' others=()
 programs='raylet/raylet|gcs/gcs_server|dashboard/dashboard\.py|ray\.util\.client\.server'
 # shellcheck disable=SC2013 # these paths hold no spaces
 for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
@@ -37,8 +43,24 @@ for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
         printf 'token=%s\0' "$token"
     fi
     printf '\0'
-    while IFS= read -r -d '' line; do printf '%s\0' "$line"; done <"$file"
-    if [[ $ours ]] && read -r line <"$process/comm" && [[ $line == raylet ]]; then
+    while IFS= read -r -d '' line; do
+        printf '%s\0' "$line"
+        [[ $line == --raylet_socket_name=* ]] && socket=${line#*=}
+    done <"$file"
+    [[ $ours ]] || continue
+    IFS= read -r -d '' line <"$file"
+    case $line in
+    */raylet)
+        raylet=$process
         say raylet_sockets; ls -l "$process/fd"
-    fi
+        # A socket that is open but has no file has been deleted.
+        [[ ! -S $process/root$socket ]] && grep -qF " $socket" /proc/net/unix && say session_lost
+        ;;
+    */gcs_server) gcs=$process ;;
+    *) others+=("$process/fd") ;;
+    esac
 done
+# Without a raylet to ask, only its sockets tell which port the dashboard took.
+if [[ $gcs && ! $raylet ]]; then
+    for folder in "$gcs/fd" "${others[@]}"; do say "sockets ${folder//[^0-9]}"; ls -l "$folder"; done
+fi

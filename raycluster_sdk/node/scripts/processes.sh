@@ -1,7 +1,29 @@
 # Functions that find and end our processes; see processes.py.
 # shellcheck disable=SC2013,SC2046,SC2086,SC2154 # lists of process ids; the caller sets $state
 
-# Prints the processes with the variable $1, those in $2, and their kin.
+# Sets $_rc_parent, $_rc_session and $_rc_began (in clock ticks since boot) for the process $1.
+# Fails if it has ended.
+_rc_stat() {
+    local line
+    { read -r line <"/proc/$1/stat"; } 2>/dev/null || return
+    set -- ${line##*) }
+    # shellcheck disable=SC2034 # other scripts read them
+    _rc_parent=$2 _rc_session=$4 _rc_began=${20}
+    [[ $1 != Z ]]
+}
+# Sets $_rc_boot to a word that changes when the host or the container starts anew.
+_rc_which_boot() {
+    local _rc_began=0
+    read -r _rc_boot </proc/sys/kernel/random/boot_id
+    _rc_stat 1
+    _rc_boot+=/$_rc_began
+}
+# Prints the processes that have an argument that matches $1.
+_rc_matching() {
+    local file
+    for file in $(grep -lszE -e "$1" /proc/[0-9]*/cmdline); do echo "${file//[^0-9]}"; done
+}
+# Prints the processes with the variable $1, those in $2, and their children and session mates.
 _rc_family() {
     local -A found sessions parent session
     local line pid grew=1 marked=
@@ -14,6 +36,7 @@ _rc_family() {
         [[ $pid == +([0-9]) && $4 ]] && parent[$pid]=$2 session[$pid]=$4
     done < <(cat /proc/[0-9]*/stat 2>/dev/null)
     for pid in $marked; do sessions[${session[$pid]:-0}]=1; done
+    for pid in $_rc_sessions; do sessions[$pid]=1; done
     unset 'sessions[0]' 'sessions[1]'
     # A runner that gives commands no session of their own shares one with who knows what.
     [[ ${session[$$]} == "$$" ]] || unset "sessions[${session[$$]:-0}]"
@@ -26,38 +49,67 @@ _rc_family() {
     done
     echo "${!found[@]}"
 }
+
+# With $_rc_use_sudo, processes that a command of ours started as another user are ended too.
+_rc_use_sudo=1 _rc_sessions=
+# By user id: as whom sudo lets us signal that user's processes, or "-".
+declare -A _rc_sudo_as=()
+# Whether sudo lets us signal the process $1. It is asked once for each user.
+_rc_may_sudo() {
+    local key uid as
+    [[ $_rc_use_sudo ]] || return
+    while read -r key uid _ && [[ $key != Uid: ]]; do :; done <"/proc/$1/status"
+    [[ $key == Uid: && $uid != "$UID" ]] || return
+    if [[ ! ${_rc_sudo_as[$uid]} ]]; then
+        _rc_sudo_as[$uid]=-
+        for as in "$uid" 0; do
+            sudo -n -u "#$as" kill -l </dev/null >/dev/null && _rc_sudo_as[$uid]=$as && break
+            ((uid)) || break
+        done
+    fi
+    as=${_rc_sudo_as[$uid]}
+    [[ $as != - ]] && _rc_others[as]+=" $1"
+}
 # Leaves in $_rc_pids those of the arguments that run and that we may signal.
 _rc_living() {
-    local pid line
-    _rc_pids=
+    local pid
+    _rc_pids='' _rc_others=()
     for pid; do
-        [[ $pid != "$$" && $pid != "$BASHPID" ]] && read -r line <"/proc/$pid/stat" &&
-            [[ ${line##*) } != Z* ]] && kill -0 "$pid" && _rc_pids+=" $pid"
+        [[ $pid != "$$" && $pid != "$BASHPID" ]] && _rc_stat "$pid" &&
+            { kill -0 "$pid" || _rc_may_sudo "$pid"; } && _rc_pids+=" $pid"
     done 2>/dev/null
     [[ $_rc_pids ]]
 }
+# Sends the signal $1 to what _rc_living last found.
+_rc_signal() {
+    local as
+    [[ $_rc_pids ]] && kill "-$1" $_rc_pids
+    for as in "${!_rc_others[@]}"; do sudo -n -u "#$as" kill "-$1" ${_rc_others[as]}; done
+} </dev/null 2>/dev/null
 # Ends the family of $1 and $3, by TERM for $2 twentieths of a second, then by KILL.
 _rc_end() {
     local tick
     _rc_living $(_rc_family "$1" "$3") || return 0
     if (($2)); then
-        kill -TERM $_rc_pids 2>/dev/null
+        _rc_signal TERM
         for ((tick = 0; tick < $2; tick++)); do
             sleep 0.05
             _rc_living $_rc_pids || break
         done
     fi
     for ((tick = 0; tick < 300; tick++)); do
-        [[ $_rc_pids ]] && kill -KILL $_rc_pids 2>/dev/null
+        _rc_signal KILL
         _rc_living $(_rc_family "$1" "$_rc_pids") || return 0
         ((tick < 2)) || sleep 0.05
     done
     echo "these processes do not end, even when killed:$_rc_pids" >&2
     return 1
 }
-# Ends a step's command that has outlived its caller.
+# Ends a step's command that has outlived its caller. This must work on a read-only disk too.
 _rc_end_orphan() {
     local id
     { read -r id <"$state/running"; } 2>/dev/null || return 0
-    _rc_end "RAYCLUSTER_COMMAND=$id" 0 && rm -f "$state/running"
+    _rc_end "RAYCLUSTER_COMMAND=$id" 0 || return
+    rm -f "$state/running" 2>/dev/null
+    return 0
 }

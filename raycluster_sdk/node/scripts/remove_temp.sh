@@ -1,0 +1,12 @@
+# Removes the temp folders that choose_temp.sh made.
+: "${state?}"
+while read -r temp; do
+    if [[ $temp =~ ^/tmp/ray-[0-9a-f]+/[0-9a-f]+$ ]]; then
+        rm -rf "$temp"
+        # Older Rays put a worker's files in the head's folder.
+        # shellcheck disable=SC2062 # the pattern comes from the input, and is so on no command line
+        echo "${temp%/*}/" | grep -qsFf - /proc/[0-9]*/cmdline || rm -rf "${temp%/*}"
+    elif [[ $temp =~ /ray-[0-9a-f]{10}$ ]]; then
+        rm -rf "$temp"
+    fi
+done < <(cat "$state/temp" 2>/dev/null)

@@ -1,0 +1,97 @@
+"""Running one start command, and explaining it if it fails."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+from raycluster_sdk.errors import CommandError, NotRunningError, RayClusterError
+from raycluster_sdk.model.requests import Sink, StepContext
+from raycluster_sdk.model.state import Node
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node import home, processes
+from raycluster_sdk.node.invocation import invoke
+from raycluster_sdk.node.node_shell import NodeShell, node_script
+from raycluster_sdk.node.ray_logs import shorten, telling_lines
+from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
+from raycluster_sdk.runners.streams import Buffer
+
+_SESSIONS_KEPT = 3
+_LINES_PER_LOG = 2
+# How long a cancelled start may spend on reading logs.
+_LAST_LOOK_S = 2
+
+
+async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
+    """Run `context.command`, or the generated command. A failure leaves no Ray running."""
+    if node.spec.is_head:
+        await home.set_quiet(shell, node.state.home, not node.spec.settings.usage_stats)
+    try:
+        await _run_start_command(shell, node, context)
+    except CommandError:
+        await _take_stock(shell)
+        await _show_logs(shell, context.output)
+        # A raylet stays up after Ray has refused its versions.
+        await _stop(shell, context.output)
+        raise
+    except asyncio.CancelledError:
+        # The caller's deadline may have passed, and its error shows this output.
+        with contextlib.suppress(TimeoutError, RayClusterError):
+            async with asyncio.timeout(_LAST_LOOK_S):
+                await _show_logs(shell, context.output)
+        raise
+    if await _take_stock(shell):
+        stopped = await _stop(shell, context.output)
+        raise NotRunningError(
+            f"{node.name}: a start command ran Ray as another user or without its environment, so"
+            f" it cannot be managed, and {'was stopped' if stopped else 'it still runs'}. Start it"
+            " as this user, with no sudo, `env -i` or service"
+        )
+
+
+async def _run_start_command(shell: NodeShell, node: Node, context: StepContext) -> None:
+    seen = Buffer(4000)
+
+    async def output(chunk: bytes) -> None:
+        await seen(chunk)
+        await context.output(chunk)
+
+    call = start_invocation(shell, node, context.command, context.life, hook=True)
+    status = await invoke(shell, call, output, output)
+    if status and f"No module named '{HOOK_MODULE}'" in seen.text():
+        call = start_invocation(shell, node, context.command, context.life, hook=False)
+        status = await invoke(shell, call, output, output)
+        await shell.script("stopping Ray's own autoscaler", node_script("end_autoscaler"))
+    if status:
+        # With no output, since the caller's sink has had it.
+        raise CommandError(node.name, Step.START, call.command, status, "")
+
+
+async def _take_stock(shell: NodeShell) -> bool:
+    """Note what the command started. Return whether that is a Ray without our markers."""
+    script = processes.FUNCTIONS + node_script("unmarked") + node_script("oom_kills")
+    script += node_script("after_start", keep=_SESSIONS_KEPT)
+    return b"unmarked" in await shell.script("noting what was started", script)
+
+
+async def _stop(shell: NodeShell, output: Sink) -> bool:
+    """A failure to stop goes to the output, so that it does not hide why the start failed."""
+    try:
+        await processes.stop_ray(shell, graceful=False)
+    except CommandError as error:
+        await output(f"\n{error.output}\n".encode())
+        return False
+    return True
+
+
+async def _show_logs(shell: NodeShell, output: Sink) -> None:
+    script = node_script("find_logs") + node_script("start_logs")
+    found = (await shell.script("reading Ray's logs", script)).decode(errors="replace")
+    lines: dict[str, str] = {}
+    for excerpt in found.split("\0")[1:]:
+        path, _, text = excerpt.partition("\n")
+        folder, _, name = path.rpartition("/")
+        for line in telling_lines(text, shutdowns=False)[-_LINES_PER_LOG:]:
+            lines.setdefault(line, f"{name}: {shorten(line, 300)}\n")
+    if lines:
+        await output(f"\nFrom Ray's logs in {folder}:\n{''.join(lines.values())}".encode())

@@ -1,0 +1,33 @@
+"""Looking at real nodes, and processes that pass for Ray's where the real ones are not needed."""
+
+import pytest
+
+from raycluster_sdk import ApplyError
+from raycluster_sdk.updater.decide.resolve import Layout
+
+# Called as `~/standin SESSION_FOLDER`, it leaves a process that looks like a raylet.
+STANDIN = r"""#!/bin/bash
+mkdir -p "$1/logs"
+(exec -a /standin/raylet/raylet bash -c 'sleep 1000; :' raylet --log_dir="$1/logs") &>/dev/null &
+until grep -qs '^/standin' "/proc/$!/cmdline"; do sleep 0.01; done
+"""
+
+
+def install_standin(host):
+    host.path("~/standin").write_text(STANDIN)
+    host.path("~/standin").chmod(0o755)
+
+
+def allow_sudo(host, rule="ALL=(ALL) NOPASSWD: ALL"):
+    host.run(f"echo 'ops {rule}' >/etc/sudoers; chmod 440 /etc/sudoers", "root")
+
+
+async def observe(cluster, host):
+    return await cluster.provider.observe(Layout(cluster.config).spec(host.ip), thorough=False)
+
+
+async def failure(call):
+    """The error of the first node that an apply failed on."""
+    with pytest.raises(ApplyError) as raised:
+        await call
+    return next(iter(raised.value.failed.values()))
