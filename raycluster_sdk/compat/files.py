@@ -66,7 +66,7 @@ def rsync(
         config, node = cluster.config, find_node(cluster, ip_address).name
         if not source or not target:
             for remote, mount in config.file_mounts.items():
-                _send(cluster, node, _scan(config, local_path(config, mount.source)), remote)
+                _send(cluster, node, local_path(config, mount.source), remote)
         elif down:
             _download(cluster, node, os.fspath(source), os.fspath(target))
         else:
@@ -75,14 +75,15 @@ def rsync(
 
 def _upload(cluster: Cluster, node: str, source: str, target: str) -> None:
     name = _own_name(source)
-    tree = _scan(cluster.config, Path(os.path.expanduser(source)).absolute(), name)
-    _send(cluster, node, tree, posixpath.join(target, name) if tree.is_dir and name else target)
+    local = Path(os.path.expanduser(source)).absolute()
+    if name and os.path.isdir(local):
+        target = posixpath.join(target, name)
+    _send(cluster, node, local, target, name)
 
 
-def _send(cluster: Cluster, node: str, tree: Tree, target: str) -> None:
-    """`Cluster.upload` knows nothing of filter files."""
-    found = wait(cluster._cluster._access.node(node))
-    wait(cluster.provider.upload(found, tree, target))
+def _send(cluster: Cluster, node: str, source: Path, target: str, name: str = "") -> None:
+    excludes, filters = _excludes(cluster.config, name), cluster.config.rsync_filter
+    cluster.upload(source, target, node, excludes=excludes, filter_files=filters)
 
 
 def _download(cluster: Cluster, node: str, source: str, target: str) -> None:
@@ -138,7 +139,11 @@ def _own_name(source: str) -> str:
     return "" if names_a_folder(source) else posixpath.basename(source)
 
 
-def _scan(config: ClusterConfig, source: Path, name: str = "") -> Tree:
+def _scan(config: ClusterConfig, source: Path, name: str) -> Tree:
+    return wait(Scanner().scan(source, _excludes(config, name), config.rsync_filter, hashed=False))
+
+
+def _excludes(config: ClusterConfig, name: str) -> list[str]:
     """rsync anchors patterns above a folder that keeps its name; a scan anchors them inside."""
     excludes = []
     for pattern in config.rsync_exclude:
@@ -150,4 +155,4 @@ def _scan(config: ClusterConfig, source: Path, name: str = "") -> Tree:
             # A pattern for the folder itself only matters if it excludes.
             if rest or sign != "+ ":
                 excludes.append(f"{sign}/{rest or '*'}")
-    return wait(Scanner().scan(source, excludes, config.rsync_filter, hashed=False))
+    return excludes
