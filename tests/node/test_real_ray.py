@@ -151,3 +151,34 @@ async def test_blocking_workers_restart_and_a_head_under_sudo_is_stopped(rack):
         assert "was stopped" in str(await failure(cluster.up()))
         await cluster.down()
     await eventually(lambda: leftovers(head) == [], 5)
+
+
+@pytest.mark.slow
+async def test_a_blocking_start_in_a_container_that_runs_out_of_memory(docker_rack):
+    head, worker, _ = rack = docker_rack
+    worker.run("mkdir -m 777 /var/tmp/scratch")
+    options = [*rack.images.run_options, "--ulimit nofile=1024:8192"]
+    docker = {
+        "image": rack.images.nonroot,
+        "container_name": "ray",
+        "run_options": options,
+        "worker_run_options": [
+            "-v /var/tmp/scratch:/scratch -e RAY_TMPDIR=/scratch --memory 1g --memory-swap 1g"
+        ],
+    }
+    commands = [f'eval "$RAY_START_COMMAND {SMALL} --block"']
+    env = {"RAY_memory_monitor_refresh_ms": "0"}
+    config = rack.config(0, (1,), docker=docker, worker_start_ray_commands=commands, env=env)
+    async with Cluster(config) as cluster:
+        await cluster.up()
+    async with Cluster(config) as cluster:
+        assert not await cluster.plan()
+        for host in (head, worker):
+            limits = host.run(f"grep 'open files' /proc/{raylets(host)[0]}/limits", "root")
+            assert limits.split()[3:5] == ["8192", "8192"]
+        assert worker.run("ls /var/tmp/scratch").startswith("ray-")
+        worker.run(f"echo 1000 >/proc/{raylets(worker)[0]}/oom_score_adj", "root")
+        await cluster.run(["python", "-c", "b'x' * 2**31"], worker.ip, check=False)
+        assert "memory" in await death_of(cluster, worker)
+        await cluster.down()
+    assert worker.run("ls /var/tmp/scratch") == ""
