@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+
+from raycluster_sdk.errors import CommandError, EngineError, UnreachableError
 from raycluster_sdk.model.record import Record, encode
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import NODE_MARKER, end_script
@@ -29,4 +32,6 @@ async def remove_from_host(shell: NodeShell) -> None:
 
 async def remove_temp(shell: NodeShell) -> None:
     """For a container whose RAY_TMPDIR may be a folder of its host."""
-    await shell.script("cleaning up", node_script("remove_temp") + "exit 0")
+    # The container goes next, even if it can no longer run anything.
+    with contextlib.suppress(CommandError, EngineError, UnreachableError):
+        await shell.script("cleaning up", node_script("remove_temp"))

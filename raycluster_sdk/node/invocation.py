@@ -24,6 +24,7 @@ _SHELL_NOISE = re.compile(
 )
 _STAGE = re.compile("\x1e@(.*)\n")
 _STARTUP_FILES_S = 60.0
+_TAKE_TURN = '_rc_end_orphan && echo "$id" >"$state/running" && _rc_note_session || exit'
 
 # The inner shell's status when it has reported the command's.
 _REPORTED = 199
@@ -155,7 +156,7 @@ def _script(shell: NodeShell, call: Invocation) -> str:
             shell.preamble,
             FUNCTIONS,
             f"id={command_id} exclusive={1 if call.exclusive else ''}",
-            '_rc_end_orphan && echo "$id" >"$state/running" || exit' if call.exclusive else "",
+            _TAKE_TURN if call.exclusive else "",
             node_script("write_token", token=call.token) if call.token else "",
             call.prelude,
             node_script("blocking") if call.may_block else "",

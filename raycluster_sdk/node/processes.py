@@ -1,7 +1,7 @@
 """Ending the processes that we started, and no others.
 
 All that we run carries markers in its environment. Ray rewrites that memory in some of its
-processes, so the children and session mates of marked processes count too. A Ray that a start
+processes, so the children and session mates of marked processes count too. A Ray that a step's
 command ran through `sudo` has lost the markers, and is found by the command's session.
 """
 

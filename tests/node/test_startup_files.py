@@ -1,5 +1,7 @@
 """A start-up file that hangs, reads input or runs another shell is named, and leaves nothing."""
 
+import asyncio
+
 import pytest
 
 from raycluster_sdk import Cluster, CommandError, CommandTimeoutError, RayClusterError
@@ -58,3 +60,15 @@ async def test_a_file_that_takes_the_shell_or_its_input(rack, bashrc, cause):
     assert "\x1e" not in str(raised.value)
     await nothing_left(rack[0])
     assert not rack[0].path("~/ran").exists()
+
+
+@pytest.mark.parametrize("known", [False, True])
+async def test_the_shell_that_sshd_starts_hangs(rack, known):
+    async with Cluster(rack.config(workers=())) as cluster:
+        if known:
+            await cluster.run("true")
+        rack[0].path("~/.bashrc").write_text("sleep 1000")
+        async with asyncio.timeout(6):
+            with pytest.raises(TimeoutError, match=r"~/\.bashrc"):
+                await cluster.run("true", timeout=2)
+        await nothing_left(rack[0])

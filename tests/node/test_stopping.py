@@ -98,3 +98,13 @@ async def test_a_time_out_ends_what_sudo_started(rack, host):
         task.cancel()
         await asyncio.wait([task])
     await eventually(lambda: not host.processes(), 5)
+
+
+async def test_down_stops_a_ray_that_a_setup_command_started_through_sudo(rack, host):
+    allow_sudo(host)
+    config = rack.config(workers=(), setup_commands=[f"sudo {STANDIN}", "false"])
+    async with Cluster(config) as cluster:
+        await failure(cluster.up())
+        assert raylets(host)
+        await cluster.down()
+    await eventually(lambda: leftovers(host) == [], 5)

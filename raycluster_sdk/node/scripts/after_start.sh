@@ -26,7 +26,7 @@ if [[ $logs ]]; then
     rm -f "$state/suspects"
 else
     new_raylets >>"$state/suspects"
-    find_start_sessions
+    find_ray_sessions
     for pid in $programs; do
         grep -qszE '(raylet/raylet|gcs/gcs_server)$' "/proc/$pid/cmdline" &&
             ! grep -qsz '^RAYCLUSTER_RAY=' "/proc/$pid/environ" && _rc_stat "$pid" && echo unmarked

@@ -24,7 +24,7 @@ _rc_await_blocking_start() {
         ((16#${ignored:-0} & 4)) && continue
         # Ray writes this file last, after the checks that can still fail the start.
         IFS= read -r -d '' temp < <(grep -sz '^--temp_dir=' "/proc/$raylet/cmdline")
-        [[ ${temp#*=}/ray_current_cluster -nt $state/start_sessions ]] && return
+        [[ ${temp#*=}/ray_current_cluster -nt $state/command_sessions ]] && return
     done
     return 1
 }

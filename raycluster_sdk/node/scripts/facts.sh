@@ -45,7 +45,10 @@ for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
     printf '\0'
     while IFS= read -r -d '' line; do
         printf '%s\0' "$line"
-        [[ $line == --raylet_socket_name=* ]] && socket=${line#*=}
+        case $line in
+        --raylet_socket_name=*) socket=${line#*=} ;;
+        --log_dir=*) logs=${line#*=} ;;
+        esac
     done <"$file"
     [[ $ours ]] || continue
     IFS= read -r -d '' line <"$file"
@@ -53,8 +56,10 @@ for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
     */raylet)
         raylet=$process
         say raylet_sockets; ls -l "$process/fd"
-        # A socket that is open but has no file has been deleted.
-        [[ ! -S $process/root$socket ]] && grep -qF " $socket" /proc/net/unix && say session_lost
+        # A raylet that is starting has no socket yet; one that lost the file still has it open.
+        if [[ ! -S $process/root$socket || ! -d $process/root$logs ]]; then
+            grep -qF " $socket" /proc/net/unix && say session_lost
+        fi
         ;;
     */gcs_server) gcs=$process ;;
     *) others+=("$process/fd") ;;
@@ -62,5 +67,7 @@ for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
 done
 # Without a raylet to ask, only its sockets tell which port the dashboard took.
 if [[ $gcs && ! $raylet ]]; then
-    for folder in "$gcs/fd" "${others[@]}"; do say "sockets ${folder//[^0-9]}"; ls -l "$folder"; done
+    for folder in "$gcs/fd" "${others[@]}"; do
+        say "sockets ${folder//[^0-9]}"; ls -l "$folder"
+    done
 fi

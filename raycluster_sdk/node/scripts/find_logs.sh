@@ -28,7 +28,6 @@ newest_log() {
 
 # Prints the end of the log $1, without the bulk of it; ray_logs.py picks from the rest.
 log_excerpt() {
-    tail -c 200000 "$1" |
-        grep -aE '^\[[^]]* [ECF] [0-9 ]+\]|ERROR|CRITICAL|Error: |Exception: |what\(\)|SIG|[Ss]hut|^E[0-9]{4} ' |
-        tail -n 40
+    local telling='^\[[^]]* [ECF] [0-9 ]+\]|^E[0-9]{4} |ERROR|CRITICAL|Error: |Exception: '
+    tail -c 200000 "$1" | grep -aE "$telling|what\(\)|SIG|[Ss]hut" | tail -n 40
 } 2>/dev/null

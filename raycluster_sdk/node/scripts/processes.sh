@@ -105,6 +105,14 @@ _rc_end() {
     echo "these processes do not end, even when killed:$_rc_pids" >&2
     return 1
 }
+# Notes this shell's session. `sudo` drops our variables but keeps the session, so that is how
+# unmarked.sh finds a Ray that it started.
+_rc_note_session() {
+    _rc_which_boot
+    _rc_stat $$
+    ((_rc_session == $$)) || _rc_session=-1
+    echo "$_rc_boot $_rc_session $_rc_began" >>"$state/command_sessions"
+}
 # Ends a step's command that has outlived its caller. This must work on a read-only disk too.
 _rc_end_orphan() {
     local id

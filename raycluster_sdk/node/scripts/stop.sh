@@ -1,16 +1,16 @@
 # Ends the processes that have the variable $marker, with $grace twentieths of a second to end by
-# themselves. Fails if a Ray of our start commands is left. Needs processes.sh and unmarked.sh.
+# themselves. Fails if a Ray of our commands is left. Needs processes.sh and unmarked.sh.
 # shellcheck disable=SC2154,SC2086 # unmarked.sh sets $programs, a list of process ids
 : "${state?}" "${marker?}" "${grace?}"
 failed=
 _rc_end_orphan || failed=1
-find_start_sessions
+find_ray_sessions
 _rc_end "$marker=$state" "$grace" "$programs" || failed=1
 [[ $failed ]] && exit 1
-find_start_sessions
+find_ray_sessions
 if [[ $programs ]]; then
-    echo "Ray still runs (process ids:$programs): a start command ran it as another user, and" \
-        "\`sudo -n kill\` is not allowed. Stop it by hand, then try again." >&2
+    echo "Ray still runs (process ids:$programs): one of the cluster's commands ran it as" \
+        "another user, and \`sudo -n kill\` is not allowed. Stop it by hand, then try again." >&2
     exit 1
 fi
 if suspects=$(running_suspects); [[ $suspects ]]; then
@@ -19,4 +19,4 @@ if suspects=$(running_suspects); [[ $suspects ]]; then
         "cluster's, delete $state/suspects instead." >&2
     exit 1
 fi
-rm -f "$state/start_sessions" "$state/suspects" 2>/dev/null
+rm -f "$state/command_sessions" "$state/suspects" 2>/dev/null

@@ -1,13 +1,13 @@
-# Functions that find a Ray which a start command ran without our variables, as `sudo` and `env -i`
+# Functions that find a Ray which a step's command ran without our variables, as `sudo` and `env -i`
 # do. Needs processes.sh.
 # shellcheck disable=SC2154 # set by the caller and by processes.sh
 
-# Sets $_rc_sessions to the sessions of our start commands that Ray's programs run in, and
-# $programs to those. prepare_start.sh has noted the sessions.
-find_start_sessions() {
+# Sets $_rc_sessions to the sessions of our commands that Ray's programs run in, and
+# $programs to those. _rc_note_session has noted the sessions.
+find_ray_sessions() {
     local boot session began pid candidates
     _rc_sessions='' programs=''
-    [[ -s $state/start_sessions ]] || return 0
+    [[ -s $state/command_sessions ]] || return 0
     _rc_which_boot
     candidates=$(_rc_matching '(raylet/raylet|gcs/gcs_server|dashboard/dashboard\.py|bin/ray)$')
     while read -r boot session began; do
@@ -18,15 +18,15 @@ find_start_sessions() {
             _rc_stat "$pid" && ((_rc_session == session && _rc_began - began < 3600 * 100)) &&
                 _rc_sessions+=" $session" programs+=" $pid"
         done
-    done <"$state/start_sessions"
+    done <"$state/command_sessions"
 }
 
 # Prints the raylets that appeared during the latest start command outside its session, as one under
-# `su` or systemd does. They are probably the command's, but that is not certain enough to kill them.
+# `su` or systemd does. They are probably the command's, which is not enough to kill them.
 new_raylets() {
     local boot session began pid folder=${state%/*}
     local cluster=${folder##*/}
-    read -r boot session began < <(tail -n 1 "$state/start_sessions")
+    read -r boot session began < <(tail -n 1 "$state/command_sessions")
     for pid in $(_rc_matching 'raylet/raylet$'); do
         _rc_stat "$pid" || continue
         ((_rc_began >= began && _rc_session != session)) || continue
