@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
 
-import aiohttp
+import attrs
 
-from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, Load, RayNode, Work
 from raycluster_sdk.ray_http import replies
 from raycluster_sdk.ray_http.http import Http, job_path, parse
 from raycluster_sdk.ray_http.job_log import JobLog
+from raycluster_sdk.ray_http.work import list_work
 
-_UPLOAD_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15, total=1800)
+_UPLOAD_TIMEOUT_S = 1800
+# The first job makes the head's agent connect to Ray, which is slow on a busy host.
+_SUBMIT_TIMEOUT_S = 40
 
 
 class Dashboard:
@@ -27,24 +29,23 @@ class Dashboard:
     async def accepts_jobs(self, head_id: str) -> bool:
         # Logs come from the node's agent, which also starts the jobs.
         params = {"node_id": head_id, "glob": "raylet.out", "timeout": "5"}
-        status, _ = await self._http.request("GET", "api/v0/logs", params=params, safe=False)
+        status, _ = await self._http.request("GET", "api/v0/logs", params=params, retry=False)
         return status == 200
 
     async def work(self) -> Sequence[Work]:
-        jobs, actors = await gather(
-            self._http.get("api/jobs/"), self._http.rows("actors", state="ALIVE")
-        )
-        found = replies.running_jobs(jobs) + replies.actors(actors)
-        return found and found + replies.tasks(await self._http.rows("tasks", state="RUNNING"))
+        return await list_work(self._http)
 
     async def load(self) -> Load | None:
-        status, body = await self._http.request("GET", "api/cluster_status", safe=False)
+        status, body = await self._http.request("GET", "api/cluster_status", retry=False)
         if status != 200:
             return None
         return replies.load(await parse(body), await self._http.rows("nodes", state="ALIVE"))
 
     async def has_package(self, name: str) -> bool:
-        status, _ = await self._http.request("GET", f"api/packages/gcs/{name}")
+        path = f"api/packages/gcs/{name}"
+        status, body = await self._http.request("GET", path)
+        if status not in (200, 404):
+            raise self._http.failure(path, status, body)
         return status == 200
 
     async def put_package(self, name: str, archive: bytes) -> None:
@@ -52,32 +53,36 @@ class Dashboard:
             for start in range(0, len(archive), 2**18):
                 yield archive[start : start + 2**18]
 
-        path, timeout = f"api/packages/gcs/{name}", _UPLOAD_TIMEOUT
         status, body = await self._http.request(
-            "PUT", path, data=blocks(), timeout=timeout, safe=False
+            "PUT", f"api/packages/gcs/{name}", data=blocks(), seconds=_UPLOAD_TIMEOUT_S, retry=False
         )
         if status != 200:
-            raise JobError(f"Ray refused the working directory: {replies.complaint(body)}")
+            raise JobError(f"Ray refused the package {name}: {replies.complaint(body)}")
 
     async def submit(self, request: JobRequest) -> None:
         status, body = await self._http.request(
-            "POST", "api/jobs/", json=replies.submission(request), safe=False
+            "POST",
+            "api/jobs/",
+            json=replies.submission(request),
+            retry=False,
+            seconds=_SUBMIT_TIMEOUT_S,
         )
-        if status >= 500 and b"already exists" not in body:
-            raise self._http.unreachable(replies.complaint(body))
+        # The dashboard passes on its agent's refusals, such as of a taken id, with status 500.
+        if status >= 500 and b"status code 400" not in body and b"already exists" not in body:
+            raise self._http.failure("api/jobs/", status, body)
         if status != 200:
             raise JobError(f"Ray refused the job {request.id}: {replies.complaint(body)}")
 
     async def job(self, job_id: str) -> JobInfo | None:
         row = await self._http.get(job_path(job_id))
-        return replies.job(row) if row and row.get("submission_id") == job_id else None
+        return self._info(row) if row and row.get("submission_id") == job_id else None
 
     async def jobs(self) -> Sequence[JobInfo]:
         rows = [row for row in await self._http.get("api/jobs/") if row.get("submission_id")]
-        return [replies.job(row) for row in sorted(rows, key=lambda row: row["start_time"] or 0)]
+        return [self._info(row) for row in sorted(rows, key=lambda row: row["start_time"] or 0)]
 
     async def logs(self, job_id: str) -> str:
-        return await JobLog(self._http, job_id).read()
+        return "".join([piece async for piece in JobLog(self._http, job_id).read()])
 
     def tail(self, job_id: str) -> AsyncGenerator[str, None]:
         return JobLog(self._http, job_id).tail()
@@ -86,3 +91,7 @@ class Dashboard:
         status, body = await self._http.request("POST", f"{job_path(job_id)}/stop")
         if status != 200:
             raise JobError(f"Ray did not stop the job {job_id}: {replies.complaint(body)}")
+
+    def _info(self, row: replies.Row) -> JobInfo:
+        info = replies.job(row)
+        return attrs.evolve(info, read_log=JobLog(self._http, info.id).read)

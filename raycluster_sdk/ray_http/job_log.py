@@ -1,29 +1,44 @@
-"""A job's log, wherever its driver ran.
+"""A job's log, in pieces, wherever its driver ran and whatever bytes it holds.
 
-Ray's route for it asks the agent of the driver's node. That fails once the node has restarted, and
-for a worker of Ray 2.40; where nodes share a machine, the agent reads another node's file. So a
-worker's log is read as a file of its node, and its agent streams it only if the two agree.
+Ray has four routes to it:
+
+- `/api/jobs/ID/logs` holds the whole log in three processes, and fails on bytes that are not UTF-8.
+- `/api/v0/logs/stream` never notices a reader that has left, and a hundred such streams use up
+  the state API's limit on requests. Neither of these two is used.
+- `/api/v0/logs/file` sends a node's file as it is, whole or its last lines, but from no offset.
+- The websocket `/api/jobs/ID/logs/tail` follows the log until a byte is not UTF-8. It fails for a
+  worker of Ray 2.40, and where nodes share an agent's port it reads another node's file.
+
+So the log is read as a file. It is followed through the websocket for as long as that works, and
+after that by reading the file again and again.
 """
 
 from __future__ import annotations
 
 import asyncio
+import codecs
 import contextlib
-import re
+import io
+import time
 from collections.abc import AsyncGenerator
 
 import attrs
 
-from raycluster_sdk.errors import JobError
+from raycluster_sdk.errors import JobError, UnreachableError
 from raycluster_sdk.model.names import split_address
 from raycluster_sdk.model.ray_api import JobStatus
-from raycluster_sdk.ray_http.http import Http, job_path, parse
-from raycluster_sdk.ray_http.replies import Row, complaint
+from raycluster_sdk.ray_http.http import Http, job_path
+from raycluster_sdk.ray_http.replies import Row
 
-# Ray 2.40 sends this with status 200.
+_FILE_ROUTE = "api/v0/logs/file"
+# Older Rays end the body with this, under status 200.
 _OLDER_ERROR = b"[get_logs] Fetch log error"
+# Ray's limit for sending a whole file is 30 s unless we name another.
+_TRANSFER_TIMEOUT_S = 86_400
 _PAUSE_S = 0.3
-# A file comes only whole, so a long one is asked for less often.
+_FIRST_MESSAGE_S = 3
+_STATUS_INTERVAL_S = 2
+# A file comes only from its start, so a long one is asked for less often.
 _CHARACTERS_PER_S = 2_000_000
 
 
@@ -32,69 +47,117 @@ class JobLog:
     _http: Http
     _job_id: str
 
-    async def read(self) -> str:
-        job = await self._job()
-        if node_id := job.get("driver_node_id"):
-            nodes = await self._http.rows("nodes", state="ALIVE", node_id=node_id)
-            if not nodes:
-                return await self._left_behind(job)
-            if not nodes[0]["is_head_node"] and (text := await self._file(node_id)) is not None:
-                return text
-        reply = await self._http.get(f"{job_path(self._job_id)}/logs")
-        return str(reply["logs"]) if reply else ""
+    async def read(self, lines: int | None = None) -> AsyncGenerator[str, None]:
+        """The log as it is now: all of it, or at least its last `lines`."""
+        if node := await self._node(await self._job()):
+            async with contextlib.aclosing(self._file(node["node_id"], lines)) as pieces:
+                async for piece in pieces:
+                    yield piece
 
     async def tail(self) -> AsyncGenerator[str, None]:
-        while not (node_id := (job := await self._job()).get("driver_node_id")):
+        """The log as it grows, until about when the job ends."""
+        while not (job := await self._job()).get("driver_node_id"):
             if _has_ended(job):
                 return
             await asyncio.sleep(_PAUSE_S)
-        if await self._agent_has_it(node_id):
-            pieces = self._http.messages(f"{job_path(self._job_id)}/logs/tail")
-        else:
-            pieces = self._poll(node_id)
-        async with contextlib.aclosing(pieces):
-            async for piece in pieces:
-                yield piece
-
-    async def _agent_has_it(self, node_id: str) -> bool:
-        nodes = await self._http.rows("nodes", state="ALIVE", node_id=node_id)
-        if not nodes or nodes[0]["is_head_node"]:
-            return bool(nodes)
-        status, body = await self._http.request("GET", f"{job_path(self._job_id)}/logs", safe=False)
-        said = (await parse(body))["logs"] if status == 200 else ""
-        return bool(said) and (await self._file(node_id) or "").startswith(said)
-
-    async def _poll(self, node_id: str) -> AsyncGenerator[str, None]:
+        node = await self._node(job)
+        assert node is not None
         given = 0
-        while not _has_ended(await self._job()) and (text := await self._file(node_id)) is not None:
-            # The last line may end in the middle of a character.
-            whole = text.rfind("\n") + 1
-            if whole > given:
-                yield text[given:whole]
-                given = whole
-            await asyncio.sleep(_PAUSE_S + len(text) / _CHARACTERS_PER_S)
+        with contextlib.suppress(UnreachableError):
+            async with contextlib.aclosing(self._websocket(node)) as pieces:
+                async for piece in pieces:
+                    given += len(piece)
+                    yield piece
+        next_read = 0.0
+        while not _has_ended(await self._job()):
+            if time.monotonic() >= next_read:
+                seen = 0
+                async with contextlib.aclosing(self._file(node["node_id"], final=False)) as pieces:
+                    async for piece in pieces:
+                        seen += len(piece)
+                        if seen > given:
+                            new, given = piece[given - seen :], seen
+                            yield new
+                next_read = time.monotonic() + seen / _CHARACTERS_PER_S
+            await asyncio.sleep(_PAUSE_S)
 
-    async def _left_behind(self, job: Row) -> str:
+    async def _websocket(self, node: Row) -> AsyncGenerator[str, None]:
+        path = f"{job_path(self._job_id)}/logs/tail"
+        async with contextlib.aclosing(self._http.messages(path)) as messages:
+            if not node["is_head_node"]:
+                if not (first := await self._first_if_right(messages, node["node_id"])):
+                    return
+                yield first
+            asked = time.monotonic()
+            async for message in messages:
+                yield message
+                # At ten lines a message it may be far behind; the file has the rest sooner.
+                if time.monotonic() - asked > _STATUS_INTERVAL_S:
+                    if _has_ended(await self._job()):
+                        return
+                    asked = time.monotonic()
+
+    async def _first_if_right(self, messages: AsyncGenerator[str, None], node_id: str) -> str:
+        """The first message, if it comes soon and the node's own file begins the same way."""
+        try:
+            async with asyncio.timeout(_FIRST_MESSAGE_S):
+                first = await anext(messages, "")
+        except TimeoutError:
+            return ""
+        async with contextlib.aclosing(self._file(node_id, final=False)) as pieces:
+            start = await anext(pieces, "")
+        return first if start and start[: len(first)] == first[: len(start)] else ""
+
+    async def _node(self, job: Row) -> Row | None:
+        """The node that holds the log, or None before the driver has one."""
+        if not (node_id := job.get("driver_node_id")):
+            return None
+        for node in await self._http.rows("nodes", state="ALIVE", node_id=node_id):
+            return dict(node)
+        # A node that has restarted has a new id, but may still have the file.
         host, _ = split_address(job.get("driver_agent_http_address") or "") or ("", 0)
         for node in await self._http.rows("nodes", state="ALIVE", node_ip=host):
-            if (text := await self._file(node["node_id"])) is not None:
-                return text
+            async with contextlib.aclosing(self._file(node["node_id"], 1)) as pieces:
+                if await anext(pieces, None) is not None:
+                    return dict(node)
         raise JobError(
             f"the log of the job {self._job_id} went with the node that ran it, at {host}"
         )
 
-    async def _file(self, node_id: str) -> str | None:
-        name = f"job-driver-{self._job_id}.log"
-        params = {"node_id": node_id, "filename": name, "lines": "-1", "format": "text"}
-        status, body = await self._http.request(
-            "GET", "api/v0/logs/file", params=params, safe=False
+    async def _file(
+        self, node_id: str, lines: int | None = None, *, final: bool = True
+    ) -> AsyncGenerator[str, None]:
+        """Nothing if there is no such file. Unless `final`, a split character is held back."""
+        params = {
+            "node_id": node_id,
+            "filename": f"job-driver-{self._job_id}.log",
+            "lines": lines or -1,
+            "format": "text",
+            "timeout": _TRANSFER_TIMEOUT_S,
+        }
+        # The same line ends as through the websocket.
+        decoder = io.IncrementalNewlineDecoder(
+            codecs.getincrementaldecoder("utf-8")("replace"), True
         )
-        if status != 200 or body.startswith(_OLDER_ERROR):
-            if b"file is not found" in body:
-                return None
-            raise self._http.unreachable(f"status {status} for {name}: {complaint(body)}")
-        # The same line ends as from the agent.
-        return re.sub(r"\r\n?", "\n", body.decode(errors="replace"))
+        async with (
+            self._http.reply("GET", _FILE_ROUTE, params=params) as reply,
+            contextlib.aclosing(self._http.blocks(reply)) as blocks,
+        ):
+            # Held back until more follows, which shows that it was the job's own text.
+            complaint = b""
+            async for block in blocks:
+                if reply.status != 200:
+                    complaint += block
+                    continue
+                text, marker, rest = block.partition(_OLDER_ERROR)
+                if piece := decoder.decode(complaint + text):
+                    yield piece
+                complaint = marker + rest
+            if reply.status == 200 and not complaint:
+                yield decoder.decode(b"", final)
+            elif b"file is not found" not in complaint:
+                status = 500 if reply.status == 200 else reply.status
+                raise self._http.failure(_FILE_ROUTE, status, complaint)
 
     async def _job(self) -> Row:
         return await self._http.get(job_path(self._job_id)) or {}

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, Load, Resources, Work
+from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, Load, Resources
 
 Row = Mapping[str, Any]
 
@@ -36,37 +38,12 @@ def job(row: Row) -> JobInfo:
         message=row.get("message") or "",
         exit_code=row.get("driver_exit_code"),
         metadata=row.get("metadata") or {},
+        env=job_env(row),
     )
 
 
-def running_jobs(rows: Iterable[Row]) -> list[Work]:
-    """Drivers that were started by hand count too."""
-    return [
-        Work(
-            "job",
-            row.get("submission_id") or row["job_id"],
-            row.get("entrypoint") or "",
-            row.get("driver_node_id"),
-        )
-        for row in rows
-        if not JobStatus(row["status"]).is_terminal
-    ]
-
-
-def actors(rows: Iterable[Row]) -> list[Work]:
-    return [
-        Work("actor", row["actor_id"], row.get("name") or row["class_name"], row.get("node_id"))
-        for row in rows
-        if not (row.get("name") or "").startswith("_ray_internal")
-    ]
-
-
-def tasks(rows: Iterable[Row]) -> list[Work]:
-    return [
-        Work("task", row["task_id"], row.get("name") or "", row.get("node_id"))
-        for row in rows
-        if row.get("type") == "NORMAL_TASK"
-    ]
+def job_env(row: Row) -> Mapping[str, str]:
+    return (row.get("runtime_env") or {}).get("env_vars") or {}
 
 
 def load(reply: Row, nodes: Iterable[Row]) -> Load | None:
@@ -98,8 +75,11 @@ def load(reply: Row, nodes: Iterable[Row]) -> Load | None:
 
 
 def complaint(body: bytes) -> str:
-    """The last line of the traceback that Ray sends."""
-    lines = [line.strip() for line in body.decode(errors="replace").splitlines()]
+    """The last line of the traceback that Ray sends, as text or in JSON."""
+    text = body.decode(errors="replace")
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        text = str(json.loads(text)["msg"])
+    lines = [line.strip() for line in text.splitlines()]
     return next((line[:500] for line in reversed(lines) if line.strip(".")), "no reason given")
 
 

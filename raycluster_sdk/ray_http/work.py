@@ -1,0 +1,137 @@
+"""What runs on a cluster for its user: jobs, actors, tasks and objects."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from raycluster_sdk.concurrency import gather
+from raycluster_sdk.errors import UnreachableError
+from raycluster_sdk.model.ray_api import Deployment, JobStatus, Work
+from raycluster_sdk.model.secrets import Redactor, secret_values
+from raycluster_sdk.ray_http import objects, replies
+from raycluster_sdk.ray_http.http import Http, parse
+from raycluster_sdk.ray_http.replies import Row
+
+# Data and Train leave these behind, and make them again when they need them.
+_HELPER_NAMESPACES = frozenset(
+    {
+        "ActorLocationTracker",
+        "AutoscalingCoordinator",
+        "AutoscalingRequester",
+        "DataUsageCollectionActor",
+        "_dataset_stats_actor",
+        "_dataset_stats_summary_actor",
+        "_train_state_actor",
+    }
+)
+# A replica on a draining node serves on until its successor is ready.
+_TAKES_REQUESTS = ("RUNNING", "PENDING_MIGRATION")
+_SERVE_REPLICA = re.compile(r"SERVE_REPLICA::([^#]+)#[^#]*#")
+
+
+async def list_work(http: Http) -> list[Work]:
+    tables: list[Any] = await gather(
+        http.get("api/jobs/"),
+        http.rows("actors", state="ALIVE"),
+        http.rows("tasks", state="RUNNING"),
+        objects.references(http),
+    )
+    jobs, actors, tasks, references = tables
+    owners = {row["job_id"]: _job_id(row) for row in jobs if row.get("job_id")}
+    running = [row for row in jobs if not JobStatus(row["status"]).is_terminal]
+    helpers = [row for row in actors if _is_helper(row)]
+    stores = await objects.locate(http, references, actors, helpers)
+    deployments = await _deployments(http) if any(map(_is_serve_controller, actors)) else ()
+    return [
+        *map(_job, running),
+        *(_actor(row, owners, deployments) for row in actors if not _runs_a_job(row)),
+        *(_task(row, owners) for row in await _live_tasks(http, tasks, running)),
+        *(_objects(node_id, store, owners) for node_id, store in sorted(stores.items())),
+    ]
+
+
+async def _live_tasks(http: Http, rows: Sequence[Row], running_jobs: Sequence[Row]) -> list[Row]:
+    """Ray lists a task as running for 15 s after its job was killed, so ask about its process."""
+    tasks = [row for row in rows if row.get("type") == "NORMAL_TASK"]
+    job_ids = {row.get("job_id") for row in running_jobs}
+    if all(row["job_id"] in job_ids for row in tasks):
+        return tasks
+    alive = {row["worker_id"] for row in await http.rows("workers", is_alive="true")}
+    return [row for row in tasks if row["job_id"] in job_ids or row.get("worker_id") in alive]
+
+
+async def _deployments(http: Http) -> tuple[Deployment, ...]:
+    try:
+        status, body = await http.request("GET", "api/serve/applications/", retry=False)
+    except UnreachableError:
+        return ()
+    applications = (await parse(body))["applications"] if status == 200 else {}
+    return tuple(
+        Deployment(
+            application=application,
+            name=name,
+            running=sum(each["state"] in _TAKES_REQUESTS for each in row["replicas"]),
+            starting=sum(
+                each["state"] == "STARTING" and bool(each.get("node_id"))
+                for each in row["replicas"]
+            ),
+            target=row["target_num_replicas"],
+        )
+        for application, details in applications.items()
+        for name, row in details["deployments"].items()
+    )
+
+
+def _is_serve_controller(actor: Row) -> bool:
+    return bool(actor["class_name"] == "ServeController" and actor["ray_namespace"] == "serve")
+
+
+def _runs_a_job(actor: Row) -> bool:
+    """The supervisor of a submitted job, which is listed as that job."""
+    return (actor.get("name") or "").startswith("_ray_internal")
+
+
+def _is_helper(actor: Row) -> bool:
+    name, namespace = actor.get("name") or "", actor.get("ray_namespace")
+    return (
+        _runs_a_job(actor)
+        or namespace in _HELPER_NAMESPACES
+        or (namespace == "serve" and "SERVE_PROXY_ACTOR" in name)
+    )
+
+
+def _job_id(job: Row) -> str:
+    """A driver that was started by hand has no submission id."""
+    return str(job.get("submission_id") or job["job_id"])
+
+
+def _job(row: Row) -> Work:
+    entrypoint = Redactor(secret_values(replies.job_env(row)))(row.get("entrypoint") or "")
+    return Work("job", _job_id(row), entrypoint, row.get("driver_node_id"), job=_job_id(row))
+
+
+def _actor(row: Row, owners: Mapping[str, str], deployments: tuple[Deployment, ...]) -> Work:
+    replica = _SERVE_REPLICA.match(row.get("name") or "")
+    return Work(
+        "actor",
+        row["actor_id"],
+        row.get("name") or row["class_name"],
+        row.get("node_id"),
+        job=owners.get(row["job_id"], row["job_id"]),
+        application=replica[1] if replica else None,
+        class_name=row["class_name"],
+        internal=_is_helper(row),
+        deployments=deployments if _is_serve_controller(row) else (),
+    )
+
+
+def _task(row: Row, owners: Mapping[str, str]) -> Work:
+    job = owners.get(row["job_id"], row["job_id"])
+    return Work("task", row["task_id"], row.get("name") or "", row.get("node_id"), job=job)
+
+
+def _objects(node_id: str, store: objects.Store, owners: Mapping[str, str]) -> Work:
+    jobs = {owners.get(job_id) for job_id in store.job_ids}
+    return Work("objects", node_id, str(store), node_id, job=jobs.pop() if len(jobs) == 1 else None)
