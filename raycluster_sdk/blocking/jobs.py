@@ -7,6 +7,7 @@ from typing import Any
 
 from raycluster_sdk.blocking.bridge import iterate, wait
 from raycluster_sdk.blocking.callbacks import Listening
+from raycluster_sdk.blocking.docs import documented_like
 from raycluster_sdk.cluster import jobs
 from raycluster_sdk.cluster import run_job as async_run_job
 from raycluster_sdk.cluster.cluster import LocalPath
@@ -17,8 +18,14 @@ from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.providers.protocol import Provider
 
 
+@documented_like(jobs.Job)
 class Job:
-    """From `Cluster.submit`, `job` or `jobs`. It uses that cluster's connections."""
+    """A job on a cluster, from `Cluster.submit`, `Cluster.job` or `Cluster.jobs`.
+
+    It uses that `Cluster`'s connections. Each method rides out a lost connection for up to 60 s
+    and then raises `UnreachableError`. It raises `RayApiError` if the dashboard refuses the token
+    or keeps failing, and `NotRunningError` if the cluster is down.
+    """
 
     def __init__(self, job: jobs.Job, owner: object) -> None:
         self._job = job
@@ -27,32 +34,37 @@ class Job:
 
     @property
     def id(self) -> str:
+        """The id under which the job was submitted."""
         return self._job.id
 
     @property
     def entrypoint(self) -> str:
+        """The shell command that the job runs."""
         return self._job.entrypoint
 
     @property
     def metadata(self) -> Mapping[str, str]:
+        """The metadata that was submitted with the job."""
         return self._job.metadata
 
     def status(self) -> JobStatus:
+        """Ask Ray how the job is doing."""
         return wait(self._job.status())
 
     def wait(self, timeout: float | None = None) -> JobResult:
-        """Wait until the job has ended, however it ends. At `timeout` it keeps running."""
+        """Wait until the job has ended, however it ends."""
         return wait(self._job.wait(timeout))
 
-    def logs(self) -> str:
-        return wait(self._job.logs())
+    def logs(self, tail: int | None = None) -> str:
+        """Read what the job has printed so far, on both streams."""
+        return wait(self._job.logs(tail))
 
     def follow(self) -> Generator[str, None, None]:
-        """Each line of the log once, with its line end, from the start until the job has ended."""
+        """Read the log from its start until the job has ended, without holding it in memory."""
         yield from iterate(self._job.follow())
 
     def stop(self) -> JobResult:
-        """Stop the job, and wait until it has ended."""
+        """Stop the job, and wait until it has ended. A job that has ended is left as it is."""
         return wait(self._job.stop())
 
     def __repr__(self) -> str:
@@ -68,6 +80,7 @@ class Job:
         self._job._repr_pretty_(printer, cycle)
 
 
+@documented_like(async_run_job.run_job)
 def run_job(
     config: ClusterConfig,
     entrypoint: str | Sequence[str],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -16,12 +17,13 @@ from raycluster_sdk.errors import (
     DeadlineError,
     JobError,
     NotRunningError,
+    RayApiError,
     RayClusterError,
     UnreachableError,
 )
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
-from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.model.secrets import Redactor, secret_values
 
 if TYPE_CHECKING:
     from raycluster_sdk.cluster.access import Access
@@ -30,80 +32,135 @@ T = TypeVar("T")
 
 # The metadata key for the digest of what was submitted.
 PAYLOAD_KEY = "raycluster.payload"
+# Ray expands `$NAME` in a job's variables, and then drops each `${NAME}` that is not set.
+LITERAL_DOLLAR = "$${RAYCLUSTER_NOT_SET}"
 # How long a call rides out a dropped link or a restarting head.
 _PATIENCE_S = 60
 _STOP_TIMEOUT_S = 60
+# Ray takes a 32-bit number.
+_MOST_LINES = 2**31 - 1
 
 
 @attrs.frozen
 class JobResult:
-    """`exit_code` is None if the entrypoint never ran or was stopped. `run_job` fills `logs`."""
+    """How a job ended.
+
+    Attributes:
+        status: `SUCCEEDED`, `FAILED` or `STOPPED`.
+        exit_code: The entrypoint's exit status, or None if it never ran or was stopped.
+        id: The job's id.
+        message: Ray's account of the end, with secrets hidden. After a failure it quotes the
+            last lines of the log.
+        logs: From `run_job`, all that the job printed. None otherwise, or if the log was lost.
+        cleanup_error: From `run_job`, why it could not take its cluster down in full.
+    """
 
     status: JobStatus
     exit_code: int | None
     id: str = attrs.field(default="", kw_only=True)
     message: str = attrs.field(default="", kw_only=True)
     logs: str | None = attrs.field(default=None, kw_only=True, repr=False)
-    # Why `run_job` could not take its cluster down in full.
     cleanup_error: RayClusterError | None = attrs.field(default=None, kw_only=True)
 
     @property
     def ok(self) -> bool:
+        """Whether the job succeeded."""
         return self.status is JobStatus.SUCCEEDED
+
+
+class _Patience:
+    """Decides, after each failure of a call, whether to try it again."""
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._give_up: float | None = None
+        self._was_refused = False
+
+    async def ride_out(self, error: UnreachableError | NotRunningError) -> None:
+        """Return when it is time for the next try, or raise the error."""
+        access = self._access
+        access.forget()
+        self._give_up = self._give_up or time.monotonic() + _PATIENCE_S
+        refused = isinstance(error, RayApiError)
+        # One more try, since the head that we remembered may have had an older token.
+        refused_again, self._was_refused = refused and self._was_refused, refused
+        if (
+            not access.has_reached_ray
+            or time.monotonic() > self._give_up
+            or ((refused_again or isinstance(error, NotRunningError)) and not await self._resumes())
+        ):
+            raise error
+        await asyncio.sleep(0.5)
+
+    async def _resumes(self) -> bool:
+        """Whether the head is in the middle of a restart that keeps Ray's state."""
+        record = (await self._access.node(HEAD)).state.record
+        return bool(record and record.gcs_epoch and record.pending)
 
 
 async def persistently(access: Access, call: Callable[[RayApi], Awaitable[T]]) -> T:
     """Make a call that is safe to repeat, finding the head anew after each failure."""
-    give_up = None
+    patience = _Patience(access)
     while True:
         try:
             return await call(await access.api())
         except (UnreachableError, NotRunningError) as error:
-            access.forget()
-            give_up = give_up or time.monotonic() + _PATIENCE_S
-            if (
-                not access.has_reached_ray
-                or time.monotonic() > give_up
-                or (isinstance(error, NotRunningError) and not await _will_resume(access))
-            ):
-                raise
-        await asyncio.sleep(0.5)
-
-
-async def _will_resume(access: Access) -> bool:
-    record = (await access.node(HEAD)).state.record
-    return bool(record and record.gcs_epoch and record.pending and "persist_head" in record.fields)
+            await patience.ride_out(error)
 
 
 class Job:
-    """From `Cluster.submit`, `job` or `jobs`. It uses that cluster's connections."""
+    """A job on a cluster, from `Cluster.submit`, `Cluster.job` or `Cluster.jobs`.
+
+    It uses that `Cluster`'s connections. Each method rides out a lost connection for up to 60 s
+    and then raises `UnreachableError`. It raises `RayApiError` if the dashboard refuses the token
+    or keeps failing, and `NotRunningError` if the cluster is down.
+    """
 
     def __init__(self, access: Access, info: JobInfo, redact: Redactor) -> None:
         self._access = access
         self._info = info
-        self._redact = redact
+        values = secret_values(info.env)
+        self._redact = redact.plus(*values, *(text.replace(LITERAL_DOLLAR, "$") for text in values))
 
     @property
     def id(self) -> str:
+        """The id under which the job was submitted."""
         return self._info.id
 
     @property
     def entrypoint(self) -> str:
+        """The shell command that the job runs."""
         return self._info.entrypoint
 
     @property
     def metadata(self) -> Mapping[str, str]:
+        """The metadata that was submitted with the job."""
         return {key: text for key, text in self._info.metadata.items() if key != PAYLOAD_KEY}
 
     async def status(self) -> JobStatus:
-        info = await persistently(self._access, lambda api: api.job(self.id))
-        if info is None:
-            raise JobError(f"Ray no longer knows the job {self.id}; was the head restarted?")
-        self._info = info
-        return info.status
+        """Ask Ray how the job is doing.
+
+        Returns:
+            `PENDING`, `RUNNING`, `SUCCEEDED`, `FAILED` or `STOPPED`.
+
+        Raises:
+            JobError: Ray no longer knows the job, as after a restart of the head.
+        """
+        return (await persistently(self._access, self._refresh)).status
 
     async def wait(self, timeout: float | None = None) -> JobResult:
-        """Wait until the job has ended, however it ends. At `timeout` it keeps running."""
+        """Wait until the job has ended, however it ends.
+
+        Args:
+            timeout: The most seconds to wait. By default there is no limit.
+
+        Returns:
+            How it ended. A job that failed is a result, not an error.
+
+        Raises:
+            DeadlineError: The time ran out. The job keeps running.
+            JobError: Ray no longer knows the job.
+        """
 
         def too_slow() -> DeadlineError:
             return DeadlineError(f"the job {self.id} is {self._info.status} after {timeout:g} s")
@@ -116,42 +173,96 @@ class Job:
         code = 0 if info.status is JobStatus.SUCCEEDED else info.exit_code
         return JobResult(info.status, code, id=info.id, message=info.message)
 
-    async def logs(self) -> str:
-        return await persistently(self._access, lambda api: api.logs(self.id))
+    async def logs(self, tail: int | None = None) -> str:
+        """Read what the job has printed so far, on both streams.
 
-    async def follow(self) -> AsyncGenerator[str, None]:
-        """Each line of the log once, with its line end, from the start until the job has ended."""
-        partial = ""
-        async with contextlib.aclosing(self._growth()) as pieces:
-            async for piece in pieces:
-                *lines, partial = (partial + piece).split("\n")
-                for line in lines:
-                    yield line + "\n"
-        if partial:
-            yield partial
+        Args:
+            tail: Read only this many lines from the end.
+
+        Returns:
+            The text, with U+FFFD for bytes that are not UTF-8. Secrets in it are not hidden.
+
+        Raises:
+            JobError: The log went with the driver's node, or `tail` is not a count.
+        """
+        if tail is None:
+            return await persistently(self._access, lambda api: api.logs(self.id))
+        if isinstance(tail, bool) or not isinstance(tail, int) or tail < 0:
+            raise JobError(f"tail must be a number of lines, 0 or more, not {tail!r}")
+        count = min(tail, _MOST_LINES)
+
+        async def last_lines(api: RayApi) -> str:
+            kept: collections.deque[str] = collections.deque(maxlen=count)
+            async with contextlib.aclosing(_lines(self._read(api, count))) as lines:
+                async for line in lines:
+                    kept.append(line)
+            return "".join(kept)
+
+        return await persistently(self._access, last_lines) if count else ""
+
+    def follow(self) -> AsyncGenerator[str, None]:
+        """Read the log from its start until the job has ended, without holding it in memory.
+
+        Yields:
+            Each line once, with its line end, and with U+FFFD for bytes that are not UTF-8.
+
+        Raises:
+            JobError: The log went with the driver's node, or Ray no longer knows the job.
+        """
+        return _lines(self._growth())
 
     async def stop(self) -> JobResult:
-        """Stop the job, and wait until it has ended."""
+        """Stop the job, and wait until it has ended. A job that has ended is left as it is.
+
+        Returns:
+            How it ended.
+
+        Raises:
+            DeadlineError: It was still running after 60 s.
+            JobError: Ray refused to stop the job, or no longer knows it.
+        """
         if not (await self.status()).is_terminal:
             await persistently(self._access, lambda api: api.stop(self.id))
         return await self.wait(_STOP_TIMEOUT_S)
 
+    async def _refresh(self, api: RayApi) -> JobInfo:
+        info = await api.job(self.id)
+        if info is None:
+            raise JobError(f"Ray no longer knows the job {self.id}; was the head restarted?")
+        self._info = info
+        return info
+
+    async def _read(self, api: RayApi, lines: int | None = None) -> AsyncGenerator[str, None]:
+        """The log as it is now, or at least its last lines."""
+        if read_log := (await self._refresh(api)).read_log:
+            async with contextlib.aclosing(read_log(lines)) as pieces:
+                async for piece in pieces:
+                    yield piece
+        else:
+            yield await api.logs(self.id)
+
     async def _growth(self) -> AsyncGenerator[str, None]:
         """Ray's stream replays from the start, and may close for any reason."""
-        given = 0
+        given, patience = 0, _Patience(self._access)
         async for _ in Ticks(0.2, 2):
-            if (await self.status()).is_terminal:
-                break
-            seen = 0
-            with contextlib.suppress(UnreachableError, NotRunningError):
+            ended, seen = (await self.status()).is_terminal, 0
+            try:
                 api = await self._access.api()
-                async with contextlib.aclosing(api.tail(self.id)) as pieces:
+                source = self._read(api) if ended else api.tail(self.id)
+                async with contextlib.aclosing(source) as pieces:
                     async for piece in pieces:
                         seen += len(piece)
                         if seen > given:
                             new, given = piece[given - seen :], seen
                             yield new
-        yield (await self.logs())[given:]
+            except (UnreachableError, NotRunningError) as error:
+                # While the job runs, its status tells whether the cluster is still there.
+                if ended or isinstance(error, RayApiError):
+                    await patience.ride_out(error)
+            else:
+                if ended:
+                    return
+                patience = _Patience(self._access)
 
     def _shown(self) -> JobInfo:
         info, redact = self._info, self._redact
@@ -175,3 +286,17 @@ class Job:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
+
+
+async def _lines(source: AsyncGenerator[str, None]) -> AsyncGenerator[str, None]:
+    begun: list[str] = []
+    async with contextlib.aclosing(source) as pieces:
+        async for piece in pieces:
+            *lines, rest = piece.split("\n")
+            if lines:
+                lines[0], begun = "".join((*begun, lines[0])), []
+            begun.append(rest)
+            for line in lines:
+                yield line + "\n"
+    if last := "".join(begun):
+        yield last

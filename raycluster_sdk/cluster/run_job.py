@@ -12,8 +12,8 @@ import attrs
 from raycluster_sdk.cluster.cluster import Cluster, LocalPath
 from raycluster_sdk.cluster.jobs import Job, JobResult
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import JobError, RayClusterError
-from raycluster_sdk.events import ApplyStarted, Event, Listener
+from raycluster_sdk.errors import JobError, RayClusterError, UnreachableError
+from raycluster_sdk.events import ApplyStarted, EventStream, Listener
 from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.providers.protocol import Provider
 
@@ -43,32 +43,48 @@ async def run_job(
 
     A cluster that this call created is taken down however the call ends, unless `keep`. One that
     was there before stays; at `timeout`, or on cancellation, only the job is stopped.
+
+    Args:
+        config: The cluster to run the job on.
+        entrypoint: A shell command, or a program and its exact arguments.
+        working_dir: A local folder or archive to upload and run in, or a URI.
+        excludes: Gitignore patterns for what to leave out of uploaded folders.
+        env: Environment variables for the job, as exact text.
+        runtime_env: Ray's runtime environment. Local files that it names are read or uploaded.
+        job_id: The job's id. If the same job already has it, that job is waited for.
+        metadata: Strings that Ray keeps with the job.
+        num_cpus: CPUs to reserve for the entrypoint.
+        num_gpus: GPUs to reserve for the entrypoint.
+        memory: Bytes of memory to reserve for the entrypoint.
+        resources: Custom resources to reserve for the entrypoint.
+        submitter: A command of yours that submits the job, run on the head.
+        timeout: The most seconds to wait for the job, counted from its submission.
+        keep: Leave the cluster running even if this call created it.
+        provider: A provider to use in place of the one that the config names.
+        on_event: Called with each event of the cluster.
+        progress: Show progress in the terminal or notebook.
+
+    Returns:
+        How the job ended, with its log. A job that failed is a result, not an error.
+
+    Raises:
+        ApplyError: The cluster did not come up. See `Cluster.up` for its other errors.
+        JobError: The job could not be submitted.
+        DeadlineError: The job had not ended at `timeout`.
     """
     cluster = Cluster(config, provider=provider, on_event=on_event, progress=progress)
-    created = False
     job: Job | None = None
 
-    def note_creation(event: Event) -> None:
-        # This plan was made under the lock, so two callers cannot both take the credit.
-        nonlocal created
-        if isinstance(event, ApplyStarted):
-            plan = event.plan
-            kinds = {
-                each.node: each.kind for each in plan.actions if each.kind != ActionKind.REMOVE
-            }
-            all_new = event.node in kinds and set(kinds.values()) == {ActionKind.CREATE}
-            created |= all_new and not any(
-                each.steps for each in plan.actions if each.node not in kinds
-            )
-
     async def clean_up() -> None:
-        if created and not keep:
+        events.close()
+        if await created and not keep:
             await cluster.down()
         elif job is not None:
             await job.stop()
 
-    cluster._access.session.hub.add(note_creation)
     async with cluster:
+        events = cluster.events()
+        created = asyncio.create_task(_saw_creation(events))
         try:
             await cluster.up()
             job = await cluster.submit(
@@ -87,7 +103,7 @@ async def run_job(
             )
             result = await job.wait(timeout)
             # The log may have gone with its node; the result then says how the job ended.
-            with contextlib.suppress(JobError):
+            with contextlib.suppress(JobError, UnreachableError):
                 result = attrs.evolve(result, logs=await job.logs())
         except BaseException as error:
             try:
@@ -101,6 +117,19 @@ async def run_job(
             # The result and the logs exist nowhere else by now.
             return attrs.evolve(result, cleanup_error=trouble)
     return result
+
+
+async def _saw_creation(events: EventStream) -> bool:
+    """The plan in this event was made under the lock, so two callers cannot both see a creation."""
+    async for event in events:
+        if isinstance(event, ApplyStarted):
+            actions = event.plan.actions
+            kinds = {each.node: each.kind for each in actions if each.kind != ActionKind.REMOVE}
+            all_new = event.node in kinds and set(kinds.values()) == {ActionKind.CREATE}
+            if all_new and not any(each.steps for each in actions if each.node not in kinds):
+                events.close()
+                return True
+    return False
 
 
 async def _to_the_end(work: Coroutine[Any, Any, None]) -> None:

@@ -8,26 +8,23 @@ import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import attrs
 
 from raycluster_sdk.cluster.access import Access
 from raycluster_sdk.cluster.commands import Request, run_on, shell_text
-from raycluster_sdk.cluster.jobs import PAYLOAD_KEY, Job, persistently
+from raycluster_sdk.cluster.jobs import LITERAL_DOLLAR, PAYLOAD_KEY, Job, persistently
+from raycluster_sdk.cluster.runtime_env import Upload, resolve_runtime_env
 from raycluster_sdk.concurrency import Ticks, cancel
 from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.errors import JobError
-from raycluster_sdk.files.package import Package, build_package
 from raycluster_sdk.model.names import digest, join_address
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, RayApi
 from raycluster_sdk.model.secrets import secret_values
 
 # Ray puts the id into file names and URLs as it is.
 _JOB_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@+=-]{0,127}")
-# Ray expands `$NAME` in a job's variables, and then drops each `${NAME}` that is not set.
-_LITERAL_DOLLAR = "$${RAYCLUSTER_NOT_SET}"
 
 
 @attrs.frozen(kw_only=True)
@@ -49,7 +46,7 @@ class Submission:
 
 
 async def submit(access: Access, given: Submission) -> Job:
-    request, package = await _prepare(access, given)
+    request, packages = await _prepare(access, given)
     head = await access.head_with_dashboard()
     env = {**request.runtime_env.get("env_vars", {}), **(given.env or {})}
     redact = access.redactor(head.head).plus(*secret_values(env))
@@ -57,8 +54,9 @@ async def submit(access: Access, given: Submission) -> Job:
     async def find_or_upload(api: RayApi) -> JobInfo | None:
         if info := await api.job(request.id):
             return info
-        if package is not None and not await api.has_package(package.name):
-            await api.put_package(package.name, await package.zip())
+        for package in packages:
+            if not await api.has_package(package.name):
+                await api.put_package(package.name, await package.content())
         return None
 
     async def find_or_send(api: RayApi) -> JobInfo:
@@ -84,7 +82,7 @@ async def submit(access: Access, given: Submission) -> Job:
     return Job(access, info, redact)
 
 
-async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, Package | None]:
+async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, list[Upload]]:
     job_id = f"job-{secrets.token_hex(8)}" if given.job_id is None else given.job_id
     if not (isinstance(job_id, str) and _JOB_ID.fullmatch(job_id)):
         raise JobError(f"job_id {job_id!r} must be 1 to 128 letters, digits or any of _.:@+=-")
@@ -92,16 +90,14 @@ async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, Packa
         raise JobError("metadata takes strings only")
     if given.submitter is not None:
         _check_for_submitter(given)
-    runtime_env = {key: part for key, part in (given.runtime_env or {}).items() if part is not None}
-    if local := [each for each in runtime_env.get("py_modules", ()) if "://" not in str(each)]:
-        raise JobError(f"py_modules takes URIs only; put {local[0]} in working_dir instead")
-    package = await _package(access, given, runtime_env)
-    literal = {
-        name: text.replace("$", _LITERAL_DOLLAR)
-        for name, text in checked_env(given.env, for_job=True).items()
-    }
-    if literal:
-        runtime_env["env_vars"] = {**runtime_env.get("env_vars", {}), **literal}
+    runtime_env, packages = await resolve_runtime_env(
+        given.runtime_env, given.working_dir, (given.excludes, access.config.rsync_exclude)
+    )
+    env = checked_env(given.env, for_job=True)
+    if env or "env_vars" in runtime_env:
+        literal = {name: text.replace("$", LITERAL_DOLLAR) for name, text in env.items()}
+        merged = checked_env(runtime_env.get("env_vars"), for_job=True) | literal
+        runtime_env["env_vars"] = checked_env(merged, for_job=True)
     request = JobRequest(
         id=job_id,
         entrypoint=shell_text(given.entrypoint),
@@ -117,7 +113,7 @@ async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, Packa
         payload = digest({key: part for key, part in attrs.asdict(request).items() if part})
     except TypeError as error:
         raise JobError(f"runtime_env: {error}") from None
-    return attrs.evolve(request, metadata={**request.metadata, PAYLOAD_KEY: payload}), package
+    return attrs.evolve(request, metadata={**request.metadata, PAYLOAD_KEY: payload}), packages
 
 
 def _amount(name: str, value: float | None) -> float:
@@ -125,27 +121,6 @@ def _amount(name: str, value: float | None) -> float:
     if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
         raise JobError(f"{name} must be a number of 0 or more, not {value!r}")
     return float(value or 0)
-
-
-async def _package(
-    access: Access, given: Submission, runtime_env: dict[str, Any]
-) -> Package | None:
-    """Replace a local working directory in `runtime_env` by the name of its package."""
-    if given.working_dir is not None and "working_dir" in runtime_env:
-        raise JobError("give working_dir as an argument or in runtime_env, not both")
-    lists = (given.excludes, runtime_env.pop("excludes", None) or (), access.config.rsync_exclude)
-    if any(isinstance(patterns, str) for patterns in lists):
-        raise JobError("excludes takes a list of patterns")
-    folder = runtime_env.get("working_dir", given.working_dir)
-    if folder is None:
-        return None
-    if "://" in (folder := os.fspath(folder)):
-        runtime_env["working_dir"] = folder
-        return None
-    excludes = [pattern for patterns in lists for pattern in patterns]
-    package = await build_package(Path(folder).expanduser().absolute(), excludes)
-    runtime_env["working_dir"] = f"gcs://{package.name}"
-    return package
 
 
 async def _with_addresses(access: Access, request: JobRequest) -> JobRequest:

@@ -103,7 +103,7 @@ async def test_waiting_and_following_ride_out_an_outage(running, fake):
         ({"env": {"N": 1}}, "must be a string"),
         ({"excludes": "*.bin"}, "list of patterns"),
         ({"working_dir": "/no/such/folder"}, "working_dir"),
-        ({"runtime_env": {"py_modules": ["./lib"]}}, "URIs only"),
+        ({"runtime_env": {"py_modules": ["./lib"]}}, "lib is not a folder"),
         ({"submitter": "go", "num_gpus": 1}, "move num_gpus"),
         ({"entrypoint": []}, "empty"),
     ],
