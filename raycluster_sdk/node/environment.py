@@ -8,9 +8,11 @@ from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.invocation import Invocation
+from raycluster_sdk.runners.script import load_script
 
 # A head posts one report even with statistics off, so it is sent to a closed local port.
 _NO_STATS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
+_WRAP_SERVE = load_script("node", "wrap_serve")
 
 
 def invocation(
@@ -32,6 +34,7 @@ def invocation(
         # A start-up file's token would hide the cluster's.
         unset=("RAY_AUTH_TOKEN",) if has_token else (),
         activate=settings.activate if activate else None,
+        after_activate=_WRAP_SERVE if activate else "",
         token=token,
     )
 
