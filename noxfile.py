@@ -1,5 +1,9 @@
-"""`nox` runs the tests, the linters and the type checker."""
+"""`nox` runs the linters, the type checker, the tests, and a cluster's life on an older Ray.
 
+Sessions install the versions in .ci/constraints.txt, which `nox -s pin` renews.
+"""
+
+import re
 from pathlib import Path
 
 import nox
@@ -8,12 +12,24 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+CONSTRAINTS = Path(".ci/constraints.txt")
+RAY_VERSIONS = ("2.40", "2.44", "2.49", "2.53", "2.57", "newest")
+NO_SERVERS = "not (sshd or docker or ray or slow)"
+# Test hosts see the environment read-only, so Ray would be compiled anew at every start.
+COMPILED = {"UV_COMPILE_BYTECODE": "1"}
+
+
+def requirements(*groups: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, *groups)
 
 
 def install(session: nox.Session, group: str) -> None:
-    # Test hosts see the environment read-only, so Ray would be compiled anew at every start.
-    env = {"UV_COMPILE_BYTECODE": "1"} if group == "test" else {}
-    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, group), env=env)
+    env = COMPILED if group == "test" else {}
+    session.install("-c", str(CONSTRAINTS), "-e", ".", *requirements(group), env=env)
+
+
+def pytest(session: nox.Session, marks: str, processes: int) -> None:
+    session.run("pytest", "-n", str(processes), "--dist", "loadfile", "-m", marks, *session.posargs)
 
 
 @nox.session
@@ -37,22 +53,79 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest; `-n 0` runs them in one process."""
     install(session, "test")
-    session.run("pytest", "-n", "3", "--dist", "loadfile", "-m", "not slow", *session.posargs)
+    pytest(session, "not slow", 3)
+
+
+@nox.session(default=False)
+@nox.parametrize("version", RAY_VERSIONS, ids=RAY_VERSIONS)
+def ray_version(session: nox.Session, version: str) -> None:
+    """Run one cluster's life, with jobs, a drain, autoscaling and Serve, on one version of Ray."""
+    ray = "ray[default,serve]" + ("" if version == "newest" else f"=={version}.*")
+    # Each Ray has its own limits on what it depends on, so these are free to differ.
+    free = ("ray==", "click==", "protobuf==")
+    pins = Path(session.create_tmp(), "constraints.txt")
+    lines = CONSTRAINTS.read_text().splitlines(keepends=True)
+    pins.write_text("".join(line for line in lines if not line.startswith(free)))
+    tools = ("pip", "pytest", "pytest-asyncio", "pytest-timeout")
+    session.install("--upgrade", "-c", str(pins), "-e", ".", ray, *tools, env=COMPILED)
+    session.run("pytest", "tests/matrix", *session.posargs)
+
+
+@nox.session
+def older_ray(session: nox.Session) -> None:
+    """Run `ray_version` on the one older Ray that every change is checked against."""
+    ray_version(session, "2.49")
 
 
 @nox.session(default=False)
 def quick(session: nox.Session) -> None:
     """Run the tests that need no sshd, Docker or Ray."""
     install(session, "test")
-    marks = "not (sshd or docker or ray or slow)"
-    session.run("pytest", "-n", "2", "--dist", "loadfile", "-m", marks, *session.posargs)
+    pytest(session, NO_SERVERS, 2)
+
+
+@nox.session(default=False, python=nox.project.python_versions(PROJECT))
+def pythons(session: nox.Session) -> None:
+    """Run the quick tests on each supported Python. `-- -m "not slow"` runs more."""
+    install(session, "test")
+    pytest(session, NO_SERVERS, 2)
+
+
+@nox.session(default=False, venv_backend="uv")
+def lowest(session: nox.Session) -> None:
+    """Run the quick tests with the oldest version that each of our dependencies may have."""
+    project = PROJECT["project"]
+    ours = (*project["dependencies"], *project["optional-dependencies"]["progress"])
+    floors = [re.sub(r">=([\w.]+).*", r"==\1", each) for each in ours]
+    session.install("-e", ".", *floors, *requirements("test"), env=COMPILED)
+    pytest(session, NO_SERVERS, 2)
+
+
+@nox.session(default=False)
+def newest(session: nox.Session) -> None:
+    """Run the quick tests with the newest version of everything."""
+    session.install("--upgrade", "-e", ".", *requirements("test"), env=COMPILED)
+    pytest(session, NO_SERVERS, 2)
+
+
+@nox.session(default=False)
+def pin(session: nox.Session) -> None:
+    """Write the newest versions of everything to .ci/constraints.txt."""
+    session.install("uv")
+    wanted = Path(session.create_tmp(), "requirements.in")
+    extras = ("ray[serve]", "nox", "pip")
+    wanted.write_text("\n".join((*requirements(*PROJECT["dependency-groups"]), *extras)))
+    session.run(
+        *("uv", "pip", "compile", "pyproject.toml", str(wanted), "--quiet", "--upgrade"),
+        *("--no-header", "--no-annotate", "--output-file", str(CONSTRAINTS)),
+    )
 
 
 @nox.session(default=False)
 def slow(session: nox.Session) -> None:
     """Run the tests that wait for Ray's own time-outs, or start many clusters."""
     install(session, "test")
-    session.run("pytest", "-m", "slow", *session.posargs)
+    session.run("pytest", "-m", "slow", "--ignore", "tests/matrix", *session.posargs)
 
 
 @nox.session(default=False)
