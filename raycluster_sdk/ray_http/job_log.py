@@ -19,6 +19,7 @@ import asyncio
 import codecs
 import contextlib
 import io
+import re
 import time
 from collections.abc import AsyncGenerator
 
@@ -31,8 +32,8 @@ from raycluster_sdk.ray_http.http import Http, job_path
 from raycluster_sdk.ray_http.replies import Row
 
 _FILE_ROUTE = "api/v0/logs/file"
-# Older Rays end the body with this, under status 200.
-_OLDER_ERROR = b"[get_logs] Fetch log error"
+# Ray 2.40 to 2.44 end the body with an error, under status 200. gRPC's take several lines.
+_OLDER_ERROR = re.compile(rb"\[get_logs\] Fetch log error: .*(?:\n\t.*)*(?:\n>)?\Z")
 # Ray's limit for sending a whole file is 30 s unless we name another.
 _TRANSFER_TIMEOUT_S = 86_400
 _PAUSE_S = 0.3
@@ -149,10 +150,11 @@ class JobLog:
                 if reply.status != 200:
                     complaint += block
                     continue
-                text, marker, rest = block.partition(_OLDER_ERROR)
+                error = _OLDER_ERROR.search(block)
+                text = block[: error.start()] if error else block
                 if piece := decoder.decode(complaint + text):
                     yield piece
-                complaint = marker + rest
+                complaint = block[len(text) :]
             if reply.status == 200 and not complaint:
                 yield decoder.decode(b"", final)
             elif b"file is not found" not in complaint:

@@ -199,7 +199,7 @@ async def _reported(http: Http, nodes: Sequence[Row], *, wait: bool) -> dict[str
 
 def _size(size: float) -> str:
     for unit in ("bytes", "KiB", "MiB", "GiB"):
-        if size < 1000:
-            return f"{size:.3g} {unit}"
+        if size < 1024:
+            return f"{round(size, 1):g} {unit}"
         size /= 1024
-    return f"{size:.3g} TiB"
+    return f"{round(size, 1):g} TiB"

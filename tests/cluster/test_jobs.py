@@ -12,6 +12,7 @@ from raycluster_sdk import (
     DeadlineError,
     JobError,
     NotRunningError,
+    RayApiError,
     RayClusterError,
     UnreachableError,
     run_job,
@@ -91,6 +92,39 @@ async def test_waiting_and_following_ride_out_an_outage(running, fake):
     asyncio.get_running_loop().call_later(0.4, fake.heal)
     assert [line async for line in lines] == []
     assert (await job.wait()).ok
+
+
+async def test_the_last_lines_of_a_log(running, fake):
+    fake.on_job("*", logs="one\ntwo\nthree")
+    job = await (await running(counted())).submit("train")
+    tails = [await job.logs(tail=count) for count in (0, 2, 10**30)]
+    assert tails == ["", "two\nthree", "one\ntwo\nthree"]
+    with pytest.raises(JobError, match="tail must be"):
+        await job.logs(tail=-1)
+
+
+async def test_a_second_client_hides_a_jobs_secrets(running, connect, fake):
+    fake.on_job("*")
+    job = await (await running(counted())).submit("login hunter$2", env={"MY_TOKEN": "hunter$2"})
+    assert "login <hidden>" in str(await connect(counted()).job(job.id))
+
+
+@pytest.mark.parametrize("refusals", [1, 1000])
+async def test_a_refusal_is_tried_once_more_with_the_head_found_anew(
+    running, monkeypatch, refusals
+):
+    cluster, calls = await running(counted()), []
+
+    async def refuse(api):
+        calls.append(api)
+        if len(calls) <= refusals:
+            raise RayApiError("head", "refused", 403)
+        return []
+
+    monkeypatch.setattr(FakeApi, "jobs", refuse)
+    (outcome,) = await asyncio.gather(cluster.jobs(), return_exceptions=True)
+    assert outcome == [] if refusals == 1 else isinstance(outcome, RayApiError)
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize(

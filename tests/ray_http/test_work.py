@@ -1,0 +1,134 @@
+"""Cases that the real cluster in tests/matrix does not make."""
+
+import itertools
+
+import pytest
+from aiohttp import web
+
+JOB = "01000000"
+TASK = "c8ef45ccd0112571" + "f" * 24 + JOB
+RESULT, PUT = TASK + "01000000", "00" + TASK[2:] + "02e1f505"
+
+
+def reference(object_id, size=2**20, **other):
+    row = {"ip": "ip-a", "pid": 7, "type": "DRIVER", "task_status": "FINISHED"}
+    kind = {"reference_type": "LOCAL_REFERENCE"}
+    return {**row, **kind, "object_id": object_id, "object_size": size, **other}
+
+
+def actor(name, namespace, **other):
+    row = {"actor_id": name, "name": name, "ray_namespace": namespace, "class_name": "C"}
+    return {**row, "job_id": JOB, "node_id": "a", "pid": 7, **other}
+
+
+def task(**other):
+    row = {"task_id": TASK, "job_id": JOB, "type": "NORMAL_TASK", "attempt_number": 0}
+    return {**row, "state": "FINISHED", "node_id": "b", **other}
+
+
+@pytest.fixture(autouse=True)
+def _nodes(server):
+    totals = {"object_store_memory": 2**30}
+    server.tables["nodes"] = [
+        {"node_id": n, "node_ip": f"ip-{n}", "resources_total": totals} for n in "ab"
+    ]
+
+
+def reports(server, *used):
+    """Ray's successive reports of the bytes in node b's store."""
+    times = itertools.count()
+
+    def report(_):
+        time = min(next(times), len(used) - 1)
+        usage = {"usageByNode": {"b": {"objectStoreMemory": [used[time], 2**30]}}}
+        return {"data": {"clusterStatus": {"time": time, "loadMetricsReport": usage}}}
+
+    server.routes["/api/cluster_status"] = report
+
+
+async def objects(server):
+    return {each.node: each.name for each in await server.api.work() if each.kind == "objects"}
+
+
+async def test_an_idle_cluster_costs_one_round_of_requests(server):
+    server.tables["objects"] = [reference(RESULT, reference_type="ACTOR_HANDLE")]
+    assert await server.api.work() == []
+    assert len(server.asked) == 4
+
+
+async def test_a_result_is_where_its_last_attempt_ran(server):
+    server.tables["objects"] = [reference(RESULT), reference(RESULT, pid=8, task_status="NIL")]
+    server.tables["tasks"] = [task(attempt_number=1), task(node_id="a")]
+    assert await objects(server) == {"b": "1 object, 1 MiB"}
+
+
+async def test_a_result_that_is_still_to_come_is_no_object(server):
+    server.tables["objects"] = [reference(RESULT, -1, task_status="PENDING_NODE_ASSIGNMENT")]
+    assert await objects(server) == {}
+
+
+async def test_an_object_also_depends_on_an_idle_worker_that_owns_it(server):
+    server.tables["objects"] = [reference(RESULT, 20, type="WORKER")]
+    assert await objects(server) == {"a": "1 object, 20 bytes"}
+
+
+async def test_nodes_that_share_an_address_are_told_apart(server):
+    server.tables["nodes"][1]["node_ip"] = "ip-a"
+    server.tables["workers"] = [{"ip": "ip-a", "pid": 7, "node_id": "b"}]
+    server.tables["objects"] = [reference(PUT, 1000 * 1024)]
+    assert await objects(server) == {"b": "1 object, 1000 KiB"}
+
+
+async def test_for_an_unknown_task_the_next_report_decides(server):
+    server.tables["objects"] = [reference(RESULT)]
+    reports(server, 0, 2**20)
+    assert await objects(server) == {"b": "objects, 1 MiB"}
+
+
+async def test_without_a_report_every_node_may_hold_it(server):
+    server.tables["objects"] = [reference(RESULT)]
+    server.routes["/api/cluster_status"] = {"data": {"clusterStatus": None}}
+    assert await objects(server) == dict.fromkeys("ab", "objects of unknown size")
+
+
+@pytest.mark.parametrize("fault", ["truncated", "partial", "failed"])
+async def test_an_incomplete_table_is_made_up_from_the_report(server, fault):
+    remarks = {"truncated": {"total": 10_001}, "partial": {"partial_failure_warning": "one node"}}
+    server.remarks["objects"] = remarks.get(fault, {})
+    if fault == "failed":
+        server.routes["/api/v0/objects"] = lambda _: web.Response(status=500)
+    reports(server, 2**20, 2**20)
+    assert await objects(server) == {"b": "objects, 1 MiB"}
+
+
+async def test_rays_helpers_are_marked_and_their_objects_left_out(server):
+    server.tables["actors"] = [
+        actor("datasets_stats_actor", "_dataset_stats_actor"),
+        actor("_ray_internal_job_actor_a", "SUPERVISOR_ACTOR_RAY_NAMESPACE", pid=8),
+        actor("datasets_stats_actor_of_mine", "mine", pid=9),
+    ]
+    server.tables["objects"] = [reference(PUT, type="WORKER")]
+    assert [(each.name, each.internal) for each in await server.api.work()] == [
+        ("datasets_stats_actor", True),
+        ("datasets_stats_actor_of_mine", False),
+    ]
+
+
+async def test_a_task_without_a_job_counts_while_its_process_lives(server):
+    server.tables["tasks"] = [task(state="RUNNING", name=n, worker_id=n) for n in ("live", "dead")]
+    server.tables["workers"] = [{"worker_id": "live"}]
+    assert [(each.name, each.job) for each in await server.api.work()] == [("live", JOB)]
+
+
+async def test_serves_controller_is_listed_when_serve_does_not_answer(server):
+    server.tables["actors"] = [
+        actor("SERVE_CONTROLLER_ACTOR", "serve", class_name="ServeController")
+    ]
+    server.routes["/api/serve/applications/"] = lambda _: web.Response(status=503)
+    assert [(each.internal, each.deployments) for each in await server.api.work()] == [(False, ())]
+
+
+async def test_a_jobs_name_hides_its_secrets(server):
+    job = {"submission_id": "a", "status": "RUNNING", "entrypoint": "login hunter2"}
+    server.routes["/api/jobs/"] = [{**job, "runtime_env": {"env_vars": {"TOKEN": "hunter2"}}}]
+    assert [each.name for each in await server.api.work()] == ["login <hidden>"]
