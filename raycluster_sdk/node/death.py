@@ -11,6 +11,7 @@ from raycluster_sdk.node.ray_logs import last_telling_line, telling_lines, times
 
 _NAMES = {"raylet": "the raylet", "gcs_server": "the GCS"}
 _LOST_GCS = "lost the GCS and exited"
+_TERMINATED = "exited on SIGTERM"
 # What Ray logs on its way out, and what that means. The first that is found counts.
 _ENDINGS = (
     ("AUTOSCALER_DRAIN", "exited after a drain"),
@@ -18,7 +19,7 @@ _ENDINGS = (
     ("GCS is not backed by a DB and restarted", "exited when the GCS restarted"),
     ("marked as dead", "was marked dead by the GCS and exited"),
     ("mistakenly been marked", "was marked dead by the GCS and exited"),
-    ("received SIGTERM", "exited on SIGTERM"),
+    ("received SIGTERM", _TERMINATED),
     ("UNEXPECTED_TERMINATION", "exited on an error"),
     ("Check failed", "crashed"),
     ("*** SIG", "crashed"),
@@ -27,9 +28,17 @@ _ENDINGS = (
 
 
 def describe_death(
-    facts: Mapping[str, str], *, raylet_dead: bool, gcs_dead: bool, in_container: bool
+    facts: Mapping[str, str],
+    *,
+    raylet_dead: bool,
+    gcs_dead: bool,
+    in_container: bool,
+    unfinished: bool = False,
 ) -> str:
-    """One line such as `the raylet exited on SIGTERM at <time>: <its last telling log line>`."""
+    """One line such as `the raylet exited on SIGTERM at <time>: <its last telling log line>`.
+
+    If the start is `unfinished`, a bare signal is passed over, since it was most likely ours.
+    """
     if _rebooted(facts):
         what = "the container restarted" if in_container else "the host rebooted"
         return f"{what} at {timestamp(int(facts['booted']))}"
@@ -41,6 +50,8 @@ def describe_death(
         return "Ray ended, and left no logs"
     name, when = _NAMES[program], timestamp(max(map(int, times)))
     ending = _ending(facts, program)
+    if unfinished and ending in (None, _TERMINATED) and "oom_kills" not in facts:
+        return ""
     if program == "gcs_server" and raylet_dead and ending is _ending(facts, "raylet") is None:
         name = "Ray"
     if ending:

@@ -124,7 +124,8 @@ def _death(
     if record is None or not record.fields or "started_at" not in facts:
         return ""
     # A start that is under way, or that left nothing to go by, is no death.
-    if Step.START in record.pending and ("starting" in facts or "logs" not in facts):
+    unfinished = Step.START in record.pending
+    if unfinished and ("starting" in facts or "logs" not in facts):
         return ""
     raylet_dead = not any(each.is_a("raylet/raylet") for each in ours)
     was_head = shell.spec.is_head and (record.gcs_port is not None or "gcs_server.times" in facts)
@@ -132,7 +133,11 @@ def _death(
     if not (raylet_dead or gcs_dead):
         return ""
     return describe_death(
-        facts, raylet_dead=raylet_dead, gcs_dead=gcs_dead, in_container=shell.in_container
+        facts,
+        raylet_dead=raylet_dead,
+        gcs_dead=gcs_dead,
+        in_container=shell.in_container,
+        unfinished=unfinished,
     )
 
 

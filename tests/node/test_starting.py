@@ -1,7 +1,5 @@
 """What surrounds a start command: limits, temp folders, old sessions and Ray's logs."""
 
-import asyncio
-
 import pytest
 
 from raycluster_sdk import Cluster
@@ -44,14 +42,11 @@ async def test_a_failed_start_shows_rays_logs_and_old_sessions_go(rack, host):
 
 
 async def test_a_start_that_is_cut_off_shows_rays_logs(rack, host):
-    lines = []
-    config = rack.config(workers=(), env={"THEN": "touch hanging; sleep 1000"})
-    async with Cluster(config, on_event=lambda event: lines.append(str(event))) as cluster:
-        task = asyncio.create_task(cluster.up())
-        await eventually(host.path("~/hanging").exists)
-        task.cancel()
-        await asyncio.wait([task])
-    assert any("raylet.out: No room" in line for line in lines)
+    config = rack.config(workers=(), env={"THEN": "sleep 1000"}, update={"ready_timeout_s": 3})
+    async with Cluster(config) as cluster:
+        error = await failure(cluster.up())
+    assert isinstance(error, TimeoutError)
+    assert error.output.endswith("raylet.out: No room")
     await eventually(lambda: not host.processes(), 5)
 
 
