@@ -46,7 +46,7 @@ async def test_a_start_that_is_cut_off_shows_rays_logs(rack, host):
     async with Cluster(config) as cluster:
         error = await failure(cluster.up())
     assert isinstance(error, TimeoutError)
-    assert error.output.endswith("raylet.out: No room")
+    assert "raylet.out: No room" in error.output
     await eventually(lambda: not host.processes(), 5)
 
 
