@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import attrs
 
 # The target of the volume that holds our own files, such as the lists of mounted files.
@@ -31,3 +33,12 @@ class Volume:
     def holds_user_files(self) -> bool:
         """Whether jobs may have written to it."""
         return self.target != STATE_TARGET
+
+
+def merge_volumes(*sources: Iterable[Volume]) -> tuple[Volume, ...]:
+    """Each volume once, as the first source that knows its place describes it."""
+    volumes = [volume for source in sources for volume in source]
+    merged: dict[tuple[str, str], Volume] = {}
+    for volume in sorted(volumes, key=lambda each: each.path is None):
+        merged.setdefault((volume.engine, volume.name), volume)
+    return tuple(merged.values())

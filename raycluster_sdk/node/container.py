@@ -1,11 +1,13 @@
-"""A node's container and volumes on one engine. Both providers use this."""
+"""A node's container on one engine. Both providers use this."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import secrets
-from collections.abc import AsyncIterator, Mapping
+import shlex
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 import attrs
@@ -21,46 +23,67 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.names import digest, slug
+from raycluster_sdk.model.requests import StepContext, discard
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.state import Container
-from raycluster_sdk.node.node_shell import NodeShell, container_folder
+from raycluster_sdk.model.state import Container, NodeState
+from raycluster_sdk.model.volume import STATE_TARGET, Volume
+from raycluster_sdk.node import gpus
+from raycluster_sdk.node.image import ensure_image, image_id
+from raycluster_sdk.node.labels import NODE_LABEL, node_labels, shared_labels
+from raycluster_sdk.node.node_shell import NodeShell, container_folder, node_script
+from raycluster_sdk.node.volumes import NodeVolumes
 from raycluster_sdk.runners.container import ContainerRunner
+from raycluster_sdk.runners.engine import objects
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 from raycluster_sdk.runners.engine.options import expand_run_options
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script
+from raycluster_sdk.runners.streams import chunks
 
-NODE_LABEL = "raycluster.node"
-_CLUSTER_LABEL = "raycluster.cluster"
-_PROVIDER_LABEL = "raycluster.provider"
 _ENV_LABEL = "raycluster.env"
 _PROBE_LABEL = "raycluster.probe"
+# JSON: the mount target that each of the container's volumes serves.
+_TARGETS_LABEL = "raycluster.targets"
 _LARGEST_SHM = 200 * 10**9
-_PROBE_LIFE_S = 180
+_PROBE_LIFETIME_S = 180
+# The host settings that a probe takes over: those that decide what it sees, and may start with.
+_PROBED = (
+    "Binds",
+    "Mounts",
+    "Tmpfs",
+    "VolumesFrom",
+    "GroupAdd",
+    "SecurityOpt",
+    "UsernsMode",
+    "Ulimits",
+)
 
 
-def cluster_labels(cluster: str, *, counted: bool) -> dict[str, str]:
-    return {_CLUSTER_LABEL: cluster, _PROVIDER_LABEL: "docker" if counted else "local"}
+@attrs.frozen
+class Found:
+    """What an engine has for a node.
 
+    Attributes:
+        container: The node's own container.
+        foreign: The name that the node wants, if someone else's container has it.
+        mounted: The volumes of the node's container.
+        details: The engine's own description of the node's container.
+    """
 
-def label_filter(labels: Mapping[str, str]) -> dict[str, Any]:
-    return {"filters": {"label": [f"{name}={value}" for name, value in labels.items()]}}
-
-
-async def list_volumes(engine: Engine, labels: Mapping[str, str]) -> list[Any]:
-    reply = await engine.request("GET", "volumes", params=label_filter(labels))
-    # Podman takes several label filters as alternatives.
-    return [each for each in reply["Volumes"] or () if labels.items() <= each["Labels"].items()]
-
-
-async def list_containers(engine: Engine, labels: Mapping[str, str]) -> list[Any]:
-    params = {"all": "1", **label_filter(labels)}
-    return list(await engine.request("GET", "containers/json", params=params))
+    container: Container | None
+    foreign: str | None
+    mounted: tuple[Volume, ...] = ()
+    details: Any = attrs.field(default=None, repr=False)
 
 
 @attrs.frozen
 class NodeContainer:
-    """`host_runner` is on the machine whose variables and files the run options mean."""
+    """Finds, makes and discards a node's container.
+
+    Attributes:
+        kind: `docker` or `podman`.
+        host_runner: Runs on the node's host; for the docker provider, on the calling machine.
+    """
 
     spec: NodeSpec
     engine: Engine
@@ -75,14 +98,8 @@ class NodeContainer:
         return f"{base}-{slug(spec.name)}" if shares_engine else base
 
     @property
-    def labels(self) -> dict[str, str]:
-        counted = self.spec.login is None
-        return {**cluster_labels(self.spec.cluster, counted=counted), NODE_LABEL: self.spec.name}
-
-    def volume_name(self, target: str) -> str:
-        """For a mount's target as the config writes it; the empty one is the node's own folder."""
-        spec, suffix = self.spec, digest([self.labels, target], 8)
-        return f"raycluster-{slug(spec.cluster)}-{slug(spec.name)}-{suffix}"
+    def volumes(self) -> NodeVolumes:
+        return NodeVolumes(self.spec, self.engine, self.kind)
 
     def shell(self, container_id: str) -> NodeShell:
         name = self.spec.name
@@ -91,25 +108,24 @@ class NodeContainer:
             self.spec, as_user, ContainerRunner(self.engine, container_id, name, "0:0")
         )
 
-    async def find(self, *, thorough: bool) -> tuple[Container | None, str | None]:
-        """The node's own container, and the name of a stranger's that has the wanted name."""
+    async def find(self, *, thorough: bool) -> Found:
+        """With `thorough`, also tell whether an `--env-file` has changed."""
         named = found = await self._inspect(self.name)
-        if not self._has_labels(named, self.labels):
-            listed = await list_containers(self.engine, self.labels)
-            ids = [each["Id"] for each in listed if _PROBE_LABEL not in each["Labels"]]
+        if not _has_labels(named, node_labels(self.spec)):
+            ids = [each["Id"] for each in await self._list() if _PROBE_LABEL not in each["Labels"]]
             found = await self._inspect(ids[0]) if ids else None
         # Another node of this cluster gives up the name before it is needed.
-        ours = {name: value for name, value in self.labels.items() if name != NODE_LABEL}
-        foreign = self.name if named and not self._has_labels(named, ours) else None
+        foreign = self.name if named and not _has_labels(named, shared_labels(self.spec)) else None
         if found is None:
-            return None, foreign
+            return Found(None, foreign)
         reads_files = "--env-file" in " ".join(self.spec.settings.run_options)
         networks = found["NetworkSettings"].get("Networks") or {}
         ports = found["NetworkSettings"].get("Ports") or {}
         container = Container(
             id=found["Id"],
             engine=self.kind,
-            image_id="sha256:" + found["Image"].removeprefix("sha256:"),
+            image_id=image_id(found),
+            image=found["Config"]["Image"],
             running=_is_running(found),
             address=next((each["IPAddress"] for each in networks.values()), ""),
             published={
@@ -122,11 +138,19 @@ class NodeContainer:
             and reads_files
             and found["Config"]["Labels"].get(_ENV_LABEL) != _env_digest(await self.options()),
         )
-        return container, foreign
+        targets = json.loads(found["Config"]["Labels"].get(_TARGETS_LABEL, "{}"))
+        mounted = tuple(
+            Volume(name=name, engine=self.kind, target=targets.get(name), path=each["Destination"])
+            for each in found.get("Mounts") or ()
+            if (name := each.get("Name"))
+        )
+        return Found(container, foreign, mounted, found)
 
     async def options(self) -> dict[str, Any]:
+        """The run options and engine options, as the body of a create request."""
         settings = self.spec.settings
-        expanded = await expand_run_options(self.host_runner, self.spec.name, settings.run_options)
+        host = self.host_runner if self.spec.login else None
+        expanded = await expand_run_options(host, self.spec.name, settings.run_options)
         options = merge_bodies(expanded, json.loads(json.dumps(settings.engine_options)))
         if self.spec.login is None and options.get("HostConfig", {}).get("NetworkMode"):
             raise ConfigError(
@@ -135,35 +159,78 @@ class NodeContainer:
             )
         return options
 
-    async def create(self, networking: Mapping[str, Any]) -> None:
-        """Make and start the container. The node's volumes are reused."""
+    async def prepare(self, context: StepContext) -> None:
+        """Get the image, and raise what can be known while the old container still runs."""
+        devices = self._cdi_devices(await self.options())
+        await ensure_image(self.engine, self.spec, context.progress)
+        if devices and (reason := await self._refusal_of(devices)):
+            raise EngineError(
+                f"{self.spec.name}: Podman cannot give a container {', '.join(devices)} ({reason})."
+                f" For NVIDIA's GPUs, {gpus.CDI_REMEDY}"
+            )
+        if warning := await self.linger_warning():
+            context.notice(warning)
+
+    async def linger_warning(self) -> str | None:
+        """What to tell the user if the engine is rootless and ends with their last session."""
+        if not self._is_beside_engine:
+            return None
+        info = await objects.engine_info(self.engine)
+        if "name=rootless" not in (info.get("SecurityOptions") or ()):
+            return None
+        with contextlib.suppress(CommandError):
+            script = node_script("lacks_linger")
+            said = await run_script(self.host_runner, self.spec.name, "checking linger", script)
+            if user := said.decode(errors="replace"):
+                return (
+                    f"its container engine is rootless, so Ray will stop when {user}'s last session"
+                    f" there ends; run `sudo loginctl enable-linger {user}` on the host"
+                )
+        return None
+
+    async def create(
+        self,
+        networking: Mapping[str, Any],
+        state: NodeState | None = None,
+        notice: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        """Make and start the container, with the volumes that the node already has."""
         options = await self.options()
-        mounts = [await self._volume(*pair) for pair in (await self._targets()).items()]
-        ours = {
-            "Labels": {**self.labels, _ENV_LABEL: _env_digest(options)},
-            "HostConfig": {"Mounts": mounts},
+        home, paths, parents = await self._mount_points()
+        volumes = await self.volumes.provide(state or NodeState(), paths, home)
+        labels = {
+            **node_labels(self.spec),
+            _ENV_LABEL: _env_digest(options),
+            _TARGETS_LABEL: json.dumps({volume.name: volume.target for volume in volumes}),
         }
-        body = merge_bodies(self._base(), networking, await self._detected(), options, ours)
+        ours = {"Labels": labels, "HostConfig": {"Mounts": list(map(_mount, volumes))}}
+        if devices := self._cdi_devices(options):
+            options = gpus.with_cdi_devices(options, devices)
+        detected = await self._detected(options, notice)
+        body = merge_bodies(self._base(), networking, detected, options, ours)
         if body["HostConfig"].get("IpcMode") == "host":
             body["HostConfig"].pop("ShmSize", None)
         try:
-            made = await self.engine.request(
-                "POST", "containers/create", params={"name": self.name}, body=body
-            )
+            container_id = await objects.create_container(self.engine, self.name, body)
         except EngineRefusal as refusal:
             if refusal.status != 409:
                 raise
             raise ConflictError(f"{self.spec.name}: {refusal.reason}") from None
-        await self.start(made["Id"])
+        await self.start(container_id, parents)
 
-    async def start(self, container_id: str) -> None:
+    async def start(self, container_id: str, parents: Iterable[str] = ()) -> None:
+        """Start the container, and give its user our folder and these `parents` of mounts."""
         found = await self._inspect(container_id)
-        verb = "unpause" if found and found["State"].get("Paused") else "start"
-        await self.engine.request("POST", f"containers/{container_id}/{verb}")
+        paused = bool(found and found["State"].get("Paused"))
+        await objects.start_container(self.engine, container_id, paused=paused)
         shell = self.shell(container_id)
         try:
-            _, owner = await _home_and_owner(shell)
-            await shell.script("preparing the container", f'chown {owner} "$state"', root=True)
+            asking = 'printf %s:%s "$UID" "${GROUPS[0]}"'
+            owner = (await shell.script("asking for the user", asking)).decode()
+            # A parent may lie in one of the user's own mounts, which need not allow this.
+            script = "".join(f"chown -h {owner} {shlex.quote(path)}\n" for path in parents)
+            script += f'chown {owner} "$state"'
+            await shell.script("preparing the container", script, root=True)
         except (EngineError, UnreachableError, CommandError):
             found = await self._inspect(container_id)
             if found is None or _is_running(found):
@@ -175,46 +242,50 @@ class NodeContainer:
             ) from None
 
     async def discard(self) -> None:
-        listed = await list_containers(self.engine, self.labels)
-        await gather(*(self._delete(each["Id"]) for each in listed))
+        """Delete the node's container, and any probe that was left behind."""
+        await gather(*(self._delete(each["Id"]) for each in await self._list()))
 
     async def discard_foreign(self) -> None:
         """Its anonymous volumes stay, since they may hold someone's data."""
-        path = f"containers/{self.name}"
-        await self._delete_quietly(path, {"force": "1"})
+        await objects.delete_container(self.engine, self.name, anonymous_volumes=False)
 
     async def delete_volumes(self) -> None:
-        for volume in await list_volumes(self.engine, self.labels):
-            await self.engine.request("DELETE", f"volumes/{volume['Name']}", missing_ok=True)
+        await self.volumes.delete(NodeState())
 
     @contextlib.asynccontextmanager
-    async def probe(self) -> AsyncIterator[NodeShell]:
-        """A short-lived container of the wanted image, cut off from the network."""
+    async def probe(self, devices: Sequence[str] = ()) -> AsyncIterator[NodeShell]:
+        """A short-lived container of the wanted image, without a network or our volumes."""
         body = merge_bodies(self._base(), await self.options())
         for key in ("ExposedPorts", "NetworkingConfig", "Hostname"):
             body.pop(key, None)
-        kept = ("Binds", "Mounts", "Tmpfs", "GroupAdd", "SecurityOpt", "UsernsMode", "VolumesFrom")
-        host = {key: value for key, value in body.get("HostConfig", {}).items() if key in kept}
+        host = {key: value for key, value in body.get("HostConfig", {}).items() if key in _PROBED}
         body |= {
             "Entrypoint": ["sleep"],
-            "Cmd": [str(_PROBE_LIFE_S)],
+            "Cmd": [str(_PROBE_LIFETIME_S)],
             "HostConfig": {**host, "NetworkMode": "none", "AutoRemove": True},
         }
+        if devices:
+            body = gpus.with_cdi_devices(body, devices)
         async with self._temporary(body) as name:
-            await self.engine.request("POST", f"containers/{name}/start")
+            await objects.start_container(self.engine, name)
             yield self.shell(name)
 
-    def window_on_state(self) -> contextlib.AbstractAsyncContextManager[str]:
-        """A container that never runs, through which the node's own volume can be read."""
-        mount = _mount(self.volume_name(""), container_folder(self.spec))
-        return self._temporary({**self._base(), "HostConfig": {"Mounts": [mount]}})
+    def state_reader(self) -> contextlib.AbstractAsyncContextManager[str]:
+        """A container that never runs, through which the node's state volume can be read."""
+        volume = Volume(name=self.volumes.name_for(STATE_TARGET), path=container_folder(self.spec))
+        return self._temporary({**self._base(), "HostConfig": {"Mounts": [_mount(volume)]}})
+
+    @property
+    def _is_beside_engine(self) -> bool:
+        """Whether `host_runner` runs on the engine's machine."""
+        return self.spec.login is not None or self.engine.is_local
 
     @contextlib.asynccontextmanager
     async def _temporary(self, body: Mapping[str, Any]) -> AsyncIterator[str]:
         name = f"{self.name}-probe-{secrets.token_hex(4)}"
-        body = {**body, "Labels": {**self.labels, _PROBE_LABEL: "1"}}
+        body = {**body, "Labels": {**node_labels(self.spec), _PROBE_LABEL: "1"}}
         try:
-            await self.engine.request("POST", "containers/create", params={"name": name}, body=body)
+            await objects.create_container(self.engine, name, body)
             yield name
         finally:
             await self._delete(name)
@@ -229,72 +300,101 @@ class NodeContainer:
             "Env": ["LC_ALL=C.UTF-8", "LANG=C.UTF-8"],
         }
 
-    async def _detected(self) -> dict[str, Any]:
-        settings = self.spec.settings
-        info = await self.engine.request("GET", "info")
+    async def _detected(
+        self, options: Mapping[str, Any], notice: Callable[[str], None]
+    ) -> dict[str, Any]:
+        """The shared memory and the GPUs that a container gets without asking."""
+        settings, podman = self.spec.settings, self.engine.podman_version
+        info = await objects.engine_info(self.engine)
         host: dict[str, Any] = {}
         if not settings.disable_shm_size_detection:
             host["ShmSize"] = min(info["MemTotal"] * 33 // 100, _LARGEST_SHM)
-        listed = "nvidia-container-runtime" in json.dumps(info.get("Runtimes"))
-        if listed and not settings.disable_automatic_runtime_detection:
-            with contextlib.suppress(CommandError):
-                if self.spec.login or self.engine.is_local:
-                    await run_script(
-                        self.host_runner, self.spec.name, "looking for GPUs", "nvidia-smi"
-                    )
+        body = {"HostConfig": host}
+        if settings.disable_automatic_runtime_detection:
+            return body
+        if podman is None:
+            listed = "nvidia-container-runtime" in json.dumps(info.get("Runtimes"))
+            if listed and (not self._is_beside_engine or await self._host_has_gpus()):
                 host["Runtime"] = "nvidia"
-        return {"HostConfig": host}
+        elif not gpus.asks_for_gpus(options) and await self._host_has_gpus():
+            if podman < gpus.OLDEST_PODMAN_WITH_CDI:
+                notice("the host has GPUs, but only Podman 5.4 or later can pass them on")
+            elif await self._refusal_of([gpus.ALL_GPUS]):
+                notice(f"the host has GPUs, but the container gets none; {gpus.CDI_REMEDY}")
+            else:
+                return gpus.with_cdi_devices(body, [gpus.ALL_GPUS])
+        return body
 
-    async def _targets(self) -> dict[str, str]:
-        """The path in the container for the state, and for each folder that is mounted."""
+    async def _host_has_gpus(self) -> bool:
+        if not self._is_beside_engine:
+            return False
+        return await self.host_runner.execute(["nvidia-smi"], chunks(), discard, discard) == 0
+
+    def _cdi_devices(self, options: Mapping[str, Any]) -> list[str]:
+        """The devices that Podman must be asked for by their CDI names; none on Docker."""
+        podman = self.engine.podman_version
+        if podman is None or not (names := gpus.cdi_devices(options)):
+            return []
+        gpus.require_cdi(self.spec.name, podman, names)
+        return names
+
+    async def _refusal_of(self, devices: Sequence[str]) -> str | None:
+        """Why the engine starts no container with these CDI devices; None if it does."""
+        try:
+            async with self.probe(devices):
+                return None
+        except EngineRefusal as refusal:
+            return refusal.reason
+
+    async def _mount_points(self) -> tuple[str, dict[str, str], list[str]]:
+        """The user's home, the path for each volume's target, and the parents that are theirs.
+
+        The engine makes the missing parents of a mount point as root. That would close
+        `~/.cache` to the user once `~/.cache/models` is mounted.
+        """
         mounts = self.spec.settings.file_mounts
-        folders = [target for target, mount in mounts.items() if mount.tree.is_dir]
-        home = "/"
-        if not all(target.startswith("/") for target in folders):
+        folders = [each.rstrip("/") or "/" for each, mount in mounts.items() if mount.tree.is_dir]
+        home, parents = "/", list[str]()
+        if folders:
+            paths = (f".{each[1:]}" if each.startswith("~") else each for each in folders)
+            script = f"set -- {shlex.join(paths)}\n{node_script('mount_parents')}"
             async with self.probe() as shell:
-                home, _ = await _home_and_owner(shell)
+                output = await shell.script("looking at the mount points", script)
+            home, *parents = output.decode(errors="surrogateescape").split("\0")[:-1]
         filesystem = RemoteFilesystem(self.host_runner, self.spec.name, home)
-        paths = {filesystem.resolve(target): target.rstrip("/") or "/" for target in folders}
-        return {"": container_folder(self.spec), **{key: path for path, key in paths.items()}}
-
-    async def _volume(self, key: str, path: str) -> dict[str, Any]:
-        name = self.volume_name(key)
-        await self.engine.request(
-            "POST", "volumes/create", body={"Name": name, "Labels": self.labels}
+        targets = {filesystem.resolve(target): target for target in folders}
+        # A folder between two nested mounts lies in the outer volume, which is the user's.
+        between = (
+            str(parent)
+            for path in targets
+            for parent in PurePosixPath(path).parents
+            if any(map(parent.is_relative_to, targets))
         )
-        return _mount(name, path)
+        places = {STATE_TARGET: container_folder(self.spec)}
+        places |= {target: path for path, target in targets.items()}
+        return home, places, list(dict.fromkeys((*parents, *between)))
+
+    async def _list(self) -> list[Any]:
+        # The nodes of one engine share a listing of the whole cluster.
+        listed = await objects.list_containers(self.engine, shared_labels(self.spec))
+        return [each for each in listed if each["Labels"].get(NODE_LABEL) == self.spec.name]
 
     async def _inspect(self, name: str) -> Any:
-        found = await self.engine.request("GET", f"containers/{name}/json", missing_ok=True)
+        found = await objects.inspect_container(self.engine, name)
         # The engine also takes the name for the start of an id.
         return found if found and name in (found["Id"], found["Name"].lstrip("/")) else None
 
     async def _delete(self, name: str) -> None:
-        await self._delete_quietly(f"containers/{name}", {"force": "1", "v": "1"})
-
-    async def _delete_quietly(self, path: str, params: Mapping[str, str]) -> None:
-        try:
-            await self.engine.request("DELETE", path, params=params, missing_ok=True)
-        except EngineRefusal as refusal:
-            # It is already being removed.
-            if refusal.status != 409:
-                raise
-            wait = {"condition": "removed"}
-            await self.engine.request("POST", f"{path}/wait", params=wait, missing_ok=True)
-
-    @staticmethod
-    def _has_labels(found: Any, labels: Mapping[str, str]) -> bool:
-        return bool(found) and labels.items() <= (found["Config"]["Labels"] or {}).items()
+        await objects.delete_container(self.engine, name, anonymous_volumes=True)
 
 
-async def _home_and_owner(shell: NodeShell) -> tuple[str, str]:
-    script = 'printf "%s:%s %s" "$UID" "${GROUPS[0]}" "${HOME:-/root}"'
-    owner, _, home = (await shell.script("asking for the user", script)).decode().partition(" ")
-    return home, owner
+def _has_labels(found: Any, labels: Mapping[str, str]) -> bool:
+    return bool(found) and labels.items() <= (found["Config"]["Labels"] or {}).items()
 
 
-def _mount(volume: str, path: str) -> dict[str, Any]:
-    return {"Type": "volume", "Source": volume, "Target": path, "VolumeOptions": {"NoCopy": True}}
+def _mount(volume: Volume) -> dict[str, Any]:
+    place = {"Source": volume.name, "Target": volume.path}
+    return {"Type": "volume", **place, "VolumeOptions": {"NoCopy": True}}
 
 
 def _is_running(found: Any) -> bool:

@@ -7,38 +7,96 @@ from typing import Any
 
 from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.runners.engine import objects
 from raycluster_sdk.runners.engine.client import Engine, repo_digests
+from raycluster_sdk.runners.engine.registry import split_image
 
 
 async def inspect_image(engine: Engine, spec: NodeSpec) -> Any:
-    name = spec.image_id or spec.settings.image
-    return await engine.request("GET", f"images/{name}/json", missing_ok=True)
+    """The wanted image as the engine holds it, or None."""
+    return await objects.inspect_image(engine, spec.image_id or spec.settings.image or "")
 
 
-async def wanted_build(engine: Engine, spec: NodeSpec, running_id: str) -> str | None:
-    """An image id; or the registry's digest, if that is of a build which is not here yet."""
+def image_id(container: Any) -> str:
+    """The id of an inspected container's image."""
+    return "sha256:" + str(container["Image"]).removeprefix("sha256:")
+
+
+async def wanted_build(engine: Engine, spec: NodeSpec, container: Any, since: float) -> str | None:
+    """The id of the image that an inspected container should have.
+
+    For a build that is not here yet, it is the registry's digest. Nodes that share the engine
+    share one answer of the registry, if it was asked after `since`.
+    """
+    running_id = image_id(container)
     local = await inspect_image(engine, spec)
-    held = local or await engine.request("GET", f"images/{running_id}/json", missing_ok=True)
-    return await _newer_in_registry(engine, spec, held) or (local["Id"] if local else None)
+    held = local or await objects.inspect_image(engine, running_id)
+    if newer := await _newer_in_registry(engine, spec, held, since):
+        return newer
+    if local is None:
+        return None
+    if local["Id"] != running_id and await _has_manifest_of(engine, local, container):
+        return running_id
+    return str(local["Id"])
 
 
 async def ensure_image(
     engine: Engine, spec: NodeSpec, progress: Callable[[int, int], None]
 ) -> None:
+    """Pull the image if it is missing or outdated. One pull serves all nodes of the engine."""
     image = spec.settings.image
     assert image is not None
-    local = await inspect_image(engine, spec)
-    if local is None and spec.image_id:
-        raise EngineError(f"{spec.name} no longer has the build of {image} that it ran before")
-    if local is None or await _newer_in_registry(engine, spec, local):
-        await engine.pull(image, progress)
+
+    async def ensure() -> None:
+        local = await inspect_image(engine, spec)
+        if local is None and spec.image_id:
+            raise EngineError(f"{spec.name} no longer has the build of {image} that it ran before")
+        if local is None or await _newer_in_registry(engine, spec, local):
+            await engine.pull(image, progress)
+
+    await engine.batcher.run(("pull", image, spec.image_id, _follows_registry(spec)), ensure)
 
 
-async def _newer_in_registry(engine: Engine, spec: NodeSpec, held: Any) -> str | None:
+def _follows_registry(spec: NodeSpec) -> bool:
+    docker = spec.config.docker
+    return bool(docker and docker.pull_before_run and not spec.image_id)
+
+
+async def _newer_in_registry(
+    engine: Engine, spec: NodeSpec, held: Any, since: float | None = None
+) -> str | None:
     """An image that was built on the host, and never pushed, is left as it is."""
-    docker, image = spec.config.docker, spec.settings.image
+    image = spec.settings.image
     known = repo_digests(held) if held else set()
-    if not (docker and docker.pull_before_run and image and known) or spec.image_id:
+    if not (image and known and _follows_registry(spec)):
         return None
-    remote = await engine.registry_digest(image)
-    return remote if remote and remote not in known else None
+
+    async def ask(name: str) -> str | None:
+        key = ("digest", name)
+        return await engine.batcher.run(key, lambda: engine.registry_digest(name), since=since)
+
+    remote = await ask(image)
+    if remote is None or remote in known:
+        return None
+    # The containerd image store gives every image its id as a digest, pushed or not. It says
+    # itself where the image came from as of API 1.53; before that, only the registry knows.
+    if held["Id"] in known and not (held.get("Identity") or {}).get("Pull"):
+        return remote if await ask(f"{split_image(image)[0]}@{held['Id']}") else None
+    return remote
+
+
+async def _has_manifest_of(engine: Engine, image: Any, container: Any) -> bool:
+    """Whether the image differs from the container's only in its attestations.
+
+    In the containerd image store an id covers those, so that every build gets a new one.
+    """
+    if manifest := container.get("ImageManifestDescriptor"):
+        # aiodocker's `images.inspect` takes no parameters.
+        path, params = f"images/{image['Id']}/json", {"manifests": "true"}
+        found = await engine.request("GET", path, params=params, missing_ok=True) or {}
+        return manifest["digest"] in (each["ID"] for each in found.get("Manifests") or ())
+    # Before API 1.48, the container does not name its manifest.
+    old = await objects.inspect_image(engine, image_id(container))
+    in_containerd = image["Id"] in repo_digests(image)
+    content = ("RootFS", "Config", "Created")
+    return in_containerd and bool(old) and all(old.get(key) == image.get(key) for key in content)

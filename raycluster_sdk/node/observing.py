@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 import attrs
@@ -11,22 +12,26 @@ from raycluster_sdk.errors import CommandError, EngineError, UnreachableError
 from raycluster_sdk.model.record import decode
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container, NodeState
-from raycluster_sdk.node.container import NodeContainer, list_volumes
+from raycluster_sdk.node.container import Found, NodeContainer
 from raycluster_sdk.node.facts import read_facts
 from raycluster_sdk.node.home import RECORD_FILE
 from raycluster_sdk.node.image import inspect_image, wanted_build
 from raycluster_sdk.node.node_shell import NodeShell, container_folder
+from raycluster_sdk.node.stopped import observe_stopped
 
 ContainerOn = Callable[[str], Awaitable[NodeContainer]]
 # A container is only called broken after this, since that has it replaced.
 _RETRY_PAUSES_S = (0.2, 1, 2)
-_OF_THE_HOST = ("machine", "identity", "busy_ports", "strangers", "siblings")
+# Facts that the host knows better than its container, whose image rarely has iproute2.
+_OF_THE_HOST = ("machine", "identity", "busy_ports", "interface", "addresses")
+_OF_THE_OUTSIDE = ("strangers", "siblings", "foreign_container", "volumes", "other_volumes")
 
 
 async def observe_node(
     spec: NodeSpec, host: NodeShell | None, container_on: ContainerOn, *, thorough: bool
 ) -> NodeState:
-    settings, state = spec.settings, NodeState()
+    """Read a node's host, and each engine that it uses or has used."""
+    settings, state, began = spec.settings, NodeState(), time.perf_counter()
     if host is not None:
         state = await read_facts(host, with_files=thorough and not settings.image)
     record = state.record
@@ -34,43 +39,55 @@ async def observe_node(
     for kind in dict.fromkeys(filter(None, (settings.engine, *recorded))):
         wanted = kind == settings.engine
         try:
-            state = await _with_container(await container_on(kind), state, thorough and wanted)
+            box = await container_on(kind)
+            state = await _with_container(box, state, thorough and wanted, began)
         except EngineError:
             in_use = record and record.container_id and kind in recorded
             # An initialization command may be about to install the engine.
             needed = wanted and thorough and not settings.initialization_commands
+            # Removing the record of an idle host would lose track of the volumes that it keeps.
+            parked = record and record.volumes and not record.fields and kind in recorded
+            needed = needed or bool(parked and not thorough)
             if host is None or needed or (in_use and (wanted or len(recorded) == 1)):
                 raise
     return state
 
 
-async def _with_container(box: NodeContainer, state: NodeState, thorough: bool) -> NodeState:
+async def _with_container(
+    box: NodeContainer, state: NodeState, thorough: bool, began: float
+) -> NodeState:
     spec = box.spec
-    container, state = await _find_and_enter(box, state, thorough)
-    has_things = container or (not state.present and await list_volumes(box.engine, box.labels))
-    if not has_things:
+    found, state = await _find_and_enter(box, state, thorough)
+    state = await box.volumes.observe(state, found.mounted, began)
+    container = found.container
+    if not (container or (state.volumes and not state.present)):
         return state
     if spec.login is None and not (container and container.running):
-        state = attrs.evolve(state, record=decode(await _stored(box, container), spec.name))
+        state = attrs.evolve(state, record=decode(await _stored_record(box, container), spec.name))
     if container is not None:
-        image_id = await wanted_build(box.engine, spec, container.image_id) if thorough else None
+        image_id = await wanted_build(box.engine, spec, found.details, began) if thorough else None
         state = attrs.evolve(state, container=container, image_id=image_id)
+        if not (container.running or container.broken):
+            state = await observe_stopped(box, state, found.details)
     return attrs.evolve(state, damaged=state.record is None)
 
 
 async def _find_and_enter(
     box: NodeContainer, outside: NodeState, thorough: bool
-) -> tuple[Container | None, NodeState]:
+) -> tuple[Found, NodeState]:
+    """Find the container and, if it runs, put the facts from inside it into the state."""
     pauses = list(_RETRY_PAUSES_S)
     while True:
         # This raises if the trouble is with the engine or the link to it.
-        container, foreign = await box.find(thorough=thorough)
+        found = await box.find(thorough=thorough)
+        container = found.container
         if box.kind == box.spec.settings.engine:
-            outside = attrs.evolve(outside, foreign_container=foreign)
+            outside = attrs.evolve(outside, foreign_container=found.foreign)
         if container is None or not container.running:
-            return container, outside
+            return found, outside
         if not pauses:
-            return attrs.evolve(container, running=False, broken=True), outside
+            broken = attrs.evolve(container, running=False, broken=True)
+            return attrs.evolve(found, container=broken), outside
         try:
             inside = await read_facts(
                 box.shell(container.id),
@@ -81,12 +98,11 @@ async def _find_and_enter(
         except (CommandError, EngineError, UnreachableError):
             await asyncio.sleep(pauses.pop(0))
             continue
-        shared = _OF_THE_HOST if box.spec.login else ("strangers", "siblings")
-        kept = {name: getattr(outside, name) for name in (*shared, "foreign_container")}
-        return container, attrs.evolve(inside, **kept)
+        shared = (*_OF_THE_OUTSIDE, *(_OF_THE_HOST if box.spec.login else ()))
+        return found, attrs.evolve(inside, **{name: getattr(outside, name) for name in shared})
 
 
-async def _stored(box: NodeContainer, container: Container | None) -> bytes:
+async def _stored_record(box: NodeContainer, container: Container | None) -> bytes:
     """A counted node's record is in a volume, which only a container can open."""
     spec = box.spec
     path = f"{container_folder(spec)}/{RECORD_FILE}"
@@ -94,6 +110,6 @@ async def _stored(box: NodeContainer, container: Container | None) -> bytes:
         return await box.engine.read_file(container.id, path) or b""
     # Only a persistent head has more to lose than its container.
     if spec.is_head and spec.settings.persist_head and await inspect_image(box.engine, spec):
-        async with box.window_on_state() as name:
+        async with box.state_reader() as name:
             return await box.engine.read_file(name, path) or b""
     return b""

@@ -11,6 +11,9 @@ from collections.abc import Awaitable, Callable, Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import attrs
+
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.files import transfer
 from raycluster_sdk.files.filesystem import RemoteFilesystem
@@ -23,6 +26,7 @@ from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.node.driver import NodeDriver
+from raycluster_sdk.node.stopped import download_stopped
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.ssh.pool import SshPool
 from raycluster_sdk.runners.tunnel import Tunnel
@@ -31,8 +35,20 @@ if TYPE_CHECKING:
     import aiohttp
 
 
+@attrs.define
+class _Forward:
+    """A tunnel, its local port, and the container that it leads into; None for a host."""
+
+    tunnel: Tunnel
+    port: int
+    container_id: str | None
+
+
 class RealProvider(abc.ABC):
-    """Owns the connections, and hands each call to the node's driver."""
+    """Owns the connections, and hands each call to the node's driver.
+
+    Its methods are those of `Provider`, which has their full contracts.
+    """
 
     def __init__(self) -> None:
         self._users = 0
@@ -44,7 +60,8 @@ class RealProvider(abc.ABC):
         self._ssh = SshPool()
         self._resources.push_async_callback(self._ssh.close)
         self._engines: dict[Hashable, Engine] = {}
-        self._tunnels: dict[Hashable, tuple[Tunnel, int]] = {}
+        # By node, and then by the address and the local port that was asked for.
+        self._forwards: dict[Hashable, dict[Hashable, _Forward]] = {}
         self._turns: dict[Hashable, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self._session: aiohttp.ClientSession | None = None
 
@@ -52,6 +69,7 @@ class RealProvider(abc.ABC):
     def _driver(self, spec: NodeSpec) -> NodeDriver: ...
 
     async def open(self) -> None:
+        """Count one more user. Connections are made when they are first needed."""
         if self._loop is not None and self._loop.is_closed():
             # The connections died with the loop of an earlier `asyncio.run`.
             self._users = 0
@@ -60,6 +78,7 @@ class RealProvider(abc.ABC):
         self._loop = asyncio.get_running_loop()
 
     async def close(self) -> None:
+        """Count one user less, and disconnect after the last. Nodes keep running."""
         self._users = max(0, self._users - 1)
         if self._users == 0:
             resources = self._resources
@@ -67,15 +86,22 @@ class RealProvider(abc.ABC):
             await resources.aclose()
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
-        return await self._driver(spec).observe(thorough=thorough)
+        """Read a node's record and live facts; with `thorough`, also its files and its image."""
+        state = await self._driver(spec).observe(thorough=thorough)
+        if state.container and state.container.running:
+            await self._follow_container(spec, state)
+        return state
 
     async def versions(self, node: Node, source: VersionSource) -> Versions | None:
+        """The Ray and Python versions that `source` names; None if they cannot be told."""
         return await self._driver(node.spec).versions(node, source)
 
     async def save(self, node: Node, record: Record) -> None:
+        """Replace the node's record, atomically."""
         await self._driver(node.spec).save(node.state, record)
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
+        """Carry out one step. A user's command that fails raises `CommandError`."""
         if step is Step.COPY_FROM_HEAD:
             assert context.head is not None
             paths = node.spec.settings.cluster_synced_files
@@ -84,20 +110,40 @@ class RealProvider(abc.ABC):
             )
         else:
             await self._driver(node.spec).perform(node, step, context)
+        if step is Step.REMOVE and node.spec.login is None:
+            # The node is gone for good, so its local ports are free for others.
+            forwards = self._forwards.pop(_node_key(node.spec), {})
+            await gather(*(each.tunnel.close() for each in forwards.values()))
 
     async def run(self, node: Node, command: Command) -> int:
+        """Run a command with the node's environment, and return its exit status."""
         return await self._driver(node.spec).run(node, command)
 
     async def upload(self, node: Node, tree: Tree, target: str) -> None:
+        """Copy a local file, or a folder's contents, to the place where Ray runs."""
         await transfer.upload(await self._filesystem(node), tree, target)
 
     async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
-        await transfer.download(await self._filesystem(node), source, target, into=into)
+        """Copy a file or a folder's contents from there. A stopped container gives its logs."""
+        container = node.state.container
+        if container and not container.running and source == node.state.logs:
+            box = await self._driver(node.spec).container_on(container.engine)
+            await download_stopped(box, container.id, source, target)
+        else:
+            await transfer.download(await self._filesystem(node), source, target, into=into)
 
     async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
+        """A local host and port that lead to `address` as the node sees it.
+
+        It listens at `port` unless that is 0, and follows the node into a new container.
+
+        Raises:
+            ConflictError: Something else listens at `port`.
+        """
         return (await self._route(node, address, port))[0]
 
     async def ray_api(self, head: Node) -> RayApi:
+        """A client for the HTTP API of a running head."""
         assert head.head.dashboard is not None
         if self._session is None:
             await asyncio.to_thread(importlib.import_module, "raycluster_sdk.ray_http.client")
@@ -126,15 +172,25 @@ class RealProvider(abc.ABC):
             engine = (await driver.container_on(container.engine)).engine
             if engine.is_local and not is_loopback(address[0]):
                 return ("127.0.0.1", container.published[address[1]]), None
-        key = (container.id if container and own_network else spec.login, address, port)
-        async with self._turns[key]:
-            if key not in self._tunnels:
-                shell = await driver.shell(node.state, "auto" if own_network else "host")
-                tunnel = Tunnel(shell.runner, address)
-                self._resources.push_async_callback(tunnel.close)
-                self._tunnels[key] = tunnel, await tunnel.listen_tcp(port)
-        tunnel, local_port = self._tunnels[key]
-        return ("127.0.0.1", local_port), tunnel
+        key, inside = (address, port), container.id if container and own_network else None
+        async with self._turns[_node_key(spec), key]:
+            forwards = self._forwards.setdefault(_node_key(spec), {})
+            if key not in forwards or forwards[key].container_id != inside:
+                runner = (await driver.shell(node.state, "auto" if own_network else "host")).runner
+                if key not in forwards:
+                    tunnel = Tunnel(runner, address)
+                    self._resources.push_async_callback(tunnel.close)
+                    forwards[key] = _Forward(tunnel, await tunnel.listen_tcp(port), inside)
+                forwards[key].tunnel.runner, forwards[key].container_id = runner, inside
+            return ("127.0.0.1", forwards[key].port), forwards[key].tunnel
+
+    async def _follow_container(self, spec: NodeSpec, state: NodeState) -> None:
+        """Lead the tunnels into a node's former container to the one that has replaced it."""
+        assert state.container is not None
+        for each in list(self._forwards.get(_node_key(spec), {}).values()):
+            if each.container_id not in (None, state.container.id):
+                each.tunnel.runner = (await self._driver(spec).shell(state)).runner
+                each.container_id = state.container.id
 
     async def _filesystem(self, node: Node) -> RemoteFilesystem:
         return (await self._driver(node.spec).shell(node.state)).filesystem(node.state)
@@ -145,3 +201,7 @@ class RealProvider(abc.ABC):
                 self._engines[key] = await connect()
                 self._resources.push_async_callback(self._engines[key].close)
         return self._engines[key]
+
+
+def _node_key(spec: NodeSpec) -> Hashable:
+    return spec.cluster, spec.name, spec.login, spec.config.provider.host

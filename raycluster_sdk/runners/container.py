@@ -12,6 +12,7 @@ from raycluster_sdk.concurrency import alongside, cancel
 from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.objects import inspect_container
 from raycluster_sdk.runners.engine.socket import EngineSocket
 from raycluster_sdk.runners.protocol import Address
 from raycluster_sdk.runners.script import ERROR_TAIL, Frame, load_script
@@ -29,7 +30,14 @@ _LARGEST_MESSAGE = 16 * 1024 * 1024
 
 
 class ContainerRunner:
-    """Runs processes in a container, in its working directory. The engine stays the caller's."""
+    """A `CommandRunner` for a running container. Processes start in its working directory.
+
+    Args:
+        engine: The container's engine. It stays the caller's to close.
+        container: The container's name or id.
+        name: The node's name, for errors.
+        user: Whom to run as, such as `0:0`; by default the image's user.
+    """
 
     def __init__(self, engine: Engine, container: str, name: str, user: str | None = None) -> None:
         self._engine = engine
@@ -38,9 +46,8 @@ class ContainerRunner:
         self._user = user
 
     async def open(self, *, fresh: bool = False) -> None:
-        """Checks that the container runs. Every exec is a fresh login."""
-        path = f"containers/{self._container}/json"
-        found = await self._engine.request("GET", path, missing_ok=True)
+        """Raise `UnreachableError` unless the container runs. Every exec is a fresh login."""
+        found = await inspect_container(self._engine, self._container)
         if found is None or not found["State"]["Running"]:
             state = "does not exist" if found is None else "is not running"
             raise UnreachableError(self._name, f"container {self._container} {state}")
@@ -48,9 +55,11 @@ class ContainerRunner:
     async def execute(
         self, argv: Sequence[str], stdin: AsyncIterable[bytes], stdout: Sink, stderr: Sink
     ) -> int:
+        """Run `argv` in the container and return its exit status; see `CommandRunner`."""
         return await self._run(secrets.token_hex(8), argv, stdin, stdout, stderr, asyncio.Event())
 
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
+        """Connect to `address` from inside the container, and copy both ways."""
         mark, peer_closed, said = secrets.token_hex(8), asyncio.Event(), Buffer(ERROR_TAIL)
         copy = _script("copy_socket")
         if isinstance(address, str):
@@ -92,14 +101,12 @@ class ContainerRunner:
             link.close()
 
     async def _start(self, argv: Sequence[str]) -> EngineSocket:
-        body = {f"Attach{stream}": True for stream in ("Stdin", "Stdout", "Stderr")}
-        path = f"containers/{self._container}/exec"
         try:
-            created = await self._engine.request(
-                "POST", path, body={**body, "Cmd": argv, "User": self._user or ""}
-            )
+            async with self._engine.api("to run a command") as docker:
+                container = docker.containers.container(self._container)
+                created = await container.exec(argv, stdin=True, user=self._user or "")
             start = {"Detach": False, "Tty": False}
-            return await self._engine.attach(f"exec/{created['Id']}/start", start)
+            return await self._engine.attach(f"exec/{created.id}/start", start)
         except EngineRefusal as refusal:
             raise _failure_to_start(self._name, refusal.reason) from None
 

@@ -18,16 +18,22 @@ _log = logging.getLogger("raycluster_sdk")
 
 
 class Tunnel:
-    """Outlives a dropped link, because each connection asks the runner anew."""
+    """Forwards local connections to `target`, through a runner.
+
+    It outlives a dropped link, because each connection asks the runner anew.
+
+    Attributes:
+        runner: Carries the connections. Setting it leads new ones to another machine.
+        last_error: Why a connection last failed; a local client only sees its socket close.
+    """
 
     def __init__(self, runner: CommandRunner, target: Address) -> None:
-        self._runner = runner
+        self.runner = runner
         self._target = target
         self._server: asyncio.Server | None = None
         self._folder: str | None = None
         self._relays: set[asyncio.Task[None]] = set()
         self._closed = False
-        # A local client only sees its socket close; this is why it did.
         self.last_error: RayClusterError | None = None
 
     async def listen_tcp(self, port: int = 0) -> int:
@@ -51,6 +57,7 @@ class Tunnel:
         return path
 
     async def close(self) -> None:
+        """Stop listening, and end the open connections. Safe to repeat."""
         self._closed = True
         if self._server is not None:
             self._server.close()
@@ -74,7 +81,7 @@ class Tunnel:
 
         try:
             with contextlib.suppress(OSError):
-                await self._runner.relay(self._target, read_chunks(reader), write)
+                await self.runner.relay(self._target, read_chunks(reader), write)
                 # Wait until the client has taken everything.
                 writer.transport.set_write_buffer_limits(0)
                 await writer.drain()

@@ -13,8 +13,14 @@ import tarfile
 import time
 
 from raycluster_sdk.runners.streams import Buffer, chunks
+from tests.support.needs import require
 
 PROGRAMS = "bash cat cp grep head id ln mkdir mv perl setsid sha256sum sleep wc yes"
+_REGISTRY = """
+version: 0.1
+storage: {filesystem: {rootdirectory: /var/tmp/registry}}
+http: {addr: 127.0.0.1:5000}
+"""
 
 
 def docker(*args, **options):
@@ -103,3 +109,11 @@ async def closing(engine):
 async def never():
     await asyncio.Event().wait()
     yield b""
+
+
+async def serve_registry(host):
+    """Starts a registry at 127.0.0.1:5000 on a host of a rack."""
+    require(host.run("command -v docker-registry", check=False), "needs docker-registry")
+    host.path("/var/tmp/registry.yml").write_text(_REGISTRY)
+    host.run("docker-registry serve /var/tmp/registry.yml >/dev/null 2>&1 &", "root")
+    await eventually(lambda: asyncio.to_thread(host.run, "ss -Hltn sport = 5000"))

@@ -96,7 +96,7 @@ def file_named(flag: str, value: str) -> str | None:
     return value[8:] if profile and value[8:] not in ("", "unconfined", "builtin") else None
 
 
-# These two keys gather what is only settled once every flag is read.
+# These two keys collect network settings, which are combined once every flag is read.
 NETWORKS, FIRST_ENDPOINT = "networks", "first endpoint"
 FILE_FLAGS = ("--env-file", "--label-file")
 
@@ -233,7 +233,7 @@ ALIASES = {
     "-w": "--workdir",
 }
 
-# These have no field in the create body, so `docker.engine_options` is no way out.
+# These have no field in the create body, so `docker.engine_options` cannot set them either.
 REFUSED = {
     "--name": "set docker.container_name instead",
     "--platform": "name that platform's image by its digest instead",

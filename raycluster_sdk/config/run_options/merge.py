@@ -26,6 +26,7 @@ def merge_bodies(*bodies: Mapping[str, Any]) -> Body:
 
 
 def merge_into(target: Body, body: Mapping[str, Any]) -> None:
+    """Like `merge_bodies`, but changes `target`."""
     for key, value in body.items():
         earlier = target.get(key)
         if isinstance(value, Mapping) and isinstance(earlier, dict):

@@ -16,8 +16,13 @@ from typing import Any
 
 from raycluster_sdk.errors import ClusterBusyError, RayClusterError
 from raycluster_sdk.model.names import digest
-from raycluster_sdk.node.container import list_volumes
 from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.engine.objects import (
+    create_volume,
+    delete_volume,
+    engine_info,
+    list_volumes,
+)
 
 _RENEW_S = 3
 _EXPIRY_S = 15
@@ -27,6 +32,7 @@ _OF, _NUMBER, _HOLDER, _CLAIM = (f"raycluster.lock.{each}" for each in ("of", "n
 async def hold_lease(
     engine: Engine, cluster: str, holder: str, acquired: Callable[[], None]
 ) -> None:
+    """Take the lease, call `acquired`, and renew it until cancelled. Return if it is lost."""
     ours = {_OF: cluster, _HOLDER: holder, _CLAIM: secrets.token_hex(8)}
 
     async def leases() -> list[Any]:
@@ -36,15 +42,14 @@ async def hold_lease(
     async def claim(number: int, known: set[str]) -> Any:
         """Make this number, and return a rival's lease if one has appeared."""
         name = f"raycluster-lock-{digest(cluster, 12)}-{number}"
-        body = {"Name": name, "Labels": {**ours, _NUMBER: str(number)}}
-        await engine.request("POST", "volumes/create", body=body, timeout=_RENEW_S * 3)
+        await create_volume(engine, name, {**ours, _NUMBER: str(number)}, timeout=_RENEW_S * 3)
         present = await leases()
         for volume in present:
             labels = volume["Labels"]
             if labels[_CLAIM] != ours[_CLAIM] and labels[_CLAIM] + volume["Name"] not in known:
                 return volume
         for volume in present[:-1]:
-            await engine.request("DELETE", f"volumes/{volume['Name']}", missing_ok=True)
+            await delete_volume(engine, volume["Name"])
         return None
 
     found = await leases()
@@ -66,11 +71,11 @@ async def hold_lease(
         with contextlib.suppress(RayClusterError, TimeoutError):
             async with asyncio.timeout(_EXPIRY_S):
                 for volume in await list_volumes(engine, {_CLAIM: ours[_CLAIM]}):
-                    await engine.request("DELETE", f"volumes/{volume['Name']}", missing_ok=True)
+                    await delete_volume(engine, volume["Name"])
 
 
 async def _age(engine: Engine, volume: Any) -> float:
-    """By the engine's own clock."""
-    now = (await engine.request("GET", "info"))["SystemTime"]
+    """Seconds since the volume was made, by the engine's own clock."""
+    now = (await engine_info(engine))["SystemTime"]
     parse = datetime.datetime.fromisoformat
     return (parse(now) - parse(volume["CreatedAt"])).total_seconds()

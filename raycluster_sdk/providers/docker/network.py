@@ -9,7 +9,7 @@ import attrs
 
 from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.names import digest, slug
-from raycluster_sdk.node.container import cluster_labels
+from raycluster_sdk.node.labels import cluster_labels
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 
 _HEAD_LABEL = "raycluster.head"
@@ -35,7 +35,7 @@ class ClusterNetwork:
         return (found["Labels"] or {}).get(_HEAD_LABEL, "") if found else None
 
     async def ensure(self) -> str:
-        """Return the head's address."""
+        """Make the network unless it exists, and return the head's address."""
         labels = cluster_labels(self.cluster, counted=True)
         body = {"Name": self.name, "Internal": self.internal, "CheckDuplicate": True}
         refusal = None
@@ -45,27 +45,42 @@ class ClusterNetwork:
                 return str(found["Labels"][_HEAD_LABEL])
             # Only a subnet that we name allows a fixed address, but the engine knows a free one.
             if found is None:
-                await self.engine.request(
-                    "POST", "networks/create", body={**body, "Labels": labels}
-                )
+                await self._create({**body, "Labels": labels})
                 found = await self._inspect()
             subnet = ipaddress.ip_network(found["IPAM"]["Config"][0]["Subnet"])
-            await self.engine.request("DELETE", f"networks/{self.name}")
+            await self._delete()
             _, dynamic = subnet.subnets()
             pool = {"Subnet": str(subnet), "Gateway": str(subnet[1]), "IPRange": str(dynamic)}
             fixed = {"IPAM": {"Config": [pool]}, "Labels": {**labels, _HEAD_LABEL: str(subnet[2])}}
             try:
-                await self.engine.request("POST", "networks/create", body=body | fixed)
+                await self._create(body | fixed)
             except EngineRefusal as error:
                 refusal = error
             else:
                 return str(subnet[2])
         raise EngineError(f"cannot make the network {self.name}: {refusal}")
 
+    async def exists_of_either_kind(self) -> bool:
+        """Whether the cluster has a network, internal or not."""
+        return any([await each._inspect() for each in self._both_kinds()])
+
     async def remove(self) -> None:
-        for internal in (False, True):
-            name = attrs.evolve(self, internal=internal).name
-            await self.engine.request("DELETE", f"networks/{name}", missing_ok=True)
+        """Delete the cluster's network, internal or not."""
+        for each in self._both_kinds():
+            await each._delete()
+
+    def _both_kinds(self) -> list[ClusterNetwork]:
+        return [attrs.evolve(self, internal=internal) for internal in (False, True)]
+
+    async def _create(self, body: dict[str, Any]) -> None:
+        async with self.engine.api(f"to create the network {self.name}") as docker:
+            await docker.networks.create(body)
+
+    async def _delete(self) -> None:
+        async with self.engine.api(f"to delete the network {self.name}", missing_ok=True) as docker:
+            await (await docker.networks.get(self.name)).delete()
 
     async def _inspect(self) -> Any:
-        return await self.engine.request("GET", f"networks/{self.name}", missing_ok=True)
+        async with self.engine.api(f"to inspect {self.name}", missing_ok=True) as docker:
+            return await (await docker.networks.get(self.name)).show()
+        return None

@@ -16,18 +16,14 @@ from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.node.container import (
-    NODE_LABEL,
-    NodeContainer,
-    cluster_labels,
-    list_containers,
-    list_volumes,
-)
+from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.driver import NodeDriver
+from raycluster_sdk.node.labels import NODE_LABEL, cluster_labels
 from raycluster_sdk.providers.docker.lease import hold_lease
 from raycluster_sdk.providers.docker.network import ClusterNetwork
 from raycluster_sdk.providers.real import RealProvider
 from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.engine.objects import list_containers, list_volumes
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 
@@ -35,36 +31,42 @@ _DASHBOARD_PORT = 8265
 
 
 class DockerProvider(RealProvider):
-    """Each node is a container on a network of the cluster's own, found again by its labels."""
+    """Runs a whole cluster on one Docker or Podman engine, for `provider.type: docker`.
+
+    Each node is a container on a network of the cluster's own, and is found again by its labels.
+    The engine is the config's `provider.host`, or else the one that the Docker CLI would use.
+    One instance may serve several clusters.
+    """
 
     async def discover(self, config: ClusterConfig) -> Sequence[str]:
+        """The names of the cluster's nodes that have a container or a volume on the engine."""
         engine = await self._engine_of(config)
         labels = cluster_labels(config.cluster_name, counted=True)
         found = await gather(list_containers(engine, labels), list_volumes(engine, labels))
         return sorted({each["Labels"][NODE_LABEL] for things in found for each in things})
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
+        """Read a node's state. The cluster's network counts as a part of the head."""
         state = await super().observe(spec, thorough=thorough)
         if not spec.is_head or (state.container and state.container.running):
             return state
         # The head's address is reserved for as long as the network exists.
-        address = await (await self._network(spec.config)).head_address()
-        if address is None:
+        network = await self._network(spec.config)
+        address = await network.head_address()
+        if address is None and not await network.exists_of_either_kind():
             return state
-        return attrs.evolve(state, address=address, damaged=state.record is None)
+        return attrs.evolve(state, address=address or state.address, damaged=state.record is None)
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
+        """Hold the cluster's lock as a lease on the engine; see `Provider.hold`."""
         await hold_lease(await self._engine_of(spec.config), spec.cluster, holder, acquired)
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
-        if step is Step.PULL:
-            # One pull serves all the nodes.
-            async with self._turns[node.spec.config.provider.host, node.spec.settings.image]:
-                await super().perform(node, step, context)
-            return
+        """Carry out a step. The cluster's network goes with the head, which is removed last."""
         await super().perform(node, step, context)
-        if step is Step.REMOVE and not await self.discover(node.spec.config):
-            await (await self._network(node.spec.config)).remove()
+        config = node.spec.config
+        if step is Step.REMOVE and node.spec.is_head and not await self.discover(config):
+            await (await self._network(config)).remove()
 
     def _driver(self, spec: NodeSpec) -> NodeDriver:
         if spec.login is not None or spec.settings.image is None:
@@ -100,6 +102,7 @@ class DockerProvider(RealProvider):
 
     async def _engine_of(self, config: ClusterConfig) -> Engine:
         host, podman = config.provider.host, bool(config.docker and config.docker.use_podman)
+        sudo = bool(config.docker and config.docker.sudo)
 
         def ssh(destination: str) -> CommandRunner:
             user, address, port = split_target(destination)
@@ -115,5 +118,6 @@ class DockerProvider(RealProvider):
             return self._ssh.runner(login, auth)
 
         return await self._engine(
-            (host, podman), lambda: Engine.from_client(host, podman=podman, ssh=ssh)
+            (host, podman, sudo),
+            lambda: Engine.from_client(host, podman=podman, ssh=ssh, sudo=sudo),
         )

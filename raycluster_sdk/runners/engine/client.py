@@ -10,8 +10,8 @@ import io
 import json
 import posixpath
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
@@ -22,6 +22,7 @@ from raycluster_sdk.runners.engine.address import (
     find_from_client,
     start_remedy,
 )
+from raycluster_sdk.runners.engine.batching import Batcher
 from raycluster_sdk.runners.engine.on_host import reach_on_host
 from raycluster_sdk.runners.engine.registry import (
     CallerLogins,
@@ -30,10 +31,16 @@ from raycluster_sdk.runners.engine.registry import (
     registry_of,
     split_image,
 )
-from raycluster_sdk.runners.engine.replies import PullProgress, json_object, only_file
+from raycluster_sdk.runners.engine.replies import (
+    PullProgress,
+    json_object,
+    only_file,
+    podman_version,
+)
 from raycluster_sdk.runners.engine.socket import EngineSocket
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
+from raycluster_sdk.runners.streams import CHUNK
 from raycluster_sdk.runners.tunnel import Tunnel
 
 if TYPE_CHECKING:
@@ -47,7 +54,8 @@ _DIGEST_TIMEOUT_S = 5
 _PULL_SILENCE_S = 1800
 _MOST_LINKS = 8
 # Bits of Go's file mode.
-_DIRECTORY, _SYMLINK = 1 << 31, 1 << 27
+_SYMLINK = 1 << 27
+_DIRECTORY = 1 << 31
 # Registries also answer "not found" to hide a private image.
 _MAY_BE_LOGIN = re.compile(
     "auth|denied|forbidden|credential|login|not found|40[134]", re.IGNORECASE
@@ -64,12 +72,24 @@ class EngineRefusal(EngineError):
 
 
 class Engine:
-    """Made by `on_host` or `from_client`. After a broken link, the next call connects again."""
+    """A connection to a container engine. After a broken link, the next call connects again.
+
+    Make one with `on_host` or `from_client`. Requests go through aiodocker, by `api`.
+    The other methods do what its public API cannot, and each says why. All of them raise
+    `EngineRefusal` for an error that the engine reports, and `UnreachableError` for no answer.
+
+    Attributes:
+        name: The engine's host or address, for errors.
+        podman_version: Podman's major and minor version; None for Docker.
+        batcher: Joins the equal requests of nodes that share this engine.
+    """
 
     _docker: aiodocker.Docker
 
     def __init__(self, name: str, endpoint: Endpoint, podman: bool) -> None:
         self.name = name
+        self.podman_version: tuple[int, ...] | None = None
+        self.batcher = Batcher()
         self._endpoint = endpoint
         self._tunnel: Tunnel | None = None
         self._stores: list[LoginStore] = [CallerLogins(podman)]
@@ -145,6 +165,21 @@ class Engine:
         """Whether `from_client` found a Unix socket on this machine."""
         return self._tunnel is None and isinstance(self._endpoint.address, str)
 
+    @contextlib.asynccontextmanager
+    async def api(
+        self, purpose: str, *, missing_ok: bool = False, timeout: float = 60
+    ) -> AsyncIterator[aiodocker.Docker]:
+        """aiodocker's client, with a deadline and our errors.
+
+        Args:
+            purpose: Completes "the engine refused", as in "to start ray".
+            missing_ok: End the block quietly if the engine has no such thing.
+            timeout: Seconds for the whole block.
+        """
+        with self._our_errors(purpose, missing_ok):
+            async with asyncio.timeout(timeout):
+                yield self._docker
+
     async def request(
         self,
         method: str,
@@ -155,8 +190,9 @@ class Engine:
         missing_ok: bool = False,
         timeout: float | None = 60,
     ) -> Any:
-        """The parsed reply; None if it has no JSON, or if `missing_ok` and there is no such thing.
+        """Call an endpoint, or pass a parameter, for which aiodocker has no method.
 
+        Returns the parsed reply; None if it has no JSON, or if `missing_ok` and nothing is there.
         `path` has no leading slash, version or quoting. A mapping in `params` is sent as JSON.
         """
         try:
@@ -167,27 +203,56 @@ class Engine:
                 return None
             raise
 
-    async def read_file(self, container: str, path: str) -> bytes | None:
-        """A file of a running or stopped container; None if either is missing."""
-        archive = f"containers/{container}/archive"
-        for _ in range(_MOST_LINKS):
-            try:
-                async with self._response("GET", archive, {"path": path}) as response:
-                    header = response.headers["X-Docker-Container-Path-Stat"]
-                    stat = json.loads(base64.urlsafe_b64decode(header))
-                    if stat["mode"] & _DIRECTORY:
-                        return None
-                    if not stat["mode"] & _SYMLINK:
-                        return await asyncio.to_thread(only_file, await response.read())
-            except EngineRefusal as refusal:
-                if refusal.status == 404 or "not a directory" in refusal.reason:
-                    return None
-                raise
-            path = posixpath.join(posixpath.dirname(path), stat["linkTarget"])
+    async def read_file(self, container: str, path: str, *, limit: int = 2**26) -> bytes | None:
+        """A file of a running or stopped container; None if it is missing, or over `limit`."""
+        archive = io.BytesIO()
+
+        def wanted(stat: Mapping[str, Any]) -> bool:
+            return not stat["mode"] & _DIRECTORY and stat["size"] <= limit
+
+        if await self.read_archive(container, path, archive, wanted):
+            return await asyncio.to_thread(only_file, archive.getvalue())
         return None
 
+    async def read_archive(
+        self,
+        container: str,
+        path: str,
+        archive: IO[bytes],
+        wanted: Callable[[Mapping[str, Any]], bool] = lambda stat: True,
+    ) -> bool:
+        """Write a file or folder of a container to `archive`, as a tar. False if there is none.
+
+        aiodocker's `get_archive` holds everything in memory, and hides the header with the stat.
+        """
+        url = f"containers/{container}/archive"
+        for _ in range(_MOST_LINKS):
+            try:
+                async with self._response(
+                    "GET", url, {"path": path}, timeout=None, silence=60
+                ) as response:
+                    header = response.headers["X-Docker-Container-Path-Stat"]
+                    stat = json.loads(base64.urlsafe_b64decode(header))
+                    if not stat["mode"] & _SYMLINK:
+                        if not wanted(stat):
+                            return False
+                        async for chunk in response.content.iter_chunked(CHUNK):
+                            await asyncio.to_thread(archive.write, chunk)
+                        return True
+            except EngineRefusal as refusal:
+                if refusal.status == 404 or "not a directory" in refusal.reason:
+                    return False
+                raise
+            path = posixpath.join(posixpath.dirname(path), stat["linkTarget"])
+        return False
+
     async def pull(self, image: str, on_progress: Callable[[int, int], None]) -> None:
-        """`on_progress` gets the bytes done and their total, which grows as layers start."""
+        """Pull an image, with each stored login in turn.
+
+        `on_progress` gets the bytes done and their total, which grows as layers start.
+        aiodocker's `pull` takes a broken stream for a finished one, leaves the pull running when
+        it is cancelled, and refuses a login for a name without a registry.
+        """
         refusals: list[EngineRefusal] = []
         try:
             async for headers in auth_headers(self._stores, image):
@@ -209,7 +274,10 @@ class Engine:
         )
 
     async def registry_digest(self, image: str) -> str | None:
-        """The digest that a pull would fetch, or None if it cannot be had in a few seconds."""
+        """The digest that a pull would fetch, or None if it cannot be had in a few seconds.
+
+        aiodocker has no call for this.
+        """
         with contextlib.suppress(TimeoutError, RayClusterError):
             async with asyncio.timeout(_DIGEST_TIMEOUT_S):
                 async for headers in auth_headers(self._stores, image):
@@ -222,7 +290,10 @@ class Engine:
         return None
 
     async def attach(self, path: str, body: Any) -> EngineSocket:
-        """POST a request that turns its connection into a stream. The caller closes it."""
+        """POST a request that turns its connection into a stream. The caller closes it.
+
+        aiodocker's streams cannot end their input and go on reading.
+        """
         content = json.dumps(body)
         request = (
             f"POST /{self._docker.api_version}/{quote(path)} HTTP/1.1\r\nHost: localhost\r\n"
@@ -248,7 +319,7 @@ class Engine:
         raise self._refusal(f"POST {path}", int(status[1]) if status else 500, reason)
 
     async def close(self) -> None:
-        """Safe to repeat."""
+        """Disconnect. Safe to repeat."""
         await self._resources.aclose()
 
     async def _connect(self) -> None:
@@ -278,10 +349,13 @@ class Engine:
         return docker
 
     async def _agree_on_version(self) -> None:
-        asking = self._response("GET", "version", timeout=_CONNECT_TIMEOUT_S, versioned=False)
-        async with asking as response:
-            reply = await self._parse(response)
-        version = reply.get("ApiVersion") if isinstance(reply, dict) else None
+        # No one version is accepted by every engine, so aiodocker speaks to each in its own.
+        try:
+            async with self.api("to tell its version", timeout=_CONNECT_TIMEOUT_S) as docker:
+                reply = await docker.version()
+            version = reply["ApiVersion"]
+        except (TypeError, ValueError, KeyError):
+            raise self._not_an_engine() from None
         if not re.fullmatch(r"[0-9]+\.[0-9]+", str(version)):
             raise self._not_an_engine()
         if tuple(map(int, str(version).split("."))) < _OLDEST_API:
@@ -289,8 +363,7 @@ class Engine:
                 f"the container engine on {self.name} speaks API {version}, and 1.41 or newer is "
                 "needed; upgrade to Docker 20.10 or Podman 4.3, or later"
             )
-        # No one version is accepted by every engine, so each is spoken to in its own.
-        self._docker.api_version = f"v{version}"
+        self.podman_version = podman_version(reply)
 
     @contextlib.asynccontextmanager
     async def _response(
@@ -303,37 +376,44 @@ class Engine:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = 60,
         silence: float | None = None,
-        versioned: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        import aiodocker
+        """A plain request, on aiodocker's session."""
         import aiohttp
 
-        if self._docker.session.closed:
-            raise UnreachableError(self.name, "the connection to its engine has been closed")
+        docker, request = self._docker, f"{method} {path}"
         query = {
             key: json.dumps(value) if isinstance(value, Mapping) else value
             for key, value in (params or {}).items()
             if value is not None
         }
-        try:
-            # aiodocker's public calls cover only part of the API, and leave replies open.
-            async with (
-                self._docker._query(
-                    quote(path, safe="/:@"),
-                    method,
-                    params=query,
-                    data=None if body is None else io.BytesIO(json.dumps(body).encode()),
-                    headers=headers,
-                    timeout=aiohttp.ClientTimeout(total=timeout, sock_read=silence),
-                    versioned_api=versioned,
-                ) as response,
-                response,
-            ):
+        with self._our_errors(request):
+            async with docker.session.request(
+                method,
+                f"{docker.docker_host}/{docker.api_version}/{quote(path, safe='/:@')}",
+                params=query,
+                data=None if body is None else io.BytesIO(json.dumps(body).encode()),
+                headers={"Content-Type": "application/json", **(headers or {})},
+                timeout=aiohttp.ClientTimeout(total=timeout, sock_read=silence),
+            ) as response:
+                if not response.ok:
+                    said = await response.text(errors="replace")
+                    raise self._refusal(request, response.status, said)
                 yield response
+
+    @contextlib.contextmanager
+    def _our_errors(self, request: str, missing_ok: bool = False) -> Iterator[None]:
+        import aiodocker
+        import aiohttp
+
+        if self._docker.session.closed:
+            raise UnreachableError(self.name, "the connection to its engine has been closed")
+        try:
+            yield
         except aiodocker.DockerError as error:
             if error.status == 900:
                 raise self._unreachable(error.__context__ or error) from None
-            raise self._refusal(f"{method} {path}", error.status, error.message) from None
+            if not (missing_ok and error.status == 404):
+                raise self._refusal(request, error.status, error.message) from None
         except aiohttp.ClientResponseError:
             # Its text would include the request's headers, and so a login.
             raise self._not_an_engine() from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import tarfile
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ class PullProgress:
         self._sizes: dict[str, int] = {}
 
     def note(self, message: Mapping[str, Any]) -> None:
+        """Take one line of the pull's stream."""
         match message:
             case {
                 "status": "Downloading" | "Extracting" as step,
@@ -44,7 +46,16 @@ def json_object(text: str | bytes) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
+def podman_version(version: Mapping[str, Any]) -> tuple[int, ...] | None:
+    """The major and minor version in the reply to `version`, if the engine is Podman."""
+    for component in version.get("Components") or ():
+        if component.get("Name") == "Podman Engine":
+            return tuple(map(int, re.findall("[0-9]+", component["Version"])[:2]))
+    return None
+
+
 def only_file(archive: bytes) -> bytes | None:
+    """The content of a tar's first member, if that is a plain file."""
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         member = tar.next()
         content = tar.extractfile(member) if member is not None and member.isfile() else None

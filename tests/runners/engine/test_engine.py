@@ -32,6 +32,7 @@ async def mock_engine(home):
 
             app = web.Application()
             app.router.add_get("/version", about)
+            app.router.add_get(f"/v{version}/version", about)
             app.router.add_get(f"/v{version}/info", about)
             app.router.add_post(f"/v{version}/images/create", pull or about)
             server = web.AppRunner(app)
