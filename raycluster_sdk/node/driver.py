@@ -17,7 +17,7 @@ from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import home, processes
 from raycluster_sdk.node.environment import invocation
-from raycluster_sdk.node.image import ensure_image, inspect_image
+from raycluster_sdk.node.image import inspect_image
 from raycluster_sdk.node.invocation import Invocation, invoke
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.observing import ContainerOn, observe_node
@@ -103,9 +103,7 @@ class NodeDriver:
                 if self.host:
                     await processes.evict(self.host, context.strangers)
             case Step.PULL:
-                box = await self.container_on(settings.engine or "docker")
-                await box.options()
-                await ensure_image(box.engine, self.spec, context.progress)
+                await (await self.container_on(settings.engine or "docker")).prepare(context)
             case Step.STOP:
                 if self.host:
                     await processes.stop_ray(self.host, graceful=context.graceful)
@@ -114,7 +112,8 @@ class NodeDriver:
             case Step.CONTAINER:
                 await self._discard_containers(state, with_volumes=False)
                 if settings.engine:
-                    await (await self.container_on(settings.engine)).create(await self.networking())
+                    box = await self.container_on(settings.engine)
+                    await box.create(await self.networking(), state, context.notice)
             case Step.RESUME:
                 assert state.container is not None
                 await (await self.container_on(state.container.engine)).start(state.container.id)
@@ -137,7 +136,7 @@ class NodeDriver:
             case Step.REMOVE:
                 if state.container and state.container.running and state.logs:
                     await home.remove_temp(await self.shell(state))
-                await self._discard_containers(state, with_volumes=True)
+                await self._discard_containers(state, with_volumes=not context.keep_volumes)
                 if self.host:
                     await home.remove_from_host(self.host)
             case _:
@@ -156,7 +155,7 @@ class NodeDriver:
                 continue
             await box.discard()
             if with_volumes:
-                await box.delete_volumes()
+                await box.volumes.delete(state)
 
     async def _run_step_command(self, node: Node, step: Step, context: StepContext) -> None:
         on_host = step is Step.INITIALIZE and self.host is not None
