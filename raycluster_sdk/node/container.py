@@ -146,6 +146,15 @@ class NodeContainer:
         )
         return Found(container, foreign, mounted, found)
 
+    async def other_nodes(self) -> list[str]:
+        """The other nodes of a cluster of this name that have something on the engine."""
+        labels = shared_labels(self.spec)
+        found = await gather(
+            objects.list_containers(self.engine, labels), objects.list_volumes(self.engine, labels)
+        )
+        names = {each["Labels"].get(NODE_LABEL) for things in found for each in things}
+        return sorted(names - {None, self.spec.name})
+
     async def options(self) -> dict[str, Any]:
         """The run options and engine options, as the body of a create request."""
         settings = self.spec.settings
@@ -191,13 +200,13 @@ class NodeContainer:
     async def create(
         self,
         networking: Mapping[str, Any],
-        state: NodeState | None = None,
-        notice: Callable[[str], None] = lambda message: None,
+        state: NodeState,
+        notice: Callable[[str], None],
     ) -> None:
         """Make and start the container, with the volumes that the node already has."""
         options = await self.options()
-        home, paths, parents = await self._mount_points()
-        volumes = await self.volumes.provide(state or NodeState(), paths, home)
+        home, paths, folders = await self._mount_points()
+        volumes = await self.volumes.provide(state, paths, home)
         labels = {
             **node_labels(self.spec),
             _ENV_LABEL: _env_digest(options),
@@ -216,10 +225,10 @@ class NodeContainer:
             if refusal.status != 409:
                 raise
             raise ConflictError(f"{self.spec.name}: {refusal.reason}") from None
-        await self.start(container_id, parents)
+        await self.start(container_id, folders)
 
-    async def start(self, container_id: str, parents: Iterable[str] = ()) -> None:
-        """Start the container, and give its user our folder and these `parents` of mounts."""
+    async def start(self, container_id: str, folders: Iterable[str] = ()) -> None:
+        """Start the container, and give its user our folder and these `folders`."""
         found = await self._inspect(container_id)
         paused = bool(found and found["State"].get("Paused"))
         await objects.start_container(self.engine, container_id, paused=paused)
@@ -227,9 +236,10 @@ class NodeContainer:
         try:
             asking = 'printf %s:%s "$UID" "${GROUPS[0]}"'
             owner = (await shell.script("asking for the user", asking)).decode()
-            # A parent may lie in one of the user's own mounts, which need not allow this.
-            script = "".join(f"chown -h {owner} {shlex.quote(path)}\n" for path in parents)
-            script += f'chown {owner} "$state"'
+            # A folder may lie in one of the user's own mounts, which need not allow this.
+            script = "".join(f"chown -h {owner} {shlex.quote(path)}\n" for path in folders)
+            # The folder is in a volume, which may have served an image with another user.
+            script += f'chown -R {owner} "$state"'
             await shell.script("preparing the container", script, root=True)
         except (EngineError, UnreachableError, CommandError):
             found = await self._inspect(container_id)
@@ -248,9 +258,6 @@ class NodeContainer:
     async def discard_foreign(self) -> None:
         """Its anonymous volumes stay, since they may hold someone's data."""
         await objects.delete_container(self.engine, self.name, anonymous_volumes=False)
-
-    async def delete_volumes(self) -> None:
-        await self.volumes.delete(NodeState())
 
     @contextlib.asynccontextmanager
     async def probe(self, devices: Sequence[str] = ()) -> AsyncIterator[NodeShell]:
@@ -347,7 +354,7 @@ class NodeContainer:
             return refusal.reason
 
     async def _mount_points(self) -> tuple[str, dict[str, str], list[str]]:
-        """The user's home, the path for each volume's target, and the parents that are theirs.
+        """The user's home, the path for each volume's target, and the folders to give them.
 
         The engine makes the missing parents of a mount point as root. That would close
         `~/.cache` to the user once `~/.cache/models` is mounted.
@@ -372,7 +379,7 @@ class NodeContainer:
         )
         places = {STATE_TARGET: container_folder(self.spec)}
         places |= {target: path for path, target in targets.items()}
-        return home, places, list(dict.fromkeys((*parents, *between)))
+        return home, places, list(dict.fromkeys((*parents, *between, *targets)))
 
     async def _list(self) -> list[Any]:
         # The nodes of one engine share a listing of the whole cluster.

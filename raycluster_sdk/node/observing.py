@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 import attrs
 
 from raycluster_sdk.errors import CommandError, EngineError, UnreachableError
+from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.record import decode
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container, NodeState
@@ -41,6 +42,9 @@ async def observe_node(
         try:
             box = await container_on(kind)
             state = await _with_container(box, state, thorough and wanted, began)
+            if host is not None and record is None and (state.volumes or state.other_volumes):
+                siblings = (*state.siblings, *await _former_names(box, host))
+                state = attrs.evolve(state, siblings=tuple(dict.fromkeys(siblings)))
         except EngineError:
             in_use = record and record.container_id and kind in recorded
             # An initialization command may be about to install the engine.
@@ -51,6 +55,17 @@ async def observe_node(
             if host is None or needed or (in_use and (wanted or len(recorded) == 1)):
                 raise
     return state
+
+
+async def _former_names(box: NodeContainer, host: NodeShell) -> list[str]:
+    """Finds a node whose Ray does not run, after the config has given its host another name.
+
+    Neither sign would do alone: users may share an engine, and hosts a home folder.
+    """
+    names = {slug(name): name for name in await box.other_nodes()}
+    script = f'cd "${{state%/*}}" && printf "%s\\n" */{RECORD_FILE}; exit 0'
+    recorded = (await host.script("looking for other records", script)).decode(errors="replace")
+    return [name for folder, name in names.items() if f"{folder}/{RECORD_FILE}" in recorded.split()]
 
 
 async def _with_container(

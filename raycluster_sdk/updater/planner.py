@@ -16,12 +16,21 @@ from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.ray import with_nodes, with_work
 from raycluster_sdk.updater.observe.survey import observe
 from raycluster_sdk.updater.observe.versions import foresee_new_versions
+from raycluster_sdk.updater.observe.volumes import with_volume_sizes
 
 # A plain `down` goes ahead whatever runs, so a broken Ray must not hold it up for long.
 _TEARDOWN_PATIENCE_S = 5
 
 
 async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
+    diff = await _decide(provider, snapshot, intent)
+    if nodes := {each.node for each in diff.plan.deletions if each.kind == "volume"}:
+        snapshot = await with_volume_sizes(provider, diff.snapshot, nodes)
+        diff = await compute(len(snapshot.specs), compute_diff, snapshot, diff.intent)
+    return diff
+
+
+async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
     size, head = len(snapshot.specs), snapshot.layout.head
     if intent.teardown:
         snapshot = await _with_work_if_possible(provider, snapshot, intent)

@@ -4,17 +4,11 @@ import pytest
 
 from raycluster_sdk import ApplyError, Cluster, ConflictError, EngineError
 from raycluster_sdk.events import Progress
-from tests.support.clusters import changed, eventually, kinds, node_ids, reasons
-from tests.support.needs import require
+from tests.support.clusters import changed, kinds, node_ids, reasons
+from tests.support.containers import serve_registry
 from tests.support.real import engine_leftovers, leftovers
 
 pytestmark = pytest.mark.ray
-
-REGISTRY = """
-version: 0.1
-storage: {filesystem: {rootdirectory: /var/tmp/registry}}
-http: {addr: 127.0.0.1:5000}
-"""
 
 
 def in_containers(rack, workers=(1,), docker=None, **keys):
@@ -32,7 +26,6 @@ async def tag(cluster, host):
 
 async def test_a_new_image_is_really_used(docker_rack):
     head, worker, _ = rack = docker_rack
-    require(worker.run("command -v docker-registry", check=False), "needs docker-registry")
     config = in_containers(
         rack,
         initialization_commands=["echo >>on-host"],
@@ -50,9 +43,7 @@ async def test_a_new_image_is_really_used(docker_rack):
             await cluster.up(changed(config, docker={"worker_image": typo}))
         assert await node_ids(cluster) == before
 
-        worker.path("/var/tmp/registry.yml").write_text(REGISTRY)
-        worker.run("docker-registry serve /var/tmp/registry.yml >/dev/null 2>&1 &", "root")
-        await eventually(lambda: ":5000" in worker.run("ss -ltn"))
+        await serve_registry(worker)
         name = "127.0.0.1:5000/app:latest"
 
         def publish(image_tag):
@@ -104,14 +95,25 @@ async def test_mounts_and_drift(docker_rack, tmp_path):
         (tmp_path / name).write_text("1")
         (tmp_path / name).chmod(0o600)
     mounts = {"~/app": str(tmp_path / "app"), "/etc/app/settings": str(tmp_path / "settings")}
-    config = in_containers(rack, docker={"image": rack.images.nonroot}, file_mounts=mounts)
+    for target in ("~/.cache/hub/models", "/srv/nested", "/srv/nested/a/b"):
+        mounts[target] = str(tmp_path / "app")
+    config = in_containers(
+        rack, docker={"image": rack.images.nonroot}, file_mounts=mounts, min_workers=0
+    )
 
     async def on_worker(command):
         return (await cluster.run(command, worker.ip)).stdout
 
     async with Cluster(config) as cluster:
         await cluster.up()
+        await cluster.scale(1)
         await on_worker("printf result >/home/ray/app/out")
+        await on_worker("mkdir ~/.cache/pip ~/.cache/hub/more /srv/nested/a/c && ! mkdir /srv/new")
+
+        assert (await cluster.scale(0)).deleted == ()
+        assert worker.run("docker ps -aq") == ""
+        assert not await cluster.plan()
+        await cluster.scale(1)
         for name in ("app/main.py", "settings"):
             (tmp_path / name).write_text("2")
         assert set(kinds((await cluster.up()).plan).values()) == {"sync"}
@@ -131,6 +133,9 @@ async def test_mounts_and_drift(docker_rack, tmp_path):
         assert not await cluster.plan()
 
         worker.reboot()
+        assert "the host rebooted at" in (await cluster.status()).nodes[1].detail
+        await cluster.download_logs(tmp_path / "logs", worker.ip)
+        assert "raylet" in (tmp_path / "logs/raylet.out").read_text()
         plan = (await cluster.up()).plan
         assert kinds(plan) == {worker.ip: "restart"}
         assert "container: stopped -> running" in reasons(plan, worker.ip)
@@ -187,20 +192,3 @@ async def test_a_container_that_runs_no_commands_is_still_replaced(docker_rack, 
             await cluster.up(good)
         await cluster.down()
     assert host.run("docker ps -aq; docker volume ls -q") == ""
-
-
-async def test_volumes_are_not_lost_by_the_way(docker_rack, tmp_path):
-    host = docker_rack[0]
-    keys = {"file_mounts": {"~/data": str(tmp_path)}, "setup_commands": ["false"]}
-    config = in_containers(docker_rack, (), **keys)
-    async with Cluster(config) as cluster:
-        with pytest.raises(ApplyError):
-            await cluster.up()
-        volumes = host.run("docker volume ls -q")
-        with pytest.raises(ConflictError, match="would be lost"):
-            await cluster.up(changed(config, provider={"head_ip": f"{docker_rack.user}@{host.ip}"}))
-        with pytest.raises(ApplyError):
-            await cluster.up(docker_rack.config(0, (), **keys))
-        assert (host.run("docker ps -aq"), host.run("docker volume ls -q")) == ("", volumes)
-        await cluster.down()
-    assert host.run("docker volume ls -q") == ""

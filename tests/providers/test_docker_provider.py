@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from raycluster_sdk import (
@@ -17,6 +18,7 @@ from raycluster_sdk import (
 )
 from raycluster_sdk.providers.docker import lease as docker_lease
 from tests.support.clusters import changed, kinds, node_ids, reasons
+from tests.support.containers import free_port
 from tests.support.real import caller, engine_leftovers, local_docker, on_engine, taken_down
 
 pytestmark = pytest.mark.ray
@@ -80,6 +82,7 @@ async def test_no_task_fails_while_every_worker_gets_a_new_image(images):
                 break
         with pytest.raises(DisruptionError, match="steady"):
             await cluster.up(changed(config, docker={"image": images.v2}))
+        local = await cluster.forward(8000, "worker-0", local_port=free_port())
         result = await cluster.up(changed(config, docker={"worker_image": images.v2}))
         assert kinds(result.plan) == {"worker-0": "replace", "worker-1": "replace"}
         assert [work.id for work in result.plan.at_risk] == ["steady"]
@@ -90,9 +93,18 @@ async def test_no_task_fails_while_every_worker_gets_a_new_image(images):
         assert [each.stdout for each in tags.values()] == ["v1\n", "v2\n", "v2\n"]
         assert "\ntask on v2\n" in await job.logs()
 
+        serve = "echo $IMAGE_TAG >/tmp/tag; python -m http.server -d /tmp 8000 &>/dev/null &"
+        await cluster.run(
+            f"{serve} until : </dev/tcp/127.0.0.1/8000; do sleep .1; done", "worker-0"
+        )
+        async with aiohttp.request("GET", f"http://127.0.0.1:{local[1]}/tag") as reply:
+            assert await reply.text() == "v2\n"
+        assert await cluster.forward(8000, "worker-0", local_port=local[1]) == local
+
         local_docker(f"rm -f raycluster-{config.cluster_name}-worker-1")
         assert reasons(await cluster.plan(), "worker-1") == ["container: gone -> running"]
-        local_docker(f"stop -t 0 {head}")
+        local_docker(f"kill {head}")
+        assert "killed by SIGKILL (exit code 137) at" in (await cluster.status()).nodes[0].detail
         assert kinds(await cluster.plan()) == {
             "head": "restart",
             "worker-0": "restart",

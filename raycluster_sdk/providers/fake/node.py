@@ -5,16 +5,18 @@ from __future__ import annotations
 import posixpath
 import secrets
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import attrs
 
 from raycluster_sdk.errors import CommandError
+from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.ray_api import RayNode
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
 from raycluster_sdk.model.tree import MountState, Tree
+from raycluster_sdk.model.volume import Volume
 from raycluster_sdk.providers.fake.ray import FakeRay
 
 HOME = "/home/fake"
@@ -35,19 +37,21 @@ class FakeNode:
     node_id: str = ""
     head: Head | None = None
     stores: dict[str, FakeRay] = attrs.field(factory=dict)
+    # By path. What they hold is in `files`.
+    volumes: dict[str, Volume] = attrs.field(factory=dict)
 
     @property
     def is_running(self) -> bool:
         """A drained node's raylet has left by itself."""
         return self.ray is not None and self.node_id in self.ray.alive
 
-    def state(self, *, thorough: bool, image_id: str | None) -> NodeState:
+    def state(self, *, thorough: bool, image_id: str | None, measure: bool = False) -> NodeState:
         if self.ray is not None:
             self.ray.settle()
         can_look = self.container is None or self.container.running
         return NodeState(
             record=self.record,
-            damaged=self.record is None and self.container is not None,
+            damaged=self.record is None and bool(self.container or self.volumes),
             machine=self.address,
             identity=self.address,
             address=self.address,
@@ -59,9 +63,30 @@ class FakeNode:
             token=self.token,
             stores=tuple(self.stores),
             container=self.container,
+            volumes=tuple(
+                attrs.evolve(each, size=sum(map(len, self._below(path).values())))
+                if measure
+                else each
+                for path, each in self.volumes.items()
+            ),
             image_id=image_id if thorough and self.container else None,
             mounts=dict(self.mounts) if thorough and can_look else None,
         )
+
+    def add_volumes(self, targets: Iterable[str]) -> None:
+        for target in targets:
+            path = _absolute(target)
+            name = f"{self.name}-{digest(path, 8)}"
+            self.volumes[path] = Volume(name=name, target=target, path=path)
+
+    def removed(self, *, keep_volumes: bool) -> FakeNode:
+        """What is left of the node after `Step.REMOVE`."""
+        left = FakeNode(self.name, self.address)
+        if keep_volumes:
+            left.volumes, left.mounts = self.volumes, self.mounts
+            inside = tuple(f"{path}/" for path in self.volumes)
+            left.files = {path: x for path, x in self.files.items() if path.startswith(inside)}
+        return left
 
     def require(self, condition: object, what: str) -> None:
         if not condition:

@@ -232,7 +232,9 @@ class FakeProvider(FakeFaults):
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
         await self._begin(spec, "observe")
-        return self._model(spec).state(thorough=thorough, image_id=self._build(spec))
+        return self._model(spec).state(
+            thorough=thorough, image_id=self._build(spec), measure=spec.measure_volumes
+        )
 
     async def versions(self, node: Node, source: VersionSource) -> Versions | None:
         await self._begin(node.spec, "versions")
@@ -284,6 +286,8 @@ class FakeProvider(FakeFaults):
             model.container = (
                 Container(id=secrets.token_hex(8), image_id=build, running=True) if build else None
             )
+            folders = (target for target, x in settings.file_mounts.items() if x.tree.is_dir)
+            model.add_volumes(folders if build else ())
         elif step is Step.RESUME and model.container is not None:
             model.container = attrs.evolve(model.container, running=True)
         elif step is Step.FILES:
@@ -294,7 +298,9 @@ class FakeProvider(FakeFaults):
                 self._start(model, node, context.life)
         elif step is Step.REMOVE:
             model.stop()
-            self._clusters[spec.cluster][spec.name] = FakeNode(model.name, model.address)
+            self._clusters[spec.cluster][spec.name] = model.removed(
+                keep_volumes=context.keep_volumes
+            )
 
     def _start(self, model: FakeNode, node: Node, life: str) -> None:
         if not node.spec.is_head:

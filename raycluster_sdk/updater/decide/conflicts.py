@@ -44,8 +44,6 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
     if state.record and snapshot.is_foreign(name):
         head = state.record.roster.head
         yield Conflict(name, f"it runs for another cluster of this name, with head {head}", True)
-    if state.record is None and state.identity:
-        yield from _former_names(snapshot, name)
     if state.foreign_container:
         yield Conflict(name, f"the container {state.foreign_container} is not ours", True)
     if evicted := evictees(snapshot, name):
@@ -62,16 +60,6 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
                 yield Conflict(name, f"the host is in use by {owner}", True)
     if spec.is_head and not evicted and not state.foreign_container:
         yield from _port_conflicts(snapshot, spec, state)
-
-
-def _former_names(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
-    """A host that is written anew is removed and created, and its volumes would go with it."""
-    for former in snapshot.departing:
-        state = snapshot.states[former]
-        has_volumes = state.record and state.record.engines and state.record.mounts
-        if has_volumes and state.identity == snapshot.states[name].identity:
-            message = f"it was {former}, and what jobs wrote under that node's mounts would be lost"
-            yield Conflict(name, message, True)
 
 
 def _port_conflicts(snapshot: Snapshot, spec: NodeSpec, state: NodeState) -> Iterator[Conflict]:

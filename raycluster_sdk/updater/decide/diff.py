@@ -22,6 +22,7 @@ from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.decide.select import Selection, select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import basis
+from raycluster_sdk.updater.decide.volumes import is_parked, volume_deletions, volume_keeper
 
 # Together these name the place where a Redis-backed GCS keeps its state.
 _REDIS_VARIABLES = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
@@ -107,6 +108,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
             for name in concerned
             if name in snapshot.unreachable
         ),
+        deletions=tuple(volume_deletions(snapshot, removals)),
         idle=selection.idle,
         basis=basis(snapshot, fields, concerned),
         work_unknown=work_unknown,
@@ -211,6 +213,7 @@ def _removal(
     spec, state = snapshot.specs[name], snapshot.states.get(name)
     member = name in snapshot.members
     steps: list[Step]
+    keeper = None
     if state is None:
         # Without a whole roster, nobody can say that the host has nothing of ours.
         in_doubt = intent.teardown and not (snapshot.roster and snapshot.roster.complete)
@@ -219,10 +222,11 @@ def _removal(
         needed, steps = member, []
     else:
         stopping = stopping_steps(spec, state, drain=drains(name), evict=False)
-        needed, steps = True, [*stopping, Step.REMOVE]
+        keeper = volume_keeper(snapshot, intent, name)
+        needed, steps = not (keeper == name and is_parked(state)), [*stopping, Step.REMOVE]
     if not needed:
         return None
     record = state and state.record
     was = (record.shown("group") or record.shown("role")) if record else None
-    reason = Change("node", was or "member", None)
-    return Action(ActionKind.REMOVE, name, (reason,), steps=tuple(steps))
+    reason = Change("node", was or ("idle" if state and is_parked(state) else "member"), None)
+    return Action(ActionKind.REMOVE, name, (reason,), steps=tuple(steps), volumes_kept_by=keeper)

@@ -27,6 +27,7 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
     layout = snapshot.layout
     busy = {work.node for work in snapshot.work or ()}
     with_objects = {work.node for work in snapshot.work or () if work.kind == "objects"}
+    parked = {each.name for each in snapshot.roster.parked} if snapshot.roster else set()
     wanted, idle, targets = [layout.head], [], {}
 
     def reluctance(name: str) -> tuple[bool, ...]:
@@ -41,6 +42,7 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
             bool(record and Step.START in record.pending),
             name not in busy,
             name not in with_objects,
+            name not in parked,
         )
 
     for group, (least, most) in layout.bounds.items():

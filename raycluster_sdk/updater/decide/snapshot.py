@@ -42,12 +42,6 @@ class Snapshot:
     def members(self) -> frozenset[str]:
         return frozenset(each.name for each in self.roster.members) if self.roster else frozenset()
 
-    @functools.cached_property
-    def departing(self) -> tuple[str, ...]:
-        """The hosts with a container that the config has dropped."""
-        dropped = (name for name in self.states if not self.layout.allows(name))
-        return tuple(name for name in dropped if self.states[name].container)
-
     def is_foreign(self, name: str) -> bool:
         """Whether the node runs for another cluster of the same name."""
         state = self.states[name]

@@ -17,6 +17,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.risk import check_undisturbed, work_at_risk
+from raycluster_sdk.updater.decide.volumes import is_parked
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
 from raycluster_sdk.updater.execute.node_run import NodeRun
@@ -147,7 +148,7 @@ class Apply:
             name
             for name, state in snapshot.states.items()
             if (name in self.runs and self.runs[name].action.steps)
-            or (state.present and not snapshot.is_foreign(name))
+            or (state.present and not snapshot.is_foreign(name) and not is_parked(state))
         ]
         self._context.registrar.revise(add=members, targets=self._context.diff.selection.targets)
 

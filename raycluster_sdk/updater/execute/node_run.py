@@ -22,6 +22,7 @@ from raycluster_sdk.model.result import Timing
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import RECORDED, Step
 from raycluster_sdk.updater.decide.conflicts import evictees
+from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_volumes
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.draining import drain
 from raycluster_sdk.updater.execute.perform import perform
@@ -102,10 +103,10 @@ class NodeRun:
                 await self._save(serving=False)
             resumes = self._spec.is_head and not context.diff.starts_new_epoch
             await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
+        elif step is Step.REMOVE:
+            await self._remove()
         else:
             await self._perform(step)
-        if step is Step.REMOVE:
-            context.states[self.name] = NodeState()
         if step in (Step.CONTAINER, Step.RESUME):
             state = await context.refresh(self.name)
             if self._spec.is_head:
@@ -120,6 +121,18 @@ class NodeRun:
             )
         if step is Step.START and self._spec.is_head:
             context.head.ready.set()
+
+    async def _remove(self) -> None:
+        """Volumes that are kept go into a record, by which `down` finds them."""
+        registrar, states = self._context.registrar, self._context.states
+        keeper, state = self.action.volumes_kept_by, states[self.name]
+        if keeper is not None and keeper != self.name:
+            heir = record_with_volumes(states[keeper].record, registrar.roster, state)
+            await registrar.save(keeper, heir)
+        await self._perform(Step.REMOVE, keep_volumes=keeper is not None)
+        states[self.name] = NodeState()
+        if keeper == self.name:
+            await registrar.save(self.name, record_with_volumes(None, registrar.roster, state))
 
     async def _begin(self) -> None:
         """Mark as undone all that the action is about to do."""
@@ -140,6 +153,7 @@ class NodeRun:
                 pending=tuple(step for step in self.action.steps if step in RECORDED),
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
+                volumes=known_volumes(context.states[self.name]),
                 life=None if ends_epoch else record.gcs_epoch,
                 serving=self._keeps_serving(record),
             )

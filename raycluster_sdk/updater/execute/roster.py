@@ -13,6 +13,7 @@ from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.volumes import is_parked
 
 # Workers that keep the whole roster beside the head. On all nodes, the cost would be quadratic.
 _SPARE_KEEPERS = 2
@@ -44,17 +45,23 @@ class Registrar:
     ) -> None:
         snapshot, old = self._snapshot, self.roster
         members = {member.name: member for member in old.members if member.name not in strike}
+        parked = {member.name: member for member in old.parked if member.name not in strike}
+        for name, state in self.states.items():
+            if is_parked(state) and name != snapshot.layout.head:
+                members.pop(name, None)
+                parked[name] = snapshot.layout.member(snapshot.specs[name])
         members |= {name: snapshot.layout.member(snapshot.specs[name]) for name in add}
         new = attrs.evolve(
             old,
             head=snapshot.layout.head,
             members=tuple(members.values()),
+            parked=tuple(member for name, member in parked.items() if name not in members),
             complete=True,
             targets=old.targets if targets is None else targets,
         )
         self.roster = new if new == old else attrs.evolve(new, generation=old.generation + 1)
         keepers = tuple(members[name] for name in self._keepers if name in members)
-        self._pointer = attrs.evolve(self.roster, members=keepers, complete=False)
+        self._pointer = attrs.evolve(self.roster, members=keepers, parked=(), complete=False)
 
     async def publish(self) -> None:
         """The head must take the roster. A spare keeper that cannot is no reason to stop."""

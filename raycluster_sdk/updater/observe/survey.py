@@ -24,6 +24,7 @@ from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.volumes import possible_heirs, with_parked_to_remove
 
 
 async def observe(provider: Provider, spec: NodeSpec, *, thorough: bool = False) -> NodeState:
@@ -79,8 +80,8 @@ async def survey(
             unreachable=dict(unreachable),
         )
         rosters = _rosters(seen)
-        seen = attrs.evolve(seen, roster=_newest(rosters))
-        leads = _leads(seen, rosters, remembered)
+        seen = attrs.evolve(seen, roster=with_parked_to_remove(_newest(rosters), layout, intent))
+        leads = dict.fromkeys(possible_heirs(seen, intent)) | _leads(seen, rosters, remembered)
         wave = [Member(name, login) for name, login in leads.items() if name not in specs]
         return seen, wave or [Member(x) for x in select(seen, intent).wanted if x not in specs]
 
@@ -130,8 +131,9 @@ def _newest(rosters: list[Roster]) -> Roster | None:
         return roster
     known = {member.name: member for each in rosters for member in each.members}
     whole = [each for each in rosters if each.complete]
-    targets = max(whole, key=lambda each: each.generation, default=roster).targets
-    return attrs.evolve(roster, members=tuple(known.values()), targets=targets)
+    last = max(whole, key=lambda each: each.generation, default=roster)
+    members = tuple(known.values())
+    return attrs.evolve(roster, members=members, targets=last.targets, parked=last.parked)
 
 
 def _leads(
