@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.providers.real import RealProvider
 from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.platform import require_posix
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 
@@ -64,7 +66,7 @@ class LocalProvider(RealProvider):
         if self._runner_factory is None and not login.direct:
             return self._ssh.runner(login, spec.config.auth)
         if login not in self._runners:
-            make = self._runner_factory or (lambda login: ProcessRunner(login.name))
+            make = self._runner_factory or _this_machine
             self._runners[login] = make(login)
             self._resources.push_async_callback(self._runners[login].close)
         return self._runners[login]
@@ -81,6 +83,16 @@ class LocalProvider(RealProvider):
             return NodeContainer(spec, engine, kind, runner)
 
         return NodeDriver(spec, NodeShell(spec, runner), container_on, _host_networking)
+
+
+def _this_machine(login: Login) -> CommandRunner:
+    require_posix("Running a node on the calling machine")
+    if sys.platform != "linux":
+        raise ConfigError(
+            f"{login.name} is this machine, and nodes must run Linux; list hosts to reach over "
+            "SSH, or use `provider: {type: docker}`"
+        )
+    return ProcessRunner(login.name)
 
 
 async def _host_networking() -> Mapping[str, Any]:

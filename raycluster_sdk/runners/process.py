@@ -64,7 +64,7 @@ class ProcessRunner:
         self, argv: Sequence[str], stdin: AsyncIterable[bytes], stdout: Sink, stderr: Sink
     ) -> int:
         """Run `argv`, as `CommandRunner.execute` describes, and return its exit status."""
-        require_posix("Running a node on the calling machine")
+        require_posix("ProcessRunner")
         try:
             # Not asyncio's subprocesses: closing one of those kills it.
             process = subprocess.Popen(

@@ -44,6 +44,7 @@ class EngineSocket:
         return data
 
     async def read_until(self, end: bytes) -> bytes:
+        """Up to and including `end`."""
         while end not in self._buffer and len(self._buffer) < CHUNK:
             await self._fill()
         return await self.read(self._buffer.find(end) + len(end))
@@ -59,6 +60,7 @@ class EngineSocket:
             await asyncio.sleep(0)
 
     async def write_eof(self) -> None:
+        """End our direction only."""
         if self._tls is None:
             self._socket.shutdown(socket.SHUT_WR)
             return
@@ -115,7 +117,7 @@ async def _connect_to(family: int, address: str | tuple[object, ...]) -> socket.
     connection = socket.socket(family)
     try:
         connection.setblocking(False)
-        if family != socket.AF_UNIX:
+        if not isinstance(address, str):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         await asyncio.get_running_loop().sock_connect(connection, address)

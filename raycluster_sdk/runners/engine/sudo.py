@@ -45,7 +45,7 @@ class SudoRunner:
         argv = ["sh", "-c", _MARK_AND_RUN, mark, self._program, *socket, "system", "dial-stdio"]
         status = await self._runner.execute(argv, incoming, output, errors)
         if status and not output.passed_any:
-            self.problem = self._explain(errors.text().strip() or f"exit status {status}")
+            self.problem = self._explain(" ".join(errors.text().split()) or f"exit status {status}")
             raise UnreachableError(self._name, self.problem)
 
     async def close(self) -> None:
