@@ -74,8 +74,12 @@ async def test_logins_and_run_options_need_no_shell(home, programs):
 async def test_run_options_expand_without_the_read_of_bash_4(home, programs):
     refuse = 'case "$*" in *" -N "*) exit 2;; esac; BASH_COMPAT=3.2 exec "$REAL_BASH" "$@"'
     write_program(programs / "bash", refuse)
-    (home / ".bashrc").write_text("echo hello; export LOGIN=1")
+    # It inherits the pipe that the answer comes through, and lasts as long as the test.
+    daemon = "while [ -e ~/vars ]; do /bin/sleep 0.1; done &"
+    (home / ".bashrc").write_text(f"echo hello; export LOGIN=1; {daemon}")
     options = ["--env-file ~/vars -e LOGIN -e A=$(echo $TOKEN)"]
-    assert await expand_run_options(None, "head", options) == {
-        "Env": ["FROM_FILE=1", "LOGIN=1", "A=t"]
-    }
+    try:
+        body = await expand_run_options(None, "head", options)
+    finally:
+        (home / "vars").unlink()
+    assert body == {"Env": ["FROM_FILE=1", "LOGIN=1", "A=t"]}

@@ -10,6 +10,7 @@ import pkgutil
 import signal
 import socket
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def pretend_to_be_windows():
     for module, names in _POSIX_ONLY.items():
         for name in names.split():
             delattr(sys.modules[module.__name__], name)
+    sysconfig.get_config_vars()
     os.O_BINARY = 0
     os.environ["USER"] = "me"
     sys.platform = "win32"

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 
-from raycluster_sdk.runners.process import capture
+from raycluster_sdk.runners.process import ProcessRunner
+from raycluster_sdk.runners.streams import Buffer, chunks
+from raycluster_sdk.model.requests import discard
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import load_script, run_script
 
 _END = "end of the answer"
+_DONE = "end of the script"
+
+
+class _Done(Exception):
+    """Stops reading: a daemon that a start-up file began may hold the output open for ever."""
 
 
 async def ask_login_shell(
@@ -20,10 +28,7 @@ async def ask_login_shell(
     """
 
     async def run(text: str) -> bytes:
-        if runner is not None:
-            return await run_script(runner, node, purpose, text)
-        # In braces, bash has read all of the script before any of it runs.
-        return (await capture(["bash", "--norc"], f"{{ {text}\n}}".encode())).stdout
+        return await (run_script(runner, node, purpose, text) if runner else _run_on_caller(text))
 
     asked = f"unset _rc_ask; cd; (eval {shlex.quote(script)}); printf '{_END}'"
     # The environment, unlike a command line, is hidden from other users.
@@ -33,3 +38,18 @@ async def ask_login_shell(
         # A start-up file replaced or ended the shell.
         output = await run(f"exec 2>/dev/null </dev/null\n{asked}")
     return output.decode(errors="replace").split("\0")[:-1]
+
+
+async def _run_on_caller(script: str) -> bytes:
+    output = Buffer()
+
+    async def take(chunk: bytes) -> None:
+        await output(chunk)
+        if output.data.endswith(_DONE.encode()):
+            raise _Done
+
+    # In parentheses, bash has read all of the script before any of it runs.
+    source = chunks(f"({script}\n); printf '{_DONE}'".encode())
+    with contextlib.suppress(_Done):
+        await ProcessRunner().execute(["bash", "--norc"], source, take, discard)
+    return bytes(output.data).removesuffix(_DONE.encode())

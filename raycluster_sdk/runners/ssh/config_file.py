@@ -193,6 +193,9 @@ class HostSettings:
                 for included in self._included(line):
                     self._read(included, depth + 1, applies)
             else:
+                if not keyword.endswith("command"):
+                    # Refuses an open quote now, so that no later look-up can fail.
+                    line.words()
                 self.lines.append(line)
 
     def _included(self, line: Line) -> list[Path]:

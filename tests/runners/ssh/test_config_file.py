@@ -124,7 +124,7 @@ async def test_conditions_that_only_newer_versions_of_ssh_know(resolver, dot_ssh
         ("Match unheard-of x", "unheard-of is not a known condition"),
         ("Match host", "needs an argument"),
         ("Match localnetwork lan", "'lan' does not appear to be"),
-        ('User "me', "a quote is never closed"),
+        ('ProxyJump "me', "a quote is never closed"),
         ("Port 70000", "70000 is not a port"),
         ("Compression maybe", "Invalid Compression"),
         ("UserKnownHostsFile ${NOT_SET}/pins", "'NOT_SET' is not set"),
