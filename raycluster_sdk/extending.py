@@ -9,7 +9,7 @@ from raycluster_sdk.model.requests import Command, Sink, StepContext, VersionSou
 from raycluster_sdk.model.spec import NodeSpec, Settings
 from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.model.tree import MountState, Tree
+from raycluster_sdk.model.tree import FileNames, MountChanges, MountState, Tree
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import Address, CommandRunner
@@ -19,11 +19,13 @@ __all__ = [
     "Command",
     "CommandRunner",
     "Container",
+    "FileNames",
     "Head",
     "JobInfo",
     "JobRequest",
     "Load",
     "Login",
+    "MountChanges",
     "MountState",
     "Node",
     "NodeSpec",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -12,6 +12,9 @@ from raycluster_sdk.config.model import ClusterConfig, OnChange, ParamValue, Por
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.model.tree import Tree
+
+if TYPE_CHECKING:
+    from raycluster_sdk.model.state import NodeState
 
 
 @attrs.frozen
@@ -95,6 +98,8 @@ class NodeSpec:
     image_id: str | None = None
     # Asks `observe` for the sizes of the volumes, which is slow.
     measure_volumes: bool = False
+    # What `observe` has just returned. Asks it for the `changes` of each mount, and nothing else.
+    observed: NodeState | None = attrs.field(default=None, repr=False)
 
     @property
     def cluster(self) -> str:

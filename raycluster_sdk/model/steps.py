@@ -23,6 +23,7 @@ class Step(enum.StrEnum):
     POST_START = "post_start"  # one of the hooks
     ON_READY = "on_ready"  # one of the hooks
     REMOVE = "remove"  # delete all that the node has of the cluster, its record last
+    REFRESH = "refresh"  # record the stat data of `touched` mounts; a cache, so in no plan
 
 
 # Steps that run a list of the user's commands, and the setting that holds the list.

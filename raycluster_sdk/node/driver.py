@@ -19,6 +19,7 @@ from raycluster_sdk.node import home, processes
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import inspect_image
 from raycluster_sdk.node.invocation import Invocation, invoke
+from raycluster_sdk.node.mounts import with_mount_changes
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.observing import ContainerOn, observe_node
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command, running_versions
@@ -40,7 +41,13 @@ class NodeDriver:
     networking: Callable[[], Awaitable[Mapping[str, Any]]]
 
     async def observe(self, *, thorough: bool) -> NodeState:
-        return await observe_node(self.spec, self.host, self.container_on, thorough=thorough)
+        state = self.spec.observed
+        if state is None:
+            return await observe_node(self.spec, self.host, self.container_on, thorough=thorough)
+        if self.spec.settings.image and not (state.container and state.container.running):
+            return state
+        shell = await self.shell(state, "auto" if self.spec.settings.image else "host")
+        return await with_mount_changes(shell, state)
 
     async def shell(self, state: NodeState, where: Where = "auto") -> NodeShell:
         """By default, where Ray runs."""
@@ -125,6 +132,9 @@ class NodeDriver:
                 await mounts.sync(
                     filesystem, folder, trees, context.progress, undrifted=_undrifted(state)
                 )
+            case Step.REFRESH:
+                shell = await self.shell(state)
+                await shell.script("noting the touched files", mounts.REFRESH_SCRIPT, root=True)
             case Step.DRAIN:
                 assert state.raylet is not None
                 call = invocation(node, drain_command(node, state.raylet))

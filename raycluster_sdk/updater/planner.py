@@ -13,6 +13,7 @@ from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.observe.mounts import nodes_to_sync, with_mount_changes
 from raycluster_sdk.updater.observe.ray import with_nodes, with_work
 from raycluster_sdk.updater.observe.survey import observe
 from raycluster_sdk.updater.observe.versions import foresee_new_versions
@@ -48,6 +49,9 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
         await observe(provider, snapshot.gcs_node.spec)
         snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)
     diff = await compute(size, compute_diff, snapshot, intent)
+    if syncing := nodes_to_sync(diff.plan):
+        snapshot = await with_mount_changes(provider, snapshot, syncing)
+        diff = await compute(size, compute_diff, snapshot, intent)
     if snapshot.alive is not None and any(Step.STOP in each.steps for each in diff.plan.actions):
         if snapshot.running_head():
             snapshot = await with_work(provider, snapshot)

@@ -15,8 +15,9 @@ from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.ray_api import RayNode
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
-from raycluster_sdk.model.tree import MountState, Tree
+from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.model.volume import Volume
+from raycluster_sdk.providers.fake.mounts import FakeMounts
 from raycluster_sdk.providers.fake.ray import FakeRay
 
 HOME = "/home/fake"
@@ -29,7 +30,7 @@ class FakeNode:
     address: str
     record: Record | None = None
     container: Container | None = None
-    mounts: dict[str, MountState] = attrs.field(factory=dict)
+    mounts: FakeMounts = attrs.field(factory=lambda: FakeMounts(_absolute))
     files: dict[str, bytes] = attrs.field(factory=dict)
     token: str | None = None
     # The Ray that it has joined, its id there, and its services if it is the head.
@@ -70,7 +71,7 @@ class FakeNode:
                 for path, each in self.volumes.items()
             ),
             image_id=image_id if thorough and self.container else None,
-            mounts=dict(self.mounts) if thorough and can_look else None,
+            mounts=self.mounts.check(self.files) if thorough and can_look else None,
         )
 
     def add_volumes(self, targets: Iterable[str]) -> None:

@@ -30,7 +30,7 @@ from raycluster_sdk.model.requests import Command, StepContext, VersionSource
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container, Head, Node, NodeState
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.model.tree import MountState, Tree
+from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.providers.fake.faults import FakeFaults
 from raycluster_sdk.providers.fake.node import FakeNode
 from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted
@@ -232,9 +232,15 @@ class FakeProvider(FakeFaults):
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
         await self._begin(spec, "observe")
-        return self._model(spec).state(
+        model = self._model(spec)
+        state = model.state(
             thorough=thorough, image_id=self._build(spec), measure=spec.measure_volumes
         )
+        in_place = model.container or not spec.settings.image
+        if spec.observed and state.mounts is not None and in_place:
+            mounts = model.mounts.preview(spec.settings.file_mounts, model.files)
+            return attrs.evolve(state, mounts=mounts)
+        return state
 
     async def versions(self, node: Node, source: VersionSource) -> Versions | None:
         await self._begin(node.spec, "versions")
@@ -291,8 +297,7 @@ class FakeProvider(FakeFaults):
         elif step is Step.RESUME and model.container is not None:
             model.container = attrs.evolve(model.container, running=True)
         elif step is Step.FILES:
-            mounts = settings.file_mounts.items()
-            model.mounts = {target: MountState(mount.tree.digest) for target, mount in mounts}
+            model.mounts.sync(settings.file_mounts, model.files)
         elif step is Step.START and context.command == (settings.start_commands or ("",))[-1]:
             if model.ray is None or not settings.start_commands:
                 self._start(model, node, context.life)

@@ -16,6 +16,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees
 from raycluster_sdk.updater.decide.fields import fields_of, is_recorded
 from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.mounts import explain_mounts, mount_deletions
 from raycluster_sdk.updater.decide.needs import Needs, stopping_steps
 from raycluster_sdk.updater.decide.risk import work_at_risk
 from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
@@ -112,6 +113,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         idle=selection.idle,
         basis=basis(snapshot, fields, concerned),
         work_unknown=work_unknown,
+        deletions=tuple(mount_deletions(snapshot, changes)),
         origin=Origin(layout.config),
     )
     return Diff(
@@ -204,7 +206,8 @@ def _change(
     if needs is None or needs.kind is None:
         return None
     evict = needs.starts and bool(needs.state.foreign_container or evictees(snapshot, name))
-    return needs.action(drain=drains(name), evict=evict)
+    action = needs.action(drain=drains(name), evict=evict)
+    return action and explain_mounts(action, needs.spec, needs.state)
 
 
 def _removal(

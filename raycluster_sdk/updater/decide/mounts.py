@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import attrs
 
@@ -12,6 +12,7 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import FileNames, MountChanges, MountState
 from raycluster_sdk.updater.decide.fields import CONTENT_RULES, Rule
+from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 _NAMES_IN_A_REASON = 3
 _HINT = "; set on_change: sync to copy edits without a restart"
@@ -56,8 +57,14 @@ def explain_mounts(action: Action, spec: NodeSpec, state: NodeState) -> Action:
     return attrs.evolve(action, reasons=tuple(reasons))
 
 
-def mount_deletions(action: Action, spec: NodeSpec, state: NodeState) -> Iterator[Deletion]:
-    """The files that the action's sync deletes or overwrites. What we can't see counts as there."""
+def mount_deletions(snapshot: Snapshot, actions: Iterable[Action]) -> Iterator[Deletion]:
+    """The files that these actions delete or overwrite. What we can't see counts as there."""
+    for action in actions:
+        if Step.FILES in action.steps:
+            yield from _deletions(action, snapshot.specs[action.node], snapshot.states[action.node])
+
+
+def _deletions(action: Action, spec: NodeSpec, state: NodeState) -> Iterator[Deletion]:
     for target, changes in _changes(action, spec, state):
         if changes is not None:
             if changes.deleted:

@@ -14,11 +14,11 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.updater.decide.fields import (
     CONTAINER_RULES,
-    CONTENT_RULES,
     RULES,
     Rule,
     changes,
 )
+from raycluster_sdk.updater.decide.mounts import content_changes
 
 _STRENGTH = {kind: rank for rank, kind in enumerate(ActionKind)}
 _RESTART = Rule(ActionKind.RESTART, Step.START)
@@ -90,7 +90,9 @@ class Needs:
         record, settings = self.state.record, self.spec.settings
         if record is not None and record.fields and not foreign:
             self._compare_settings(record)
-            self._compare_files(record)
+            for rule, reason in content_changes(self.spec, self.state):
+                self.add(rule, reason)
+                self.redo(Step.FILES)
             if settings.image and Step.CONTAINER not in record.pending:
                 self._compare_container(record)
             self._add_unfinished(record)
@@ -156,26 +158,6 @@ class Needs:
                 # Mending a failed command does not rerun those before it.
                 rule = rule._replace(step=None)
             self.add(rule, change)
-
-    def _compare_files(self, record: Record) -> None:
-        for target, mount in self.spec.settings.file_mounts.items():
-            if target not in record.mounts:
-                continue
-            wanted = mount.tree.digest
-            found = None if self.state.mounts is None else self.state.mounts.get(target)
-            if record.mounts[target] != wanted:
-                before = f"content {record.mounts[target][:8]}"
-            elif self.state.mounts is None or Step.FILES in record.pending:
-                continue
-            elif found is None or found.digest != wanted:
-                before = "incomplete on the node"
-            elif found.drifted:
-                before = f"changed on the node ({', '.join(found.drifted[:3])})"
-            else:
-                continue
-            reason = Change(f"file_mounts[{target}]", before, f"content {wanted[:8]}")
-            self.add(CONTENT_RULES[mount.on_change], reason)
-            self.redo(Step.FILES)
 
     def _compare_container(self, record: Record) -> None:
         container, wanted = self.state.container, self.state.image_id

@@ -9,7 +9,7 @@ import attrs
 from raycluster_sdk.config.model import UpdateConfig
 from raycluster_sdk.errors import StalePlanError
 from raycluster_sdk.model.names import digest
-from raycluster_sdk.model.plan import Plan
+from raycluster_sdk.model.plan import Deletion, Plan
 from raycluster_sdk.model.record import Fields
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
@@ -59,8 +59,8 @@ def check_unmoved(saved: Plan, fresh: Plan, *, force: bool) -> None:
     if saved.loses_state != fresh.loses_state:
         moved.append("Ray's stored state")
     if _LISTS_DELETIONS in saved.basis:
-        named = {(each.node, each.kind, each.target) for each in saved.deletions}
-        moved += [str(x) for x in fresh.deletions if (x.node, x.kind, x.target) not in named]
+        named = set(map(_loss, saved.deletions))
+        moved += [str(each) for each in fresh.deletions if _loss(each) not in named]
     # Without force, these are refused as disruptions and conflicts.
     if force and not saved.work_unknown:
         reviewed = {each.id for each in saved.at_risk}
@@ -69,6 +69,11 @@ def check_unmoved(saved: Plan, fresh: Plan, *, force: bool) -> None:
         moved += [f"node {x.node} ({x.message})" for x in fresh.conflicts if x.node not in blocked]
     if moved:
         raise StalePlanError(list(dict.fromkeys(moved)))
+
+
+def _loss(deletion: Deletion) -> Deletion:
+    """A volume may grow and stay the same loss. Other files are another loss."""
+    return attrs.evolve(deletion, detail="") if deletion.kind == "volume" else deletion
 
 
 def _doings(plan: Plan) -> set[tuple[object, ...]]:

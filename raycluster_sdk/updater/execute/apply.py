@@ -20,6 +20,7 @@ from raycluster_sdk.updater.decide.risk import check_undisturbed, work_at_risk
 from raycluster_sdk.updater.decide.volumes import is_parked
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
+from raycluster_sdk.updater.execute.mounts import refresh_touched
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.roster import Registrar
@@ -98,6 +99,7 @@ class Apply:
         context, registrar = self._context, self._context.registrar
         await compute(len(context.snapshot.specs), self._enrol)
         await registrar.publish()
+        await refresh_touched(context)
         prepared = await self._run_phase(Phase.PREPARE)
         if not self._halted:
             await check_before_stopping(context, force=force)

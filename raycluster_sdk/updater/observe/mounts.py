@@ -1,0 +1,35 @@
+"""A second look at the nodes whose files a plan will sync, to learn which files that touches."""
+
+from __future__ import annotations
+
+import attrs
+
+from raycluster_sdk.concurrency import for_each
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.model.plan import Plan
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.observe.survey import observe
+
+
+def nodes_to_sync(plan: Plan) -> list[str]:
+    return [action.node for action in plan.actions if Step.FILES in action.steps]
+
+
+async def with_mount_changes(provider: Provider, snapshot: Snapshot, names: list[str]) -> Snapshot:
+    """Fill in `MountState.changes` on the named nodes, where the provider can tell."""
+    states = dict(snapshot.states)
+
+    async def visit(name: str) -> None:
+        spec = attrs.evolve(snapshot.specs[name], observed=states[name])
+        try:
+            again = await observe(provider, spec, thorough=True)
+        except ConfigError:
+            raise
+        except Exception:
+            return  # The plan says that the files are unknown, and the sync reports the fault.
+        states[name] = attrs.evolve(states[name], mounts=again.mounts)
+
+    await for_each(names, visit)
+    return attrs.evolve(snapshot, states=states)
