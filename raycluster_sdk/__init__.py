@@ -41,6 +41,7 @@ from raycluster_sdk.errors import (
     VersionMismatchError,
 )
 from raycluster_sdk.events import Event
+from raycluster_sdk.model.check import CheckReport, Finding
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Plan
 from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.model.result import ApplyResult
@@ -74,6 +75,7 @@ __all__ = [
     "ApplyResult",
     "AuthConfig",
     "Change",
+    "CheckReport",
     "Cluster",
     "ClusterBusyError",
     "ClusterConfig",
@@ -93,6 +95,7 @@ __all__ = [
     "Event",
     "FakeProvider",
     "FileMount",
+    "Finding",
     "FormatError",
     "Hooks",
     "Host",

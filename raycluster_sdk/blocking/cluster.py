@@ -17,6 +17,7 @@ from raycluster_sdk.cluster.cluster import LocalPath
 from raycluster_sdk.cluster.commands import MAX_OUTPUT, CommandResult, OutputHandler
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.events import Listener
+from raycluster_sdk.model.check import CheckReport
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.result import ApplyResult
@@ -106,6 +107,10 @@ class Cluster:
     def forget(self, host: str) -> None:
         """Give up on cleaning a removed host that is down."""
         self._listening.wait(self._cluster.forget(host))
+
+    def check(self) -> CheckReport:
+        """Check the hosts, and the network between the head and each worker."""
+        return wait(self._cluster.check())
 
     def status(self) -> ClusterStatus:
         """Look at every node. One that does not answer is reported, and raises nothing."""

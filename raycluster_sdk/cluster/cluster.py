@@ -24,6 +24,7 @@ from raycluster_sdk.errors import (
     NotRunningError,
 )
 from raycluster_sdk.events import EventStream, Listener
+from raycluster_sdk.model.check import CheckReport
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
@@ -232,6 +233,19 @@ class Cluster:
         """
         async with self._access.changing() as operation:
             await operation.forget(host)
+
+    async def check(self) -> CheckReport:
+        """Check the hosts, and the network between the head and each worker, before or after `up`.
+
+        It changes nothing that lasts. For a moment it listens on the ports that Ray will use, and
+        runs a container of the image.
+
+        Returns:
+            The findings. A problem, such as a host that is down, raises nothing.
+        """
+        from raycluster_sdk.updater.checks.report import check_cluster
+
+        return await check_cluster(self.provider, self.config, self._access.snapshot())
 
     async def status(self) -> ClusterStatus:
         """Look at every node. One that does not answer is reported, and raises nothing.

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.errors import CommandError, EngineError, NotRunningError
+from raycluster_sdk.errors import CommandError, ConfigError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Command, StepContext, VersionSource, Where
@@ -90,6 +90,13 @@ class NodeDriver:
         if command.in_image:
             box = await self.container_on(self.spec.settings.engine or "docker")
             if not await inspect_image(box.engine, self.spec):
+                image = self.spec.settings.image or ""
+                # Podman cannot be asked about a registry.
+                if box.kind == "docker" and not await box.engine.registry_digest(image):
+                    raise ConfigError(
+                        f"the engine does not have {image}, and its registry did not offer it."
+                        " Check the name, the registry login and the way to the registry"
+                    )
                 raise NotRunningError(f"{node.name} does not have its image yet")
             async with box.probe() as shell:
                 call = invocation(node, command.text, activate=command.activate)

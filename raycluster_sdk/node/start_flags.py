@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Mapping
 
 from raycluster_sdk.config.model import ParamValue
 from raycluster_sdk.model.names import compact_json, join_address
+from raycluster_sdk.model.network import HEAD_PORTS, NODE_PORTS
 from raycluster_sdk.model.state import Node
 
 # Flags of `ray start` that take true or false, instead of standing alone.
 _BOOLEAN_VALUED = ("include-dashboard", "include-log-monitor")
+_NODE_FLAGS = {**NODE_PORTS, "min_worker": "min-worker-port", "max_worker": "max-worker-port"}
 
 
 def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
+    """Our flags, with the ports that the node's record holds, and the config's over them."""
     spec, settings = node.spec, node.spec.settings
-    # Dynamic ports let nodes share a machine.
-    ours: dict[str, ParamValue] = {
-        "node-ip-address": node.state.address,
-        "temp-dir": temp,
-        "dashboard-agent-listen-port": _agent_port(node),
-    }
-    if (
-        not {"min-worker-port", "max-worker-port", "worker-port-list"}
-        & settings.start_params.keys()
-    ):
-        ours |= {"min-worker-port": 0, "max-worker-port": 0}
+    ports = node.state.record.ports if node.state.record else {}
+    ours: dict[str, ParamValue] = {"node-ip-address": node.state.address, "temp-dir": temp}
+    ours |= {flag: ports[name] for name, flag in _NODE_FLAGS.items() if name in ports}
     if not spec.is_head:
         gcs = join_address(node.head.ip, node.head.gcs_port or 0)
         return {"address": gcs, **ours, **settings.start_params}
-    ports = node.state.record.ports if node.state.record else {}
     return {
         "head": True,
         "port": ports["gcs"],
@@ -43,13 +36,6 @@ def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
     }
 
 
-def _agent_port(node: Node) -> int:
-    """Given 0, Ray up to 2.53 advertises one port and binds another, which breaks job logs."""
-    ports = node.state.record.ports if node.state.record else {}
-    taken = {*node.state.busy_ports, *ports.values()}
-    return random.SystemRandom().choice([n for n in range(32000, 32768) if n not in taken])
-
-
 def as_flags(parameters: Mapping[str, ParamValue]) -> list[str]:
     flags = []
     for name, value in parameters.items():
@@ -61,9 +47,8 @@ def as_flags(parameters: Mapping[str, ParamValue]) -> list[str]:
 
 
 def port_variables(node: Node) -> dict[str, str]:
+    """The head's ports for which Ray has a variable instead of a flag."""
     ports = node.state.record.ports if node.spec.is_head and node.state.record else {}
-    names = {
-        "AUTOSCALER_METRIC_PORT": "autoscaler_metrics",
-        "DASHBOARD_METRIC_PORT": "dashboard_metrics",
+    return {
+        key: str(ports[name]) for name, key in HEAD_PORTS.items() if key.isupper() and name in ports
     }
-    return {variable: str(ports[name]) for variable, name in names.items() if name in ports}

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from tests.support import host_disk
 from tests.support.host_disk import LOGIN_PATH, OWN_FOLDERS, USER
+from tests.support.needs import require
 from tests.support.rack_network import SYSTEM_PATH, call, remove_cgroups
 
 _BOOT = Path(__file__).with_name("host_boot.sh")
@@ -92,6 +93,24 @@ class Host:
         self._network.configure(f"link set {self.name} master switch up")
         # A look-up that is about to fail would take the next connection with it.
         call("ip", "neighbour", "flush", "to", self.ip, "dev", self._network.name)
+
+    def firewall(self, *open_ports, verdict="DROP"):
+        """Let in only SSH and these TCP ports or `LOW:HIGH` ranges. It replaces earlier rules."""
+        require(shutil.which("iptables-restore", path=SYSTEM_PATH), "a firewall needs iptables")
+        rules = [
+            "*filter",
+            "-A INPUT -i lo -j ACCEPT",
+            "-A INPUT -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT",
+            *(f"-A INPUT -p tcp --dport {ports} -j ACCEPT" for ports in (22, *open_ports)),
+            f"-A INPUT -p tcp -j {verdict}",
+            "COMMIT",
+        ]
+        self.run(f"printf '%s\\n' {shlex.join(rules)} | iptables-restore", "root")
+
+    def listening(self):
+        """The TCP ports on which anything but sshd listens."""
+        rows = self.run("ss -Hltn", "root").splitlines()
+        return {int(row.split()[3].rpartition(":")[2]) for row in rows} - {22}
 
     def drop_ssh(self):
         """Kill the live SSH connections. New ones are accepted."""

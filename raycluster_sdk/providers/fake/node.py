@@ -57,7 +57,7 @@ class FakeNode:
             identity=self.address,
             address=self.address,
             home=HOME,
-            raylet=Raylet(node_id=self.node_id, ip=self.address) if self.is_running else None,
+            raylet=self._raylet() if self.is_running else None,
             head=self.head,
             logs=LOGS if self.node_id else "",
             starting=self.ray is not None,
@@ -88,6 +88,15 @@ class FakeNode:
             inside = tuple(f"{path}/" for path in self.volumes)
             left.files = {path: x for path, x in self.files.items() if path.startswith(inside)}
         return left
+
+    def _raylet(self) -> Raylet:
+        ports = self.record.ports if self.record else {}
+        return Raylet(
+            node_id=self.node_id,
+            ip=self.address,
+            ports=(ports.get("node_manager", 40001), ports.get("object_manager", 40002)),
+            first_worker_port=ports.get("min_worker", 0),
+        )
 
     def require(self, condition: object, what: str) -> None:
         if not condition:

@@ -31,7 +31,8 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container, Head, Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
-from raycluster_sdk.providers.fake.faults import FakeFaults
+
+from raycluster_sdk.providers.fake.check import FakeChecks
 from raycluster_sdk.providers.fake.node import FakeNode
 from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted
 
@@ -40,7 +41,7 @@ _FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
 _VERSIONS = Versions("2.61.0", "3.11.0")
 
 
-class FakeProvider(FakeFaults):
+class FakeProvider(FakeChecks):
     """A provider whose nodes are a model in memory, for testing programs that use this library.
 
     Several `Cluster` objects may share one instance, as clients share real hosts.
@@ -331,6 +332,10 @@ class FakeProvider(FakeFaults):
         self._heads[model.address] = model
 
     async def run(self, node: Node, command: Command) -> int:
+        if command.probe is not None:
+            self._require_link(node.spec)
+            nodes = self._clusters[node.spec.cluster]
+            return await self._answer(node, command, nodes)
         await self._begin(node.spec, "run")
         outcome = scripted(self._commands, command.text)
         if outcome is None:

@@ -15,13 +15,17 @@ from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.risk import check_undisturbed, work_at_risk
 from raycluster_sdk.updater.decide.volumes import is_parked
+
+from raycluster_sdk.updater.execute.checks import can_do_without, check_before_start
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
 from raycluster_sdk.updater.execute.mounts import refresh_touched
 from raycluster_sdk.updater.execute.node_run import NodeRun
+from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.roster import Registrar
 from raycluster_sdk.updater.execute.starting import await_bystander
@@ -44,8 +48,9 @@ class Apply:
         self.plan = diff.plan
         self._head = snapshot.layout.head
         self._starting = {each.node for each in self.plan.actions if Step.START in each.steps}
+        ports = PortChooser(snapshot)
         head = HeadLink(
-            snapshot, restarts=self._head in self._starting, new_epoch=diff.starts_new_epoch
+            snapshot, ports, restarts=self._head in self._starting, new_epoch=diff.starts_new_epoch
         )
         workers = self._starting - {self._head}
         machines = collections.Counter(snapshot.states[name].machine for name in workers)
@@ -57,6 +62,8 @@ class Apply:
             diff=diff,
             emit=emit,
             head=head,
+            ports=ports,
+            dialer=Dialer(provider),
             registrar=Registrar(provider, snapshot, diff.selection.wanted),
             redact=diff.redact.plus(head.facts.token),
         )
@@ -102,6 +109,11 @@ class Apply:
         await refresh_touched(context)
         prepared = await self._run_phase(Phase.PREPARE)
         if not self._halted:
+            unfit = await check_before_start(context, force=force)
+            for name, error in unfit.items():
+                self._fail(name, error)
+            if unfit and not can_do_without(context, self.failed):
+                return
             await check_before_stopping(context, force=force)
             if prepared and self._head in self._starting:
                 await self._check_for_new_jobs(force)

@@ -15,9 +15,11 @@ from raycluster_sdk.model.result import Timing
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.head import HeadLink
+from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.execute.roster import Registrar
 from raycluster_sdk.updater.observe.ray import api_of
 from raycluster_sdk.updater.observe.survey import observe
@@ -31,6 +33,9 @@ class ApplyContext:
     head: HeadLink
     registrar: Registrar
     redact: Redactor
+    ports: PortChooser
+    # Connects from the head to workers.
+    dialer: Dialer
     # Whether anything ran on the cluster when the present stage began.
     busy: bool = True
     interrupted: list[Work] = attrs.field(factory=list)

@@ -12,7 +12,7 @@ from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.execute.ports import choose_ports
+from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.observe.local_files import callers_token
 
 
@@ -21,7 +21,9 @@ class HeadFailed(Exception):
 
 
 class HeadLink:
-    def __init__(self, snapshot: Snapshot, *, restarts: bool, new_epoch: bool) -> None:
+    def __init__(
+        self, snapshot: Snapshot, ports: PortChooser, *, restarts: bool, new_epoch: bool
+    ) -> None:
         name = snapshot.layout.head
         self.spec = snapshot.specs[name]
         self.state = snapshot.states.get(name, NodeState())
@@ -34,7 +36,7 @@ class HeadLink:
         self.addressed, self.running, self.ready = (asyncio.Event() for _ in range(3))
         self._failed = asyncio.Event()
         if restarts:
-            self.ports = choose_ports(self.spec, self.state)
+            self.ports = ports.ports(name)
             self.facts = self._expected(_choose_token(self.spec, snapshot))
             self.learn(self.state)
         else:

@@ -180,6 +180,7 @@ class NodeRun:
         if not self._spec.is_head:
             if self._spec.settings.cluster_synced_files:
                 await self._perform(Step.COPY_FROM_HEAD, head=context.node(head.spec.name))
+            await self._save(ports=context.ports.ports(self.name))
             versions = await start_worker(context, self.name, launch)
             return {"life": head.gcs_epoch, "versions": versions}
         if not context.diff.starts_new_epoch:

@@ -1,53 +1,168 @@
-"""Choosing the ports of a head that is about to start."""
+"""Choosing the ports of the nodes that are about to start."""
 
 from __future__ import annotations
 
-import contextlib
+import collections
+import itertools
 import random
+from collections.abc import Collection, Iterator, Mapping
 
-from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.config.network import parse_port_range
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.network import HEAD_PORTS, NODE_PORTS, WORKER_PORT_FLAGS
+from raycluster_sdk.model.spec import NodeSpec, Settings
 from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.updater.decide.snapshot import Snapshot
 
-_RAY_DEFAULT_PORTS = {
+_RAY_DEFAULTS = {
     "gcs": 6379,
     "dashboard": 8265,
     "client": 10001,
     "autoscaler_metrics": 44217,
     "dashboard_metrics": 44227,
+    "agent": 52365,
 }
-# Above Ray's usual worker ports, and below the ones that the kernel hands out.
-_FREE_RANGE = range(20000, 32000)
+_RAY_WORKER_PORTS = range(10002, 20000)
+# Above Ray's worker ports, and below the ones that the kernel hands out.
+_SPARE_PORTS = range(20000, 32000)
+_FEWEST_WORKER_PORTS = 4
+
+Ports = Mapping[str, int]
 
 
-def choose_ports(spec: NodeSpec, state: NodeState) -> dict[str, int]:
-    """Fixed ports, else the ones from last time, else Ray's defaults, else any that are free."""
-    settings = spec.settings
-    chosen = {"gcs": settings.port, "dashboard": settings.dashboard_port}
-    with contextlib.suppress(KeyError, ValueError):
-        chosen["client"] = int(str(settings.start_params["ray-client-server-port"]))
-    ports = {name: port for name, port in chosen.items() if isinstance(port, int)}
-    last = state.record.ports if state.record else {}
-    # Our own running head is about to let go of its ports.
-    taken = set(state.busy_ports) - set(last.values() if state.head else ()) | set(ports.values())
-    # Defaults suit a head that is alone on its host; others would race for them.
-    alone = spec.login is None or settings.port == _RAY_DEFAULT_PORTS["gcs"]
-    reserved = _worker_ports(spec)
-    spare = random.SystemRandom().sample(_FREE_RANGE, 200)
-    for name, default in _RAY_DEFAULT_PORTS.items():
-        if name not in ports:
-            liked = filter(None, (last.get(name), default if alone else None))
-            free = (port for port in (*liked, *spare) if port not in taken and port not in reserved)
-            ports[name] = next(free, default)
-            taken.add(ports[name])
-    return ports
+class PortChooser:
+    """Gives each node its ports, by the names in `HEAD_PORTS` and `NODE_PORTS`.
+
+    A node's services take the top of a range and its worker processes the rest, from
+    `min_worker` to `max_worker`. The range is `ray.port_range`, or else Ray's documented one for
+    workers. Nodes on one machine each get a slice of it.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._chosen: dict[str, Ports] = {}
+        self._head = snapshot.layout.head
+        self._neighbours: dict[str, list[str]] = collections.defaultdict(list)
+        for name in dict.fromkeys((self._head, *snapshot.specs)):
+            if snapshot.layout.allows(name):
+                self._neighbours[self._state(name).machine or name].append(name)
+
+    def ports(self, name: str) -> Ports:
+        """The same answer each time. Raises `ConfigError` if the node's slice is too small."""
+        if name not in self._chosen:
+            if name != self._head and self._head in self._sharing(name):
+                self.ports(self._head)
+            self._chosen[name] = self._choose(self._snapshot.specs[name], self._state(name))
+        return self._chosen[name]
+
+    def _choose(self, spec: NodeSpec, state: NodeState) -> Ports:
+        settings, sharing = spec.settings, self._sharing(spec.name)
+        gcs = self._snapshot.specs[self._head].settings.port
+        # Defaults suit a cluster that is alone on its hosts; others would race for them.
+        alone = spec.login is None or gcs == _RAY_DEFAULTS["gcs"]
+        theirs = _users_worker_ports(settings)
+        share = self._share(spec, alone=alone and not state.strangers)
+        # Users who place some of the ports themselves get Ray's own behaviour for the rest.
+        as_ray = not settings.port_range and (
+            gcs == "auto" or theirs is not None or bool(settings.start_commands)
+        )
+        last = state.record.ports if state.record else {}
+        # The node's own Ray is about to let go of its ports.
+        taken = set(state.busy_ports) - set(last.values() if state.starting else ())
+        taken.update(theirs or ())
+        for other in sharing:
+            taken.update(_named_ports(self._snapshot.specs[other].settings).values())
+            taken.update(self._chosen.get(other, {}).values())
+
+        ports = _named_ports(settings)
+        for service in (*(HEAD_PORTS if spec.is_head else ()), *NODE_PORTS):
+            if service in ports or (as_ray and service not in _RAY_DEFAULTS):
+                continue
+            # Callers may have noted the head's ports, and a kept state holds that of its GCS.
+            liked = [last[service]] if service in last and service in HEAD_PORTS else []
+            candidates: Iterator[int]
+            if settings.port_range or (service in NODE_PORTS and not as_ray):
+                kept = service == "gcs" and settings.persist_head
+                liked = [port for port in liked if kept or port in share]
+                candidates = itertools.chain(liked, reversed(share))
+            else:
+                if alone and (service in HEAD_PORTS or len(sharing) == 1):
+                    liked.append(_RAY_DEFAULTS[service])
+                spare = random.SystemRandom().sample(_SPARE_PORTS, 50)
+                candidates = itertools.chain(liked, spare)
+            port = next((port for port in candidates if port not in taken), None)
+            if port is None:
+                raise _too_few(spec, share, len(sharing))
+            ports[service] = port
+            taken.add(port)
+
+        if theirs is not None:
+            return ports
+        if as_ray and (gcs == "auto" or len(sharing) > 1):
+            return {**ports, "min_worker": 0, "max_worker": 0}
+        # Ray refuses any other port of the node inside the range of its workers.
+        workers = _widest_gap(_RAY_WORKER_PORTS if as_ray else share, ports.values())
+        if len(workers) < _FEWEST_WORKER_PORTS:
+            raise _too_few(spec, share, len(sharing))
+        return {**ports, "min_worker": workers[0], "max_worker": workers[-1]}
+
+    def _share(self, spec: NodeSpec, *, alone: bool) -> range:
+        pool = _RAY_WORKER_PORTS
+        if spec.settings.port_range:
+            pool = parse_port_range(spec.settings.port_range)
+        elif not alone:
+            # Clusters that start side by side must not begin with the same ports.
+            margin = 1 + int(digest(spec.cluster), 16) % 200 * 10
+            pool = pool[margin:-margin]
+        sharing = self._sharing(spec.name)
+        index = sharing.index(spec.name)
+        return pool[len(pool) * index // len(sharing) : len(pool) * (index + 1) // len(sharing)]
+
+    def _sharing(self, name: str) -> list[str]:
+        return self._neighbours[self._state(name).machine or name]
+
+    def _state(self, name: str) -> NodeState:
+        return self._snapshot.states.get(name) or NodeState()
 
 
-def _worker_ports(spec: NodeSpec) -> range:
-    """Ray refuses any other port inside the range that a user gives its workers."""
-    params = spec.settings.start_params
-    if "min-worker-port" not in params and "max-worker-port" not in params:
-        return range(0)
-    with contextlib.suppress(ValueError):
-        least = int(str(params.get("min-worker-port", 10002)))
-        return range(least, int(str(params.get("max-worker-port", 19999))) + 1)
-    return range(0)
+def _named_ports(settings: Settings) -> dict[str, int]:
+    """The ports that the config sets by name."""
+    services = {**HEAD_PORTS, **NODE_PORTS} if settings.role == "head" else NODE_PORTS
+    given: dict[str, object] = {**settings.env, **settings.start_params}
+    given |= {"port": settings.port, "dashboard-port": settings.dashboard_port}
+    return {
+        service: int(str(given[key]))
+        for service, key in services.items()
+        if str(given.get(key)).isdecimal()
+    }
+
+
+def _users_worker_ports(settings: Settings) -> Collection[int] | None:
+    """The ports that the config gives to worker processes; None if it leaves that to us."""
+    least, most, listed = (settings.start_params.get(flag) for flag in WORKER_PORT_FLAGS)
+    if least is None and most is None and listed is None:
+        return None
+    try:
+        if listed is not None:
+            return [int(port) for port in str(listed).split(",")]
+        first = _RAY_WORKER_PORTS[0] if least is None else int(str(least))
+        final = _RAY_WORKER_PORTS[-1] if most is None else int(str(most))
+    except ValueError:
+        # Ray will say what is wrong with them.
+        return ()
+    return range(first, min(final or 65535, 65535) + 1) if first > 0 else ()
+
+
+def _widest_gap(ports: range, used: Collection[int]) -> range:
+    edges = [ports.start - 1, *sorted(port for port in used if port in ports), ports.stop]
+    return max((range(low + 1, high) for low, high in itertools.pairwise(edges)), key=len)
+
+
+def _too_few(spec: NodeSpec, share: range, nodes: int) -> ConfigError:
+    split = f", since {nodes} nodes share its machine" if nodes > 1 else ""
+    return ConfigError(
+        f"{spec.name}: too few of its {len(share)} ports ({share.start}-{share.stop - 1}{split})"
+        " are free for Ray's services and worker processes. Widen ray.port_range; a few hundred"
+        " ports for each node on a machine are usual"
+    )

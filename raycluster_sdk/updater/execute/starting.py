@@ -11,6 +11,7 @@ from raycluster_sdk.concurrency import Ticks, alongside, deadline, gather
 from raycluster_sdk.errors import CommandError, DeadlineError, NotRunningError
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.updater.execute.checks import check_joined, explain_missing_ray, launch_checked
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import is_serving
 from raycluster_sdk.updater.execute.versions import explain_failed_start, has_own_folder
@@ -33,10 +34,14 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
             if head.running.is_set():
                 return
 
-    if len(context.diff.selection.wanted) > 1:
-        await alongside(launch(), watch_for_raylet())
-    else:
-        await launch()
+    try:
+        if len(context.diff.selection.wanted) > 1:
+            await alongside(launch(), watch_for_raylet())
+        else:
+            await launch()
+    except CommandError:
+        await explain_missing_ray(context, name)
+        raise
     async with _ready_deadline(context, name, "ready for jobs"):
         head.learn_running(await _serving(context, name))
 
@@ -52,9 +57,10 @@ async def start_worker(context: ApplyContext, name: str, launch: Launch) -> Vers
     try:
         async with await _turn_on_machine(context, name):
             # Without its head, `ray start` would go on trying for a quarter of an hour.
-            await alongside(launch(), head.watch())
+            await alongside(launch_checked(context, name, launch), head.watch())
     except CommandError:
         await head.wait(head.ready)
+        await explain_missing_ray(context, name)
         await explain_failed_start(context, name)
         raise
     async with _ready_deadline(context, name, "seen running"):
@@ -63,6 +69,7 @@ async def start_worker(context: ApplyContext, name: str, launch: Launch) -> Vers
     await head.wait(head.ready)
     async with _ready_deadline(context, name, "listed by Ray"):
         await _listed(context, name, as_head=False)
+    await check_joined(context, name)
     return versions
 
 

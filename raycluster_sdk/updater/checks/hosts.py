@@ -1,0 +1,154 @@
+"""What a probe's answer, or a node's state, means for Ray on that node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from raycluster_sdk.model.check import Finding
+from raycluster_sdk.model.network import pick_address
+from raycluster_sdk.model.state import Node
+from raycluster_sdk.updater.checks.probes import Answer
+
+TOOLS = (
+    "cat find flock grep head ls mktemp readlink sed sha256sum sleep sort stat tar timeout xargs"
+)
+
+_GIB = 2**30
+_LEAST_DISK = _GIB
+_LEAST_OPEN_FILES = 8192
+_MOST_SKEW_S = 5
+# Ray's share of the free memory for its object store, and the most that it takes unasked.
+_STORE_SHARE, _LARGEST_STORE = 0.3, 200 * 10**9
+
+
+def missing_interface(node: Node) -> str:
+    """Why `ray.interface` gives this node no address; empty if it does, or does not apply."""
+    wanted, login, addresses = node.spec.settings.interface, node.spec.login, node.state.addresses
+    if not (wanted and login and addresses) or login.ray_ip or pick_address(addresses, wanted):
+        return ""
+    has = ", ".join(f"{each.ip} ({each.interface})" for each in addresses if each.interface != "lo")
+    return (
+        f"it has no address on ray.interface ({wanted}), only {has or 'loopback ones'}. Bring the"
+        " interface up, name a subnet if the hosts' interfaces differ, or give this host a ray_ip"
+    )
+
+
+def missing_ray(node: Node, answer: Answer) -> str:
+    """Empty if the `ray` command was found."""
+    if not answer["no_ray"]:
+        return ""
+    image = node.spec.settings.image
+    return (
+        f"Ray is not installed{f' in {image}' if image else ''}: no `ray` command is on the PATH"
+        f" ({answer['no_ray'][0]}). Install it with `pip install 'ray[default]'`, by hand or in"
+        " setup_commands, or set `activate` to enter the environment that has it"
+    )
+
+
+def missing_extras(node: Node, answer: Answer) -> str:
+    """Empty if `ray[default]` is installed, or the config turns the dashboard off."""
+    if not answer["lacks"] or not _wants_dashboard(node):
+        return ""
+    loss = (
+        "the dashboard and the jobs API cannot start"
+        if node.spec.is_head
+        else "this node can run tasks, but no job's driver, and reports no logs or metrics"
+    )
+    return (
+        f"Ray is installed without ray[default] (it lacks {', '.join(answer['lacks'])}), so {loss}."
+        " Run `pip install 'ray[default]'`, by hand or in setup_commands"
+    )
+
+
+def tools(node: Node, answer: Answer) -> Finding:
+    if missing := ", ".join(answer["missing"]):
+        message = (
+            f"{missing} not found. Install coreutils, findutils, grep, sed, tar and util-linux"
+        )
+        return Finding(node.name, False, "tools", message)
+    return Finding(node.name, True, "tools", "bash, tar and the other needed tools are there")
+
+
+def room(node: Node, answer: Answer) -> Iterator[Finding]:
+    """Disk, shared memory and the limit on open files."""
+    name, settings = node.name, node.spec.settings
+    places = {"disk_home": "the home folder", "disk_temp": "the temporary folder"}
+    free = {place: size for key, place in places.items() if (size := _bytes(answer, key)) >= 0}
+    if free:
+        ok = min(free.values()) >= _LEAST_DISK
+        message = ", ".join(f"{_size(size)} free in {place}" for place, size in free.items())
+        advice = ". Make room, or point RAY_TMPDIR at a larger disk; Ray logs and spills there"
+        yield Finding(name, ok, "disk", message + ("" if ok else advice))
+    shm, memory = _bytes(answer, "shm"), _bytes(answer, "memory")
+    # A new container gets a /dev/shm of its own, which the host's says nothing about.
+    if shm >= 0 and (not settings.image or _in_container(node)):
+        given = str(settings.start_params.get("object-store-memory", ""))
+        store = int(given) if given.isdecimal() else min(memory * _STORE_SHARE, _LARGEST_STORE)
+        # A running node's store already takes up its room.
+        ok = shm >= store or node.state.raylet is not None
+        advice = (
+            f", and Ray's object store wants {_size(store)}. Enlarge /dev/shm (--shm-size in a"
+            " container), or lower object-store-memory in the start params"
+        )
+        yield Finding(name, ok, "shm", f"{_size(shm)} free in /dev/shm{'' if ok else advice}")
+    for limit in answer["open_files"]:
+        ok = not limit.isdecimal() or int(limit) >= _LEAST_OPEN_FILES
+        advice = (
+            f", and Ray needs {_LEAST_OPEN_FILES} or more under load. Raise `nofile` in"
+            " /etc/security/limits.conf, or with --ulimit in a container"
+        )
+        message = f"the hard limit on open files is {limit}{'' if ok else advice}"
+        yield Finding(name, ok, "open files", message)
+
+
+def gpus(node: Node, answer: Answer) -> Finding:
+    settings, seen = node.spec.settings, len(answer["gpu"])
+    if answer["gpu_error"]:
+        message = f"nvidia-smi fails: {answer['gpu_error'][0]}. Repair the driver, or reboot"
+        return Finding(node.name, False, "gpus", message)
+    models = dict.fromkeys(line.partition(": ")[2].partition(" (UUID")[0] for line in answer["gpu"])
+    message = f"nvidia-smi lists {seen} ({', '.join(models)})" if seen else "no NVIDIA GPU is seen"
+    given = str(settings.resources.get("GPU", settings.start_params.get("num-gpus", 0)))
+    wanted = int(whole) if (whole := given.partition(".")[0]).isdecimal() else 0
+    if wanted > seen:
+        message += (
+            f", but the config gives the node {wanted}. Check the driver and, in a container,"
+            " --gpus in run_options; ignore this for GPUs of another make"
+        )
+    return Finding(node.name, wanted <= seen, "gpus", message)
+
+
+def clock_offset(answer: Answer, asked: float, answered: float) -> tuple[float, float] | None:
+    """The least and the most by which a node's clock, read in whole seconds, is ahead of ours."""
+    read = "".join(answer["time"][:1])
+    return (int(read) - answered, int(read) + 1 - asked) if read.isdecimal() else None
+
+
+def clock(name: str, offset: tuple[float, float], other: tuple[float, float], of: str) -> Finding:
+    """Compares two results of `clock_offset`. A slow answer never counts as skew."""
+    ahead, behind = offset[0] - other[1], other[0] - offset[1]
+    if max(ahead, behind) <= _MOST_SKEW_S:
+        return Finding(name, True, "clock", f"its clock agrees with {of}")
+    skew = f"{max(ahead, behind):.0f} s {'ahead of' if ahead > 0 else 'behind'}"
+    advice = "Turn on time synchronization on both (`timedatectl set-ntp true`)"
+    return Finding(name, False, "clock", f"its clock is {skew} {of}. {advice}")
+
+
+def _wants_dashboard(node: Node) -> bool:
+    params = node.spec.config.ray.head_start_params
+    given = [value for key, value in params.items() if "include-dashboard" in key.replace("_", "-")]
+    return not any(str(value).lower() in ("false", "0", "no") for value in given)
+
+
+def _in_container(node: Node) -> bool:
+    return node.state.container is not None and node.state.container.running
+
+
+def _bytes(answer: Answer, key: str) -> int:
+    """A figure that the probe gives in KiB; -1 if it gave none."""
+    text = "".join(answer[key][:1])
+    return int(text) * 1024 if text.isdecimal() else -1
+
+
+def _size(size: float) -> str:
+    return f"{size / _GIB:.1f} GiB" if size >= _GIB else f"{size / 2**20:.0f} MiB"

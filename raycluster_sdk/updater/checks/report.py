@@ -1,0 +1,340 @@
+"""`Cluster.check`: every check, on every node that the config allows."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import time
+from collections.abc import Awaitable, Hashable, Iterator
+
+import attrs
+
+from raycluster_sdk.concurrency import answering, compute, for_each
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.network import parse_port_range
+from raycluster_sdk.errors import (
+    CommandError,
+    ConfigError,
+    EngineError,
+    NotRunningError,
+    RayClusterError,
+    UnreachableError,
+)
+from raycluster_sdk.model.check import CheckReport, Finding
+from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.requests import Probe, VersionSource, Where
+from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.model.state import Node
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.checks import hosts, links
+from raycluster_sdk.updater.checks.probes import Answer, Unchecked, ask
+from raycluster_sdk.updater.decide.conflicts import conflicts
+from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.select import select
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.execute.ports import PortChooser
+from raycluster_sdk.updater.observe.survey import observe
+
+# Beside one for each CPU: drivers, job supervisors and actors that ask for no CPU.
+_EXTRA_WORKER_PORTS = 8
+
+
+async def check_cluster(
+    provider: Provider, config: ClusterConfig, looking: Awaitable[Snapshot]
+) -> CheckReport:
+    """`looking` gives the snapshot. An engine that fails it is a finding like any other."""
+    redact = Redactor.of(config)
+    try:
+        snapshot = await looking
+    except (EngineError, UnreachableError) as error:
+        findings = [Finding("head", False, "engine", str(error))]
+    else:
+        redact = redact.plus(snapshot.head_facts().token)
+        findings = await _Check(provider, await _with_idle_hosts(provider, snapshot)).run()
+
+    def redacted() -> tuple[Finding, ...]:
+        return tuple(attrs.evolve(each, message=redact(each.message)) for each in findings)
+
+    return CheckReport(
+        cluster=config.cluster_name, findings=await compute(len(findings) // 10, redacted)
+    )
+
+
+async def _with_idle_hosts(provider: Provider, snapshot: Snapshot) -> Snapshot:
+    """A survey passes over the hosts that only scaling would use."""
+    layout = snapshot.layout
+    idle = {name: layout.spec(name) for name in layout.logins if name not in snapshot.specs}
+    states, unreachable = dict(snapshot.states), dict(snapshot.unreachable)
+
+    async def visit(name: str) -> None:
+        try:
+            states[name] = await observe(provider, idle[name])
+        except (UnreachableError, EngineError, CommandError) as error:
+            unreachable[name] = error
+
+    await for_each(idle, visit)
+    specs = {**snapshot.specs, **idle}
+    return attrs.evolve(snapshot, specs=specs, states=states, unreachable=unreachable)
+
+
+class _Check:
+    def __init__(self, provider: Provider, snapshot: Snapshot) -> None:
+        self._provider, self._snapshot = provider, snapshot
+        self._head = snapshot.layout.head
+        names = snapshot.layout.logins or select(snapshot, Intent()).wanted
+        self._found: dict[str, list[Finding]] = {name: [] for name in names}
+        head = snapshot.head_facts()
+        self._nodes = {name: snapshot.node(name, head) for name in names if name in snapshot.states}
+        self._chooser = PortChooser(snapshot)
+        self._ports: dict[str, list[links.Port]] = {}
+        self._versions: dict[str, Versions] = {}
+        self._clocks: dict[str, tuple[float, float]] = {}
+        # Counted nodes share an engine, so one of each group looks into its image for all.
+        self._first_alike: dict[Hashable, str] = {}
+        self._turns: dict[Hashable, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+        self._software: dict[str, list[Finding]] = {}
+
+    async def run(self) -> list[Finding]:
+        await for_each(self._found, self._check_node)
+        await compute(len(self._found), self._compare)
+        await self._check_network()
+        return [finding for findings in self._found.values() for finding in findings]
+
+    async def _check_node(self, name: str) -> None:
+        found = self._found[name]
+        if name not in self._nodes:
+            error = self._snapshot.unreachable[name]
+            if isinstance(error, EngineError):
+                found.append(Finding(name, False, "engine", str(error)))
+            else:
+                advice = "Check that the host is on, and that `auth` lets `ssh` in without a prompt"
+                found.append(Finding(name, False, "login", f"{str(error).rstrip('.')}. {advice}"))
+            return
+        node, answer = self._nodes[name], None
+        if node.spec.login or _container_runs(node):
+            asked = time.time()
+            try:
+                answer = await ask(self._provider, node, Probe("host"), tools=hosts.TOOLS)
+            except Unchecked as error:
+                if isinstance(error.cause, UnreachableError | CommandError | TimeoutError):
+                    advice = "Check that ~/.profile and ~/.bashrc there end without waiting"
+                    found.append(Finding(name, False, "login", f"{error}\n{advice}"))
+                    return
+                found.append(Finding(name, True, "login", "the node answers"))
+                found.append(_unchecked(name, "tools", error))
+            else:
+                found += [Finding(name, True, "login", "commands run"), hosts.tools(node, answer)]
+                found += [hosts.gpus(node, answer), *hosts.room(node, answer)]
+                if offset := hosts.clock_offset(answer, asked, time.time()):
+                    self._clocks[name] = offset
+        found += await self._shared_software(node)
+        found += self._neighbours(node)
+        found += self._address_and_ports(node, answer)
+
+    async def _shared_software(self, node: Node) -> list[Finding]:
+        alike = node.spec.login is None and not _container_runs(node)
+        key = node.spec.settings if alike else node.name
+        async with self._turns[key]:
+            first = self._first_alike.setdefault(key, node.name)
+            if first == node.name:
+                self._software[first] = await self._check_software(node)
+        if first in self._versions:
+            self._versions[node.name] = self._versions[first]
+        return [attrs.evolve(each, node=node.name) for each in self._software[first]]
+
+    async def _check_software(self, node: Node) -> list[Finding]:
+        """The engine, the image and Ray."""
+        name, settings, record = node.name, node.spec.settings, node.state.record
+        same_image = _container_runs(node) and record and record.shown("image") == settings.image
+        in_image = bool(settings.image) and not same_image
+        found: list[Finding] = []
+        if settings.image:
+            found, usable = await self._check_image(node, in_image)
+            if not usable:
+                return [*found, _unchecked(name, "ray", "the image cannot be run there yet")]
+        where: Where | None = None if settings.image else "host"
+        try:
+            answer = await ask(self._provider, node, Probe("ray"), in_image=in_image, where=where)
+            problem = hosts.missing_ray(node, answer) or hosts.missing_extras(node, answer)
+        except Unchecked as error:
+            problem = f"{error}\nMend `activate`" if isinstance(error.cause, CommandError) else ""
+            if not problem:
+                found.append(_unchecked(name, "ray", error))
+        else:
+            if not problem:
+                found.append(Finding(name, True, "ray", "Ray is installed"))
+        if problem:
+            excused = _may_install(node)
+            excuse = ". The config's own commands may yet see to it" if excused else ""
+            found.append(Finding(name, excused, "ray", problem + excuse))
+        running = node.state.raylet is not None
+        source: VersionSource = "image" if in_image else "running" if running else "installed"
+        with contextlib.suppress(RayClusterError):
+            async with answering(name, "asking for its versions"):
+                if versions := await self._provider.versions(node, source):
+                    self._versions[name] = versions
+        return found
+
+    async def _check_image(self, node: Node, in_image: bool) -> tuple[list[Finding], bool]:
+        """The findings, and whether commands can run in the image."""
+        name, settings = node.name, node.spec.settings
+        engine = Finding(name, True, "engine", f"{settings.engine} answers")
+        image = Finding(name, True, "image", f"{settings.image} is there, and runs")
+        if not in_image:
+            return [engine, image], True
+        try:
+            probe = Probe("host")
+            answer = await ask(self._provider, node, probe, in_image=True, tools=hosts.TOOLS)
+        except Unchecked as error:
+            if isinstance(error.cause, NotRunningError):
+                absent = f"{settings.image} is not there yet; up() will fetch it"
+                return [engine, Finding(name, True, "image", absent)], False
+            excused = bool(node.spec.initializes_host and settings.initialization_commands)
+            excuse = ". initialization_commands may yet see to it" if excused else ""
+            if isinstance(error.cause, EngineError | UnreachableError):
+                return [Finding(name, excused, "engine", f"{error}{excuse}")], False
+            if isinstance(error.cause, ConfigError):
+                return [engine, Finding(name, excused, "image", f"{error}{excuse}")], False
+            if isinstance(error.cause, CommandError):
+                advice = "The image needs bash, and run_options that it can start with"
+                return [engine, Finding(name, False, "image", f"{error}\n{advice}")], False
+            return [_unchecked(name, "image", error)], False
+        tools = hosts.tools(node, answer)
+        if not tools.ok:
+            image = Finding(name, False, "image", f"in {settings.image}, {tools.message}")
+        return [engine, image], True
+
+    def _neighbours(self, node: Node) -> Iterator[Finding]:
+        name = node.name
+        in_the_way = [] if node.state.raylet else list(conflicts(self._snapshot, name))
+        for each in in_the_way:
+            if each.forceable:
+                advice = "Take that down, use another host, or go ahead with up(force=True)"
+                yield Finding(name, False, "other clusters", f"{each.message}. {advice}")
+            else:
+                yield Finding(name, False, "ports", each.message)
+        if not any(each.forceable for each in in_the_way):
+            others = ", ".join(
+                dict.fromkeys(
+                    f"the cluster {each.cluster}" if each.cluster else f"a Ray (pid {each.pid})"
+                    for each in node.state.strangers
+                )
+            )
+            message = f"it shares the machine with {others}" if others else "no other Ray runs here"
+            yield Finding(name, True, "other clusters", message)
+
+    def _address_and_ports(self, node: Node, answer: Answer | None) -> Iterator[Finding]:
+        name, state, settings = node.name, node.state, node.spec.settings
+        if problem := hosts.missing_interface(node):
+            yield Finding(name, False, "address", problem)
+            return
+        if state.address:
+            on = f" on {state.interface}" if state.interface else ""
+            yield Finding(name, True, "address", f"Ray's address is {state.address}{on}")
+        record, raylet = state.record, state.raylet
+        stays = raylet and record and record.shown("port_range") == settings.port_range
+        try:
+            chosen = record.ports if record and stays else self._chooser.ports(name)
+        except ConfigError as error:
+            yield Finding(name, False, "ports", str(error).removeprefix(f"{name}: "))
+            return
+        if state.address and (node.spec.login or _container_runs(node)):
+            ports = links.planned_ports(node, chosen, agents=True)
+            if stays:
+                # What the node really has counts, since the user's commands need not heed ours.
+                extra = [] if settings.start_commands else ports
+                ports = [*links.live_ports(node), *(each for each in extra if not each.sample)]
+            self._ports[name] = list({each.target: each for each in reversed(ports)}.values())[::-1]
+        if raylet and stays and settings.port_range and settings.start_commands:
+            span = parse_port_range(settings.port_range)
+            if raylet.first_worker_port not in span:
+                message = "Ray runs outside ray.port_range. Start it with $RAY_START_COMMAND"
+                yield Finding(name, False, "ports", message)
+                return
+        if chosen.get("min_worker") and (settings.port_range or not settings.start_commands):
+            first, last = chosen["min_worker"], chosen["max_worker"]
+            cpus = str(
+                settings.start_params.get("num-cpus", "".join(answer["cpus"]) if answer else 0)
+            )
+            need = (int(cpus) if cpus.isdecimal() else 0) + _EXTRA_WORKER_PORTS
+            ok = last - first + 1 >= need
+            advice = "" if ok else f", and it needs {need} or more. Widen ray.port_range"
+            yield Finding(name, ok, "ports", f"worker processes get ports {first}-{last}{advice}")
+
+    def _compare(self) -> None:
+        """What only shows between nodes: versions, clocks, and a host that is listed twice."""
+        model = next((name for name in self._found if name in self._versions), "")
+        hosts_seen: dict[str, str] = {}
+        for name, node in self._nodes.items():
+            found = self._found[name]
+            if name in self._versions:
+                found.append(self._version_finding(node, model))
+            if name in self._clocks and name != self._head and self._head in self._clocks:
+                own, heads = self._clocks[name], self._clocks[self._head]
+                found.append(hosts.clock(name, own, heads, "the head's"))
+            elif name in self._clocks:
+                found.append(hosts.clock(name, self._clocks[name], (0, 0), "the caller's"))
+            identity = node.state.identity
+            if identity and (first := hosts_seen.setdefault(identity, name)) != name:
+                message = f"it is the same host as {first}; list it once"
+                found.append(Finding(name, False, "address", message))
+
+    def _version_finding(self, node: Node, model: str) -> Finding:
+        own, wanted = self._versions[node.name], self._versions[model]
+        level = node.spec.settings.env.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL")
+        parts = 2 if level == "minor" else 3
+        message = f"Ray {own.ray}, Python {own.python}"
+        if len({(each.ray, *each.python.split(".")[:parts]) for each in (own, wanted)}) == 1:
+            return Finding(node.name, True, "versions", message)
+        excused = _may_install(node) or _may_install(self._nodes[model])
+        advice = "The config's own commands must" if excused else "Install the same ones, to"
+        message += (
+            f", but {model} has Ray {wanted.ray}, Python {wanted.python}. {advice} make them alike"
+        )
+        return Finding(node.name, excused, "versions", message)
+
+    async def _check_network(self) -> None:
+        names = [name for name in self._nodes if name != self._head]
+        ready = [self._nodes[name] for name in names if name in self._ports]
+        tried = {}
+        if self._head in self._ports:
+            head = self._nodes[self._head]
+            tried = await links.try_links(self._provider, head, ready, self._ports)
+        for name in names:
+            if name in tried:
+                self._found[name] += (_link_finding(name, link) for link in tried[name])
+            else:
+                why = "it or the head does not run yet, or has a problem of its own"
+                self._found[name].append(_unchecked(name, "network", why))
+
+
+def _link_finding(worker: str, link: links.Link) -> Finding:
+    if link.blocked:
+        return Finding(worker, False, "network", link.problem())
+    if link.unchecked or not link.outcomes:
+        why = link.unchecked or "the start commands choose the worker's ports; up() checks them"
+        return _unchecked(worker, "network", why)
+    way = "the head reaches it" if link.source.spec.is_head else "it reaches the head"
+    parts = [f"{way} on {links.ports_text(link.open)}"] if link.open else []
+    if unsure := [port for port in link.outcomes if port not in link.open]:
+        parts.append(
+            f"{links.ports_text(unsure)} of {link.target.name} could not be checked, since nothing"
+            " could be made to listen there (that takes python3)"
+        )
+    return Finding(worker, True, "network", "; ".join(parts))
+
+
+def _unchecked(name: str, subject: str, why: object) -> Finding:
+    return Finding(name, True, subject, f"could not be checked: {why}")
+
+
+def _container_runs(node: Node) -> bool:
+    return node.state.container is not None and node.state.container.running
+
+
+def _may_install(node: Node) -> bool:
+    """Whether the user's commands may bring or pick a Ray that a look from outside misses."""
+    settings, running = node.spec.settings, node.state.raylet is not None
+    sets_up = settings.setup_commands or settings.initialization_commands
+    return bool(settings.start_commands or (not running and sets_up))

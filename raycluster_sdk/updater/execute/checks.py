@@ -1,0 +1,227 @@
+"""The checks that an apply makes for the nodes that it starts."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import posixpath
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from raycluster_sdk.concurrency import Ticks, alongside, for_each, gather
+from raycluster_sdk.config.hosts import is_loopback
+from raycluster_sdk.errors import ConfigError, RayClusterError, UnreachableError
+from raycluster_sdk.model.plan import Action
+from raycluster_sdk.model.requests import Probe, StepContext, Where
+from raycluster_sdk.model.state import Node
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.checks import hosts, links
+from raycluster_sdk.updater.checks.probes import Unchecked, ask
+
+if TYPE_CHECKING:
+    from raycluster_sdk.updater.execute.context import ApplyContext
+
+# The user's own start commands may first bring up the network that Ray needs.
+_OWN_COMMANDS_GRACE_S = 15
+
+
+async def check_before_start(context: ApplyContext, *, force: bool) -> dict[str, RayClusterError]:
+    """The nodes that could not start, each with its error. Call it before anything is stopped."""
+    starting = {each.node: each for each in context.diff.plan.actions if Step.START in each.steps}
+    failed: dict[str, RayClusterError] = {}
+    for name in starting:
+        try:
+            context.ports.ports(name)
+        except ConfigError as error:
+            failed[name] = error
+        if problem := hosts.missing_interface(context.node(name)):
+            failed[name] = ConfigError(f"{name}: {problem}")
+    failed |= await _check_installed(context, [starting[n] for n in starting if n not in failed])
+    if not failed and not force:
+        failed |= await _check_new_ports(context, starting)
+    return failed
+
+
+def can_do_without(context: ApplyContext, failed: Collection[str]) -> bool:
+    """Whether the other nodes go ahead: in a scaling, or if `min_ready` can still be met."""
+    head, *workers = context.diff.selection.wanted
+    least = 0 if context.diff.intent.group else context.limits.min_ready
+    left = sum(name not in failed for name in workers)
+    return head not in failed and least is not None and left >= least
+
+
+async def launch_checked(
+    context: ApplyContext, name: str, launch: Callable[[], Coroutine[Any, Any, None]]
+) -> None:
+    """Start a worker, but give up once the GCS proves out of its reach; Ray would take minutes."""
+    worker, head = context.node(name), context.head.node
+    own_commands = bool(worker.spec.settings.start_commands)
+    patience = context.elapsed() + (_OWN_COMMANDS_GRACE_S if own_commands else 0)
+
+    async def watch() -> None:
+        raylet = head.state.raylet
+        ip = raylet.ip if raylet and own_commands else head.head.ip
+        if not head.head.gcs_port or _same_host(head, worker):
+            return
+        gcs = [links.Port(ip, head.head.gcs_port, "GCS", listening=True)]
+        async for _ in Ticks(1):
+            link = await links.Dialer(context.provider).link(worker, head, gcs)
+            if not link.blocked:
+                return
+            if context.elapsed() >= patience:
+                raise _Blocked(link)
+
+    try:
+        await alongside(launch(), watch())
+    except _Blocked as blocked:
+        await _give_up(context, name, [blocked.link])
+
+
+async def check_joined(context: ApplyContext, name: str) -> None:
+    """Ray lists a worker that the head cannot reach, and marks it dead only a minute later."""
+    worker, head = context.node(name), context.node(context.head.spec.name)
+    if _same_host(head, worker):
+        return
+    # A raylet that was started in the background may have been seen before it listened.
+    for node in (worker, head):
+        if node.state.raylet and node.state.raylet.python and len(node.state.raylet.ports) < 2:
+            await context.refresh(node.name)
+    worker, head = context.node(name), context.node(head.name)
+    both = await gather(
+        context.dialer.link(head, worker, links.live_ports(worker)),
+        links.Dialer(context.provider).link(worker, head, links.live_ports(head)),
+    )
+    if blocked := [link for link in both if link.blocked]:
+        await _give_up(context, name, blocked)
+
+
+async def explain_missing_ray(context: ApplyContext, name: str) -> None:
+    """After a failed start of the generated command, which setup has not made possible."""
+    node = context.node(name)
+    if not node.spec.settings.start_commands:
+        with contextlib.suppress(Unchecked):
+            answer = await ask(context.provider, node, Probe("ray"))
+            extras = hosts.missing_extras(node, answer) if node.spec.is_head else ""
+            if problem := hosts.missing_ray(node, answer) or extras:
+                raise ConfigError(context.redact(f"{name}: {problem}")) from None
+
+
+@attrs.define
+class _Blocked(Exception):
+    link: links.Link
+
+
+async def _give_up(context: ApplyContext, name: str, blocked: list[links.Link]) -> None:
+    # A head that has failed refuses connections too, and its own error says more.
+    await context.head.wait(context.head.ready)
+    # Until Ray gave the worker up, it would place tasks there that hang.
+    with contextlib.suppress(RayClusterError):
+        await context.provider.perform(context.node(name), Step.STOP, StepContext())
+    raise _network_error(blocked) from None
+
+
+def _network_error(blocked: list[links.Link]) -> UnreachableError:
+    return UnreachableError(blocked[0].target.name, "; and ".join(e.problem() for e in blocked))
+
+
+async def _check_installed(
+    context: ApplyContext, actions: list[Action]
+) -> dict[str, RayClusterError]:
+    failed: dict[str, RayClusterError] = {}
+    # A look into an image takes a container, so one good answer serves all that use it alike.
+    good: set[object] = set()
+    turns: dict[object, asyncio.Lock] = {}
+
+    async def check(action: Action) -> None:
+        node = context.node(action.node)
+        settings = node.spec.settings
+        if _runs_commands_first(node, action):
+            return
+        in_image = bool(settings.image) and not {Step.CONTAINER, Step.RESUME}.isdisjoint(
+            action.steps
+        )
+        key = (settings.image, settings.run_options) if in_image else node.name
+        async with turns.setdefault(key, asyncio.Lock()):
+            if key not in good and await is_fine(node, action, in_image):
+                good.add(key)
+
+    async def is_fine(node: Node, action: Action, in_image: bool) -> bool:
+        where: Where | None = None if node.spec.settings.image else "host"
+        try:
+            answer = await ask(context.provider, node, Probe("ray"), in_image=in_image, where=where)
+        except Unchecked:
+            return True
+        if Step.FILES in action.steps and _mounts_may_matter(node, "".join(answer["no_ray"])):
+            return True
+        extras = hosts.missing_extras(node, answer)
+        if problem := hosts.missing_ray(node, answer) or (extras if node.spec.is_head else ""):
+            failed[node.name] = ConfigError(context.redact(f"{node.name}: {problem}"))
+        elif extras:
+            context.notice(node.name, extras)
+        return not (problem or extras)
+
+    await for_each(actions, check)
+    return failed
+
+
+async def _check_new_ports(
+    context: ApplyContext, starting: Mapping[str, Action]
+) -> dict[str, RayClusterError]:
+    """A running node is not stopped for an address or ports that a firewall blocks."""
+    head_name, snapshot = context.head.spec.name, context.snapshot
+    moving: set[str] = set()
+    ports: dict[str, list[links.Port]] = {}
+    nodes = {name: context.node(name) for name in (head_name, *starting)}
+    for name, node in nodes.items():
+        ports[name] = links.live_ports(node)
+        if name not in starting:
+            continue
+        planned = links.planned_ports(node, context.ports.ports(name), agents=False)
+        planned = [port for port in planned if not port.sample]
+        in_use = {port.target for port in ports[name]}
+        if snapshot.is_running(name) and any(
+            port.target not in in_use for port in planned if port.purpose in ("GCS", "raylet")
+        ):
+            moving.add(name)
+        # A container of the docker provider may get another address.
+        unknown = _runs_commands_first(node, starting[name]) or node.spec.login is None
+        ports[name] = [] if unknown else planned
+    head = nodes.pop(head_name)
+    if not ports[head_name]:
+        return {}
+    workers = [
+        node
+        for name, node in nodes.items()
+        if snapshot.is_running(name) and moving & {name, head_name}
+        if ports[name] and not _same_host(head, node)
+    ]
+    tried = await links.try_links(context.provider, head, workers, ports)
+    blocked = {name: [link for link in both if link.blocked] for name, both in tried.items()}
+    return {name: _network_error(found) for name, found in blocked.items() if found}
+
+
+def _runs_commands_first(node: Node, action: Action) -> bool:
+    """Whether the user's commands may still install Ray, or open the firewall."""
+    settings = node.spec.settings
+    steps = (step for step in (Step.INITIALIZE, Step.SETUP) if step in action.steps)
+    return bool(settings.start_commands) or any(map(settings.commands, steps))
+
+
+def _mounts_may_matter(node: Node, path: str) -> bool:
+    """Whether files that are yet to be sent may hold Ray, or change where it is looked for."""
+    settings = node.spec.settings
+    for target in settings.file_mounts:
+        absolute = posixpath.normpath(posixpath.join(node.state.home, target.removeprefix("~/")))
+        related = (
+            each.startswith(absolute) or absolute.startswith(each) for each in path.split(":")
+        )
+        hidden = "/." in absolute or absolute.startswith("/etc")
+        if settings.activate or hidden or any(related):
+            return True
+    return False
+
+
+def _same_host(head: Node, worker: Node) -> bool:
+    return head.state.machine == worker.state.machine and is_loopback(worker.state.address)
