@@ -31,7 +31,6 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container, Head, Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
-
 from raycluster_sdk.providers.fake.check import FakeChecks
 from raycluster_sdk.providers.fake.node import FakeNode
 from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import shlex
 
-from raycluster_sdk.runners.process import ProcessRunner
-from raycluster_sdk.runners.streams import Buffer, chunks
 from raycluster_sdk.model.requests import discard
+from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import load_script, run_script
+from raycluster_sdk.runners.streams import Buffer, chunks
 
 _END = "end of the answer"
 _DONE = "end of the script"

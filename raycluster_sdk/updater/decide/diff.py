@@ -109,11 +109,10 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
             for name in concerned
             if name in snapshot.unreachable
         ),
-        deletions=tuple(volume_deletions(snapshot, removals)),
         idle=selection.idle,
         basis=basis(snapshot, fields, concerned),
         work_unknown=work_unknown,
-        deletions=tuple(mount_deletions(snapshot, changes)),
+        deletions=(*volume_deletions(snapshot, removals), *mount_deletions(snapshot, changes)),
         origin=Origin(layout.config),
     )
     return Diff(

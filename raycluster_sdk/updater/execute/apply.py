@@ -19,7 +19,6 @@ from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.risk import check_undisturbed, work_at_risk
 from raycluster_sdk.updater.decide.volumes import is_parked
-
 from raycluster_sdk.updater.execute.checks import can_do_without, check_before_start
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
