@@ -70,7 +70,7 @@ def test_nodes_are_looked_for_under_the_same_names():
     assert container_folder(spec) == "/var/lib/raycluster_sdk/my-cluster-6f351eb6/worker-0"
     container = NodeContainer(spec, None, "docker", None)
     assert container.name == "raycluster-my-cluster-6f351eb6-worker-0"
-    assert container.volume_name("~/app") == "raycluster-my-cluster-6f351eb6-worker-0-7097b687"
+    assert container.volumes.name_for("~/app") == "raycluster-my-cluster-6f351eb6-worker-0-7097b687"
     assert container.labels == {
         "raycluster.cluster": "my cluster",
         "raycluster.provider": "docker",
