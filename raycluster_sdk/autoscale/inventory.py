@@ -52,7 +52,7 @@ def groups_of(layout: Layout) -> dict[str, Group]:
         pool = None if layout.counted else layout.pools[name]
         if most is None:
             unused = written_counts(layout.config)[name] == (None, None) and len(layout.bounds) > 1
-            if name != DEFAULT_GROUP or not unused:
+            if name != DEFAULT_GROUP or not unused or layout.initial_counts[name]:
                 path = "" if name == DEFAULT_GROUP else f"worker_groups.{name}."
                 message = "must be set to autoscale, or the group could grow without end"
                 problems.append(Problem(message, f"{path}max_workers"))

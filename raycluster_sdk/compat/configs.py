@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.config.hosts import local_path, worker_bounds
-from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
+from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, FileMount
 from raycluster_sdk.errors import ConfigError
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | ClusterConfig
@@ -31,12 +31,19 @@ def filled_out(config: ClusterConfig) -> dict[str, Any]:
     """With the top-level defaults, which scripts read. It loads again from any folder."""
     from raycluster_sdk.config.writing import plain
 
-    mounts = {
-        target: attrs.evolve(mount, source=local_path(config, mount.source))
-        for target, mount in config.file_mounts.items()
-    }
+    def absolute(mounts: Mapping[str, FileMount]) -> dict[str, FileMount]:
+        return {
+            target: attrs.evolve(mount, source=local_path(config, mount.source))
+            for target, mount in mounts.items()
+        }
+
     keys = attrs.asdict(config, recurse=False) | {
-        "file_mounts": mounts,
+        "file_mounts": absolute(config.file_mounts),
+        "head": attrs.evolve(config.head, file_mounts=absolute(config.head.file_mounts)),
+        "worker_groups": {
+            name: attrs.evolve(group, file_mounts=absolute(group.file_mounts))
+            for name, group in config.worker_groups.items()
+        },
         "max_workers": worker_bounds(config)[DEFAULT_GROUP][1],
         "base_dir": None,
     }

@@ -17,6 +17,7 @@ from raycluster_sdk.compat.addresses import find_node
 from raycluster_sdk.compat.configs import ConfigSource, load
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.errors import CommandError, ConfigError
 from raycluster_sdk.files.layout import names_a_folder
 from raycluster_sdk.files.local import explain
@@ -63,9 +64,10 @@ def rsync(
     if down and not source:
         raise ConfigError("down=True needs a source and a target")
     with Cluster(load(cluster_config)) as cluster:
-        config, node = cluster.config, find_node(cluster, ip_address).name
+        found = find_node(cluster, ip_address)
+        config, node = cluster.config, found.name
         if not source or not target:
-            for remote, mount in config.file_mounts.items():
+            for remote, (_, mount) in mounts_of(config, found.group).items():
                 _send(cluster, node, local_path(config, mount.source), remote)
         elif down:
             _download(cluster, node, os.fspath(source), os.fspath(target))

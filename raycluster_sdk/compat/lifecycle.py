@@ -120,10 +120,14 @@ def _remove_workers(config: ClusterConfig, keep: dict[str, int]) -> None:
     ready = [node.group for node in nodes if node.wanted and node.state is NodeCondition.READY]
     keep = {group: min(count, ready.count(group)) for group, count in keep.items()}
     groups = {
-        name: group if name == DEFAULT_GROUP else attrs.evolve(group, min_workers=keep.get(name))
+        name: group
+        if name == DEFAULT_GROUP
+        else attrs.evolve(group, min_workers=keep.get(name), initial_count=None)
         for name, group in config.worker_groups.items()
     }
-    lowered = attrs.evolve(config, min_workers=keep[DEFAULT_GROUP], worker_groups=groups)
+    lowered = attrs.evolve(
+        config, min_workers=keep[DEFAULT_GROUP], initial_count=None, worker_groups=groups
+    )
     with Cluster(lowered) as cluster:
         for group, count in keep.items():
             cluster.scale(count, group=group)

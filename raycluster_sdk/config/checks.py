@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 
 from raycluster_sdk.config.findings import Finding, KeyPath, closest
-from raycluster_sdk.config.hosts import pool_sizes, split_target, written_counts
+from raycluster_sdk.config.hosts import (
+    pool_sizes,
+    split_target,
+    written_counts,
+    written_initial_counts,
+)
 from raycluster_sdk.config.limits import MAX_WORKERS
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, Host, RayConfig
 from raycluster_sdk.config.rules import BUILT_IN_PROVIDERS
@@ -32,6 +38,7 @@ def check_cluster(config: ClusterConfig, faults: list[Finding]) -> list[Finding]
     faults += checks.groups()
     notices = _drop_repeats(config) if checks.is_valid("provider") else []
     faults += checks.counts()
+    faults += checks.initial_counts()
     faults += checks.total_count()
     return notices
 
@@ -87,7 +94,7 @@ class _Checks:
                         f"{host.group[:80]!r} is not in worker_groups; {remedy}",
                     )
         default = self.config.worker_groups.get(DEFAULT_GROUP)
-        for key in ("min_workers", "max_workers"):
+        for key in ("min_workers", "max_workers", "initial_count"):
             if default and getattr(default, key) is not None:
                 yield Finding(
                     ("worker_groups", DEFAULT_GROUP, key),
@@ -106,14 +113,30 @@ class _Checks:
                     f"{least} is more than max_workers ({most}); lower it or raise max_workers",
                 )
 
+    def initial_counts(self) -> Iterator[Finding]:
+        pools = pool_sizes(self.config) if self.is_valid("provider") else None
+        bounds = written_counts(self.config)
+        for group, first in written_initial_counts(self.config).items():
+            least, most = bounds[group]
+            path = (*counts_path(group), "initial_count")
+            hosts = math.inf if pools is None else pools[group]
+            if least is not None and 0 <= first < min(least, hosts):
+                yield Finding(path, f"{first} is less than min_workers ({least}); raise it")
+            elif most is not None and 0 <= most < min(first, hosts):
+                yield Finding(path, f"{first} is more than max_workers ({most}); lower it")
+
     def total_count(self) -> Iterator[Finding]:
         # Listed hosts bound the counts themselves, and a huge maximum only means "no bound".
         if not self.is_valid("provider") or pool_sizes(self.config) is not None:
             return
         least = {group: count or 0 for group, (count, _) in written_counts(self.config).items()}
-        if (total := sum(least.values())) > MAX_WORKERS:
+        first = written_initial_counts(self.config)
+        sizes = {group: max(count, first.get(group, 0)) for group, count in least.items()}
+        if (total := sum(sizes.values())) > MAX_WORKERS:
+            largest = max(sizes, key=sizes.__getitem__)
+            key = "initial_count" if sizes[largest] > least[largest] else "min_workers"
             yield Finding(
-                (*counts_path(max(least, key=least.__getitem__)), "min_workers"),
+                (*counts_path(largest), key),
                 f"the groups start {total:,} workers in all, and the limit is {MAX_WORKERS:,}",
             )
 

@@ -47,6 +47,8 @@ def _above_secrets(path: KeyPath) -> KeyPath:
     """YAML reads an unquoted secret in braces as a mapping, whose keys must not be named."""
     if path[:1] in (("env",), ("auth",)):
         return path[:2]
+    if path[:2] == ("head", "env"):
+        return path[:3]
     return path[:4] if path[:1] == ("worker_groups",) and path[2:3] == ("env",) else path
 
 

@@ -121,15 +121,32 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
 
 def worker_bounds(config: ClusterConfig) -> dict[str, tuple[int, int | None]]:
     """The least and the most workers of each group, the default group first. None is no bound."""
-    pools = pool_sizes(config)
+    pools, first = pool_sizes(config), written_initial_counts(config)
     bounds: dict[str, tuple[int, int | None]] = {}
     for group, (least, most) in written_counts(config).items():
         if pools is None:
             bounds[group] = (least or 0, most)
         else:
             most = pools[group] if most is None else min(most, pools[group])
+            least = first.get(group) if least is None else least
             bounds[group] = (most if least is None else min(least, most), most)
     return bounds
+
+
+def initial_counts(config: ClusterConfig) -> dict[str, int]:
+    """The size of each group before any `scale`."""
+    first = written_initial_counts(config)
+    return {
+        group: first.get(group, least) if most is None else min(first.get(group, least), most)
+        for group, (least, most) in worker_bounds(config).items()
+    }
+
+
+def written_initial_counts(config: ClusterConfig) -> dict[str, int]:
+    """The `initial_count` of each group that has one."""
+    counts = {name: group.initial_count for name, group in config.worker_groups.items() if group}
+    counts[DEFAULT_GROUP] = config.initial_count
+    return {name: count for name, count in counts.items() if count is not None}
 
 
 def written_counts(config: ClusterConfig) -> dict[str, tuple[int | None, int | None]]:

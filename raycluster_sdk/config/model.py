@@ -246,8 +246,10 @@ class WorkerGroup(_Section):
         env: Variables on top of the top-level `env`.
         setup_commands: Further setup commands.
         start_params: Flags on top of `ray.worker_start_params`.
-        min_workers: Workers to start in this group.
+        min_workers: The fewest workers in this group.
         max_workers: The most workers in this group.
+        file_mounts: Mounts on top of the top-level `file_mounts`.
+        initial_count: The size of this group before any `scale`. None means `min_workers`.
     """
 
     image: str | None = None
@@ -259,6 +261,25 @@ class WorkerGroup(_Section):
     start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
     min_workers: int | None = None
     max_workers: int | None = None
+    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
+    initial_count: int | None = None
+
+
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
+class HeadConfig(_Section):
+    """Settings for the head alone.
+
+    Attributes:
+        env: Variables on top of the top-level `env`.
+        resources: Ray resources of the head, in whole amounts.
+        labels: Ray labels of the head.
+        file_mounts: Mounts on top of the top-level `file_mounts`.
+    """
+
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    resources: Mapping[str, float] = attrs.field(factory=dict)
+    labels: Mapping[str, str] = attrs.field(factory=dict)
+    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -321,8 +342,8 @@ class ClusterConfig(_Section):
         provider: Where the nodes come from.
         auth: How to log in to hosts.
         auth_mode: Ray's own authentication, `token` or `disabled`.
-        min_workers: Workers to start in the default group. None means the maximum for listed hosts,
-            and 0 for counted nodes.
+        min_workers: The fewest workers in the default group. None means `initial_count` or the
+            maximum for listed hosts, and 0 for counted nodes.
         max_workers: The most workers in the default group. None means all listed hosts, or no
             bound.
         upscaling_speed: How fast autoscaling adds workers, as a multiple of those running.
@@ -345,6 +366,8 @@ class ClusterConfig(_Section):
         worker_groups: Maps a name to a `WorkerGroup`.
         hooks: Commands to run as nodes start, change and stop.
         update: The batch size and the time-outs of a change.
+        head: Settings for the head alone.
+        initial_count: The size of the default group before any `scale`. None means `min_workers`.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
 
@@ -377,6 +400,8 @@ class ClusterConfig(_Section):
     worker_groups: Mapping[str, WorkerGroup] = attrs.field(factory=dict)
     hooks: Hooks = attrs.field(factory=Hooks)
     update: UpdateConfig = attrs.field(factory=UpdateConfig)
+    head: HeadConfig = attrs.field(factory=HeadConfig)
+    initial_count: int | None = None
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from raycluster_sdk.config.checks import counts_path
 from raycluster_sdk.config.findings import Finding, KeyPath
-from raycluster_sdk.config.hosts import pool_sizes, written_counts
+from raycluster_sdk.config.hosts import pool_sizes, written_counts, written_initial_counts
 from raycluster_sdk.config.model import AuthConfig, ClusterConfig
+from raycluster_sdk.config.mounts import all_mounts
 from raycluster_sdk.config.scalars import is_placeholder, is_sample
 
 
@@ -26,9 +27,11 @@ def _counts(config: ClusterConfig) -> Iterator[Finding]:
     pools = pool_sizes(config)
     if pools is None:
         return
+    first = written_initial_counts(config)
     for group, (least, most) in written_counts(config).items():
         pool = pools[group]
-        for key, count in (("min_workers", least), ("max_workers", most)):
+        counts = {"min_workers": least, "max_workers": most, "initial_count": first.get(group)}
+        for key, count in counts.items():
             if count is not None and count > pool:
                 yield Finding(
                     (*counts_path(group), key),
@@ -55,8 +58,8 @@ def _placeholders(config: ClusterConfig) -> Iterator[Finding]:
     }
     for index, host in enumerate(config.provider.worker_ips):
         values["provider", "worker_ips", index] = host
-    for target, mount in config.file_mounts.items():
-        values["file_mounts", target] = mount.source
+    for path, mount in all_mounts(config):
+        values[path] = mount.source
     for path, value in values.items():
         if isinstance(value, str) and (is_placeholder(value) or is_sample(value)):
             yield Finding(path, "looks like a template placeholder, and is used as it is written")

@@ -249,6 +249,14 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "start_params": _params,
         "min_workers": _count,
         "max_workers": _count,
+        "file_mounts": _entries(_path),
+        "initial_count": _count,
+    },
+    model.HeadConfig: {
+        "env": check_variables,
+        "resources": _all(_resources, long_as_json),
+        "labels": _all(_labels, long_as_json),
+        "file_mounts": _entries(_path),
     },
     model.Hooks: {},
     model.UpdateConfig: {
@@ -271,6 +279,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         ),
         "min_workers": _count,
         "max_workers": _count,
+        "initial_count": _count,
         "upscaling_speed": _count,
         "idle_timeout_minutes": _count,
         "env": check_variables,

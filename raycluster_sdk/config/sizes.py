@@ -54,7 +54,8 @@ def oversized_nodes(config: ClusterConfig) -> Iterator[Finding]:
     flags = "the flags of `ray start`"
     yield from _totals(
         (("env",), config.env),
-        {("worker_groups", name, "env"): group.env for name, group in groups.items()},
+        {("head", "env"): config.head.env}
+        | {("worker_groups", name, "env"): group.env for name, group in groups.items()},
         _variable,
         "a node's variables",
         MAX_ENVIRONMENT,

@@ -71,7 +71,8 @@ def default_of(field: attrs.Attribute[Any]) -> Any:
 def unknown_key(key: object, kind: type) -> Finding:
     if not isinstance(key, str):
         return Finding((), f"keys must be text, got {scalars.describe(key)}")
-    if key not in keys_of(kind) and (home := _homes().get(key)):
+    # Under provider, `head` is far more often short for `head_ip`.
+    if (kind, key) != (model.ProviderConfig, "head") and (home := _homes().get(key)):
         return Finding((key,), f"unknown key here; it belongs {' or '.join(home)}")
     if meant := closest(key, keys_of(kind)):
         return Finding((key,), f"unknown key; did you mean {meant!r}?", meant)

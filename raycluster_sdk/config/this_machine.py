@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.config.hosts import written_counts
+from raycluster_sdk.config.hosts import written_counts, written_initial_counts
 from raycluster_sdk.config.limits import MAX_LOCAL_WORKERS
 from raycluster_sdk.config.loading import load_dict
 from raycluster_sdk.config.model import (
@@ -48,7 +48,7 @@ def local_config(
     return attrs.evolve(
         given,
         provider=ProviderConfig(head_ip=str(_HEAD), worker_ips=_workers(given)),
-        min_workers=None if max_workers is None else workers,
+        min_workers=None if max_workers is None and given.initial_count is None else workers,
         activate=f'export PATH={scripts}:"$PATH"'
         if keys.get("activate") is None
         else given.activate,
@@ -62,8 +62,10 @@ def _check_count(workers: int) -> None:
 
 
 def _workers(config: ClusterConfig) -> list[str | Host]:
+    first = written_initial_counts(config)
     sizes = {
-        group: max(least or 0, most or 0) for group, (least, most) in written_counts(config).items()
+        group: max(least or 0, most or 0, first.get(group, 0))
+        for group, (least, most) in written_counts(config).items()
     }
     _check_count(sum(sizes.values()))
     addresses = (str(_HEAD + offset) for offset in itertools.count(1))

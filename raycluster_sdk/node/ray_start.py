@@ -71,7 +71,7 @@ def start_invocation(
     after_activate = _use_temp(folder, temp, chosen, generated=not command)
     if settings.group:
         ours["RAY_NODE_TYPE_NAME"] = settings.group
-    if settings.keeps_gcs_state:
+    if settings.keeps_gcs_state or node.spec.config.head.env.get("RAY_REDIS_ADDRESS"):
         ours["RAY_gcs_rpc_server_reconnect_timeout_s"] = str(_RECONNECT_S)
     if settings.persist_head and spec.is_head:
         ours["RAY_gcs_storage"] = "rocksdb"

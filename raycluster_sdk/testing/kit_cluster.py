@@ -39,7 +39,7 @@ class KitCluster:
             setup_commands=(*config.setup_commands, SETUP.text),
         )
         self.layout = layout = Layout(self.config)
-        groups = [group for group, (least, _) in layout.bounds.items() for _ in range(least)]
+        groups = [group for group, count in layout.initial_counts.items() for _ in range(count)]
         if len(groups) != 1:
             raise ConfigError(
                 f"the provider suite needs a head and one worker, and the config has {len(groups)}"

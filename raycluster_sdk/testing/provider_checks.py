@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.concurrency import Ticks, cancel
+from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.errors import (
     ClusterBusyError,
     CommandError,
@@ -90,7 +91,8 @@ async def observing(cluster: KitCluster) -> None:
         expect(record and not record.pending, f"{node.name} shows no finished record")
         expect(node.state.raylet and node.state.address, f"{node.name} shows no Ray or address")
         mounts = (await cluster.provider.observe(node.spec, thorough=True)).mounts or {}
-        expect_equal(f"the mounts of {node.name}", set(mounts), set(cluster.config.file_mounts))
+        wanted = mounts_of(cluster.config, node.spec.settings.group)
+        expect_equal(f"the mounts of {node.name}", set(mounts), set(wanted))
     expect(head.state.head and head.state.head.gcs_port, "the head shows no services")
     expect(worker.state.head is None, "the worker shows the services of a head")
     plan = await cluster.updater.plan(cluster.config)

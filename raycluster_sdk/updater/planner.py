@@ -39,7 +39,7 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
     if head in snapshot.unreachable:
         raise snapshot.unreachable[head]
     if intent.group is not None:
-        _require_running_head(snapshot)
+        _require_running_head(snapshot, intent.group)
     try:
         snapshot = await with_nodes(provider, snapshot)
     except UnreachableError as error:
@@ -77,15 +77,19 @@ async def _with_work_if_possible(
         return attrs.evolve(snapshot, dashboard_error=reason)
 
 
-def _require_running_head(snapshot: Snapshot) -> None:
+def _require_running_head(snapshot: Snapshot, group: str) -> None:
     state = snapshot.states[snapshot.layout.head]
     config = snapshot.layout.config
     if not (state.head and state.raylet and state.record) or Step.START in state.record.pending:
         raise NotRunningError(
             f"cluster {config.cluster_name} has no running head to scale; call up() first"
         )
-    if state.head.token and config.env.get("RAY_AUTH_TOKEN") not in (None, "", state.head.token):
-        raise ConfigError(
-            "env.RAY_AUTH_TOKEN is not the token of the running head, so new workers could not"
-            " join it; call up() first"
-        )
+    written = {"env": config.env, "head.env": config.head.env}
+    if group in config.worker_groups:
+        written[f"worker_groups.{group}.env"] = config.worker_groups[group].env
+    for key, env in written.items():
+        if state.head.token and env.get("RAY_AUTH_TOKEN") not in (None, "", state.head.token):
+            raise ConfigError(
+                f"{key}.RAY_AUTH_TOKEN is not the token of the running head, so new workers could"
+                " not join it; call up() first"
+            )

@@ -10,6 +10,7 @@ from typing import Any
 
 from raycluster_sdk.concurrency import compute, gather
 from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.mounts import all_mounts
 from raycluster_sdk.events import EventHub, Listener
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.record import Roster
@@ -76,7 +77,7 @@ class Session:
     ) -> Snapshot:
         """Read the local files and the nodes, at the same time."""
         visiting = survey(self.provider, await self.layout(config, intent), intent, remembered)
-        if not (intent.thorough and config.file_mounts):
+        if not (intent.thorough and any(all_mounts(config))):
             return await visiting
         found: list[Any] = await gather(visiting, read_local_files(config, self.scanner))
         snapshot: Snapshot = found[0]

@@ -20,6 +20,7 @@ HEADINGS = {
     model.FileMount: "A mount",
     model.RayConfig: "`ray`",
     model.WorkerGroup: "A worker group",
+    model.HeadConfig: "`head`",
     model.Hooks: "`hooks`",
     model.UpdateConfig: "`update`",
 }

@@ -11,8 +11,10 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.config.hosts import Login, local_path, logins, worker_bounds
+from raycluster_sdk.config.findings import KeyPath
+from raycluster_sdk.config.hosts import Login, initial_counts, local_path, logins, worker_bounds
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, WorkerGroup
+from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.record import Member
@@ -26,7 +28,8 @@ _COUNTED_NAME = re.compile(r"(?P<group>.+)-(?P<index>0|[1-9][0-9]*)")
 class LocalFiles:
     """What the config's mounts hold now."""
 
-    trees: Mapping[str, Tree] = attrs.field(factory=dict)
+    # By the mount's key in the config.
+    trees: Mapping[KeyPath, Tree] = attrs.field(factory=dict)
     token: str | None = attrs.field(default=None, repr=False)
 
 
@@ -42,6 +45,7 @@ class Layout:
         self.config = config
         self.files = files or LocalFiles()
         self.bounds = worker_bounds(config)
+        self.initial_counts = initial_counts(config)
         self.logins = {login.name: login for login in logins(config)}
         self.head = next(iter(self.logins), HEAD)
         self.pools: dict[str, list[str]] = {group: [] for group in self.bounds}
@@ -106,6 +110,7 @@ class Layout:
 def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) -> Settings:
     role: Role = "head" if group_name is None else "worker"
     group = config.worker_groups.get(group_name or "", WorkerGroup())
+    own = config.head if group_name is None else group
     ray, docker = config.ray, config.docker or DockerConfig()
     values: dict[str, Any]
     if role == "head":
@@ -132,16 +137,16 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
             "cluster_synced_files": config.cluster_synced_files,
         }
     # These two travel in Ray's override variables, which also reach a user's own start command.
-    resources = {**_take_mapping(params, "resources"), **group.resources}
-    labels = {**_take_mapping(params, "labels"), **group.labels}
-    env = {**config.env, **group.env}
-    with_token = env.get("RAY_AUTH_MODE", config.auth_mode).lower() != "disabled"
+    resources = {**_take_mapping(params, "resources"), **own.resources}
+    labels = {**_take_mapping(params, "labels"), **own.labels}
+    env = {**config.env, **own.env}
+    heads_mode = config.head.env.get("RAY_AUTH_MODE", config.auth_mode)
+    with_token = env.get("RAY_AUTH_MODE", heads_mode).lower() != "disabled"
     has_setup = bool(values["setup_commands"])
     mounts = {
-        target: Mount(
-            tree, config.file_mounts[target].on_change or ("reinit" if has_setup else "sync")
-        )
-        for target, tree in files.trees.items()
+        target: Mount(files.trees[key], mount.on_change or ("reinit" if has_setup else "sync"))
+        for target, (key, mount) in mounts_of(config, group_name).items()
+        if key in files.trees
     }
     return Settings(
         role=role,

@@ -16,7 +16,7 @@ class Selection:
     # The head first.
     wanted: tuple[str, ...]
     idle: tuple[str, ...]
-    # The counts that `scale` has moved away from the minimum.
+    # The counts that `scale` has moved away from the initial ones.
     targets: dict[str, int]
 
 
@@ -46,10 +46,11 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         )
 
     for group, (least, most) in layout.bounds.items():
-        count = snapshot.roster.targets.get(group, least) if snapshot.roster else least
+        first = layout.initial_counts[group]
+        count = snapshot.roster.targets.get(group, first) if snapshot.roster else first
         count = max(least, intent.count if group == intent.group else count)
         count = count if most is None else min(count, most)
-        if count != least:
+        if count != first:
             targets[group] = count
         pool = _counted_pool(snapshot, group, count) if layout.counted else layout.pools[group]
         chosen = set(pool if len(pool) <= count else sorted(pool, key=reluctance)[:count])

@@ -32,8 +32,9 @@ def basis(snapshot: Snapshot, fields: Mapping[str, Fields], names: Iterable[str]
     wanted = sorted((name, of_fields(each)) for name, each in fields.items())
     found = {"the config": digest([wanted, _update_for_digest(layout.config.update)])}
     found[_LISTS_DELETIONS] = "complete"
-    for target, tree in layout.files.trees.items():
-        found[f"the local files for {target}"] = tree.digest
+    for (*section, _, target), tree in layout.files.trees.items():
+        where = f" in {'.'.join(map(str, section))}" if section else ""
+        found[f"the local files for {target}{where}"] = tree.digest
     for name in names:
         state = snapshot.states.get(name)
         record = state and state.record

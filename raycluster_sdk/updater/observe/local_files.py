@@ -9,6 +9,7 @@ from pathlib import Path
 
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.mounts import all_mounts, mounts_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.updater.decide.resolve import LocalFiles
@@ -18,12 +19,16 @@ _TOKEN_FILE = "~/.ray/auth_token"
 
 async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFiles:
     trees, problems, token = {}, [], None
-    for target, mount in config.file_mounts.items():
+    on_head = {key for key, _ in mounts_of(config, None).values()}
+    for key, mount in all_mounts(config):
+        target = str(key[-1])
         source = local_path(config, mount.source)
         try:
-            trees[target] = await scanner.scan(source, config.rsync_exclude, config.rsync_filter)
+            trees[key] = await scanner.scan(source, config.rsync_exclude, config.rsync_filter)
         except ConfigError as error:
-            problems += [Problem(each.message, f"file_mounts.{target}") for each in error.problems]
+            problems += [Problem(each.message, ".".join(map(str, key))) for each in error.problems]
+            continue
+        if key not in on_head:
             continue
         if target == _TOKEN_FILE:
             token = await asyncio.to_thread(_read_token, source)

@@ -48,7 +48,7 @@ async def survey(
 
     `remembered` leads to a cluster that has no host in common with the config.
     """
-    size = len(layout.logins) + sum(least for least, _ in layout.bounds.values())
+    size = len(layout.logins) + sum(layout.initial_counts.values())
     specs: dict[str, NodeSpec] = {}
     states: dict[str, NodeState] = {}
     unreachable: dict[str, RayClusterError] = {}
