@@ -23,6 +23,11 @@ NAME_VARIABLE = "RAYCLUSTER_NAME"
 HOOK_MODULE = "_raycluster_start_hook"
 # How long workers wait for a head that keeps its state.
 _RECONNECT_S = 24 * 3600
+# Ray gives up on a slow dashboard after 30 or 60 s. `ready_timeout_s` is to decide that instead.
+_DASHBOARD_PATIENCE = {
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "86400",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "86400",
+}
 
 # With the launcher's `--autoscaling-config`, Ray's monitor would log in to our workers, or die
 # and leave `ray status` empty. `ray start` calls this first, whatever wraps it.
@@ -69,6 +74,8 @@ def start_invocation(
     paths = {}
     prelude = node_script("prepare_start", gcs_epoch=gcs_epoch)
     after_activate = _use_temp(folder, temp, chosen, generated=not command)
+    if spec.is_head:
+        ours |= _DASHBOARD_PATIENCE
     if settings.group:
         ours["RAY_NODE_TYPE_NAME"] = settings.group
     if settings.keeps_gcs_state or node.spec.config.head.env.get("RAY_REDIS_ADDRESS"):

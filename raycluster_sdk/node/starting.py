@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
+import attrs
+
 from raycluster_sdk.errors import CommandError, NotRunningError, RayClusterError
 from raycluster_sdk.model.requests import Sink, StepContext
 from raycluster_sdk.model.state import Node
@@ -20,14 +22,37 @@ _SESSIONS_KEPT = 3
 _LINES_PER_LOG = 2
 # How long a cancelled start may spend on reading logs.
 _LAST_LOOK_S = 2
+# Two waits of Ray's that no setting lengthens, and that a busy host or a cold network disk exceeds:
+# 15 s of a raylet for its agent, and 10 s of a worker for the head's raylet.
+_IMPATIENCE = ("Timed out waiting for file", "No node info found for head node")
+_TRIES = 3
 
 
 async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
     """Run `context.command`, or the generated command. A failure leaves no Ray running."""
     if node.spec.is_head:
         await home.set_quiet(shell, node.state.home, not node.spec.settings.usage_stats)
+    seen = Buffer(8000)
+
+    async def output(chunk: bytes) -> None:
+        await seen(chunk)
+        await context.output(chunk)
+
+    for tries_left in reversed(range(_TRIES)):
+        seen.data.clear()
+        try:
+            await _start_once(shell, node, attrs.evolve(context, output=output), seen)
+            return
+        except CommandError:
+            # The user's own command may not be safe to repeat.
+            if context.command or not tries_left or not any(x in seen.text() for x in _IMPATIENCE):
+                raise
+        context.notice("Ray gave up waiting for one of its own parts, so it is started again")
+
+
+async def _start_once(shell: NodeShell, node: Node, context: StepContext, seen: Buffer) -> None:
     try:
-        await _run_start_command(shell, node, context)
+        await _run_start_command(shell, node, context, seen)
     except CommandError:
         await _take_stock(shell)
         await _show_logs(shell, context.output)
@@ -49,13 +74,10 @@ async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
         )
 
 
-async def _run_start_command(shell: NodeShell, node: Node, context: StepContext) -> None:
-    seen = Buffer(4000)
-
-    async def output(chunk: bytes) -> None:
-        await seen(chunk)
-        await context.output(chunk)
-
+async def _run_start_command(
+    shell: NodeShell, node: Node, context: StepContext, seen: Buffer
+) -> None:
+    output = context.output
     call = start_invocation(shell, node, context.command, context.life, hook=True)
     status = await invoke(shell, call, output, output)
     if status and f"No module named '{HOOK_MODULE}'" in seen.text():

@@ -41,6 +41,24 @@ async def test_a_failed_start_shows_rays_logs_and_old_sessions_go(rack, host):
     await eventually(lambda: leftovers(host) == [], 5)
 
 
+@pytest.mark.parametrize(
+    ("said", "commands", "tries"),
+    [
+        ("Timed out waiting for file", [], 3),
+        ("Timed out waiting for file", ["$RAY_START_COMMAND"], 1),
+        ("Something else", [], 1),
+    ],
+)
+async def test_only_our_own_command_is_repeated_when_ray_loses_patience(
+    rack, host, said, commands, tries
+):
+    env = {"THEN": f"echo >>tries; sed -i 's/No room/{said}/' $session/logs/raylet.out"}
+    config = rack.config(workers=(), env=env, head_start_ray_commands=commands)
+    async with Cluster(config) as cluster:
+        assert (await failure(cluster.up())).output.endswith(said)
+    assert host.path("~/tries").read_text() == "\n" * tries
+
+
 async def test_a_start_that_is_cut_off_shows_rays_logs(rack, host):
     config = rack.config(workers=(), env={"THEN": "sleep 1000"}, update={"ready_timeout_s": 3})
     async with Cluster(config) as cluster:
