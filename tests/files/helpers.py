@@ -7,6 +7,7 @@ import stat
 import subprocess
 
 import attrs
+import pytest
 
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, SEAL_SCRIPT, parse_check, sync
@@ -19,6 +20,8 @@ from raycluster_sdk.runners.script import run_script
 from tests.support.needs import require
 
 _AS_PLAIN_USER = ["unshare", "--map-user=1000", "--map-group=1000"]
+# Each round of a random test runs dozens of processes.
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 ODD_NAMES = [
     "-",
     "-rf",

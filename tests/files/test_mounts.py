@@ -7,6 +7,7 @@ import pytest
 from raycluster_sdk.errors import CommandError, ConfigError
 from tests.files.helpers import (
     ODD_NAMES,
+    SEEDS,
     Node,
     Runner,
     contents,
@@ -242,7 +243,7 @@ async def test_everything_written_goes_to_the_owner(tmp_path, source):
     assert {path.lstat().st_uid for path in (home / "volume").rglob("*")} == {99}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_random_edits_converge(node, source, seed):
     rng = random.Random(seed)
     for _ in range(12):

@@ -10,7 +10,7 @@ import pytest
 from raycluster_sdk.files.preview import preview
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.files.transfer import download
-from tests.files.helpers import ODD_NAMES, Node, contents, scramble, snapshot, write
+from tests.files.helpers import ODD_NAMES, SEEDS, Node, contents, scramble, snapshot, write
 
 FORMATS = Path(__file__).parents[1] / "formats"
 ALL = ["a", "sub/b", "sub/deep/c"]
@@ -229,7 +229,7 @@ async def test_a_preview_sends_no_list_for_a_mount_that_is_in_order(node, source
     assert node.runner.sent < len(trees["big"].facts)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_whatever_a_sync_takes_away_was_in_its_preview(node, source, seed):
     def files():
         return {name: each for name, each in snapshot(there).items() if not name.endswith("/")}

@@ -12,7 +12,7 @@ import pytest
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files import scan
 from raycluster_sdk.files.scan import Scanner
-from tests.files.helpers import contents, write
+from tests.files.helpers import SEEDS, contents, write
 from tests.support.needs import require
 
 
@@ -139,7 +139,7 @@ PIECES = ["a", "b", "ab", "*", "**", "***", "?", "*.c", "a*", "**b", "[ab]", "[!
 PIECES += ["[[:upper:]]", "\\*", "a\\b", "[", "[]a]", "é", "??", "a b", "[^[:alpha:]]", "[b-a]"]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_patterns_mean_what_they_do_to_rsync(tmp_path, seed):
     require(shutil.which("rsync"), "needs rsync to compare with")
     leaves = ["ab", "a.c", "B", "*", "a\\b", "[", "]", "é", "a b"]

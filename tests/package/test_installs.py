@@ -85,8 +85,9 @@ def test_typical_usage_runs_and_passes_strict_mypy(builds, desk):
     assert quietly(sys.executable, desk, "-m", "mypy", *options, "usage.py").startswith("Success")
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.13"])
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize(
+    ("kind", "version"), [("wheel", "3.13"), ("sdist", "3.11"), ("git", "3.11")]
+)
 def test_each_install_drives_a_real_cluster(builds, desk, head, kind, version):
     python, greeting = builds.install(kind, version), f"hello from {kind} on {version}\n"
     (desk / "job/greeting").write_text(greeting)

@@ -113,6 +113,7 @@ async def test_no_task_fails_while_every_worker_gets_a_new_image(images):
     assert engine_leftovers(local_docker, config.cluster_name) == []
 
 
+@pytest.mark.slow
 async def test_a_persistent_head_versions_and_rollback(images, tmp_path):
     config = on_engine(
         images,
@@ -174,6 +175,7 @@ async def test_the_lease_keeps_others_out_and_frees_itself(images, monkeypatch):
     assert engine_leftovers(local_docker, config.cluster_name) == []
 
 
+@pytest.mark.slow
 def test_the_example(images):
     example = Path(__file__).parents[2] / "docs/examples/docker_cluster.py"
     argv = [sys.executable, "-W", "error", example, images.v1, images.v2, *images.run_options]

@@ -89,6 +89,7 @@ async def test_a_life_through_proxies_that_forward_only_the_protocols(rack, tmp_
     assert [leftovers(host) for host in rack] == [[]] * 4
 
 
+@pytest.mark.slow
 async def test_a_shared_home_a_ray_address_and_the_users_token(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "the-callers-token")
     with Rack(2, shared_home=True) as rack:
@@ -157,6 +158,7 @@ async def test_a_traced_head_without_authentication_calls_nobody(rack):
     assert targets <= {head.ip, "127.0.0.1", "::1"}
 
 
+@pytest.mark.slow
 async def test_ipv6_behind_a_jump_host_and_a_host_that_is_written_anew(rack, home):
     head, worker, bastion, _ = rack
     (home / ".ssh").mkdir(exist_ok=True)

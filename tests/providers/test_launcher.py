@@ -33,6 +33,7 @@ ray.get(work.remote())
 """
 
 
+@pytest.mark.slow
 async def test_taking_over_a_cluster_from_ray_up(rack, tmp_path):
     head, worker, desk, _ = rack
     for host in (head, worker, desk):

@@ -39,6 +39,7 @@ def test_the_quickstart_needs_no_root_and_no_activation_and_spares_a_ray_started
     assert leftovers(host) == []
 
 
+@pytest.mark.slow
 async def test_two_clusters_and_one_without_a_dashboard(home):
     bare = {"head_start_params": {"include-dashboard": False}}
     async with taken_down(ClusterConfig.local("first", ray=bare)) as first:

@@ -39,14 +39,38 @@ class DockerProvider(RealProvider):
     """
 
     async def discover(self, config: ClusterConfig) -> Sequence[str]:
-        """The names of the cluster's nodes that have a container or a volume on the engine."""
+        """Find the cluster's nodes that have a container or a volume on the engine.
+
+        Args:
+            config: Names the cluster and its engine.
+
+        Returns:
+            The nodes' names, sorted.
+
+        Raises:
+            EngineError: The engine is missing, or is closed to us.
+            UnreachableError: The engine, or the host that it is on, does not answer.
+        """
         engine = await self._engine_of(config)
         labels = cluster_labels(config.cluster_name, counted=True)
         found = await gather(list_containers(engine, labels), list_volumes(engine, labels))
         return sorted({each["Labels"][NODE_LABEL] for things in found for each in things})
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
-        """Read a node's state. The cluster's network counts as a part of the head."""
+        """Read a node's state. The cluster's network counts as a part of the head.
+
+        Args:
+            spec: The node.
+            thorough: Also look at its mounted files and its image.
+
+        Returns:
+            Its record and live facts.
+
+        Raises:
+            ConfigError: The config lists hosts, or has no image.
+            EngineError: The engine refused a request.
+            UnreachableError: The engine does not answer.
+        """
         state = await super().observe(spec, thorough=thorough)
         if not spec.is_head or (state.container and state.container.running):
             return state
@@ -58,11 +82,31 @@ class DockerProvider(RealProvider):
         return attrs.evolve(state, address=address or state.address, damaged=state.record is None)
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
-        """Hold the cluster's lock as a lease on the engine; see `Provider.hold`."""
+        """Hold the cluster's lock until cancelled, as a lease that lapses 15 s after its holder.
+
+        Args:
+            spec: Any node of the cluster.
+            holder: What others are told of who has the lock.
+            acquired: Is called once the lock is held. The call returns if the lock is then lost.
+
+        Raises:
+            ClusterBusyError: Someone else holds it.
+        """
         await hold_lease(await self._engine_of(spec.config), spec.cluster, holder, acquired)
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
-        """Carry out a step. The cluster's network goes with the head, which is removed last."""
+        """Carry out a step. The cluster's network goes with the head, which is removed last.
+
+        Args:
+            node: The node, as it was last observed.
+            step: What to do.
+            context: The step's command, and where its output and progress go.
+
+        Raises:
+            CommandError: A command failed.
+            EngineError: The engine refused a request.
+            UnreachableError: The engine does not answer.
+        """
         await super().perform(node, step, context)
         config = node.spec.config
         if step is Step.REMOVE and node.spec.is_head and not await self.discover(config):
