@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from raycluster_sdk.cluster.cluster import Cluster
 from raycluster_sdk.cluster.commands import CommandResult
+from raycluster_sdk.cluster.finding import FoundCluster, find_clusters
 from raycluster_sdk.cluster.jobs import Job, JobResult
 from raycluster_sdk.cluster.run_job import run_job
 from raycluster_sdk.config.model import (
@@ -98,6 +99,7 @@ __all__ = [
     "FileMount",
     "Finding",
     "FormatError",
+    "FoundCluster",
     "HeadConfig",
     "Hooks",
     "Host",
@@ -124,5 +126,6 @@ __all__ = [
     "Updater",
     "VersionMismatchError",
     "WorkerGroup",
+    "find_clusters",
     "run_job",
 ]

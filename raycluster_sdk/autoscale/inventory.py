@@ -26,6 +26,8 @@ class Group:
     settings: Settings
     # Its hosts; None where nodes are counted.
     pool: list[str] | None
+    # Cordoned workers take up part of the count. The other fields leave them out.
+    cordoned: int = 0
     # The count that the cluster remembers.
     target: int = 0
     running: dict[str, RayNode] = attrs.field(factory=dict)
@@ -65,6 +67,15 @@ def groups_of(layout: Layout) -> dict[str, Group]:
     return groups
 
 
+def _leave_out(group: Group, name: str, *, is_member: bool) -> None:
+    if is_member and group.most:
+        group.cordoned += 1
+        group.least, group.most = max(0, group.least - 1), group.most - 1
+    if group.pool is not None:
+        group.pool = [each for each in group.pool if each != name]
+        group.most = min(group.most, len(group.pool))
+
+
 def take_inventory(snapshot: Snapshot, last: WorkerInventory | None) -> WorkerInventory:
     layout, status = snapshot.layout, status_of(snapshot)
     alive, groups = snapshot.alive or {}, groups_of(layout)
@@ -78,6 +89,9 @@ def take_inventory(snapshot: Snapshot, last: WorkerInventory | None) -> WorkerIn
             names[listed.node_id] = node.name
         group = groups.get(layout.group_of(node.name) or "")
         if group is None:
+            continue
+        if node.name in snapshot.cordoned:
+            _leave_out(group, node.name, is_member=node.name in snapshot.members)
             continue
         group.target += node.wanted
         if listed:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from raycluster_sdk.blocking.bridge import inside, on_loop, wait
@@ -77,17 +77,34 @@ class Cluster:
         """An iterator over the events from now on."""
         return EventStream(on_loop(self._cluster.events), self)
 
-    def plan(self, config: ClusterConfig | None = None) -> Plan:
+    def plan(
+        self,
+        config: ClusterConfig | None = None,
+        *,
+        restart: Collection[str] = (),
+        reinit: Collection[str] = (),
+        replace: Collection[str] = (),
+    ) -> Plan:
         """What it would take to match this cluster's config, or the given one. Only reads."""
-        return wait(self._cluster.plan(config))
+        return wait(self._cluster.plan(config, restart=restart, reinit=reinit, replace=replace))
 
     def apply(self, plan: Plan, *, force: bool = False) -> ApplyResult:
         """Carry out a plan, whose config is then this cluster's. See `up` for `force`."""
         return self._listening.wait(self._cluster.apply(plan, force=force))
 
-    def up(self, config: ClusterConfig | None = None, *, force: bool = False) -> ApplyResult:
+    def up(
+        self,
+        config: ClusterConfig | None = None,
+        *,
+        force: bool = False,
+        restart: Collection[str] = (),
+        reinit: Collection[str] = (),
+        replace: Collection[str] = (),
+    ) -> ApplyResult:
         """Plan and apply. `force` allows killing jobs on the head and taking over from others."""
-        return self._listening.wait(self._cluster.up(config, force=force))
+        return self._listening.wait(
+            self._cluster.up(config, force=force, restart=restart, reinit=reinit, replace=replace)
+        )
 
     def scale(self, count: int, *, group: str | None = None) -> ApplyResult:
         """Set a group's number of workers. The cluster remembers it."""
@@ -99,6 +116,21 @@ class Cluster:
         with inside(lambda: self._cluster.autoscale(policy=policy, interval=interval)):
             yield
         self._listening.catch_up()
+
+    @contextlib.contextmanager
+    def watch(self, interval: float = 10) -> Iterator[None]:
+        """Mend drift for as long as the `with` block runs."""
+        with inside(lambda: self._cluster.watch(interval)):
+            yield
+        self._listening.catch_up()
+
+    def drain(self, node: str) -> ApplyResult:
+        """Take a worker out of service until `uncordon`. It stays set up."""
+        return self._listening.wait(self._cluster.drain(node))
+
+    def uncordon(self, node: str) -> None:
+        """Let the next `up`, or a `watch`, bring a drained worker back."""
+        self._listening.wait(self._cluster.uncordon(node))
 
     def down(self, *, if_idle: bool = False) -> ApplyResult:
         """Stop and clean every node. Safe to repeat."""

@@ -63,14 +63,18 @@ class Access:
                 self._remember(operation)
                 self.forget()
 
+    def operation(self, config: ClusterConfig | None = None) -> Operation:
+        """For looking and planning, which need no turn."""
+        return Operation(self.session, config or self._config, self._roster)
+
     async def plan(self, config: ClusterConfig | None, intent: Intent) -> Plan:
-        operation = Operation(self.session, config or self._config, self._roster)
+        operation = self.operation(config)
         plan = (await operation.diff(intent)).plan
         self._remember(operation)
         return plan
 
     async def snapshot(self) -> Snapshot:
-        operation = Operation(self.session, self._config, self._roster)
+        operation = self.operation()
         snapshot = await operation.look(_GLANCE)
         self._remember(operation)
         return snapshot

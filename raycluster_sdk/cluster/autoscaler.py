@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import logging
-import math
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 
@@ -16,88 +14,69 @@ from raycluster_sdk.autoscale.policy import default_policy
 from raycluster_sdk.autoscale.sizes import Sizes
 from raycluster_sdk.autoscale.view import Decision, GroupView, NodeView, Policy, View
 from raycluster_sdk.cluster.access import Access
-from raycluster_sdk.concurrency import cancel, compute
+from raycluster_sdk.cluster.polling import Poller, check_interval, describe
+from raycluster_sdk.concurrency import compute
 from raycluster_sdk.errors import ApplyError, ClusterBusyError, ConfigError, RayClusterError
-from raycluster_sdk.events import Notice, Scaled, UnmetDemand
+from raycluster_sdk.events import Scaled, UnmetDemand
 from raycluster_sdk.model.ray_api import Load, RayApi, Resources
-from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.observe.ray import with_nodes
 
 _log = logging.getLogger("raycluster_sdk")
-# A worker shows in Ray a moment before its start is recorded, and the caller may leave just then.
-_GRACE_S = 2
 _FIRST_PAUSE_POLLS = 5
 # Ray reports every 5 s.
 _SILENCE_S = 30
-_REPEAT_NOTICE_S = 600
 
 
 @contextlib.asynccontextmanager
 async def autoscaling(
     access: Access, policy: Policy | None, interval: float
 ) -> AsyncIterator[None]:
-    if not isinstance(interval, int | float) or not 0 < interval < math.inf:
-        raise ConfigError(f"interval must be a number of seconds above 0, not {interval!r}")
+    check_interval(interval)
     if policy is not None and not callable(policy):
         raise ConfigError(f"policy must be a function from a View to a Decision, not {policy!r}")
     layout = await access.session.layout(access.config, Intent())
     groups_of(layout)
     await access.head_with_dashboard()
-    autoscaler = Autoscaler(access, policy or default_policy, interval, layout.head)
-    task = asyncio.create_task(autoscaler.run())
-    try:
+    async with Autoscaler(access, policy or default_policy, interval, layout.head).running():
         yield
-        await autoscaler.finish()
-    finally:
-        await cancel(task)
 
 
-class Autoscaler:
+class Autoscaler(Poller):
+    activity = "autoscaling"
+
     def __init__(self, access: Access, policy: Policy, interval: float, head: str) -> None:
-        self._access = access
+        super().__init__(access, interval, head)
         self._policy = policy
-        self._interval = interval
-        self._cluster, self._head = access.config.cluster_name, head
+        self._cluster = access.config.cluster_name
         self._mover = Mover(_FIRST_PAUSE_POLLS * interval)
         self._sizes = Sizes()
         self._inventory: WorkerInventory | None = None
         self._outdated = True
+        self._cordoned: tuple[str, ...] = ()
         # The latest report's time by the head's clock, and when we first saw it by ours.
         self._report: float | None = None
         self._heard = time.monotonic()
         self._idle_since: dict[str, float] = {}
         self._unmet: set[Shape] = set()
-        self._noticed: dict[str, float] = {}
-        self._moving = asyncio.Lock()
 
-    async def run(self) -> None:
-        while True:
-            try:
-                await self._poll()
-            except Exception as error:
-                if not isinstance(error, RayClusterError):
-                    _log.debug("autoscaling failed", exc_info=True)
-                self._access.forget()
-                # Nobody saw what the workers did meanwhile.
-                self._idle_since.clear()
-                self._notice(f"autoscaling will try again: {_describe(error)}")
-            await asyncio.sleep(self._interval)
+    def forget(self) -> None:
+        # Nobody saw what the workers did meanwhile.
+        self._idle_since.clear()
 
-    async def finish(self) -> None:
-        """Give a move that is under way a moment to end, and begin no other."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_GRACE_S):
-                await self._moving.acquire()
-
-    async def _poll(self) -> None:
-        if self._access.is_changing:
+    async def poll(self) -> None:
+        if self.access.is_changing:
             self._outdated = True
             return
-        api, inventory = await self._access.api(), self._inventory
+        api, inventory = await self.access.api(), self._inventory
         # A node may have mended during its pause.
         self._outdated |= bool(self._mover.nodes.just_ended())
-        if inventory is None or self._outdated or inventory.config is not self._access.config:
+        # Another client may have cordoned a node, or let it back.
+        record = (await self.access.running_head()).state.record
+        cordoned = record.roster.cordoned if record else ()
+        self._outdated |= cordoned != self._cordoned
+        self._cordoned = cordoned
+        if inventory is None or self._outdated or inventory.config is not self.access.config:
             await self._recount(api)
         elif load := await self._next_report(api):
             if {node.node_id for node in await api.nodes()} != inventory.alive.keys():
@@ -107,17 +86,17 @@ class Autoscaler:
 
     async def _recount(self, api: RayApi) -> None:
         self._outdated = True
-        snapshot = await self._access.snapshot()
+        snapshot = await self.access.snapshot()
         if snapshot.layout.head in snapshot.unreachable:
             raise snapshot.unreachable[snapshot.layout.head]
-        snapshot = await with_nodes(self._access.provider, snapshot)
+        snapshot = await with_nodes(self.access.provider, snapshot)
         inventory = await compute(len(snapshot.specs), take_inventory, snapshot, self._inventory)
-        if self._access.is_changing:
+        if self.access.is_changing:
             return
         self._inventory = inventory
         for name in inventory.died:
             self._mover.nodes.add(name)
-            self._notice(f"Ray has lost the worker {name}", name)
+            self.notice(f"Ray has lost the worker {name}", name)
         for group in inventory.groups.values():
             self._sizes.learn(group.settings, (node.resources for node in group.running.values()))
         # The head's clock is not ours. Only the report after this one is sure to be newer.
@@ -131,7 +110,7 @@ class Autoscaler:
             return load
         if now - self._heard > _SILENCE_S:
             self._idle_since.clear()
-            self._notice(
+            self.notice(
                 "autoscaling waits for Ray to report its demand. The head must run Ray's monitor:"
                 " no --no-monitor, and no RAY_enable_autoscaler_v2"
             )
@@ -182,32 +161,33 @@ class Autoscaler:
             move = self._mover.next_move(inventory, view, decision)
         except Exception as error:
             _log.debug("the autoscaling policy failed", exc_info=True)
-            self._notice(f"the autoscaling policy failed: {_describe(error)}")
+            self.notice(f"the autoscaling policy failed: {describe(error)}")
             return
-        async with self._moving:
-            if move and inventory.config is self._access.config and not self._access.is_changing:
+        async with self.changing:
+            if move and inventory.config is self.access.config and not self.access.is_changing:
                 await self._make(move)
 
     async def _make(self, move: Move) -> None:
         group, before = move.group.name, len(move.group.running)
         after = before
         # After a wait for someone else's change, the decision would be about another cluster.
-        intent = Intent(group=group, count=move.count, release=move.release, patient=False)
+        count = move.count + move.group.cordoned
+        intent = Intent(group=group, count=count, release=move.release, patient=False)
         try:
-            async with self._access.changing() as operation:
+            async with self.access.changing() as operation:
                 await operation.change(intent, "scale")
             after = move.count
         except ClusterBusyError as error:
-            self._notice(f"autoscaling waits: {error}")
+            self.notice(f"autoscaling waits: {error}")
         except RayClusterError as error:
             self._mover.blame(move, error)
-            self._notice(f"autoscaling could not bring {group} to {move.count}: {error}")
+            self.notice(f"autoscaling could not bring {group} to {move.count}: {error}")
             if isinstance(error, ApplyError):
                 after = move.running_after(error.succeeded)
         finally:
             self._outdated = True
         if after != before:
-            self._access.session.hub.emit(Scaled(self._cluster, self._head, group, before, after))
+            self.access.session.hub.emit(Scaled(self._cluster, self.head, group, before, after))
 
     def _report_unmet(self, view: View, unmet: Sequence[Resources]) -> None:
         """A shape is reported once for as long as Ray goes on asking for it."""
@@ -216,16 +196,8 @@ class Autoscaler:
             self._unmet &= {*shapes, *map(shape_of, _shapes(view))}
         if shapes.keys() - self._unmet:
             self._unmet.update(shapes)
-            event = UnmetDemand(self._cluster, self._head, tuple(map(dict, shapes)))
-            self._access.session.hub.emit(event)
-
-    def _notice(self, message: str, node: str | None = None) -> None:
-        now = time.monotonic()
-        self._noticed = {text: end for text, end in self._noticed.items() if end > now}
-        if message not in self._noticed:
-            self._noticed[message] = now + _REPEAT_NOTICE_S
-            text = Redactor.of(self._access.config)(message)
-            self._access.session.hub.emit(Notice(self._cluster, node or self._head, text))
+            event = UnmetDemand(self._cluster, self.head, tuple(map(dict, shapes)))
+            self.access.session.hub.emit(event)
 
 
 def _shapes(demand: Load | View) -> Iterator[Resources]:
@@ -233,7 +205,3 @@ def _shapes(demand: Load | View) -> Iterator[Resources]:
     yield from demand.requested
     for _, bundles in demand.placement_groups:
         yield from bundles
-
-
-def _describe(error: Exception) -> str:
-    return str(error) if isinstance(error, RayClusterError) else f"{type(error).__name__}: {error}"

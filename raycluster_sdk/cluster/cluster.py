@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -32,7 +32,7 @@ from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.status import ClusterStatus
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.providers.registry import provider_for
-from raycluster_sdk.updater.decide.intent import Intent, scaling
+from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
 from raycluster_sdk.updater.updater import check_config, check_plan
 
 if TYPE_CHECKING:
@@ -111,20 +111,32 @@ class Cluster:
         """
         return self._session.hub.stream()
 
-    async def plan(self, config: ClusterConfig | None = None) -> Plan:
+    async def plan(
+        self,
+        config: ClusterConfig | None = None,
+        *,
+        restart: Collection[str] = (),
+        reinit: Collection[str] = (),
+        replace: Collection[str] = (),
+    ) -> Plan:
         """Compare a config with what runs. This takes no lock and changes nothing.
 
         Args:
             config: A new config for this cluster; by default, its present one.
+            restart: Nodes on which to stop and start Ray, even if nothing differs.
+            reinit: Nodes on which to run the setup commands again too.
+            replace: Nodes to give a new container. A bare host runs all of its commands again.
 
         Returns:
             The plan, which is false if there is nothing to do.
 
         Raises:
-            ConfigError: The config is for another cluster, or a file that it names is unusable.
+            ConfigError: The config is for another cluster, a file that it names is unusable, or a
+                named node does not exist or is cordoned.
             UnreachableError: The head does not answer.
         """
-        return await self._access.plan(self._same_cluster(config), Intent())
+        intent = requesting(restart, reinit, replace)
+        return await self._access.plan(self._same_cluster(config), intent)
 
     async def apply(self, plan: Plan, *, force: bool = False) -> ApplyResult:
         """Carry out a plan, if all that it saw still holds. Its config becomes the cluster's.
@@ -142,14 +154,27 @@ class Cluster:
         """
         check_plan(plan)
         async with self._access.changing(self._same_cluster(plan.config)) as operation:
-            return await operation.change(Intent(), "apply", force=force, saved=plan)
+            return await operation.change(
+                Intent(requests=plan.requests), "apply", force=force, saved=plan
+            )
 
-    async def up(self, config: ClusterConfig | None = None, *, force: bool = False) -> ApplyResult:
+    async def up(
+        self,
+        config: ClusterConfig | None = None,
+        *,
+        force: bool = False,
+        restart: Collection[str] = (),
+        reinit: Collection[str] = (),
+        replace: Collection[str] = (),
+    ) -> ApplyResult:
         """Plan and apply, and return once Ray lists every node and the head can take a job.
 
         Args:
             config: A new config. It becomes the cluster's unless the plan is refused.
             force: Allow killing jobs by a restart of the head, and overriding conflicts.
+            restart: As for `plan`.
+            reinit: As for `plan`.
+            replace: As for `plan`.
 
         Returns:
             What was done, ended and deleted.
@@ -162,8 +187,9 @@ class Cluster:
             ConfigError: The config is for another cluster, or a file that it names is unusable.
             UnreachableError: The head does not answer.
         """
+        intent = requesting(restart, reinit, replace)
         async with self._access.changing(self._same_cluster(config)) as operation:
-            return await operation.change(Intent(), "up", force=force)
+            return await operation.change(intent, "up", force=force)
 
     async def scale(self, count: int, *, group: str | None = None) -> ApplyResult:
         """Set a group's number of workers, and change nothing else. The cluster remembers it.
@@ -204,6 +230,59 @@ class Cluster:
         from raycluster_sdk.cluster.autoscaler import autoscaling
 
         return autoscaling(self._access, policy, interval)
+
+    def watch(self, interval: float = 10) -> contextlib.AbstractAsyncContextManager[None]:
+        """Mend drift for as long as the block runs. What it does and waits for comes as events.
+
+        It starts dead nodes again, the head too, and copies edited mounts that have
+        `on_change: sync`. It never forces, and never changes a node's settings or the members.
+
+        Args:
+            interval: The seconds between two looks at the head.
+
+        Returns:
+            A context manager.
+
+        Raises:
+            ConfigError: On entering, if a mount's source cannot be read.
+        """
+        from raycluster_sdk.cluster.watcher import watching
+
+        return watching(self._access, interval)
+
+    async def drain(self, node: str) -> ApplyResult:
+        """Take a worker out of service: let its work end, and stop its Ray. It stays set up.
+
+        The cluster remembers this until `uncordon`, whoever calls `up` meanwhile. The host may
+        then be switched off.
+
+        Args:
+            node: A worker's name, as in the status.
+
+        Returns:
+            A result with the work that was `interrupted` at `update.drain_timeout_s`.
+
+        Raises:
+            ConfigError: The node is the head, or does not exist.
+            NotRunningError: The cluster has not been brought up.
+            ApplyError: It could not be stopped, or is still busy with `on_drain_timeout: halt`.
+                It is cordoned all the same, and the next `drain` or `up` goes on.
+        """
+        async with self._access.changing() as operation:
+            return await operation.change(cordoning(node), "drain")
+
+    async def uncordon(self, node: str) -> None:
+        """Let the next `up`, or a `watch`, bring a drained worker back. Safe to repeat.
+
+        Args:
+            node: A worker's name, as in the status.
+
+        Raises:
+            ConfigError: The node is the head, or does not exist.
+            NotRunningError: The cluster has not been brought up.
+        """
+        async with self._access.changing() as operation:
+            await operation.uncordon(node)
 
     async def down(self, *, if_idle: bool = False) -> ApplyResult:
         """Stop and clean every node, also hosts that have left the config. Safe to repeat.

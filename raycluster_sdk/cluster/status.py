@@ -88,7 +88,8 @@ async def _ask_ray(access: Access, resources: Mapping[str, float]) -> list[str]:
 
 
 def _unready(status: ClusterStatus) -> list[str]:
-    unready = (node for node in status.nodes if node.state is not NodeCondition.READY)
+    as_wanted = (NodeCondition.READY, NodeCondition.CORDONED)
+    unready = (node for node in status.nodes if node.state not in as_wanted)
     return [f"{node.name} ({node.state})" for node in unready if node.wanted]
 
 

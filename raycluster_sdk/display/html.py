@@ -48,9 +48,16 @@ _EFFECTS = {
     "reinit": "Stops Ray, sets the node up again and starts Ray",
     "replace": "Stops Ray, discards the container and starts in a new one",
     "remove": "Stops Ray and cleans the node",
+    "stop": "Drains the node and stops Ray; it stays set up",
 }
 _NOTES = {"danger": RED, "warning": YELLOW, "info": GREY}
-_CONDITIONS = {"ready": GREEN, "unfinished": YELLOW, "stopped": ORANGE, "unreachable": RED}
+_CONDITIONS = {
+    "ready": GREEN,
+    "unfinished": YELLOW,
+    "draining": YELLOW,
+    "stopped": ORANGE,
+    "unreachable": RED,
+}
 _JOB_STATES = {"RUNNING": BLUE, "SUCCEEDED": GREEN, "FAILED": RED, "STOPPED": ORANGE}
 
 
@@ -158,6 +165,8 @@ def _reasons(action: Action) -> Html:
 
 
 def _reason(change: Change) -> Html:
+    if not text.is_difference(change):
+        return join([change.field])
     before, after = text.contrast(change.before, change.after)
     return join(
         [

@@ -29,6 +29,7 @@ _KINDS = {
     "reinit": ORANGE,
     "replace": RED,
     "remove": RED,
+    "stop": YELLOW,
 }
 _CELL = "text-align:left;vertical-align:top;padding:3px 14px 3px 0;border:0;max-width:none"
 _CODE = "font-family:monospace;font-size:12px;line-height:1.3;color:inherit"

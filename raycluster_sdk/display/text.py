@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from raycluster_sdk.model.plan import Action, Deletion, Plan
+    from raycluster_sdk.model.plan import Action, Change, Deletion, Plan
     from raycluster_sdk.model.ray_api import JobInfo, Work
     from raycluster_sdk.model.result import ApplyResult
     from raycluster_sdk.model.status import ClusterStatus, NodeStatus
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Level = Literal["danger", "warning", "info"]
 
 MOST_LISTED = 10
-_SIGNS = {"create": "+", "remove": "-", "replace": "!", "reinit": "~", "restart": "~"}
+_SIGNS = {"create": "+", "remove": "-", "stop": "-", "replace": "!", "reinit": "~", "restart": "~"}
 _HOOKS = ("pre_stop", "post_start", "on_ready")
 _MOST_NODES = 20
 _LONGEST_VALUE = 160
@@ -30,6 +30,8 @@ def plan_text(plan: Plan) -> str:
         lines.append(f"  {sign(action.kind)} {action.kind:<7}  {some(nodes)}{role_of(action)}")
         lines += [
             f"      {each.field}: {' -> '.join(contrast(each.before, each.after))}"
+            if is_difference(each)
+            else f"      {each}"
             for each in action.reasons
             if each.field != "node"
         ]
@@ -172,7 +174,9 @@ def status_text(status: ClusterStatus) -> str:
 
 
 def ready_count(status: ClusterStatus) -> str:
-    ready = [node.state == "ready" for node in status.nodes if node.wanted]
+    ready = [
+        node.state == "ready" for node in status.nodes if node.wanted and node.state != "cordoned"
+    ]
     return f"{sum(ready)} of {counted(len(ready), 'node')} up"
 
 
@@ -232,6 +236,10 @@ def fold_nodes(nodes: Sequence[NodeStatus]) -> list[list[NodeStatus]]:
 def detail_of(nodes: Sequence[NodeStatus]) -> str:
     alike = all(node.detail == nodes[0].detail for node in nodes)
     return gist(nodes[0].detail) + ("" if alike or not nodes[0].detail else " (and others)")
+
+
+def is_difference(reason: Change) -> bool:
+    return reason.before is not None or reason.after is not None
 
 
 def role_of(action: Action) -> str:

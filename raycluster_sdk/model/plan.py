@@ -33,6 +33,7 @@ class ActionKind(enum.StrEnum):
         REPLACE: The same, in a new container.
         CREATE: Set up a new node.
         REMOVE: Stop Ray and clean the node.
+        STOP: Drain a cordoned worker and stop Ray. The node stays set up.
     """
 
     HOOK = "hook"
@@ -42,11 +43,14 @@ class ActionKind(enum.StrEnum):
     REPLACE = "replace"
     CREATE = "create"
     REMOVE = "remove"
+    STOP = "stop"
 
 
 @attrs.frozen
 class Change:
     """One reason for an action. Its texts are for people, and have secrets hidden.
+
+    A reason that is no difference, such as `asked for`, has only a `field`.
 
     Attributes:
         field: The setting or the fact that differs.
@@ -59,6 +63,8 @@ class Change:
     after: str | None
 
     def __str__(self) -> str:
+        if self.before is None and self.after is None:
+            return self.field
         return f"{self.field}: {self.before or '(none)'} -> {self.after or '(none)'}"
 
 
@@ -89,9 +95,20 @@ class Phase(enum.StrEnum):
 
     # Nothing stops, and the plan can still be refused afterwards.
     PREPARE = "prepare"
+    # A changed setup is proven while the head still runs.
+    TRIAL = "trial"
     CHANGE = "change"
     # Only once Ray lists the wanted nodes.
     READY = "ready"
+
+
+class Health(enum.StrEnum):
+    """What a stage waits for at its end. `hooks.health_check` must pass too."""
+
+    # Serve has no replica that is still loading. The cluster has shrunk, so some may not fit.
+    SETTLED = "settled"
+    # Besides, each deployment runs as many replicas as before the stage.
+    RESTORED = "restored"
 
 
 @attrs.frozen
@@ -105,6 +122,7 @@ class Stage:
         phase: The part of the apply that the stage belongs to.
         rolling: Whether it changes running workers. Losing one of them then halts the rollout,
             since the change may be the cause.
+        health: What to wait for before the next stage, if anything.
     """
 
     name: str
@@ -112,6 +130,7 @@ class Stage:
     until: Step | None = None
     phase: Phase = attrs.field(default=Phase.CHANGE, kw_only=True, repr=False)
     rolling: bool = attrs.field(default=False, kw_only=True, repr=False)
+    health: Health | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -180,6 +199,7 @@ class Plan:
         basis: Digests of what the plan saw, to tell later whether it still holds.
         deletions: The files and volumes that are deleted or overwritten.
         work_unknown: Why `at_risk` may be incomplete, if nodes stop and Ray could not be asked.
+        requests: The nodes that `restart`, `reinit` and `replace` named, each with its action.
         origin: Holds the config; see `config`.
     """
 
@@ -195,6 +215,7 @@ class Plan:
     basis: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
     deletions: tuple[Deletion, ...] = ()
     work_unknown: str = ""
+    requests: tuple[tuple[str, ActionKind], ...] = attrs.field(default=(), repr=False)
     _origin: Origin = attrs.field(factory=Origin, eq=False, repr=False)
 
     @property

@@ -58,7 +58,7 @@ class Work:
         class_name: The class of an actor.
         internal: Whether it is one of Ray's own helpers, such as a Serve proxy. Plans and results
             leave these out.
-        deployments: For Serve's controller, the deployments that it runs.
+        deployments: For Serve's controller, its deployments; None if it gave no answer.
     """
 
     kind: Literal["job", "actor", "task", "objects"]
@@ -69,7 +69,7 @@ class Work:
     application: str | None = attrs.field(default=None, kw_only=True)
     class_name: str | None = attrs.field(default=None, kw_only=True)
     internal: bool = attrs.field(default=False, kw_only=True, repr=False)
-    deployments: tuple[Deployment, ...] = attrs.field(default=(), kw_only=True, repr=False)
+    deployments: tuple[Deployment, ...] | None = attrs.field(default=(), kw_only=True, repr=False)
 
     def __str__(self) -> str:
         name = f" ({self.name})" if self.name and self.name != self.id else ""

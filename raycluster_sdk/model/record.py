@@ -59,6 +59,8 @@ class Roster:
     targets: Mapping[str, int] = attrs.field(factory=dict)
     # Idle hosts that keep volumes until `down`. They are not members.
     parked: tuple[Member, ...] = ()
+    # Workers that are out of service until `uncordon`.
+    cordoned: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
@@ -82,6 +84,10 @@ class Record:
         versions: The versions that Ray last started with.
         serving: A change is pending, but the head that ran before it has not been stopped.
         volumes: The volumes that the node has or has inherited.
+        drain_reason: Why Ray's latest start here was drained, which cannot be taken back.
+        mount_source: A digest of the machine and the folders that the mounts were last sent from.
+        cluster: The cluster's name; empty in records of the first release.
+        node: The node's name, likewise.
     """
 
     roster: Roster
@@ -99,6 +105,10 @@ class Record:
     versions: Versions | None = None
     serving: bool = False
     volumes: tuple[Volume, ...] = ()
+    drain_reason: str = ""
+    mount_source: str = ""
+    cluster: str = ""
+    node: str = ""
 
     @property
     def gcs_epoch(self) -> str | None:

@@ -48,11 +48,11 @@ class Probe:
 
     Attributes:
         kind: `host` for tools and limits, `ray` for the installed Ray, `listen` to hold ports
-            open until cancelled, and `dial` to connect to them.
+            open until cancelled, `dial` to connect to them, and `records` to read all clusters'.
         targets: The addresses and ports to listen on or to dial.
     """
 
-    kind: Literal["host", "ray", "listen", "dial"]
+    kind: Literal["host", "ray", "listen", "dial", "records"]
     targets: tuple[tuple[str, int], ...] = ()
 
 

@@ -110,6 +110,13 @@ class NodeSpec:
         return self.settings.role == HEAD
 
     @property
+    def trial_commands(self) -> tuple[str, ...]:
+        """The commands that set up a new container."""
+        settings = self.settings
+        first = () if self.initializes_host else settings.initialization_commands
+        return first + settings.setup_commands
+
+    @property
     def initializes_host(self) -> bool:
         """Whether initialization commands run outside the place where Ray runs."""
         return self.login is not None and self.settings.image is not None

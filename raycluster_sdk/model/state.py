@@ -76,6 +76,7 @@ class Container:
         published: For each port that the engine publishes on loopback, the port on the host.
         env_files_changed: An `--env-file` of the run options has changed since it was made.
         image: The name of the image that it was made from.
+        offers_trial: Whether the provider can take `Step.TRIAL` beside it.
     """
 
     id: str
@@ -87,6 +88,7 @@ class Container:
     published: Mapping[int, int] = attrs.field(factory=dict)
     env_files_changed: bool = False
     image: str = ""
+    offers_trial: bool = False
 
 
 @attrs.frozen(kw_only=True)

@@ -20,6 +20,8 @@ class NodeCondition(enum.StrEnum):
         STOPPED: It is set up, but Ray does not run there or does not list it.
         ABSENT: It has not been set up.
         UNREACHABLE: It did not answer, so nothing is known.
+        DRAINING: Its Ray takes no new work, and leaves when what runs there has ended.
+        CORDONED: `drain` has taken it out of service, until `uncordon`.
     """
 
     READY = "ready"
@@ -27,6 +29,8 @@ class NodeCondition(enum.StrEnum):
     STOPPED = "stopped"
     ABSENT = "absent"
     UNREACHABLE = "unreachable"
+    DRAINING = "draining"
+    CORDONED = "cordoned"
 
 
 @attrs.frozen
@@ -80,8 +84,9 @@ class ClusterStatus:
 
     @property
     def ready(self) -> bool:
-        """Whether every wanted node is ready. The config may still have changes to apply."""
-        return all(node.state is NodeCondition.READY for node in self.nodes if node.wanted)
+        """Whether every wanted node is ready or cordoned. There may still be changes to apply."""
+        as_wanted = (NodeCondition.READY, NodeCondition.CORDONED)
+        return all(node.state in as_wanted for node in self.nodes if node.wanted)
 
     @property
     def resources(self) -> dict[str, float]:

@@ -23,6 +23,8 @@ class Step(enum.StrEnum):
     POST_START = "post_start"  # one of the hooks
     ON_READY = "on_ready"  # one of the hooks
     REMOVE = "remove"  # delete all that the node has of the cluster, its record last
+    TRIAL = "trial"  # files and setup commands, in a throwaway container of the wanted image
+    HEALTH_CHECK = "health_check"  # one of the hooks, on the head
     REFRESH = "refresh"  # record the stat data of `touched` mounts; a cache, so in no plan
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import typing
 from collections.abc import Callable, Mapping
@@ -37,6 +38,11 @@ def _exactly(value: Any, kind: type) -> Any:
     return value
 
 
+def _scalar(value: Any, kind: type) -> Any:
+    """An enum of strings gets the hook of `str`."""
+    return kind(_exactly(value, str)) if issubclass(kind, enum.Enum) else _exactly(value, kind)
+
+
 @functools.cache
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter()
@@ -62,7 +68,9 @@ def _converter() -> cattrs.Converter:
         build = make_dict_structure_fn(kind, converter, **private)
         return lambda value, _: build(_exactly(value, dict), kind)
 
-    converter.register_structure_hook_func(lambda hint: hint in (str, int, bool), _exactly)
+    # Hooks by class go before all others, and these would otherwise convert whatever they get.
+    for scalar in (str, int, bool):
+        converter.register_structure_hook(scalar, _scalar)
     for origin, hook in ((tuple, as_tuple), (Mapping, as_mapping)):
         converter.register_structure_hook_func(functools.partial(_is_a, origin), hook)
     converter.register_structure_hook_factory(attrs.has, as_class)

@@ -127,6 +127,7 @@ class NodeContainer:
             image_id=image_id(found),
             image=found["Config"]["Image"],
             running=_is_running(found),
+            offers_trial=True,
             address=next((each["IPAddress"] for each in networks.values()), ""),
             published={
                 int(port.partition("/")[0]): int(binding["HostPort"])
@@ -240,7 +241,7 @@ class NodeContainer:
             script = "".join(f"chown -h {owner} {shlex.quote(path)}\n" for path in folders)
             # The folder is in a volume, which may have served an image with another user.
             script += f'chown -R {owner} "$state"'
-            await shell.script("preparing the container", script, root=True)
+            await shell.script("preparing the container", 'mkdir -p "$state"\n' + script, root=True)
         except (EngineError, UnreachableError, CommandError):
             found = await self._inspect(container_id)
             if found is None or _is_running(found):
@@ -275,6 +276,22 @@ class NodeContainer:
             body = gpus.with_cdi_devices(body, devices)
         async with self._temporary(body) as name:
             await objects.start_container(self.engine, name)
+            yield self.shell(name)
+
+    @contextlib.asynccontextmanager
+    async def trial(self, networking: Mapping[str, Any]) -> AsyncIterator[NodeShell]:
+        """A throwaway container like the wanted one, without its volumes, name and ports."""
+        options = await self.options()
+        if devices := self._cdi_devices(options):
+            options = gpus.with_cdi_devices(options, devices)
+        detected = await self._detected(options, lambda _: None)
+        body = merge_bodies(self._base(), networking, detected, options)
+        for key in ("ExposedPorts", "NetworkingConfig", "Hostname"):
+            body.pop(key, None)
+        for key in ("PortBindings", "RestartPolicy", "ShmSize"):
+            body["HostConfig"].pop(key, None)
+        async with self._temporary(body) as name:
+            await self.start(name)
             yield self.shell(name)
 
     def state_reader(self) -> contextlib.AbstractAsyncContextManager[str]:

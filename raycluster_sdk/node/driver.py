@@ -17,6 +17,7 @@ from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import home, processes
 from raycluster_sdk.node.environment import invocation
+from raycluster_sdk.node.facts import read_facts
 from raycluster_sdk.node.image import inspect_image
 from raycluster_sdk.node.invocation import Invocation, invoke
 from raycluster_sdk.node.mounts import with_mount_changes
@@ -118,6 +119,10 @@ class NodeDriver:
                     await processes.evict(self.host, context.strangers)
             case Step.PULL:
                 await (await self.container_on(settings.engine or "docker")).prepare(context)
+            case Step.TRIAL:
+                box = await self.container_on(settings.engine or "docker")
+                async with box.trial(await self.networking()) as shell:
+                    await _try_setup(shell, node, context)
             case Step.STOP:
                 if self.host:
                     await processes.stop_ray(self.host, graceful=context.graceful)
@@ -201,6 +206,16 @@ async def _check(shell: NodeShell, call: Invocation, step: Step, context: StepCo
     """The error carries no output, since the caller's sink has had it."""
     if status := await invoke(shell, call, context.output, context.output):
         raise CommandError(shell.spec.name, step, call.command, status, "")
+
+
+async def _try_setup(shell: NodeShell, node: Node, context: StepContext) -> None:
+    settings = node.spec.settings
+    state = await read_facts(shell, with_files=False, address=node.state.address)
+    trees = {target: mount.tree for target, mount in settings.file_mounts.items()}
+    await mounts.sync(shell.filesystem(state), shell.folder(state.home), trees, context.progress)
+    for command in node.spec.trial_commands:
+        call = invocation(node, command, activate=command in settings.setup_commands)
+        await _check(shell, call, Step.TRIAL, context)
 
 
 def _undrifted(state: NodeState) -> list[str]:

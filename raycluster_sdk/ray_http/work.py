@@ -43,7 +43,7 @@ async def list_work(http: Http) -> list[Work]:
     running = [row for row in jobs if not JobStatus(row["status"]).is_terminal]
     helpers = [row for row in actors if _is_helper(row)]
     stores = await objects.locate(http, references, actors, helpers)
-    deployments = await _deployments(http) if any(map(_is_serve_controller, actors)) else ()
+    deployments = await _deployments(http, actors) if any(map(_is_serve_controller, actors)) else ()
     return [
         *map(_job, running),
         *(_actor(row, owners, deployments) for row in actors if not _runs_a_job(row)),
@@ -62,17 +62,24 @@ async def _live_tasks(http: Http, rows: Sequence[Row], running_jobs: Sequence[Ro
     return [row for row in tasks if row["job_id"] in job_ids or row.get("worker_id") in alive]
 
 
-async def _deployments(http: Http) -> tuple[Deployment, ...]:
+async def _deployments(http: Http, actors: Sequence[Row]) -> tuple[Deployment, ...] | None:
     try:
         status, body = await http.request("GET", "api/serve/applications/", retry=False)
     except UnreachableError:
-        return ()
-    applications = (await parse(body))["applications"] if status == 200 else {}
+        return None
+    if status != 200:
+        return None
+    applications = (await parse(body))["applications"]
+    # Serve goes on calling a dead replica running until its next health check.
+    alive = {row["actor_id"] for row in actors}
     return tuple(
         Deployment(
             application=application,
             name=name,
-            running=sum(each["state"] in _TAKES_REQUESTS for each in row["replicas"]),
+            running=sum(
+                each["state"] in _TAKES_REQUESTS and each.get("actor_id") in alive
+                for each in row["replicas"]
+            ),
             starting=sum(
                 each["state"] == "STARTING" and bool(each.get("node_id"))
                 for each in row["replicas"]
@@ -112,7 +119,7 @@ def _job(row: Row) -> Work:
     return Work("job", _job_id(row), entrypoint, row.get("driver_node_id"), job=_job_id(row))
 
 
-def _actor(row: Row, owners: Mapping[str, str], deployments: tuple[Deployment, ...]) -> Work:
+def _actor(row: Row, owners: Mapping[str, str], deployments: tuple[Deployment, ...] | None) -> Work:
     replica = _SERVE_REPLICA.match(row.get("name") or "")
     return Work(
         "actor",

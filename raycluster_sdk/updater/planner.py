@@ -12,6 +12,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.mounts import nodes_to_sync, with_mount_changes
 from raycluster_sdk.updater.observe.ray import with_nodes, with_work
@@ -38,6 +39,8 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
         return await compute(size, compute_diff, snapshot, intent)
     if head in snapshot.unreachable:
         raise snapshot.unreachable[head]
+    if intent.cordon is not None:
+        check_worker(snapshot, intent.cordon, "drain")
     if intent.group is not None:
         _require_running_head(snapshot, intent.group)
     try:

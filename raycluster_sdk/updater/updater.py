@@ -11,7 +11,7 @@ from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.decide.intent import Intent, scaling
+from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.operations import Operation
@@ -60,11 +60,21 @@ class Updater:
         """
         return self._session.hub.stream()
 
-    async def plan(self, config: ClusterConfig) -> Plan:
+    async def plan(
+        self,
+        config: ClusterConfig,
+        *,
+        restart: Collection[str] = (),
+        reinit: Collection[str] = (),
+        replace: Collection[str] = (),
+    ) -> Plan:
         """Compare a config with what runs. This takes no lock and changes nothing.
 
         Args:
             config: What the cluster should be.
+            restart: Nodes on which to stop and start Ray, even if nothing differs.
+            reinit: Nodes on which to run the setup commands again too.
+            replace: Nodes to give a new container. A bare host runs all of its commands again.
 
         Returns:
             The plan, which is false if there is nothing to do.
@@ -73,7 +83,8 @@ class Updater:
             ConfigError: A file that the config names cannot be used.
             UnreachableError: The head does not answer.
         """
-        plan = (await self._operation(config).diff(Intent())).plan
+        intent = requesting(restart, reinit, replace)
+        plan = (await self._operation(config).diff(intent)).plan
         self._planned[plan.cluster] = config
         return plan
 
@@ -100,14 +111,26 @@ class Updater:
             raise ConfigError(
                 "a saved plan holds no config; pass the one it was made for as config="
             )
-        return await self._change(config, Intent(), "apply", force=force, saved=plan)
+        intent = Intent(requests=plan.requests)
+        return await self._change(config, intent, "apply", force=force, saved=plan)
 
-    async def up(self, config: ClusterConfig, *, force: bool = False) -> ApplyResult:
+    async def up(
+        self,
+        config: ClusterConfig,
+        *,
+        force: bool = False,
+        restart: Collection[str] = (),
+        reinit: Collection[str] = (),
+        replace: Collection[str] = (),
+    ) -> ApplyResult:
         """Plan and apply, as one step under the cluster's lock.
 
         Args:
             config: What the cluster should be.
             force: Allow killing jobs by a restart of the head, and overriding conflicts.
+            restart: As for `plan`.
+            reinit: As for `plan`.
+            replace: As for `plan`.
 
         Returns:
             What was done, ended and deleted.
@@ -120,7 +143,7 @@ class Updater:
             ClusterBusyError: Someone else holds the lock.
             UnreachableError: The head does not answer.
         """
-        return await self._change(config, Intent(), "up", force=force)
+        return await self._change(config, requesting(restart, reinit, replace), "up", force=force)
 
     async def scale(
         self,
@@ -148,6 +171,36 @@ class Updater:
         """
         check_config(config)
         return await self._change(config, scaling(config, count, group, release), "scale")
+
+    async def drain(self, config: ClusterConfig, node: str) -> ApplyResult:
+        """Take a worker out of service until `uncordon`. It stays set up.
+
+        Args:
+            config: The cluster's config.
+            node: A worker's name.
+
+        Returns:
+            What was done and ended.
+
+        Raises:
+            ConfigError: The node is the head, or does not exist.
+            ApplyError: It could not be stopped. It is cordoned all the same.
+        """
+        return await self._change(config, cordoning(node), "drain")
+
+    async def uncordon(self, config: ClusterConfig, node: str) -> None:
+        """Let the next `up` bring a drained worker back.
+
+        Args:
+            config: The cluster's config.
+            node: A worker's name.
+
+        Raises:
+            ConfigError: The node is the head, or does not exist.
+        """
+        operation = self._operation(config)
+        async with self._session.turn(config.cluster_name):
+            await operation.uncordon(node)
 
     async def down(self, config: ClusterConfig, *, if_idle: bool = False) -> ApplyResult:
         """Stop and clean every node. Safe to repeat.

@@ -19,7 +19,7 @@ PLAIN_NAMES = {
     "__aiter__": "__iter__",
     "__anext__": "__next__",
 }
-OTHER_RESULTS = {"autoscale", "follow", "__anext__"}
+OTHER_RESULTS = {"autoscale", "watch", "follow", "__anext__"}
 
 
 def members(kind):
@@ -71,7 +71,7 @@ def assert_passed_on(outer, inner):
     # Callbacks are wrapped on the way, and have tests of their own.
     given = {name: None if name.startswith("on_") else object() for name in signature.parameters}
     outcome = outer(**given)
-    if outer.__name__ == "autoscale":
+    if outer.__name__ in ("autoscale", "watch"):
         with outcome:
             pass
     assert signature.bind(*inner.call_args.args, **inner.call_args.kwargs).arguments == given

@@ -118,6 +118,7 @@ def test_actions_have_a_word_a_sign_and_a_colour():
         "! replace",
         "+ create",
         "- remove",
+        "- stop",
     ]
     badges = [given["style"] for _, given in page.tags if "radius" in given.get("style", "")]
     assert len(set(badges[:6])) == 6

@@ -14,6 +14,7 @@ from raycluster_sdk import Cluster, ClusterConfig, FakeProvider, FormatError, Pl
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import decode, encode
 from raycluster_sdk.node.container import NodeContainer
+from raycluster_sdk.node.labels import node_labels
 from raycluster_sdk.node.node_shell import NodeShell, container_folder
 from raycluster_sdk.providers.docker.network import ClusterNetwork
 from raycluster_sdk.updater.decide.resolve import Layout
@@ -71,7 +72,7 @@ def test_nodes_are_looked_for_under_the_same_names():
     container = NodeContainer(spec, None, "docker", None)
     assert container.name == "raycluster-my-cluster-6f351eb6-worker-0"
     assert container.volumes.name_for("~/app") == "raycluster-my-cluster-6f351eb6-worker-0-7097b687"
-    assert container.labels == {
+    assert node_labels(spec) == {
         "raycluster.cluster": "my cluster",
         "raycluster.provider": "docker",
         "raycluster.node": "worker-0",

@@ -125,7 +125,9 @@ async def test_serves_controller_is_listed_when_serve_does_not_answer(server):
         actor("SERVE_CONTROLLER_ACTOR", "serve", class_name="ServeController")
     ]
     server.routes["/api/serve/applications/"] = lambda _: web.Response(status=503)
-    assert [(each.internal, each.deployments) for each in await server.api.work()] == [(False, ())]
+    assert [(each.internal, each.deployments) for each in await server.api.work()] == [
+        (False, None)
+    ]
 
 
 async def test_a_jobs_name_hides_its_secrets(server):

@@ -83,8 +83,16 @@ async def attempt(before, after, point, how, took_effect):
     return fake if hit else None
 
 
-@pytest.mark.parametrize("then", ["up", "undo", "down"])
-@pytest.mark.parametrize("how", ["cancel", "link"])
+@pytest.mark.parametrize(
+    ("how", "then"),
+    [
+        *[("cancel", "up"), ("link", "undo"), ("cancel", "down")],
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [("link", "up"), ("cancel", "undo"), ("link", "down")]
+        ),
+    ],
+)
 @pytest.mark.parametrize("change", CHANGES)
 async def test_every_point_of_failure(change, how, then):
     before, after = CHANGES[change]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.soak.rounds import Soak
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
 
 async def test_callers_that_are_killed_or_cancelled(rack, tmp_path):

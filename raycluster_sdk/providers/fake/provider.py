@@ -23,9 +23,9 @@ from raycluster_sdk.errors import (
     RayClusterError,
     UnreachableError,
 )
-from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.ray_api import JobRequest, Load, RayApi, Resources, Work
-from raycluster_sdk.model.record import Record, Versions
+from raycluster_sdk.model.record import Record, Versions, encode
 from raycluster_sdk.model.requests import Command, StepContext, VersionSource
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container, Head, Node, NodeState
@@ -146,6 +146,31 @@ class FakeProvider(FakeChecks):
         work = Work(kind, secrets.token_hex(4), "", model.node_id)
         usual = {} if kind == "objects" else {"CPU": 1}
         model.ray.placed[work] = time.monotonic() + seconds, resources or usual
+
+    def deploy(
+        self,
+        application: str,
+        replicas: int,
+        *,
+        load_seconds: float = 0,
+        cluster: str | None = None,
+    ) -> None:
+        """Run a Ray Serve application with at most one replica on each worker.
+
+        Its first replicas run at once. One that is lost starts again on a worker that has none.
+
+        Args:
+            application: The application's name. Deploying it again changes its numbers.
+            replicas: How many replicas Serve aims for.
+            load_seconds: How long a later replica takes to start.
+            cluster: The cluster's name.
+
+        Raises:
+            NotRunningError: Not exactly one cluster is running.
+        """
+        ray = self._running("head", cluster).ray
+        assert ray is not None
+        ray.deploy(application, replicas, load_seconds)
 
     def set_demand(
         self,
@@ -274,10 +299,11 @@ class FakeProvider(FakeChecks):
             model.require(bool(placed) == bool(spec.settings.image), f"{step} in the wrong place")
         if step in (Step.POST_START, Step.ON_READY):
             model.require(model.ray, f"{step} came before Ray")
-        if outcome := context.command and scripted(self._commands, context.command):
-            await _play(outcome, Command(text="", stdout=context.output, stderr=context.output))
-            if outcome.exit_code:
-                raise CommandError(spec.name, step, context.command, outcome.exit_code, "")
+        for text in spec.trial_commands if step is Step.TRIAL else (context.command,):
+            if outcome := text and scripted(self._commands, text):
+                await _play(outcome, Command(text="", stdout=context.output, stderr=context.output))
+                if outcome.exit_code:
+                    raise CommandError(spec.name, step, text, outcome.exit_code, "")
         self._change(model, node, step, context)
 
     def _change(self, model: FakeNode, node: Node, step: Step, context: StepContext) -> None:
@@ -290,7 +316,9 @@ class FakeProvider(FakeChecks):
             model.require(model.ray is None, "its container was discarded while Ray ran")
             build = self._build(spec)
             model.container = (
-                Container(id=secrets.token_hex(8), image_id=build, running=True) if build else None
+                Container(id=secrets.token_hex(8), image_id=build, running=True, offers_trial=True)
+                if build
+                else None
             )
             folders = (target for target, x in settings.file_mounts.items() if x.tree.is_dir)
             model.add_volumes(folders if build else ())
@@ -333,6 +361,8 @@ class FakeProvider(FakeChecks):
     async def run(self, node: Node, command: Command) -> int:
         if command.probe is not None:
             self._require_link(node.spec)
+            if command.probe.kind == "records":
+                return await self._list_records(node.name, command)
             nodes = self._clusters[node.spec.cluster]
             return await self._answer(node, command, nodes)
         await self._begin(node.spec, "run")
@@ -344,6 +374,14 @@ class FakeProvider(FakeChecks):
             job_id, text = command.env["RAY_JOB_SUBMISSION_ID"], command.env["RAY_JOB_ENTRYPOINT"]
             await (await self.ray_api(node)).submit(JobRequest(id=job_id, entrypoint=text))
         return outcome.exit_code
+
+    async def _list_records(self, host: str, command: Command) -> int:
+        for cluster, nodes in self._clusters.items():
+            if host in nodes and (record := nodes[host].record):
+                folders = f"probe record {slug(cluster)} {slug(host)} "
+                await command.stdout(folders.encode() + encode(record) + b"\n")
+        await command.stdout(b"probe done\n")
+        return 0
 
     async def upload(self, node: Node, tree: Tree, target: str) -> None:
         await self._begin(node.spec, "upload")

@@ -11,7 +11,15 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 import attrs
 
 from raycluster_sdk.errors import JobError, RayClusterError
-from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, Load, RayNode, Work
+from raycluster_sdk.model.ray_api import (
+    Deployment,
+    JobInfo,
+    JobRequest,
+    JobStatus,
+    Load,
+    RayNode,
+    Work,
+)
 
 _TAIL_PAUSE_S = 0.02
 
@@ -46,6 +54,21 @@ class _Job:
 
 
 @attrs.define
+class _Application:
+    target: int
+    load_seconds: float
+    # When each replica is ready, by its node's id.
+    replicas: dict[str, float] = attrs.field(factory=dict)
+
+    def deployment(self, name: str) -> Deployment:
+        running = sum(ready <= time.monotonic() for ready in self.replicas.values())
+        starting = len(self.replicas) - running
+        return Deployment(
+            application=name, name=name, running=running, starting=starting, target=self.target
+        )
+
+
+@attrs.define
 class FakeRay:
     """One life of a Ray's state. Time passes when somebody looks."""
 
@@ -60,6 +83,25 @@ class FakeRay:
     draining: set[str] = attrs.field(factory=set)
     packages: set[str] = attrs.field(factory=set)
     submitted: dict[str, _Job] = attrs.field(factory=dict)
+    applications: dict[str, _Application] = attrs.field(factory=dict)
+
+    def deploy(self, name: str, replicas: int, load_seconds: float) -> None:
+        application = self.applications.setdefault(name, _Application(replicas, 0))
+        application.target = replicas
+        self.settle()
+        application.load_seconds = load_seconds
+
+    def serve_work(self) -> list[Work]:
+        deployments = tuple(each.deployment(name) for name, each in self.applications.items())
+        controller = Work(
+            "actor", "serve", "ServeController", self.head_id, deployments=deployments
+        )
+        replicas = [
+            Work("actor", f"{name}-{node_id}", name, node_id, application=name, class_name=name)
+            for name, each in self.applications.items()
+            for node_id in each.replicas
+        ]
+        return [controller, *replicas] if deployments else []
 
     def lose(self, node_id: str) -> None:
         self.settle()
@@ -76,6 +118,11 @@ class FakeRay:
         for node_id in self.draining - {work.node for work in self.placed}:
             self.alive.pop(node_id, None)
             self.draining.discard(node_id)
+        for each in self.applications.values():
+            # A replica leaves a draining node by itself, whether or not another node has room.
+            usable = [x for x in self.alive if x != self.head_id and x not in self.draining]
+            places = sorted(usable, key=lambda x: x not in each.replicas)[: each.target]
+            each.replicas = {x: each.replicas.get(x, now + each.load_seconds) for x in places}
         for job in self.submitted.values():
             if job.ends <= now and not job.info.status.is_terminal:
                 code = job.outcome.exit_code
@@ -108,7 +155,8 @@ class FakeApi:
     async def work(self) -> Sequence[Work]:
         ray = self._ray()
         running = [job.info for job in ray.submitted.values() if not job.info.status.is_terminal]
-        return [*(Work("job", job.id, job.entrypoint, ray.head_id) for job in running), *ray.placed]
+        jobs = [Work("job", job.id, job.entrypoint, ray.head_id) for job in running]
+        return [*jobs, *ray.placed, *ray.serve_work()]
 
     async def load(self) -> Load | None:
         ray = self._ray()

@@ -11,6 +11,7 @@ from raycluster_sdk.model.status import ClusterStatus, NodeCondition, NodeStatus
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.fields import recorded_image
 from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.needs import CORDONED, cause_of_stop
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
@@ -18,7 +19,8 @@ from raycluster_sdk.updater.decide.snapshot import Snapshot
 def status_of(
     snapshot: Snapshot, load: Load | None = None, dashboard_url: str | None = None
 ) -> ClusterStatus:
-    wanted = dict.fromkeys(select(snapshot, Intent()).wanted)
+    selection = select(snapshot, Intent())
+    wanted = dict.fromkeys((*selection.wanted, *selection.cordoned))
     redact = Redactor.of(snapshot.layout.config, snapshot.kept_token())
 
     def node_status(name: str) -> NodeStatus:
@@ -63,9 +65,13 @@ def status_of(
 
 def _condition(snapshot: Snapshot, name: str) -> tuple[NodeCondition, str]:
     state = snapshot.states.get(name)
+    if name in snapshot.cordoned and not snapshot.is_running(name):
+        return NodeCondition.CORDONED, "" if state else str(snapshot.unreachable[name])
     if state is None:
         return NodeCondition.UNREACHABLE, str(snapshot.unreachable[name])
     record = state.record
+    if name in snapshot.cordoned or snapshot.is_draining(name):
+        return NodeCondition.DRAINING, (record and record.drain_reason) or CORDONED
     if state.damaged:
         return NodeCondition.UNFINISHED, "its record is missing or damaged"
     if record is None or not record.fields or snapshot.is_foreign(name):
@@ -74,7 +80,8 @@ def _condition(snapshot: Snapshot, name: str) -> tuple[NodeCondition, str]:
         return NodeCondition.UNFINISHED, f"to do: {', '.join(record.pending)}"
     if not snapshot.is_running(name):
         fact = "Ray does not list it" if state.raylet else "Ray is not running"
-        return NodeCondition.STOPPED, f"{fact}: {state.death}" if state.death else fact
+        cause = cause_of_stop(state)
+        return NodeCondition.STOPPED, f"{fact}: {cause}" if cause else fact
     if state.session_lost:
         return NodeCondition.STOPPED, "Ray's session folder was deleted, so it can start no work"
     if snapshot.running_head() is None:

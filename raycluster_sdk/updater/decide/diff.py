@@ -17,12 +17,14 @@ from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, e
 from raycluster_sdk.updater.decide.fields import fields_of, is_recorded
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.mounts import explain_mounts, mount_deletions
-from raycluster_sdk.updater.decide.needs import Needs, stopping_steps
+from raycluster_sdk.updater.decide.needs import CORDONED, Needs, stopping_steps
+from raycluster_sdk.updater.decide.requests import requested
 from raycluster_sdk.updater.decide.risk import work_at_risk
 from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.decide.select import Selection, select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import basis
+from raycluster_sdk.updater.decide.trial import choose_trial, with_head_trial
 from raycluster_sdk.updater.decide.volumes import is_parked, volume_deletions, volume_keeper
 
 # Together these name the place where a Redis-backed GCS keeps its state.
@@ -59,27 +61,37 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
 
     in_scope = [name for name in selection.wanted if intent.concerns(layout, name)]
     needs = {
-        name: _compare(snapshot, name, fields[name], redact)
+        name: _compare(snapshot, intent, name, fields[name], redact)
         for name in in_scope
         if name in snapshot.states and not (intent.group and _is_up(snapshot, name))
     }
+    for name, kind in requested(snapshot, intent, selection):
+        if name in needs:
+            needs[name].request(kind)
     # The head's fate decides the workers'.
     new_epoch = head in needs and _settle_head(snapshot, intent, needs[head])
     for name, worker in needs.items():
         if name != head and worker.kind is not ActionKind.CREATE:
             _follow_head(snapshot, worker, new_epoch)
 
-    def drains(name: str) -> bool:
-        # Nothing is gained by waiting for work whose head is about to go.
-        return not (new_epoch or intent.teardown) and _has_joined(snapshot, name)
+    trial = choose_trial(snapshot, needs)
 
-    unwanted = sorted(
-        each for each in snapshot.specs.keys() - fields.keys() if intent.concerns(layout, each)
-    )
+    def drains(name: str) -> bool:
+        # Nothing is gained by waiting for work whose head is sure to go.
+        spares_work = name == trial.worker or not (new_epoch or intent.teardown)
+        return spares_work and _has_joined(snapshot, name)
+
+    others = snapshot.specs.keys() - fields.keys() - set(selection.cordoned)
+    unwanted = sorted(name for name in others if intent.concerns(layout, name))
     removals = [each for name in unwanted if (each := _removal(snapshot, intent, name, drains))]
+    # A scaling does not wait for a drain that someone else has left unfinished.
+    cordoned = [x for x in selection.cordoned if intent.concerns(layout, x) and not intent.group]
+    removals += [each for name in cordoned if (each := _stop(snapshot, name, drains))]
     changes = [
         each for name in in_scope if (each := _change(snapshot, name, needs.get(name), drains))
     ]
+    if trial.head:
+        changes[0] = with_head_trial(snapshot, changes[0])
     actions = (*removals, *changes)
 
     concerned = [*in_scope, *(action.node for action in removals)]
@@ -98,7 +110,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         actions=actions,
         stages=schedule_teardown(snapshot, actions)
         if intent.teardown
-        else schedule(snapshot, actions, new_epoch),
+        else schedule(snapshot, actions, new_epoch, trial),
         loses_state=new_epoch and any(map(snapshot.is_running, snapshot.states)),
         at_risk=at_risk,
         # Ending jobs is what a teardown is for, and needs no force.
@@ -113,6 +125,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         basis=basis(snapshot, fields, concerned),
         work_unknown=work_unknown,
         deletions=(*volume_deletions(snapshot, removals), *mount_deletions(snapshot, changes)),
+        requests=intent.requests,
         origin=Origin(layout.config),
     )
     return Diff(
@@ -128,11 +141,15 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
 
 def _is_up(snapshot: Snapshot, name: str) -> bool:
     record = snapshot.states[name].record
-    return snapshot.is_running(name) and record is not None and Step.START not in record.pending
+    started = record is not None and Step.START not in record.pending and not record.drain_reason
+    return started and snapshot.is_running(name)
 
 
-def _compare(snapshot: Snapshot, name: str, fields: Fields, redact: Redactor) -> Needs:
+def _compare(
+    snapshot: Snapshot, intent: Intent, name: str, fields: Fields, redact: Redactor
+) -> Needs:
     needs = Needs(snapshot.specs[name], snapshot.states[name], fields, redact)
+    needs.keeps_files = name in intent.keeps_files
     needs.compare(running=snapshot.is_running(name), foreign=snapshot.is_foreign(name))
     return needs
 
@@ -207,6 +224,15 @@ def _change(
     evict = needs.starts and bool(needs.state.foreign_container or evictees(snapshot, name))
     action = needs.action(drain=drains(name), evict=evict)
     return action and explain_mounts(action, needs.spec, needs.state)
+
+
+def _stop(snapshot: Snapshot, name: str, drains: Callable[[str], bool]) -> Action | None:
+    """A cordoned worker may as well be switched off."""
+    state = snapshot.states.get(name)
+    if not (state and state.record and state.starting) or snapshot.is_foreign(name):
+        return None
+    steps = stopping_steps(snapshot.specs[name], state, drain=drains(name), evict=False)
+    return Action(ActionKind.STOP, name, (Change(CORDONED, None, None),), steps=tuple(steps))
 
 
 def _removal(

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from raycluster_sdk.config.hosts import worker_bounds
+from raycluster_sdk.config.hosts import worker_bounds, written_counts
 from raycluster_sdk.config.limits import MAX_WORKERS
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.model.plan import Change
+from raycluster_sdk.model.plan import ActionKind, Change
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.decide.resolve import Layout
@@ -35,20 +35,57 @@ class Intent:
     release: frozenset[str] = frozenset()
     # What rules out keeping Ray's state, and was known only once an image or a node was asked.
     state_lost: Change | None = None
-    # A rollback: image names and ids by node, and the only nodes to change.
+    # For a rollback or a mend: image names and ids by node, and the only nodes to change.
     pinned_images: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
     only: frozenset[str] | None = None
+    # Actions to take although nothing differs, by node as the caller named it.
+    requests: tuple[tuple[str, ActionKind], ...] = ()
+    # Take this worker out of service, and change no other.
+    cordon: str | None = None
+    # Only mend drift, and leave the mounted files of some nodes as they are.
+    mends: bool = False
+    keeps_files: frozenset[str] = frozenset()
 
     @property
     def thorough(self) -> bool:
         """Whether files and images matter."""
-        return not (self.teardown or self.glance)
+        return not (self.teardown or self.glance or self.cordon)
+
+    @property
+    def is_rollback(self) -> bool:
+        return self.only is not None and not self.mends
 
     def concerns(self, layout: Layout, name: str) -> bool:
         """Whether the node may be changed."""
         if self.group is not None:
             return layout.group_of(name) == self.group
+        if self.cordon is not None:
+            return name == self.cordon
         return self.only is None or name in self.only
+
+
+def requesting(
+    restart: Collection[str], reinit: Collection[str], replace: Collection[str]
+) -> Intent:
+    """The intent of `plan` and `up`."""
+    requests: list[tuple[str, ActionKind]] = []
+    for kind, given in (
+        (ActionKind.RESTART, restart),
+        (ActionKind.REINIT, reinit),
+        (ActionKind.REPLACE, replace),
+    ):
+        names = [given] if isinstance(given, str) else given
+        if not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
+            raise ConfigError(f"{kind} must be a list of node names, not {given!r}")
+        requests += [(name, kind) for name in sorted(set(names))]
+    return Intent(requests=tuple(requests))
+
+
+def cordoning(node: str) -> Intent:
+    """The intent of `drain`."""
+    if not (isinstance(node, str) and node):
+        raise ConfigError(f"node must be a worker's name from status(), not {node!r}")
+    return Intent(cordon=node)
 
 
 def scaling(
@@ -65,6 +102,14 @@ def scaling(
     least, most = bounds[group]
     if type(count) is int and count > MAX_WORKERS:
         raise ConfigError(f"cannot scale {group} to {count}: the limit is {MAX_WORKERS:,} workers")
+    if type(count) is int and 0 <= count < least and written_counts(config)[group][0] is None:
+        key = "min_workers" if group == DEFAULT_GROUP else f"worker_groups.{group}.min_workers"
+        raise ConfigError(
+            f"cannot scale {group} to {count}: without {key}, all {least} listed hosts must run."
+            f" Write `{key}: {count}` or less. The next up() then drains and removes the workers"
+            f" above that number; to keep them until you call scale(), add"
+            f" `initial_count: {least}` beside it"
+        )
     if type(count) is not int or count < least or (most is not None and count > most):
         upper = "" if most is None else f" and at most {most} (max_workers, or the hosts listed)"
         raise ConfigError(

@@ -39,6 +39,12 @@ def content_changes(spec: NodeSpec, state: NodeState) -> Iterator[tuple[Rule, Ch
         yield CONTENT_RULES[mount.on_change], Change(_field(target), before, _content(wanted))
 
 
+def needing_restart(spec: NodeSpec, state: NodeState) -> list[str]:
+    """The mounts whose changed content needs more than a sync, as a plan names them."""
+    found = content_changes(spec, state)
+    return [reason.field for rule, reason in found if rule.kind is not ActionKind.SYNC]
+
+
 def explain_mounts(action: Action, spec: NodeSpec, state: NodeState) -> Action:
     """Give the action a reason, with counts and names, for each mount whose files it touches."""
     reasons, wanted = list(action.reasons), spec.settings.file_mounts

@@ -20,9 +20,16 @@ from raycluster_sdk.updater.decide.fields import (
 )
 from raycluster_sdk.updater.decide.mounts import content_changes
 
+CORDONED = "cordoned"
+_ASKED_FOR = Change("asked for", None, None)
 _STRENGTH = {kind: rank for rank, kind in enumerate(ActionKind)}
 _RESTART = Rule(ActionKind.RESTART, Step.START)
 _REPLACE = Rule(ActionKind.REPLACE, Step.CONTAINER)
+_REQUESTS = {
+    ActionKind.RESTART: _RESTART,
+    ActionKind.REINIT: Rule(ActionKind.REINIT, Step.SETUP),
+    ActionKind.REPLACE: _REPLACE,
+}
 # Doing a step anew undoes these.
 _UNDOES = {
     Step.CONTAINER: (Step.SETUP,),
@@ -62,6 +69,10 @@ class Needs:
     anew: set[Step] = attrs.field(factory=set)
     unfinished: tuple[Step, ...] = ()
     loses_state: bool = False
+    # Whether what is set up is new, as opposed to being set up again as it was.
+    changes_setup: bool = False
+    # Leave the mounted files as they are, unless the node has to be set up again.
+    keeps_files: bool = False
 
     @property
     def starts(self) -> bool:
@@ -78,6 +89,13 @@ class Needs:
     def restart(self, reason: Change, *, loses_state: bool = False) -> None:
         self.add(_RESTART._replace(loses_state=loses_state), reason)
 
+    def request(self, kind: ActionKind) -> None:
+        rule = _REQUESTS[kind]
+        if kind is ActionKind.REPLACE and not self.spec.settings.image:
+            # A host has no container to discard, so all of its commands run again.
+            rule = Rule(ActionKind.REINIT, Step.INITIALIZE)
+        self.add(rule, _ASKED_FOR)
+
     def redo(self, step: Step) -> None:
         self.anew.add(step)
         for undone in _UNDOES.get(step, ()):
@@ -90,14 +108,17 @@ class Needs:
         record, settings = self.state.record, self.spec.settings
         if record is not None and record.fields and not foreign:
             self._compare_settings(record)
-            for rule, reason in content_changes(self.spec, self.state):
+            for rule, reason in () if self.keeps_files else content_changes(self.spec, self.state):
                 self.add(rule, reason)
+                self.changes_setup |= rule.step is Step.SETUP
                 self.redo(Step.FILES)
             if settings.image and Step.CONTAINER not in record.pending:
                 self._compare_container(record)
             self._add_unfinished(record)
             if not running and Step.START not in record.pending:
                 self.restart(Change("ray", self._with_cause("not running"), "running"))
+            elif running and record.drain_reason:
+                self.restart(Change("ray", f"draining ({record.drain_reason})", "running"))
             elif self.state.session_lost and running:
                 self.restart(Change("session folder", "deleted", "a new one"))
             return
@@ -127,7 +148,7 @@ class Needs:
             steps.update([Step.PULL] if settings.image else [])
         elif state.container and not state.container.running:
             # A stopped container's files could not be checked.
-            steps.update((Step.RESUME, Step.FILES))
+            steps.update([Step.RESUME] if self.keeps_files else [Step.RESUME, Step.FILES])
         elif on_host:
             steps.add(Step.RESUME)
         if not (settings.file_mounts or state.mounts or (record and record.mounts)):
@@ -143,10 +164,12 @@ class Needs:
             for step in ordered
             if record and step not in self.anew and (count := self._still_done(record, step))
         )
-        return Action(self.kind, self.spec.name, tuple(self.reasons), steps=ordered, resume=resume)
+        reasons = tuple(dict.fromkeys(self.reasons))
+        return Action(self.kind, self.spec.name, reasons, steps=ordered, resume=resume)
 
     def _with_cause(self, fact: str) -> str:
-        return f"{fact} ({self.redact(self.state.death)})" if self.state.death else fact
+        cause = cause_of_stop(self.state)
+        return f"{fact} ({self.redact(cause)})" if cause else fact
 
     def _compare_settings(self, record: Record) -> None:
         if record.fields == self.fields:
@@ -154,6 +177,7 @@ class Needs:
         rules = CONTAINER_RULES if self.spec.settings.image else RULES
         for change in changes(record.fields, self.fields):
             rule = rules[change.field]
+            self.changes_setup |= RULES[change.field].kind is ActionKind.REINIT
             if rule.step in record.pending and COMMAND_SETTINGS.get(rule.step) == change.field:
                 # Mending a failed command does not rerun those before it.
                 rule = rule._replace(step=None)
@@ -179,6 +203,7 @@ class Needs:
 
     def _add_unfinished(self, record: Record) -> None:
         self.unfinished = record.pending
+        self.changes_setup |= Step.SETUP in record.pending
         for step, kind in _IF_UNFINISHED.items():
             if step in record.pending:
                 field = COMMAND_SETTINGS.get(step, step.value)
@@ -202,6 +227,12 @@ def stopping_steps(spec: NodeSpec, state: NodeState, *, drain: bool, evict: bool
         Step.STOP: state.present,
     }
     return [step for step, needed in steps.items() if needed]
+
+
+def cause_of_stop(state: NodeState) -> str:
+    """Why a node's Ray no longer runs. After a drain, its logs only say that it left."""
+    reason = state.record.drain_reason if state.record else ""
+    return f"it was drained: {reason}" if reason else state.death
 
 
 def _short(image_id: str) -> str:

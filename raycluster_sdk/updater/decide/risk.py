@@ -53,7 +53,7 @@ def check_allowed(plan: Plan, *, force: bool) -> None:
 def check_undisturbed(killed_jobs: Sequence[Work]) -> None:
     if killed_jobs:
         raise DisruptionError(
-            "the plan restarts the head, which would kill running jobs. Nothing was stopped; wait"
+            "the plan restarts the head, which would kill running jobs. It was not stopped; wait"
             f" for them, or pass force=True.{_lines(killed_jobs)}"
         )
 

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from raycluster_sdk.model.plan import Action, ActionKind, Phase, Stage
+import attrs
+
+from raycluster_sdk.model.plan import Action, ActionKind, Health, Phase, Stage
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.trial import Trial, trial_stages
+
+_LEAVING = (ActionKind.REMOVE, ActionKind.STOP)
 
 
-def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -> tuple[Stage, ...]:
+def schedule(
+    snapshot: Snapshot, actions: Sequence[Action], loses_state: bool, trial: Trial
+) -> tuple[Stage, ...]:
     actions = [action for action in actions if action.node in snapshot.states]
     head = snapshot.layout.head
     heads = {head, *(name for name, state in snapshot.states.items() if state.head)}
@@ -17,6 +24,7 @@ def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -
     on_workers = [action for action in actions if action.node not in heads]
     stages = [
         _through("prepare", actions, Step.PULL, Phase.PREPARE),
+        *trial_stages(trial, head, {action.node: action for action in actions}),
         # The launcher's head would bring back its workers.
         _through("take over", on_heads, Step.EVICT),
         _through("take over", on_workers, Step.EVICT),
@@ -24,8 +32,8 @@ def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -
     if loses_state:
         stages += [_through("stop", on_workers, Step.STOP), _through("stop", on_heads, Step.STOP)]
 
-    removals = [action for action in actions if action.kind is ActionKind.REMOVE]
-    others = [action for action in actions if action.kind is not ActionKind.REMOVE]
+    removals = [action for action in actions if action.kind in _LEAVING]
+    others = [action for action in actions if action.kind not in _LEAVING]
     taken = {snapshot.states[action.node].identity for action in others} - {""}
     in_the_way = {each.node for each in removals if snapshot.states[each.node].identity in taken}
     removals = [action for action in removals if action.node not in in_the_way]
@@ -33,19 +41,26 @@ def schedule(snapshot: Snapshot, actions: Sequence[Action], loses_state: bool) -
 
     head_restarts = any(each.node == head and Step.START in each.steps for each in on_heads)
     idle = snapshot.work == ()
-    rolling = [action.node for action in others if Step.DRAIN in action.steps]
-    at_once = [action.node for action in others if Step.DRAIN not in action.steps]
+    drained = {each.node for each in others if Step.DRAIN in each.steps} - {trial.worker}
+    rolling = [action.node for action in others if action.node in drained]
+    at_once = [action.node for action in others if action.node not in drained]
     # New workers come up before old ones go, so that running work has somewhere to move.
     leave_later = not idle or head_restarts
     leaving = [each.node for each in removals if leave_later and Step.DRAIN in each.steps]
     at_once += [each.node for each in removals if not (leave_later and Step.DRAIN in each.steps)]
     stages.append(Stage("start", tuple(at_once)))
+    if trial.worker and not loses_state:
+        stages[-1] = attrs.evolve(stages[-1], health=Health.RESTORED)
     if idle:
-        stages += [_batch(rolling[:1], "canary"), _batch([*rolling[1:], *leaving])]
+        rest = _batch([*rolling[1:], *leaving], Health.RESTORED if rolling[1:] else None)
+        stages += [_batch(rolling[:1], Health.RESTORED, "canary"), rest]
     else:
         size = snapshot.layout.config.update.batch_size
-        for nodes in (rolling, leaving):
-            stages += [_batch(nodes[i : i + size]) for i in range(0, len(nodes), size)]
+        for i in range(0, len(rolling), size):
+            stages.append(_batch(rolling[i : i + size], Health.RESTORED))
+        for i in range(0, len(leaving), size):
+            is_last = i + size >= len(leaving)
+            stages.append(_batch(leaving[i : i + size], None if is_last else Health.SETTLED))
     stages.append(_through("ready", on_heads, Step.ON_READY, Phase.READY))
     return tuple(stage for stage in stages if stage.nodes)
 
@@ -72,5 +87,5 @@ def _through(
     return Stage(name, nodes, step, phase=phase)
 
 
-def _batch(nodes: Sequence[str], name: str = "batch") -> Stage:
-    return Stage(name, tuple(nodes), rolling=True)
+def _batch(nodes: Sequence[str], health: Health | None, name: str = "batch") -> Stage:
+    return Stage(name, tuple(nodes), rolling=True, health=health)

@@ -16,6 +16,8 @@ class Selection:
     # The head first.
     wanted: tuple[str, ...]
     idle: tuple[str, ...]
+    # Workers that are left alone, though each may take up one of its group's count.
+    cordoned: tuple[str, ...]
     # The counts that `scale` has moved away from the initial ones.
     targets: dict[str, int]
 
@@ -23,11 +25,12 @@ class Selection:
 def select(snapshot: Snapshot, intent: Intent) -> Selection:
     """A host that was not visited counts as free and reachable; the caller then visits it."""
     if intent.teardown:
-        return Selection((), (), {})
+        return Selection((), (), (), {})
     layout = snapshot.layout
     busy = {work.node for work in snapshot.work or ()}
     with_objects = {work.node for work in snapshot.work or () if work.kind == "objects"}
     parked = {each.name for each in snapshot.roster.parked} if snapshot.roster else set()
+    cordoned = snapshot.cordoned | ({intent.cordon} if intent.cordon else set())
     wanted, idle, targets = [layout.head], [], {}
 
     def reluctance(name: str) -> tuple[bool, ...]:
@@ -35,11 +38,13 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         record = state and state.record
         joined = name in snapshot.members if state is None else bool(record and record.fields)
         return (
+            name in cordoned and not joined,
             name in intent.release,
             not joined,
+            name in cordoned,
             name in snapshot.unreachable,
             not snapshot.is_running(name),
-            bool(record and Step.START in record.pending),
+            bool(record and (Step.START in record.pending or record.drain_reason)),
             name not in busy,
             name not in with_objects,
             name not in parked,
@@ -54,9 +59,11 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
             targets[group] = count
         pool = _counted_pool(snapshot, group, count) if layout.counted else layout.pools[group]
         chosen = set(pool if len(pool) <= count else sorted(pool, key=reluctance)[:count])
-        wanted += [name for name in pool if name in chosen]
-        idle += [name for name in layout.pools[group] if name not in chosen]
-    return Selection(tuple(wanted), tuple(idle), targets)
+        wanted += [name for name in pool if name in chosen and name not in cordoned]
+        idle += [
+            name for name in layout.pools[group] if name not in chosen and name not in cordoned
+        ]
+    return Selection(tuple(wanted), tuple(idle), tuple(sorted(cordoned)), targets)
 
 
 def _counted_pool(snapshot: Snapshot, group: str, count: int) -> list[str]:

@@ -42,6 +42,15 @@ class Snapshot:
     def members(self) -> frozenset[str]:
         return frozenset(each.name for each in self.roster.members) if self.roster else frozenset()
 
+    @functools.cached_property
+    def cordoned(self) -> frozenset[str]:
+        """A host that has left the config, or has become the head, is no longer cordoned."""
+        return frozenset(filter(self.layout.group_of, self.roster.cordoned if self.roster else ()))
+
+    def is_draining(self, name: str) -> bool:
+        record = self.states[name].record
+        return self.is_running(name) and bool(record and record.drain_reason)
+
     def is_foreign(self, name: str) -> bool:
         """Whether the node runs for another cluster of the same name."""
         state = self.states[name]

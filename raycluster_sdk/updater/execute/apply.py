@@ -7,9 +7,15 @@ import collections
 from collections.abc import Callable
 
 from raycluster_sdk.concurrency import compute, for_each
-from raycluster_sdk.errors import ApplyError, RayClusterError, UnreachableError
+from raycluster_sdk.errors import (
+    ApplyError,
+    DeadlineError,
+    DisruptionError,
+    RayClusterError,
+    UnreachableError,
+)
 from raycluster_sdk.events import ActionFailed, ApplyFinished, ApplyStarted, Event
-from raycluster_sdk.model.plan import ActionKind, Deletion, Phase, Stage
+from raycluster_sdk.model.plan import ActionKind, Deletion, Health, Phase, Stage
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.result import ApplyResult
@@ -22,6 +28,7 @@ from raycluster_sdk.updater.decide.volumes import is_parked
 from raycluster_sdk.updater.execute.checks import can_do_without, check_before_start
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
+from raycluster_sdk.updater.execute.health import HealthGate
 from raycluster_sdk.updater.execute.mounts import refresh_touched
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.execute.ports import PortChooser
@@ -32,6 +39,7 @@ from raycluster_sdk.updater.execute.versions import check_before_stopping
 from raycluster_sdk.updater.observe.ray import with_work
 from raycluster_sdk.updater.observe.survey import as_node_error
 
+_BEFORE_DRAIN = (Step.PULL, Step.EVICT)
 _DELETING_STEPS = {
     "files": {Step.FILES},
     "overwritten": {Step.FILES},
@@ -69,6 +77,9 @@ class Apply:
         self.runs = {each.node: NodeRun(self._context, each) for each in self.plan.actions}
         self.failed = {name: self._why_unknown(name) for name, _ in self.plan.unreachable}
         self._halted = False
+        # Halted for the sake of the user's work, which `min_ready` does not excuse.
+        self._refused = False
+        self._gate = HealthGate(self._context)
         # What the plan puts at risk, as last seen before anything stopped.
         self._at_risk = self.plan.at_risk
 
@@ -117,6 +128,8 @@ class Apply:
             if prepared and self._head in self._starting:
                 await self._check_for_new_jobs(force)
         on_accept()
+        await self._let_replicas_load(force)
+        await self._run_trial(force)
         await self._run_phase(Phase.CHANGE)
         if self._head not in self.failed:
             if self._starting and not self._halted:
@@ -138,8 +151,48 @@ class Apply:
                 await self._run_stage(stage)
         return bool(stages)
 
+    async def _let_replicas_load(self, force: bool) -> None:
+        """An earlier rollout may have been cut short while it waited for them."""
+        context = self._context
+        if self._halted or not any(stage.health for stage in self.plan.stages):
+            return
+        await self._look_for_work()
+        if self._gate.is_loading and not force:
+            try:
+                await self._gate.wait(Health.SETTLED, with_hook=False)
+            except DeadlineError as error:
+                context.notice(self._head, f"going on, though the cluster was {error}")
+
+    async def _run_trial(self, force: bool) -> None:
+        failed = len(self.failed)
+        if await self._run_phase(Phase.TRIAL):
+            self._halted |= len(self.failed) > failed
+            if not self._halted:
+                try:
+                    await self._check_for_new_jobs(force)
+                except DisruptionError as error:
+                    self._refuse([self._head], error)
+
+    async def _await_health(self, health: Health, batch: list[str]) -> None:
+        context = self._context
+        # The hook may not pass until every node is back, and a rollback has to reach them all.
+        rollback = context.diff.intent.is_rollback
+        try:
+            await self._gate.wait(health, with_hook=not rollback)
+        except DeadlineError as error:
+            if rollback:
+                context.notice(self._head, f"the rollback goes on, though the cluster was {error}")
+            else:
+                changed = ", ".join(batch[:20])
+                self._refuse(batch, DeadlineError(f"after {changed}, the cluster was {error}"))
+
+    def _refuse(self, names: list[str], error: RayClusterError) -> None:
+        self._halted = self._refused = True
+        for name in names:
+            self._fail(name, error)
+
     async def _check_for_new_jobs(self, force: bool) -> None:
-        """Pulling may have taken minutes."""
+        """Pulling, or a trial, may have taken minutes."""
         context = self._context
         if context.snapshot.work is None:
             return
@@ -163,7 +216,16 @@ class Apply:
             if (name in self.runs and self.runs[name].action.steps)
             or (state.present and not snapshot.is_foreign(name) and not is_parked(state))
         ]
-        self._context.registrar.revise(add=members, targets=self._context.diff.selection.targets)
+        context = self._context
+        intent, selection = context.diff.intent, context.diff.selection
+        # A change to a few nodes leaves the rest as it is, whatever this client's config says.
+        partial = intent.only is not None or intent.cordon is not None
+        others = context.registrar.roster.cordoned if partial or intent.group else ()
+        context.registrar.revise(
+            add=members,
+            targets=None if partial else selection.targets,
+            cordoned=sorted({*others, *selection.cordoned}),
+        )
 
     async def _tear_down(self) -> None:
         snapshot, registrar = self._context.snapshot, self._context.registrar
@@ -177,7 +239,7 @@ class Apply:
 
     async def _run_stage(self, stage: Stage) -> None:
         runs = [self.runs[name] for name in stage.nodes if name not in self.failed]
-        if stage.until is None and any(Step.DRAIN in run.remaining for run in runs):
+        if stage.until not in _BEFORE_DRAIN and any(Step.DRAIN in run.remaining for run in runs):
             await self._look_for_work()
 
         async def advance(run: NodeRun) -> None:
@@ -187,6 +249,8 @@ class Apply:
                 self._halted = True
             except StateLost:
                 raise
+            except DisruptionError as error:
+                self._refuse([run.name], error)
             except Exception as error:
                 self._fail(run.name, error)
                 # A host that goes away holds up nobody, unless our change may have done it.
@@ -196,14 +260,21 @@ class Apply:
 
         # The head goes first, since workers that wait for it hold their lanes.
         await for_each(sorted(runs, key=lambda run: run.name != self._head), advance)
+        changed = [run.name for run in runs if run.touched and run.name not in self.failed]
+        if stage.health and changed and not self._halted:
+            await self._await_health(stage.health, changed)
 
     async def _look_for_work(self) -> None:
         context = self._context
         try:
-            api = await context.api() if context.head.ready.is_set() else None
-            context.busy = api is None or any(not each.internal for each in await api.work())
+            runs = context.head.ready.is_set() or context.head.former_runs
+            api = await context.api() if runs else None
+            work = await api.work() if api else None
         except UnreachableError:
-            context.busy = True
+            work = None
+        context.busy = work is None or any(not each.internal for each in work)
+        if work is not None:
+            self._gate.note(work)
 
     async def _await_bystanders(self) -> None:
         context, snapshot = self._context, self._context.snapshot
@@ -255,12 +326,12 @@ class Apply:
         )
         ready = sum(name not in self.failed for name in workers)
         enough = ready == len(workers) or (least is not None and ready >= least)
-        return self._head not in self.failed and only_hooks_left and enough
+        return self._head not in self.failed and not self._refused and only_hooks_left and enough
 
     def _good_enough(self) -> bool:
         intent = self._context.diff.intent
         lenient = self._context.limits.min_ready is not None and not (
-            intent.teardown or intent.group
+            intent.teardown or intent.group or intent.cordon or intent.mends
         )
         return not self.failed or (lenient and self._is_ready())
 

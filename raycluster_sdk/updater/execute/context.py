@@ -79,7 +79,9 @@ class ApplyContext:
         return state
 
     async def api(self) -> RayApi | None:
-        return await api_of(self.provider, self.head.node)
+        """That of the old head, for as long as a head that is to restart has not stopped."""
+        head = self.snapshot.gcs_node if self.head.former_runs else self.head.node
+        return await api_of(self.provider, head)
 
     def notice(self, name: str, message: str) -> None:
         self.emit(Notice(self.cluster, name, self.redact(message)))

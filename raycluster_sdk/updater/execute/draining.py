@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 
 from raycluster_sdk.concurrency import ANSWER_TIMEOUT_S, Ticks
-from raycluster_sdk.errors import CommandError
+from raycluster_sdk.errors import CommandError, DisruptionError
 from raycluster_sdk.model.ray_api import RayApi, Work
 from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.observe.ray import name_work
 
+# Listing work is slow on a busy cluster, and Ray reports a new task a second late.
+_LISTING_PAUSE_S = 2
+_MOST_NAMED = 5
+
 
 async def drain(context: ApplyContext, name: str) -> None:
-    """A drained raylet leaves by itself once it holds no task, actor or object."""
-    node, api = context.node(name), await context.api()
+    """Return once Ray has left the node, or only its own helpers keep it there."""
+    node, api = context.node(name, stopping=True), await context.api()
     raylet = node.state.raylet
-    if raylet is None or not context.busy:
-        return
+    assert raylet is not None
     try:
         async with asyncio.timeout(ANSWER_TIMEOUT_S):
             await context.provider.perform(node, Step.DRAIN, StepContext())
@@ -29,22 +33,49 @@ async def drain(context: ApplyContext, name: str) -> None:
         context.notice(name, f"Ray did not take the drain request, so new work may arrive: {error}")
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(context.limits.drain_timeout_s):
-            async for _ in Ticks(0.2):
-                if api is None:
-                    if not accepted or (await context.refresh(name)).raylet is None:
-                        return
-                elif not await api.nodes(raylet.node_id) or (
-                    not accepted and not await _work_on(api, raylet.node_id)
-                ):
-                    return
-    left = name_work(
-        await _work_on(api, raylet.node_id) if api else [], {raylet.node_id: name}, context.redact
-    )
+            if api is not None:
+                await _await_work(context, api, raylet.node_id, accepted)
+            elif accepted:
+                await _await_exit(context, name)
+            return
+    there = await _work_on(api, raylet.node_id) if api else []
+    left = name_work(there, {raylet.node_id: name}, context.redact)
+    if api and not left and (there or not await api.nodes(raylet.node_id)):
+        return
+    what = ", ".join(map(str, left[:_MOST_NAMED])) or "work that Ray does not list"
+    what += f" and {len(left) - _MOST_NAMED} more" * (len(left) > _MOST_NAMED)
+    if context.limits.on_drain_timeout == "halt":
+        raise DisruptionError(
+            f"{name} still has {what} after drain_timeout_s"
+            f" ({context.limits.drain_timeout_s:g} s). Nothing was killed. The node takes no new"
+            " work; call again once that has ended, or set update.on_drain_timeout to stop"
+        )
     context.interrupted += left
     context.drain_timeouts.append(name)
-    what = ", ".join(map(str, left[:5])) or "work that Ray does not list"
     context.notice(name, f"stopped at drain_timeout_s, interrupting {what}")
 
 
+async def _await_exit(context: ApplyContext, name: str) -> None:
+    """A drained raylet leaves by itself once it holds no task, actor or object."""
+    async for _ in Ticks(0.2):
+        if (await context.refresh(name)).raylet is None:
+            return
+
+
+async def _await_work(context: ApplyContext, api: RayApi, node_id: str, accepted: bool) -> None:
+    listed_at, only_helpers = -math.inf, False
+    async for _ in Ticks(0.2):
+        if not await api.nodes(node_id):
+            return
+        if accepted and context.elapsed() < listed_at + _LISTING_PAUSE_S:
+            continue
+        there, listed_at = await _work_on(api, node_id), context.elapsed()
+        done = all(work.internal for work in there)
+        # Without helpers, a raylet that stays must have work that Ray does not list.
+        if done and (not accepted or (there and only_helpers)):
+            return
+        only_helpers = done
+
+
 async def _work_on(api: RayApi, node_id: str) -> list[Work]:
-    return [work for work in await api.work() if work.node == node_id and not work.internal]
+    return [work for work in await api.work() if work.node == node_id]

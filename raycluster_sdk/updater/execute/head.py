@@ -35,6 +35,7 @@ class HeadLink:
         # In order: its address is known, its raylet runs, and it has joined.
         self.addressed, self.running, self.ready = (asyncio.Event() for _ in range(3))
         self._failed = asyncio.Event()
+        self.former_runs = restarts and snapshot.running_head() is not None
         if restarts:
             self.ports = ports.ports(name)
             self.facts = self._expected(_choose_token(self.spec, snapshot))

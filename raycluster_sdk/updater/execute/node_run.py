@@ -28,6 +28,11 @@ from raycluster_sdk.updater.execute.draining import drain
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
+from raycluster_sdk.updater.observe.local_files import mount_source
+
+# The node's settings are still in force during these, so its record keeps them.
+_HARMLESS = (Step.PULL, Step.TRIAL, Step.DRAIN)
+_LONGEST_REASON = 200
 
 
 class NodeRun:
@@ -73,7 +78,7 @@ class NodeRun:
             await head.wait(head.addressed)
         began = context.elapsed()
         context.emit(StepStarted(context.cluster, self.name, step))
-        if step is not Step.PULL and not self.touched:
+        if step not in _HARMLESS and not self.touched:
             await self._begin()
         self.begun.add(step)
         try:
@@ -86,7 +91,9 @@ class NodeRun:
         context, settings = self._context, self._spec.settings
         facts: dict[str, Any] = {}
         if step is Step.DRAIN:
-            await drain(context, self.name)
+            if context.busy and context.states[self.name].raylet:
+                await self._mark_drained()
+                await drain(context, self.name)
         elif step is Step.PRE_STOP:
             await self._run_pre_stop()
         elif step is Step.START:
@@ -101,6 +108,8 @@ class NodeRun:
         elif step is Step.STOP:
             if (record := context.states[self.name].record) and record.serving:
                 await self._save(serving=False)
+            if context.states[self.name].head or self._spec.is_head:
+                context.head.former_runs = False
             resumes = self._spec.is_head and not context.diff.starts_new_epoch
             await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
         elif step is Step.REMOVE:
@@ -138,18 +147,18 @@ class NodeRun:
         """Mark as undone all that the action is about to do."""
         context, settings = self._context, self._spec.settings
         record = context.states[self.name].record
-        if self.action.kind is ActionKind.REMOVE:
-            if record and Step.DRAIN in self.remaining and context.busy:
-                # A drained node looks healthy until it leaves, should it be wanted again.
-                undone = (*record.pending, Step.START, Step.POST_START)
-                await self._save(pending=tuple(dict.fromkeys(undone)))
-        else:
+        if self.action.kind is ActionKind.STOP:
+            await self._mark_drained()
+        elif self.action.kind is not ActionKind.REMOVE:
             record = record or Record(roster=context.registrar.roster)
+            if Step.FILES in self.action.steps:
+                mounts = {name: mount.tree.digest for name, mount in settings.file_mounts.items()}
+                record = attrs.evolve(record, mounts=mounts, mount_source=mount_source(self._spec))
             ends_epoch = self._spec.is_head and context.diff.starts_new_epoch
             begun = attrs.evolve(
                 record,
                 fields=context.diff.fields[self.name],
-                mounts={name: mount.tree.digest for name, mount in settings.file_mounts.items()},
+                drain_reason="",
                 pending=tuple(step for step in self.action.steps if step in RECORDED),
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
@@ -159,6 +168,14 @@ class NodeRun:
             )
             await context.registrar.save(self.name, begun)
         self.touched = True
+
+    async def _mark_drained(self) -> None:
+        """A drained node looks healthy until it leaves, so its record has to tell."""
+        if self._record.drain_reason and self.action.kind is not ActionKind.STOP:
+            return
+        kind, reason = self.action.kind, str(self.action.reasons[0])[:_LONGEST_REASON]
+        plain = {ActionKind.STOP: reason, ActionKind.REMOVE: "to be removed"}
+        await self._save(drain_reason=plain.get(kind, f"to {kind}, for {reason}"))
 
     def _keeps_serving(self, record: Record) -> bool:
         """Whether the head's old Ray, with its jobs, runs on during the next step."""

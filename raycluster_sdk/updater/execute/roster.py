@@ -42,6 +42,7 @@ class Registrar:
         add: Iterable[str] = (),
         strike: Collection[str] = (),
         targets: Mapping[str, int] | None = None,
+        cordoned: Iterable[str] | None = None,
     ) -> None:
         snapshot, old = self._snapshot, self.roster
         members = {member.name: member for member in old.members if member.name not in strike}
@@ -58,6 +59,7 @@ class Registrar:
             parked=tuple(member for name, member in parked.items() if name not in members),
             complete=True,
             targets=old.targets if targets is None else targets,
+            cordoned=old.cordoned if cordoned is None else tuple(cordoned),
         )
         self.roster = new if new == old else attrs.evolve(new, generation=old.generation + 1)
         keepers = tuple(members[name] for name in self._keepers if name in members)
@@ -83,9 +85,9 @@ class Registrar:
             await self.save(head, record or Record(roster=self.roster))
 
     async def save(self, name: str, record: Record) -> None:
-        record = attrs.evolve(
-            record, roster=self.roster if name in self._keepers else self._pointer
-        )
+        roster = self.roster if name in self._keepers else self._pointer
+        cluster = self._snapshot.layout.config.cluster_name
+        record = attrs.evolve(record, roster=roster, cluster=cluster, node=name)
         node = Node(self._snapshot.specs[name], self.states[name], Head())
         async with answering(name, "writing its record"):
             await self._provider.save(node, record)

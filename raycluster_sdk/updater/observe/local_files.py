@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import socket
 from pathlib import Path
 
 from raycluster_sdk.config.hosts import local_path
@@ -12,6 +13,8 @@ from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.mounts import all_mounts, mounts_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.updater.decide.resolve import LocalFiles
 
 _TOKEN_FILE = "~/.ray/auth_token"
@@ -39,6 +42,15 @@ async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFile
     if problems:
         raise ConfigError(problems)
     return LocalFiles(trees, token)
+
+
+def mount_source(spec: NodeSpec) -> str:
+    """A digest of where a node's mounts come from. What is there now is newer than any copy."""
+    sources = {
+        target: str(mount.tree.source) for target, mount in spec.settings.file_mounts.items()
+    }
+    config = spec.config
+    return digest([socket.gethostname(), sources, config.rsync_exclude, config.rsync_filter])
 
 
 def callers_token() -> str | None:

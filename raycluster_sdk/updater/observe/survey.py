@@ -83,7 +83,10 @@ async def survey(
         seen = attrs.evolve(seen, roster=with_parked_to_remove(_newest(rosters), layout, intent))
         leads = dict.fromkeys(possible_heirs(seen, intent)) | _leads(seen, rosters, remembered)
         wave = [Member(name, login) for name, login in leads.items() if name not in specs]
-        return seen, wave or [Member(x) for x in select(seen, intent).wanted if x not in specs]
+        if not wave:
+            chosen = select(seen, intent)
+            wave = [Member(x) for x in (*chosen.wanted, *chosen.cordoned) if x not in specs]
+        return seen, wave
 
     found = await provider.discover(layout.config)
     snapshot = Snapshot(layout=layout)

@@ -1,0 +1,101 @@
+"""Reading the records of all clusters from some hosts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from raycluster_sdk.concurrency import for_each
+from raycluster_sdk.config.model import AuthConfig, ClusterConfig, Host, ProviderConfig
+from raycluster_sdk.errors import ConfigError, EngineError, RayClusterError, UnreachableError
+from raycluster_sdk.model.names import slug
+from raycluster_sdk.model.record import Record, Roster, decode
+from raycluster_sdk.model.requests import Probe
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Head, Node, NodeState
+from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.providers.registry import built_in
+from raycluster_sdk.updater.checks.probes import Unchecked, ask
+from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.observe.survey import observe
+
+
+@attrs.frozen
+class Sighting:
+    """One node on one of the searched hosts."""
+
+    host: str
+    cluster: str
+    node: str
+    roster: Roster
+    running: bool
+
+
+async def search(
+    hosts: Sequence[str | Host],
+    auth: AuthConfig | Mapping[str, Any],
+    provider: Provider | None,
+    *,
+    skip_unreachable: bool,
+) -> list[Sighting]:
+    if isinstance(hosts, str) or not isinstance(hosts, Sequence):
+        raise ConfigError(f"hosts must be a list of hosts, not {hosts!r}")
+    # A constructor takes a dict for any section.
+    keys: dict[str, Any] = {"auth": auth}
+    layouts = [Layout(ClusterConfig(provider=ProviderConfig(head_ip=x), **keys)) for x in hosts]
+    specs = {layout.head: layout.spec(layout.head) for layout in layouts}
+    found: dict[str, list[Sighting]] = {name: [] for name in specs}
+    reaching = provider or built_in("local")()
+
+    async def visit(spec: NodeSpec) -> None:
+        try:
+            found[spec.name] = await _search_host(reaching, spec)
+        except UnreachableError:
+            if not skip_unreachable:
+                raise
+
+    await reaching.open()
+    try:
+        await for_each(specs.values(), visit)
+    finally:
+        await reaching.close()
+    return [each for sightings in found.values() for each in sightings]
+
+
+async def _search_host(provider: Provider, spec: NodeSpec) -> list[Sighting]:
+    try:
+        answer = await ask(
+            provider, Node(spec, NodeState(), Head()), Probe("records"), where="host"
+        )
+    except Unchecked as error:
+        known = isinstance(error.cause, RayClusterError)
+        raise (
+            error.cause if known and error.cause else UnreachableError(spec.name, str(error))
+        ) from None
+    sightings = []
+    for line in answer["record"]:
+        cluster, node, text = line.split(" ", 2)
+        if record := decode(text.encode(), spec.name):
+            sightings.append(await _sight(provider, spec, record, cluster, node))
+    # Hosts that share a home folder see each other's records.
+    here = [each for each in sightings if each.running or each.node == spec.name]
+    placed = {each.roster.cluster_id for each in here}
+    return here + [each for each in sightings if each.roster.cluster_id not in placed]
+
+
+async def _sight(
+    provider: Provider, host: NodeSpec, record: Record, cluster_folder: str, node_folder: str
+) -> Sighting:
+    """A record of the first release names neither its cluster nor its node; its folders do."""
+    names = (host.name, *(member.name for member in record.roster.members))
+    node = record.node or next((x for x in names if slug(x) == node_folder), node_folder)
+    config = attrs.evolve(host.config, cluster_name=record.cluster or cluster_folder)
+    try:
+        state = await observe(provider, attrs.evolve(host, name=node, config=config))
+        running = state.raylet is not None
+    except EngineError:
+        # Its container's engine is down.
+        running = False
+    return Sighting(host.name, config.cluster_name, node, record.roster, running)

@@ -1,0 +1,99 @@
+"""Which drift may be mended with nobody watching: whatever changes no node's settings."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import attrs
+
+from raycluster_sdk.model.plan import Action
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.diff import Diff, compute_diff
+from raycluster_sdk.updater.decide.fields import changes
+from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.mounts import needing_restart
+from raycluster_sdk.updater.decide.select import select
+from raycluster_sdk.updater.decide.snapshot import Snapshot
+
+
+@attrs.frozen
+class Triage:
+    # None if there is nothing to do now.
+    intent: Intent | None
+    # Why a node is left as it is, by node.
+    waiting: Mapping[str, str]
+    # Whether some drift only waits for a pause to end.
+    deferred: bool = False
+
+
+def triage(snapshot: Snapshot, others_files: Collection[str], paused: Collection[str]) -> Triage:
+    """`others_files` are the nodes whose mounts another client has sent since we did."""
+    layout, head = snapshot.layout, snapshot.layout.head
+    if head in snapshot.unreachable:
+        return Triage(None, {head: str(snapshot.unreachable[head])})
+    if snapshot.roster is None or head not in snapshot.members:
+        return Triage(None, {head: "the cluster is down, or was never up; only up() starts it"})
+    if snapshot.roster.head != head:
+        return Triage(None, {head: f"another config has moved the head to {snapshot.roster.head}"})
+    wanted = select(snapshot, Intent()).wanted
+    waiting = {x: str(snapshot.unreachable[x]) for x in wanted if x in snapshot.unreachable}
+    waiting |= {
+        x: "it is no member; only up() adds it" for x in wanted if x not in snapshot.members
+    }
+    strangers = (name for name in snapshot.members if not layout.allows(name))
+    waiting |= dict.fromkeys(strangers, "it is a member, but this config does not have it")
+    members = frozenset(wanted).difference(waiting)
+    held = {name: why for name in members if (why := _held_files(snapshot, name, others_files))}
+    intent = Intent(
+        mends=True,
+        patient=False,
+        only=members,
+        keeps_files=frozenset(held),
+        # A name that points at a new build is a change, and no drift.
+        pinned_images={
+            name: (image, container.image_id)
+            for name in members
+            if (image := snapshot.specs[name].settings.image)
+            if (container := snapshot.states[name].container)
+        },
+    )
+    diff = compute_diff(snapshot, intent)
+    differing = {name: why for name in members if (why := _other_settings(diff, name))}
+
+    def is_allowed(action: Action) -> bool:
+        record = snapshot.states[action.node].record
+        # A node that has lost its record cannot tell which config it had.
+        unsure = bool(differing or others_files) and not (record and record.fields)
+        sends_held = action.node in held and Step.FILES in action.steps
+        return not (action.node in differing or sends_held or unsure)
+
+    allowed = [action.node for action in diff.plan.actions if is_allowed(action)]
+    now = frozenset(allowed).difference(paused)
+    if head not in now and snapshot.running_head() is None:
+        now = frozenset()
+    elif head not in now:
+        # Workers that would only follow the head have no reason of their own.
+        now = frozenset(
+            x.node for x in compute_diff(snapshot, attrs.evolve(intent, only=now)).plan.actions
+        )
+    deferred = len(now) < len(allowed)
+    return Triage(
+        attrs.evolve(intent, only=now) if now else None, waiting | held | differing, deferred
+    )
+
+
+def _held_files(snapshot: Snapshot, name: str, others_files: Collection[str]) -> str:
+    if name in others_files:
+        return "its mounted files come from another client, and only up() replaces them"
+    if edited := needing_restart(snapshot.specs[name], snapshot.states[name]):
+        return f"{', '.join(edited)} changed, and is left to up(), since on_change is not sync"
+    return ""
+
+
+def _other_settings(diff: Diff, name: str) -> str:
+    record = diff.snapshot.states[name].record
+    if diff.snapshot.is_foreign(name):
+        return "it runs for another cluster of this name"
+    found = changes(record.fields, diff.fields[name]) if record and record.fields else []
+    fields = ", ".join(change.field for change in found)
+    return fields and f"it was set up with another config ({fields}), and only up() changes that"

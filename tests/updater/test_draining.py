@@ -1,0 +1,164 @@
+"""Drains that are cut short or run out of time, and workers that are out of service."""
+
+import asyncio
+import math
+
+import pytest
+
+from raycluster_sdk import ApplyError, ConfigError, DisruptionError, NotRunningError
+from raycluster_sdk.model.ray_api import Work
+from raycluster_sdk.updater.execute import draining
+from tests.support.clusters import (
+    changed,
+    counted,
+    eventually,
+    hosts,
+    kinds,
+    node_ids,
+    reasons,
+    steps,
+)
+
+HALT = {"drain_timeout_s": 0.05, "on_drain_timeout": "halt"}
+
+
+async def states(cluster):
+    return {node.name: str(node.state) for node in (await cluster.status()).nodes}
+
+
+async def test_a_cancelled_drain_shows_as_draining_with_its_true_reason(running, fake):
+    cluster = await running(hosts())
+    fake.place_work("a", "actor")
+    change = asyncio.create_task(cluster.up(hosts(worker_setup_commands=["make"])))
+    await eventually(lambda: "a drain" in steps(fake), 5)
+    change.cancel()
+    await asyncio.wait([change])
+    node = (await cluster.status()).nodes[1]
+    why = "to reinit, for setup_commands: (none) -> make"
+    assert (node.state, node.detail) == ("draining", why)
+    plan = await cluster.plan(hosts())
+    assert kinds(plan) == {"a": "restart"}
+    assert reasons(plan, "a") == [f"ray: draining ({why}) -> running"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"min_ready": 1}])
+async def test_halt_kills_nothing_and_names_the_work(running, fake, keys):
+    cluster = await running(hosts())
+    fake.place_work("a", "actor", seconds=1)
+    new = hosts(worker_setup_commands=["make"], update=HALT | keys)
+    with pytest.raises(ApplyError, match=r"a still has actor \w+ on a") as raised:
+        await cluster.up(new)
+    assert isinstance(raised.value.failed["a"], DisruptionError)
+    assert (steps(fake), raised.value.interrupted) == (["a drain"], ())
+
+    async def has_left():
+        return (await states(cluster))["a"] == "stopped"
+
+    await eventually(has_left, 5)
+    assert "it was drained" in (await cluster.status()).nodes[1].detail
+    await cluster.up()
+    assert not await cluster.plan()
+
+
+async def test_rays_own_helpers_hold_no_drain(running, fake, monkeypatch):
+    monkeypatch.setattr(draining, "_LISTING_PAUSE_S", 0)
+    cluster = await running(hosts(update={"on_drain_timeout": "halt"}))
+    node = fake._running("a", None)
+    node.ray.placed[Work("actor", "1", "proxy", node.node_id, internal=True)] = math.inf, {}
+    fake.place_work("b")
+    result = await cluster.up(restart=["a"])
+    assert steps(fake) == ["a drain", "a stop", "a start"]
+    assert (result.plan.at_risk, result.interrupted, result.drain_timeouts) == ((), (), ())
+
+
+@pytest.mark.parametrize(
+    ("config", "name"), [(hosts("abc", min_workers=2), "b"), (counted(), "worker-1")]
+)
+async def test_a_drained_worker_stays_out_until_it_is_uncordoned(
+    running, connect, fake, config, name
+):
+    config = changed(config, setup_commands=["make"], hooks={"pre_stop": ["bye"]})
+    cluster, other = await running(config), connect(config)
+    fake.place_work(name, seconds=0.2)
+    result = await cluster.drain(name)
+    assert (kinds(result.plan), result.interrupted) == ({name: "stop"}, ())
+    assert steps(fake) == [f"{name} drain", f"{name} pre_stop", f"{name} stop"]
+    status = await other.status()
+    assert status.ready and (await states(other))[name] == "cordoned"
+    assert not await other.plan() and not (await cluster.drain(name)).plan
+    with pytest.raises(ConfigError, match="uncordon"):
+        await other.up(restart=[name])
+
+    await other.uncordon(name)
+    fake.calls.clear()
+    plan = (await cluster.up()).plan
+    assert reasons(plan, name) == ["ray: not running (it was drained: cordoned) -> running"]
+    assert steps(fake) == [f"{name} stop", f"{name} start"]
+    assert set((await states(other)).values()) == {"ready"}
+
+
+async def test_a_cordoned_host_may_be_off_while_the_cluster_changes(running, fake):
+    cluster = await running(hosts())
+    fake.outage("a")
+    await cluster.drain("a")
+    assert (await states(cluster))["a"] == "cordoned"
+    assert set((await cluster.up(hosts(env={"A": "1"}))).succeeded) == {"h", "b"}
+    await cluster.uncordon("a")
+    fake.heal()
+    assert kinds((await cluster.up()).plan) == {"a": "restart"}
+
+
+async def test_a_drain_changes_no_other_node_and_up_finishes_it(running, connect, fake):
+    await running(hosts())
+    fake.place_work("a", "actor")
+    with pytest.raises(ApplyError):
+        await connect(hosts(env={"A": "1"}, update=HALT)).drain("a")
+    cluster = connect(hosts(update={"drain_timeout_s": 0.05}))
+    assert await states(cluster) == {"h": "ready", "a": "draining", "b": "ready"}
+    result = await cluster.up()
+    assert (kinds(result.plan), len(result.interrupted)) == ({"a": "stop"}, 1)
+
+
+async def test_scaling_neither_starts_nor_removes_a_cordoned_worker(running, fake):
+    cluster = await running(hosts("abc", min_workers=0))
+    await cluster.scale(1)
+    await cluster.drain("a")
+    await cluster.drain("b")
+    await cluster.scale(3)
+    assert set(await node_ids(cluster)) == {"h", "c"}
+    await cluster.scale(0)
+    assert "a remove" not in steps(fake)
+    await cluster.down()
+    assert "a remove" in steps(fake)
+
+
+async def test_a_host_that_leaves_the_config_is_no_longer_cordoned(running):
+    cluster = await running(hosts())
+    await cluster.drain("a")
+    assert kinds((await cluster.up(hosts("b"))).plan) == {"a": "remove"}
+    assert kinds((await cluster.up(hosts())).plan) == {"a": "create"}
+
+
+@pytest.mark.parametrize("config", [hosts("abc", min_workers=0), counted(0, max_workers=3)])
+async def test_the_autoscaler_works_around_a_cordoned_worker(running, fake, config):
+    cluster = await running(config)
+    (name,) = (await cluster.scale(1)).succeeded
+    await cluster.drain(name)
+    fake.calls.clear()
+    fake.set_demand(requested=[{"CPU": 4}] * 9)
+    async with cluster.autoscale(interval=0.002):
+        await cluster.wait_for(resources={"CPU": 12}, timeout=20)
+        await asyncio.sleep(0.1)
+        locks = sum(call.step == "hold" for call in fake.calls)
+    assert steps(fake, name) == [] and locks <= 2
+
+
+async def test_only_a_worker_of_a_running_cluster_can_be_drained(connect):
+    cluster = connect(hosts())
+    with pytest.raises(NotRunningError):
+        await cluster.drain("a")
+    await cluster.up()
+    for name, message in (("head", "head_ip"), ("h", "head_ip"), ("z", "it has a, b")):
+        for call in (cluster.drain, cluster.uncordon):
+            with pytest.raises(ConfigError, match=message):
+                await call(name)
