@@ -33,7 +33,7 @@ def filled_out(config: ClusterConfig) -> dict[str, Any]:
 
     def absolute(mounts: Mapping[str, FileMount]) -> dict[str, FileMount]:
         return {
-            target: attrs.evolve(mount, source=local_path(config, mount.source))
+            target: attrs.evolve(mount, source=mount.source and local_path(config, mount.source))
             for target, mount in mounts.items()
         }
 

@@ -68,7 +68,8 @@ def rsync(
         config, node = cluster.config, found.name
         if not source or not target:
             for remote, (_, mount) in mounts_of(config, found.group).items():
-                _send(cluster, node, local_path(config, mount.source), remote)
+                if mount.source:
+                    _send(cluster, node, local_path(config, mount.source), remote)
         elif down:
             _download(cluster, node, os.fspath(source), os.fspath(target))
         else:

@@ -149,15 +149,15 @@ class _Checks:
             if getattr(ray, f"{role}_start_params"):
                 paths.append(("ray", f"{role}_start_params"))
         for name, group in config.worker_groups.items():
-            if group and group.start_params:
+            if group and group.start_params and group.start_ray_commands:
+                yield Finding(
+                    ("worker_groups", name, "start_params"), _beside("start_ray_commands")
+                )
+            elif group and group.start_params:
                 given["worker"].append(("worker_groups", name, "start_params"))
         for role, paths in given.items():
             for path in paths if getattr(config, f"{role}_start_ray_commands") else ():
-                yield Finding(
-                    path,
-                    f"cannot be combined with {role}_start_ray_commands, which run as written; "
-                    "put the flags in those commands, or remove the commands",
-                )
+                yield Finding(path, _beside(f"{role}_start_ray_commands"))
         for key in changed:
             if (flag := key.replace("_", "-")) in ray.head_start_params:
                 yield Finding(("ray", "head_start_params", flag), f"repeats ray.{key}; keep one")
@@ -211,6 +211,13 @@ class _Checks:
                 if finding not in reported:
                     reported.add(finding)
                     yield finding
+
+
+def _beside(commands: str) -> str:
+    return (
+        f"cannot be combined with {commands}, which run as written; "
+        "put the flags in those commands, or remove the commands"
+    )
 
 
 def _drop_repeats(config: ClusterConfig) -> list[Finding]:

@@ -190,18 +190,38 @@ class DockerConfig(_Section):
 
 
 @attrs.frozen(repr=False, getstate_setstate=False)
+class InlineFile(_Section):
+    """A file whose content is in the config, and is never written on the calling machine.
+
+    Attributes:
+        text: The content.
+        base64: Whether `text` is the Base64 form of the content.
+        mode: The permissions, as three octal digits.
+        secret: Hides the text wherever it would be shown.
+    """
+
+    text: str = attrs.field(repr=False)
+    base64: bool = False
+    mode: str = "644"
+    secret: bool = False
+
+
+@attrs.frozen(repr=False, getstate_setstate=False)
 class FileMount(_Section):
-    """A local file or folder to put on every node.
+    """A file or folder to put on nodes.
 
     Attributes:
         source: The local path. A relative one starts from the working directory or, where nothing
             is there, from the config file's folder.
         on_change: What changed content leads to: `sync`, `restart` or `reinit`. None means `reinit`
             where there are setup commands, and `sync` otherwise.
+        files: In place of `source`, the folder's files by their relative paths. The one name `.`
+            makes the target itself a file.
     """
 
-    source: str = attrs.field(converter=_path)
+    source: str = attrs.field(default="", converter=_path)
     on_change: OnChange | None = None
+    files: Mapping[str, InlineFile] | None = None
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -235,54 +255,6 @@ class RayConfig(_Section):
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
-class WorkerGroup(_Section):
-    """Workers that differ from the rest.
-
-    Attributes:
-        image: Overrides the workers' image.
-        run_options: Further `docker run` flags.
-        resources: Ray resources of each worker, in whole amounts.
-        labels: Ray labels of each worker.
-        env: Variables on top of the top-level `env`.
-        setup_commands: Further setup commands.
-        start_params: Flags on top of `ray.worker_start_params`.
-        min_workers: The fewest workers in this group.
-        max_workers: The most workers in this group.
-        file_mounts: Mounts on top of the top-level `file_mounts`.
-        initial_count: The size of this group before any `scale`. None means `min_workers`.
-    """
-
-    image: str | None = None
-    run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
-    resources: Mapping[str, float] = attrs.field(factory=dict)
-    labels: Mapping[str, str] = attrs.field(factory=dict)
-    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
-    setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
-    start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
-    min_workers: int | None = None
-    max_workers: int | None = None
-    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
-    initial_count: int | None = None
-
-
-@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
-class HeadConfig(_Section):
-    """Settings for the head alone.
-
-    Attributes:
-        env: Variables on top of the top-level `env`.
-        resources: Ray resources of the head, in whole amounts.
-        labels: Ray labels of the head.
-        file_mounts: Mounts on top of the top-level `file_mounts`.
-    """
-
-    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
-    resources: Mapping[str, float] = attrs.field(factory=dict)
-    labels: Mapping[str, str] = attrs.field(factory=dict)
-    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
-
-
-@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class Hooks(_Section):
     """Commands to run as nodes start, change and stop.
 
@@ -298,6 +270,60 @@ class Hooks(_Section):
     on_ready: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     pre_stop: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     health_check: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+
+
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
+class WorkerGroup(_Section):
+    """Workers that differ from the rest.
+
+    Attributes:
+        image: Overrides the workers' image.
+        run_options: Further `docker run` flags.
+        resources: Ray resources of each worker, in whole amounts.
+        labels: Ray labels of each worker.
+        env: Variables on top of the top-level `env`.
+        setup_commands: Further setup commands.
+        start_params: Flags on top of `ray.worker_start_params`.
+        min_workers: The fewest workers in this group.
+        max_workers: The most workers in this group.
+        file_mounts: Mounts on top of the top-level `file_mounts`.
+        initial_count: The size of this group before any `scale`. None means `min_workers`.
+        start_ray_commands: Take the place of `worker_start_ray_commands`.
+        hooks: `post_start` and `pre_stop` hooks, which run after the top-level ones.
+    """
+
+    image: str | None = None
+    run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
+    resources: Mapping[str, float] = attrs.field(factory=dict)
+    labels: Mapping[str, str] = attrs.field(factory=dict)
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
+    min_workers: int | None = None
+    max_workers: int | None = None
+    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
+    initial_count: int | None = None
+    start_ray_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    hooks: Hooks = attrs.field(factory=Hooks)
+
+
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
+class HeadConfig(_Section):
+    """Settings for the head alone.
+
+    Attributes:
+        env: Variables on top of the top-level `env`.
+        resources: Ray resources of the head, in whole amounts.
+        labels: Ray labels of the head.
+        file_mounts: Mounts on top of the top-level `file_mounts`.
+        hooks: `post_start` and `pre_stop` hooks, which run after the top-level ones.
+    """
+
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    resources: Mapping[str, float] = attrs.field(factory=dict)
+    labels: Mapping[str, str] = attrs.field(factory=dict)
+    file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
+    hooks: Hooks = attrs.field(factory=Hooks)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -368,6 +394,7 @@ class ClusterConfig(_Section):
         update: The batch size and the time-outs of a change.
         head: Settings for the head alone.
         initial_count: The size of the default group before any `scale`. None means `min_workers`.
+        secret_env: Names of variables whose values are secrets, whatever they look like.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
 
@@ -402,6 +429,7 @@ class ClusterConfig(_Section):
     update: UpdateConfig = attrs.field(factory=UpdateConfig)
     head: HeadConfig = attrs.field(factory=HeadConfig)
     initial_count: int | None = None
+    secret_env: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

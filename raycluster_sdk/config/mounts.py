@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterator, Mapping
 
 from raycluster_sdk.config.findings import KeyPath
-from raycluster_sdk.config.model import ClusterConfig, FileMount, WorkerGroup
+from raycluster_sdk.config.model import ClusterConfig, FileMount, InlineFile, WorkerGroup
+
+
+def content_of(file: InlineFile) -> bytes:
+    return base64.b64decode(file.text) if file.base64 else file.text.encode()
 
 
 def all_mounts(config: ClusterConfig) -> Iterator[tuple[KeyPath, FileMount]]:

@@ -5,6 +5,7 @@ They also run on a section that could be read only in part, where an entry may b
 
 from __future__ import annotations
 
+import base64
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -35,6 +36,10 @@ def check_section(section: object) -> Iterator[Finding]:
         yield from _apply(rule, getattr(section, name), name)
     if isinstance(section, model.Host):
         yield from _said_twice(section)
+    elif isinstance(section, model.FileMount):
+        yield from _one_source(section)
+    elif isinstance(section, model.InlineFile) and section.base64 and section.text:
+        yield from _apply(_base64, section.text, "text")
 
 
 def check_variables(env: Mapping[str, str]) -> Iterator[Finding]:
@@ -139,6 +144,39 @@ def _said_twice(host: model.Host) -> Iterator[Finding]:
             yield Finding((key,), "differs from what `host` says; keep one of them")
 
 
+def _one_source(mount: model.FileMount) -> Iterator[Finding]:
+    if mount.files is None and not mount.source:
+        yield Finding(("source",), "this key is required, and a path cannot be empty")
+    elif mount.files is None:
+        yield from _apply(_path, mount.source, "source")
+    elif mount.source:
+        yield Finding(("files",), "takes the place of source; keep one")
+
+
+def _file_names(files: Mapping[str, object]) -> Iterator[Finding]:
+    for name in () if list(files) == ["."] else files:
+        parts = name.split("/")
+        if len(name) > MAX_PATH or not all(
+            part not in ("", ".", "..") and len(part.encode()) < 256 for part in parts
+        ):
+            yield Finding((name,), "must be a path inside the folder, such as conf/app.toml")
+        elif any("/".join(parts[:end]) in files for end in range(1, len(parts))):
+            yield Finding((name,), "lies inside another of the files")
+
+
+def _base64(text: str) -> Iterator[str]:
+    try:
+        base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        yield "is not Base64"
+
+
+def _hooks_of_nodes(hooks: model.Hooks) -> Iterator[Finding]:
+    for key in ("on_ready", "health_check"):
+        if getattr(hooks, key):
+            yield Finding((key,), "is for the whole cluster; move it to the top-level hooks")
+
+
 def _provider_type(name: str) -> Iterator[str]:
     if name in BUILT_IN_PROVIDERS or name in (installed := third_party_providers()):
         return
@@ -230,7 +268,8 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
             "must be at most 128 letters, digits and -_. with a letter or digit first",
         ),
     },
-    model.FileMount: {"source": _path},
+    model.InlineFile: {"mode": _form("0?[0-7]{3}", "must be three octal digits, such as 644")},
+    model.FileMount: {"files": _file_names},
     model.RayConfig: {
         "port": _port,
         "dashboard_port": _port,
@@ -251,8 +290,10 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "max_workers": _count,
         "file_mounts": _entries(_path),
         "initial_count": _count,
+        "hooks": _hooks_of_nodes,
     },
     model.HeadConfig: {
+        "hooks": _hooks_of_nodes,
         "env": check_variables,
         "resources": _all(_resources, long_as_json),
         "labels": _all(_labels, long_as_json),
@@ -284,6 +325,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "idle_timeout_minutes": _count,
         "env": check_variables,
         "file_mounts": _entries(_path),
+        "secret_env": _each(_variable_name),
         "cluster_synced_files": _each(_path),
         "worker_groups": _entries(_group_name),
     },

@@ -10,12 +10,16 @@ import attrs
 from raycluster_sdk.config.redaction import HIDDEN, redact, searchable, secret_params, secret_values
 
 
-def secrets_in(section: Any) -> Iterator[str]:
-    """The passwords, secret variables and secret flags of a section and the sections in it."""
+def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
+    """The passwords, and the secret variables, flags and files, of a section and those in it."""
+    secret_env = getattr(section, "secret_env", secret_env)
     for field in attrs.fields(type(section)):
         name, value = field.name, getattr(section, field.name)
         if name == "env":
             yield from secret_values(value)
+            yield from (value[each] for each in secret_env if each in value)
+        elif name == "secret" and value:
+            yield section.text
         elif name.endswith("start_params"):
             yield from secret_params(value).values()
         elif name in ("ssh_password", "ssh_passphrase") and isinstance(value, str):
@@ -23,7 +27,7 @@ def secrets_in(section: Any) -> Iterator[str]:
         else:
             for part in value.values() if isinstance(value, Mapping) else [value]:
                 if attrs.has(type(part)):
-                    yield from secrets_in(part)
+                    yield from secrets_in(part, secret_env)
 
 
 def shown_fields(section: Any) -> dict[str, object]:

@@ -95,6 +95,8 @@ def _section(value: object, kind: type) -> Any:
         return value
     if kind is model.FileMount and isinstance(value, str | os.PathLike):
         value = {"source": value}
+    if kind is model.InlineFile and isinstance(value, str):
+        value = {"text": value}
     if value is None and kind is model.WorkerGroup:
         value = {}
     if not isinstance(value, Mapping):

@@ -27,7 +27,7 @@ def to_dict(config: ClusterConfig) -> dict[str, Any]:
 def plain(value: Any) -> Any:
     """Dicts, lists and scalars that load as `value`, without the keys that are at their default."""
     kind: type = type(value)
-    if isinstance(value, FileMount) and value.on_change is None:
+    if isinstance(value, FileMount) and value.on_change is None and value.files is None:
         return value.source
     if attrs.has(kind):
         fields = attrs.fields_dict(kind)

@@ -49,6 +49,10 @@ class Packer:
                 yield self._header(name, b"5", entry.mode, 0, seconds)
             elif stat.S_ISLNK(entry.mode):
                 yield self._header(name, b"2", entry.mode, 0, seconds, entry.content)
+            elif entry.name in tree.held:
+                yield self._header(name, b"0", entry.mode, entry.size, seconds)
+                yield tree.held[entry.name] + _padding(entry.size)
+                self.bytes_read += entry.size
             else:
                 try:
                     yield from self._file(top + below, name, entry, changed)

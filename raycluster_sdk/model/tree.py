@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import stat
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +79,8 @@ class Tree:
         folder_mode: The permissions of the top folder.
         turn: Held while a block is read for one of the nodes that receive this tree.
         files: The number of files and links, with the first names.
+        held: The content by entry name, for files that are in the config and on no disk. Only the
+            last part of `source` then has a meaning.
     """
 
     source: Path = attrs.field(eq=False, repr=False)
@@ -90,6 +92,7 @@ class Tree:
     folder_mode: int = attrs.field(default=0o755, eq=False, repr=False)
     turn: Turn = attrs.field(factory=Turn, eq=False, repr=False)
     files: FileNames = attrs.field(factory=FileNames, eq=False, repr=False, kw_only=True)
+    held: Mapping[bytes, bytes] = attrs.field(factory=dict, eq=False, repr=False, kw_only=True)
 
     def path(self, entry: Entry) -> bytes:
         """Return the path of one of `entries` on this machine."""

@@ -18,6 +18,7 @@ HEADINGS = {
     model.AuthConfig: "`auth`",
     model.DockerConfig: "`docker`",
     model.FileMount: "A mount",
+    model.InlineFile: "An inline file",
     model.RayConfig: "`ray`",
     model.WorkerGroup: "A worker group",
     model.HeadConfig: "`head`",
@@ -29,7 +30,8 @@ HEADINGS = {
 def shown(default):
     if default is attrs.NOTHING:
         return "required"
-    return f"`{str(default).lower()}`" if isinstance(default, str | int | float) else ""
+    is_plain = isinstance(default, str | int | float) and default != ""
+    return f"`{str(default).lower()}`" if is_plain else ""
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,11 @@ def test_the_keys_are_written_back(by_role):
         ({"head": {"labels": {"k": "a b"}}}, "head.labels.k"),
         ({"head": {"file_mounts": {"a": ""}}}, "head.file_mounts.a.source"),
         ({"head": []}, "head"),
+        ({"head": {"hooks": {"on_ready": ["a"]}}}, "head.hooks.on_ready"),
+        (
+            {"worker_groups": {"g": {"start_ray_commands": ["a"], "start_params": {"b": 1}}}},
+            "worker_groups.g.start_params",
+        ),
         ({"initial_count": -1}, "initial_count"),
         ({"initial_count": 0, "min_workers": 1}, "initial_count"),
         ({"initial_count": 2, "max_workers": 1}, "initial_count"),
@@ -70,6 +75,23 @@ async def test_a_change_for_the_head_names_only_the_head(key, running):
     plan = await cluster.plan(changed(config, head={key: {"A": 1 if key == "resources" else "1"}}))
     assert any(reason.startswith(key) for reason in reasons(plan, "h"))
     assert all(reason.startswith("head") for reason in reasons(plan, "a"))
+
+
+async def test_hooks_and_start_commands_of_one_role(running):
+    config = counted(1, worker_groups={"gpu": {"min_workers": 1}})
+    cluster = await running(config)
+    gpu = {"min_workers": 1, "start_ray_commands": ["$RAY_START_COMMAND"]}
+    config = changed(config, head={"hooks": {"post_start": ["warm"]}}, worker_groups={"gpu": gpu})
+    assert kinds(await cluster.plan(config)) == {"head": "hook", "gpu-0": "restart"}
+
+
+async def test_a_variable_can_be_declared_secret(connect):
+    config = counted(head={"env": {"USER": "alice"}}, setup_commands=["echo alice"])
+    cluster = connect(counted())
+    await cluster.up()
+    assert "alice" in str(await cluster.plan(config))
+    config = changed(config, secret_env=["USER"])
+    assert "alice" not in repr(config) + (await cluster.plan(config)).to_json()
 
 
 async def test_a_secret_of_the_head_is_hidden(connect):

@@ -11,7 +11,7 @@ from raycluster_sdk.config import model
 
 PICKLES = sorted(Path(__file__).parent.glob("version_*/config.pickle"))
 SECTIONS = [each for each in vars(model).values() if isinstance(each, type) and attrs.has(each)]
-REQUIRED = {"host": "a", "source": "a", "provider": model.ProviderConfig(type="fake")}
+REQUIRED = {"text": "a", "host": "a", "source": "a", "provider": model.ProviderConfig(type="fake")}
 
 
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.parent.name)
@@ -24,7 +24,8 @@ def test_a_stored_pickle_is_the_config_that_is_built_now(path):
 
 @pytest.mark.parametrize("kind", SECTIONS)
 def test_any_key_that_a_pickle_lacks_gets_its_default(kind):
-    state = {f.name: REQUIRED[f.name] for f in attrs.fields(kind) if f.default is attrs.NOTHING}
+    required = [f.name for f in attrs.fields(kind) if f.default is attrs.NOTHING]
+    state = {name: REQUIRED[name] for name in (["source"] if kind is model.FileMount else required)}
     stored = kind.__new__(kind)
     stored.__setstate__(state)
     assert {stored, kind(**state)} == {stored}

@@ -24,6 +24,7 @@ class _File(NamedTuple):
     content: bytes
     mode: int
     source: bytes
+    held: bytes | None
 
 
 @attrs.define
@@ -107,7 +108,12 @@ class FakeMounts:
             for entry in tree.entries:
                 if not stat.S_ISDIR(entry.mode):
                     file = _File(
-                        target, entry.name or name, entry.content, entry.mode, tree.path(entry)
+                        target,
+                        entry.name or name,
+                        entry.content,
+                        entry.mode,
+                        tree.path(entry),
+                        tree.held.get(entry.name),
                     )
                     files[top.rstrip("/") + os.fsdecode(file.name[1:])] = file
         return files
@@ -118,4 +124,4 @@ def _hash(content: bytes) -> bytes:
 
 
 def _read(file: _File) -> bytes:
-    return Path(os.fsdecode(file.source)).read_bytes()
+    return Path(os.fsdecode(file.source)).read_bytes() if file.held is None else file.held

@@ -133,7 +133,7 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
             "image": group.image or docker.worker_image or docker.image,
             "run_options": docker.run_options + docker.worker_run_options + group.run_options,
             "setup_commands": setup,
-            "start_commands": config.worker_start_ray_commands,
+            "start_commands": group.start_ray_commands or config.worker_start_ray_commands,
             "cluster_synced_files": config.cluster_synced_files,
         }
     # These two travel in Ray's override variables, which also reach a user's own start command.
@@ -169,8 +169,8 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         interface=ray.interface,
         auth_mode="token" if with_token else "disabled",
         auth_token=(env.get("RAY_AUTH_TOKEN") or files.token) if with_token else None,
-        post_start=config.hooks.post_start,
-        pre_stop=config.hooks.pre_stop,
+        post_start=config.hooks.post_start + own.hooks.post_start,
+        pre_stop=config.hooks.pre_stop + own.hooks.pre_stop,
         **values,
     )
 

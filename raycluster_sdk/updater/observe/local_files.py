@@ -12,6 +12,7 @@ from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.mounts import all_mounts, mounts_of
 from raycluster_sdk.errors import ConfigError, Problem
+from raycluster_sdk.files.inline import inline_tree
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.spec import NodeSpec
@@ -25,6 +26,12 @@ async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFile
     on_head = {key for key, _ in mounts_of(config, None).values()}
     for key, mount in all_mounts(config):
         target = str(key[-1])
+        if mount.files is not None:
+            tree = trees[key] = await asyncio.to_thread(inline_tree, target, mount.files)
+            for name, content in tree.held.items() if key in on_head else ():
+                if target.rstrip("/") + os.fsdecode(name[1:]) == _TOKEN_FILE:
+                    token = content.decode(errors="replace").strip() or None
+            continue
         source = local_path(config, mount.source)
         try:
             trees[key] = await scanner.scan(source, config.rsync_exclude, config.rsync_filter)
