@@ -216,15 +216,20 @@ class Cluster:
         *,
         excludes: Sequence[str] = (),
         filter_files: Sequence[str] = (),
+        where: Where = "auto",
     ) -> None:
         """Copy a file, or a folder's contents, to a node."""
         wait(
-            self._cluster.upload(source, target, node, excludes=excludes, filter_files=filter_files)
+            self._cluster.upload(
+                source, target, node, excludes=excludes, filter_files=filter_files, where=where
+            )
         )
 
-    def download(self, source: LocalPath, target: LocalPath, node: str = "head") -> None:
+    def download(
+        self, source: LocalPath, target: LocalPath, node: str = "head", *, where: Where = "auto"
+    ) -> None:
         """Copy a file, or a folder's contents, from a node."""
-        wait(self._cluster.download(source, target, node))
+        wait(self._cluster.download(source, target, node, where=where))
 
     def download_logs(self, target: LocalPath, node: str = "head") -> None:
         """Copy Ray's logs of a node's latest start into a local folder."""

@@ -17,6 +17,7 @@ from raycluster_sdk.cluster.commands import (
     run_on_named,
 )
 from raycluster_sdk.cluster.jobs import Job, persistently
+from raycluster_sdk.cluster.places import place
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
     ConfigError,
@@ -437,6 +438,7 @@ class Cluster:
         *,
         excludes: Sequence[str] = (),
         filter_files: Sequence[str] = (),
+        where: Where = "auto",
     ) -> None:
         """Copy a file, or a folder's contents, to the place where Ray runs on a node.
 
@@ -446,6 +448,7 @@ class Cluster:
             node: `head`, or a name from the status.
             excludes: Patterns to leave out, as in `rsync_exclude`.
             filter_files: Names of files with more such patterns, as in `rsync_filter`.
+            where: `host` for the host of a node in a container, or `container` to insist on one.
 
         Raises:
             ConfigError: The source cannot be read.
@@ -453,20 +456,24 @@ class Cluster:
         """
         scanner = self._session.scanner
         tree = await scanner.scan(_local(source), excludes, filter_files, hashed=False)
-        await self.provider.upload(await self._access.node(node), tree, os.fspath(target))
+        found = place(await self._access.node(node), where)
+        await self.provider.upload(found, tree, os.fspath(target))
 
-    async def download(self, source: LocalPath, target: LocalPath, node: str = "head") -> None:
+    async def download(
+        self, source: LocalPath, target: LocalPath, node: str = "head", *, where: Where = "auto"
+    ) -> None:
         """Copy a file, or a folder's contents, from the place where Ray runs on a node.
 
         Args:
             source: The path on the node.
             target: The path on this machine. A file goes into it if it is a folder or ends in `/`.
             node: `head`, or a name from the status.
+            where: `host` for the host of a node in a container, or `container` to insist on one.
 
         Raises:
             CommandError: The node cannot read the source.
         """
-        found, into = await self._access.node(node), os.fspath(target).endswith("/")
+        found, into = place(await self._access.node(node), where), os.fspath(target).endswith("/")
         await self.provider.download(found, os.fspath(source), _local(target), into=into)
 
     async def download_logs(self, target: LocalPath, node: str = "head") -> None:

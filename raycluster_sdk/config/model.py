@@ -71,6 +71,10 @@ def _path(value: str | os.PathLike[str]) -> str:
     return cast("str", value)
 
 
+def _optional_path(value: str | os.PathLike[str] | None) -> str | None:
+    return cast("str | None", value)
+
+
 def _mounts(value: Mapping[str, FileMount | str | os.PathLike[str]]) -> Mapping[str, FileMount]:
     return cast("Mapping[str, FileMount]", value)
 
@@ -172,6 +176,8 @@ class DockerConfig(_Section):
         disable_automatic_runtime_detection: Does not choose the NVIDIA runtime by itself.
         use_podman: Uses Podman as the engine.
         sudo: Reaches each host's engine through `sudo -n`.
+        image_source: Where an engine gets its image: from a `registry`, or from the engine of the
+            `caller`.
     """
 
     image: str | None = None
@@ -187,6 +193,31 @@ class DockerConfig(_Section):
     disable_automatic_runtime_detection: bool = False
     use_podman: bool = False
     sudo: bool = False
+    image_source: Literal["registry", "caller"] = "registry"
+
+
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
+class PythonEnv(_Section):
+    """A Python environment that is built on each node with uv. It always has Ray.
+
+    Give at most one of `packages`, `requirements` and `project`.
+
+    Attributes:
+        python: Python's version, such as `"3.12"` or `"3.12.4"`. None is the project's, or else the
+            minor version of whoever first brings the environment up.
+        packages: Requirements such as `numpy>=2`.
+        requirements: The path of a requirements file.
+        project: The folder with a `pyproject.toml` and its `uv.lock`.
+        match_caller: Pins Python and Ray to those of the calling process, as Ray Client needs.
+        uv_args: Flags for uv, such as those for a private index or a folder of wheels.
+    """
+
+    python: str | None = None
+    packages: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    requirements: str | None = attrs.field(default=None, converter=_optional_path)
+    project: str | None = attrs.field(default=None, converter=_optional_path)
+    match_caller: bool = False
+    uv_args: tuple[str, ...] = attrs.field(default=(), converter=_texts)
 
 
 @attrs.frozen(repr=False, getstate_setstate=False)
@@ -290,6 +321,7 @@ class WorkerGroup(_Section):
         initial_count: The size of this group before any `scale`. None means `min_workers`.
         start_ray_commands: Take the place of `worker_start_ray_commands`.
         hooks: `post_start` and `pre_stop` hooks, which run after the top-level ones.
+        python_env: The group's own packages, in place of those of the top-level `python_env`.
     """
 
     image: str | None = None
@@ -305,6 +337,7 @@ class WorkerGroup(_Section):
     initial_count: int | None = None
     start_ray_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     hooks: Hooks = attrs.field(factory=Hooks)
+    python_env: PythonEnv | None = None
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -395,6 +428,7 @@ class ClusterConfig(_Section):
         head: Settings for the head alone.
         initial_count: The size of the default group before any `scale`. None means `min_workers`.
         secret_env: Names of variables whose values are secrets, whatever they look like.
+        python_env: The Python and the packages to install on every node, or None if they have Ray.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
 
@@ -430,6 +464,7 @@ class ClusterConfig(_Section):
     head: HeadConfig = attrs.field(factory=HeadConfig)
     initial_count: int | None = None
     secret_env: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    python_env: PythonEnv | None = None
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

@@ -15,6 +15,7 @@ from raycluster_sdk.config.findings import Finding, closest
 from raycluster_sdk.config.hosts import split_target
 from raycluster_sdk.config.limits import MAX_DRAIN_S, MAX_PATH
 from raycluster_sdk.config.network import parse_port_range, parse_subnet
+from raycluster_sdk.config.python_env import check_python_env, check_requirement
 from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
 from raycluster_sdk.config.sizes import long_as_json, long_variables, long_word
 
@@ -40,6 +41,8 @@ def check_section(section: object) -> Iterator[Finding]:
         yield from _one_source(section)
     elif isinstance(section, model.InlineFile) and section.base64 and section.text:
         yield from _apply(_base64, section.text, "text")
+    elif isinstance(section, model.PythonEnv):
+        yield from check_python_env(section)
 
 
 def check_variables(env: Mapping[str, str]) -> Iterator[Finding]:
@@ -270,6 +273,10 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
     },
     model.InlineFile: {"mode": _form("0?[0-7]{3}", "must be three octal digits, such as 644")},
     model.FileMount: {"files": _file_names},
+    model.PythonEnv: {
+        "python": _form(r"3\.[0-9]+(\.[0-9]+)?", 'must be a version such as "3.12" or "3.12.4"'),
+        "packages": _each(check_requirement),
+    },
     model.RayConfig: {
         "port": _port,
         "dashboard_port": _port,

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.config.python_env import logins_in
 from raycluster_sdk.config.redaction import HIDDEN, redact, searchable, secret_params, secret_values
 
 
@@ -22,6 +23,8 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
             yield section.text
         elif name.endswith("start_params"):
             yield from secret_params(value).values()
+        elif name in ("packages", "uv_args"):
+            yield from logins_in(value)
         elif name in ("ssh_password", "ssh_passphrase") and isinstance(value, str):
             yield value
         else:

@@ -61,6 +61,7 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     unknown = [f"Unknown: {about(node, why)}" for node, why in plan.unreachable]
     notes: list[tuple[Level, str]] = [("danger", line) for line in dangers]
     notes += [("warning", line) for line in _capped(unknown, "Unknown")]
+    notes += [("info", line) for line in _left_lines(plan.left_behind, "Leaves")]
     if plan.idle:
         notes.append(("info", f"Left idle: {some(plan.idle)}"))
     return notes
@@ -110,6 +111,8 @@ def result_notes(result: ApplyResult) -> list[str]:
         notes.append(f"Running work could not be listed: {result.plan.work_unknown}")
     if result.drain_timeouts:
         notes.append(f"Stopped at drain_timeout_s: {some(result.drain_timeouts)}")
+    done = set(result.succeeded)
+    notes += _left_lines((each for each in result.plan.left_behind if each[0] in done), "Left")
     return notes + _capped(deletion_lines(result.deleted, "Deleted", "Overwrote"), "Deletions")
 
 
@@ -162,6 +165,17 @@ def deletion_lines(deletions: Iterable[Deletion], delete: str, overwrite: str) -
         f"{verbs[kind]} at {target} on {some(names)}: {detail}"
         for (kind, target, detail), names in nodes.items()
     ]
+
+
+def _left_lines(left: Iterable[tuple[str, str]], verb: str) -> list[str]:
+    nodes: dict[str, list[str]] = {}
+    for node, folder in left:
+        nodes.setdefault(folder, []).append(node)
+    lines = [
+        f"{verb} Python environments in {folder} on {some(names)}, and uv's cache"
+        for folder, names in nodes.items()
+    ]
+    return _capped(lines, verb)
 
 
 def status_text(status: ClusterStatus) -> str:

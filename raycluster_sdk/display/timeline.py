@@ -24,6 +24,7 @@ _LETTER = 1.5
 _COLOURS = {
     "initialize": markup.PINK,
     "pull": markup.BLUE,
+    "build": markup.BLUE,
     "container": markup.PURPLE,
     "resume": markup.PURPLE,
     "files": markup.TEAL,

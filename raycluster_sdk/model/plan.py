@@ -200,6 +200,7 @@ class Plan:
         deletions: The files and volumes that are deleted or overwritten.
         work_unknown: Why `at_risk` may be incomplete, if nodes stop and Ray could not be asked.
         requests: The nodes that `restart`, `reinit` and `replace` named, each with its action.
+        left_behind: Removed nodes that keep Python environments, each with their folder.
         origin: Holds the config; see `config`.
     """
 
@@ -216,6 +217,7 @@ class Plan:
     deletions: tuple[Deletion, ...] = ()
     work_unknown: str = ""
     requests: tuple[tuple[str, ActionKind], ...] = attrs.field(default=(), repr=False)
+    left_behind: tuple[tuple[str, str], ...] = ()
     _origin: Origin = attrs.field(factory=Origin, eq=False, repr=False)
 
     @property

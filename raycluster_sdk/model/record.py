@@ -10,6 +10,7 @@ import attrs
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.python_env import Pins
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.volume import Volume
 
@@ -61,6 +62,8 @@ class Roster:
     parked: tuple[Member, ...] = ()
     # Workers that are out of service until `uncordon`.
     cordoned: tuple[str, ...] = ()
+    # What the present and the last few `python_env` sections were resolved to, the newest first.
+    pins: tuple[Pins, ...] = ()
 
 
 @attrs.frozen(kw_only=True)

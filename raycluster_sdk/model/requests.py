@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import attrs
 
 if TYPE_CHECKING:
+    from raycluster_sdk.model.python_env import Unresolved
     from raycluster_sdk.model.state import ForeignRaylet, Node
 
 # Takes output as it comes.
@@ -40,6 +41,12 @@ class StepContext:
     notice: Callable[[str], None] = lambda message: None
     # REMOVE: leave the volumes.
     keep_volumes: bool = False
+    # RESOLVE: the requirements, and what takes their pins.
+    unresolved: Unresolved | None = None
+    pinned: Callable[[Sequence[str]], None] = lambda pins: None
+    # BUILD: the Python versions that will do, the best first, and what takes the one that is found.
+    pythons: tuple[str, ...] = ()
+    found_python: Callable[[str], None] = lambda version: None
 
 
 @attrs.frozen

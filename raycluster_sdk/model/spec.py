@@ -10,6 +10,7 @@ import attrs
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig, OnChange, ParamValue, Port
 from raycluster_sdk.model.names import HEAD, Role
+from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.model.tree import Tree
 
@@ -63,6 +64,7 @@ class Settings:
     pre_stop: tuple[str, ...] = attrs.field(default=(), repr=False)
     port_range: str | None = None
     interface: str | None = None
+    python_env: Environment | None = None
 
     def commands(self, step: Step) -> tuple[str, ...]:
         """The user's commands for a step; none for a step that is ours."""

@@ -142,6 +142,10 @@ class NodeState:
         volumes: The node's volumes, mounted or not.
         other_volumes: The names of this cluster's volumes that other nodes have on the same engine.
         booted: When the host or container started, as a Unix time; 0 if not known.
+        architecture: That of its processors, such as `x86_64`; empty if not known.
+        has_python_env: Whether a Python environment of ours is in use, and whole.
+        python_envs: The folder on the host with the cluster's Python environments, if it has one.
+        host_home: The home folder on the host, if `home` is that of a container there.
     """
 
     record: Record | None = None
@@ -171,6 +175,10 @@ class NodeState:
     volumes: tuple[Volume, ...] = ()
     other_volumes: frozenset[str] = frozenset()
     booted: int = 0
+    architecture: str = ""
+    has_python_env: bool = False
+    python_envs: str = ""
+    host_home: str = ""
 
     @property
     def present(self) -> bool:

@@ -11,12 +11,14 @@ class Step(enum.StrEnum):
     EVICT = "evict"  # stop the foreign Ray or container that is in the way
     INITIALIZE = "initialize"  # one of the initialization commands
     PULL = "pull"  # make sure that the engine has the image
+    BUILD = "build"  # make sure that the node has the Python environment, beside the one in use
     DRAIN = "drain"  # ask Ray to place no more work on the node
     PRE_STOP = "pre_stop"  # one of the hooks
     STOP = "stop"  # end the Ray processes that we started
     CONTAINER = "container"  # discard the container, and make the wanted one if any
     RESUME = "resume"  # start the stopped container
     FILES = "files"  # make the mounts match
+    SWITCH = "switch"  # make the built Python environment the one in use
     SETUP = "setup"  # one of the setup commands
     COPY_FROM_HEAD = "copy_from_head"  # fetch `cluster_synced_files`, as part of a start
     START = "start"  # one of the start commands, or the generated one if there is none
@@ -26,6 +28,7 @@ class Step(enum.StrEnum):
     TRIAL = "trial"  # files and setup commands, in a throwaway container of the wanted image
     HEALTH_CHECK = "health_check"  # one of the hooks, on the head
     REFRESH = "refresh"  # record the stat data of `touched` mounts; a cache, so in no plan
+    RESOLVE = "resolve"  # pin a Python environment's packages; it changes nothing, so in no plan
 
 
 # Steps that run a list of the user's commands, and the setting that holds the list.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import secrets
 import shlex
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -28,7 +29,7 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container, NodeState
 from raycluster_sdk.model.volume import STATE_TARGET, Volume
 from raycluster_sdk.node import gpus
-from raycluster_sdk.node.image import ensure_image, image_id
+from raycluster_sdk.node.image import ensure_image, image_id, inspect_image
 from raycluster_sdk.node.labels import NODE_LABEL, node_labels, shared_labels
 from raycluster_sdk.node.node_shell import NodeShell, container_folder, node_script
 from raycluster_sdk.node.volumes import NodeVolumes
@@ -57,6 +58,7 @@ _PROBED = (
     "UsernsMode",
     "Ulimits",
 )
+_NETWORK = ("NetworkMode", "Dns", "DnsOptions", "DnsSearch", "ExtraHosts")
 
 
 @attrs.frozen
@@ -263,15 +265,8 @@ class NodeContainer:
     @contextlib.asynccontextmanager
     async def probe(self, devices: Sequence[str] = ()) -> AsyncIterator[NodeShell]:
         """A short-lived container of the wanted image, without a network or our volumes."""
-        body = merge_bodies(self._base(), await self.options())
-        for key in ("ExposedPorts", "NetworkingConfig", "Hostname"):
-            body.pop(key, None)
-        host = {key: value for key, value in body.get("HostConfig", {}).items() if key in _PROBED}
-        body |= {
-            "Entrypoint": ["sleep"],
-            "Cmd": [str(_PROBE_LIFETIME_S)],
-            "HostConfig": {**host, "NetworkMode": "none", "AutoRemove": True},
-        }
+        body = await self._idle({}, _PROBED, _PROBE_LIFETIME_S)
+        body["HostConfig"]["NetworkMode"] = "none"
         if devices:
             body = gpus.with_cdi_devices(body, devices)
         async with self._temporary(body) as name:
@@ -293,6 +288,35 @@ class NodeContainer:
         async with self._temporary(body) as name:
             await self.start(name)
             yield self.shell(name)
+
+    @contextlib.asynccontextmanager
+    async def builder(
+        self, networking: Mapping[str, Any], state: NodeState
+    ) -> AsyncIterator[tuple[NodeShell, str]]:
+        """Like `probe`, but with the node's network and state volume. Also gives the image's id."""
+        found = await inspect_image(self.engine, self.spec)
+        # The name of a running container's image may be gone.
+        image = found["Id"] if found else state.container and state.container.image_id
+        place = {STATE_TARGET: container_folder(self.spec)}
+        volumes = await self.volumes.provide(state, place, "/")
+        seconds = math.ceil(self.spec.config.update.command_timeout_s)
+        body = await self._idle(networking, _PROBED + _NETWORK, seconds)
+        body["Image"] = image or body["Image"]
+        body = merge_bodies(body, {"HostConfig": {"Mounts": list(map(_mount, volumes))}})
+        async with self._temporary(body) as name:
+            await objects.start_container(self.engine, name)
+            yield self.shell(name), body["Image"]
+
+    async def _idle(
+        self, networking: Mapping[str, Any], kept: Sequence[str], seconds: int
+    ) -> dict[str, Any]:
+        """The body of a container that only waits, with the `kept` of the node's host settings."""
+        body = merge_bodies(self._base(), networking, await self.options())
+        for key in ("ExposedPorts", "NetworkingConfig", "Hostname"):
+            body.pop(key, None)
+        host = {key: value for key, value in body.get("HostConfig", {}).items() if key in kept}
+        waiting = {"Entrypoint": ["sleep"], "Cmd": [str(seconds)]}
+        return body | waiting | {"HostConfig": {**host, "AutoRemove": True}}
 
     def state_reader(self) -> contextlib.AbstractAsyncContextManager[str]:
         """A container that never runs, through which the node's state volume can be read."""

@@ -15,10 +15,10 @@ from raycluster_sdk.model.requests import Command, StepContext, VersionSource, W
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.node import home, processes
+from raycluster_sdk.node import home, processes, python_env
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.facts import read_facts
-from raycluster_sdk.node.image import inspect_image
+from raycluster_sdk.node.image import callers_offer, comes_from_caller, inspect_image
 from raycluster_sdk.node.invocation import Invocation, invoke
 from raycluster_sdk.node.mounts import with_mount_changes
 from raycluster_sdk.node.node_shell import NodeShell
@@ -92,11 +92,15 @@ class NodeDriver:
             box = await self.container_on(self.spec.settings.engine or "docker")
             if not await inspect_image(box.engine, self.spec):
                 image = self.spec.settings.image or ""
+                if comes_from_caller(self.spec):
+                    if not await callers_offer(self.spec):
+                        raise ConfigError(f"neither the engine nor the calling machine has {image}")
                 # Podman cannot be asked about a registry.
-                if box.kind == "docker" and not await box.engine.registry_digest(image):
+                elif box.kind == "docker" and not await box.engine.registry_digest(image):
                     raise ConfigError(
                         f"the engine does not have {image}, and its registry did not offer it."
                         " Check the name, the registry login and the way to the registry"
+                        + await callers_offer(self.spec)
                     )
                 raise NotRunningError(f"{node.name} does not have its image yet")
             async with box.probe() as shell:
@@ -123,6 +127,14 @@ class NodeDriver:
                 box = await self.container_on(settings.engine or "docker")
                 async with box.trial(await self.networking()) as shell:
                     await _try_setup(shell, node, context)
+            case Step.BUILD if settings.engine:
+                box = await self.container_on(settings.engine)
+                async with box.builder(await self.networking(), state) as (shell, image_id):
+                    await python_env.build(shell, node, context, image_id)
+            case Step.BUILD:
+                await python_env.build(await self.shell(state, "host"), node, context)
+            case Step.SWITCH:
+                await python_env.switch(await self.shell(state))
             case Step.STOP:
                 if self.host:
                     await processes.stop_ray(self.host, graceful=context.graceful)
@@ -212,6 +224,11 @@ async def _try_setup(shell: NodeShell, node: Node, context: StepContext) -> None
     settings = node.spec.settings
     state = await read_facts(shell, with_files=False, address=node.state.address)
     trees = {target: mount.tree for target, mount in settings.file_mounts.items()}
+    if settings.python_env:
+        # A copy of its own, since the volume with the built one is still in use.
+        pythons = (settings.python_env.pins.python,)
+        await python_env.build(shell, node, attrs.evolve(context, pythons=pythons))
+        await python_env.switch(shell)
     await mounts.sync(shell.filesystem(state), shell.folder(state.home), trees, context.progress)
     for command in node.spec.trial_commands:
         call = invocation(node, command, activate=command in settings.setup_commands)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from raycluster_sdk.config.hosts import is_loopback
+from raycluster_sdk.config.python_env import has_python_env
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.invocation import Invocation
@@ -13,6 +14,7 @@ from raycluster_sdk.runners.script import load_script
 # A head posts one report even with statistics off, so it is sent to a closed local port.
 _NO_STATS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
 _WRAP_SERVE = load_script("node", "wrap_serve")
+_ENTER_PYTHON_ENV = load_script("node", "env_activate")
 
 
 def invocation(
@@ -27,6 +29,7 @@ def invocation(
     settings, token = node.spec.settings, node.head.token
     env = {**_cluster_variables(node), **(ours or {}), **settings.env, **(theirs or {})}
     has_token = token is not None and node.state.present
+    enter = _ENTER_PYTHON_ENV if has_python_env(node.spec.config, settings.group) else ""
     return Invocation(
         command=command,
         env=env,
@@ -34,7 +37,7 @@ def invocation(
         # A start-up file's token would hide the cluster's.
         unset=("RAY_AUTH_TOKEN",) if has_token else (),
         activate=settings.activate if activate else None,
-        after_activate=_WRAP_SERVE if activate else "",
+        after_activate=enter + _WRAP_SERVE if activate else "",
         token=token,
     )
 

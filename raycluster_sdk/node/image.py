@@ -7,9 +7,12 @@ from typing import Any
 
 from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.node.callers_image import callers_image, is_same_build
 from raycluster_sdk.runners.engine import objects
-from raycluster_sdk.runners.engine.client import Engine, repo_digests
+from raycluster_sdk.runners.engine.client import Engine, EngineRefusal, repo_digests
 from raycluster_sdk.runners.engine.registry import split_image
+
+_HINT = ". The calling machine has this image; `docker.image_source: caller` sends it from there"
 
 
 async def inspect_image(engine: Engine, spec: NodeSpec) -> Any:
@@ -25,10 +28,17 @@ def image_id(container: Any) -> str:
 async def wanted_build(engine: Engine, spec: NodeSpec, container: Any, since: float) -> str | None:
     """The id of the image that an inspected container should have.
 
-    For a build that is not here yet, it is the registry's digest. Nodes that share the engine
-    share one answer of the registry, if it was asked after `since`.
+    For a build that is not here yet, it is the registry's digest or the caller's id. Nodes that
+    share the engine share one answer of the registry, if it was asked after `since`.
     """
     running_id = image_id(container)
+    if comes_from_caller(spec):
+        async with callers_image(spec) as source:
+            # A client without the image, such as one that only scales, goes by the host's.
+            if not isinstance(source, str):
+                running = await objects.inspect_image(engine, running_id)
+                same = is_same_build(source.details, running)
+                return running_id if same else str(source.details["Id"])
     local = await inspect_image(engine, spec)
     held = local or await objects.inspect_image(engine, running_id)
     if newer := await _newer_in_registry(engine, spec, held, since):
@@ -43,7 +53,7 @@ async def wanted_build(engine: Engine, spec: NodeSpec, container: Any, since: fl
 async def ensure_image(
     engine: Engine, spec: NodeSpec, progress: Callable[[int, int], None]
 ) -> None:
-    """Pull the image if it is missing or outdated. One pull serves all nodes of the engine."""
+    """Fetch the image if it is missing or outdated. Once serves all nodes of the engine."""
     image = spec.settings.image
     assert image is not None
 
@@ -51,15 +61,53 @@ async def ensure_image(
         local = await inspect_image(engine, spec)
         if local is None and spec.image_id:
             raise EngineError(f"{spec.name} no longer has the build of {image} that it ran before")
-        if local is None or await _newer_in_registry(engine, spec, local):
-            await engine.pull(image, progress)
+        if comes_from_caller(spec):
+            await _send(engine, spec, local, progress)
+        elif local is None or await _newer_in_registry(engine, spec, local):
+            await _pull(engine, spec, progress)
 
-    await engine.batcher.run(("pull", image, spec.image_id, _follows_registry(spec)), ensure)
+    key = ("pull", image, spec.image_id, _follows_registry(spec), comes_from_caller(spec))
+    await engine.batcher.run(key, ensure)
+
+
+def comes_from_caller(spec: NodeSpec) -> bool:
+    docker = spec.config.docker
+    return bool(docker and docker.image_source == "caller" and not spec.image_id)
+
+
+async def callers_offer(spec: NodeSpec) -> str:
+    """A hint for an image that no registry has; empty unless the calling machine has it."""
+    async with callers_image(spec) as source:
+        return "" if isinstance(source, str) else _HINT
+
+
+async def _send(
+    engine: Engine, spec: NodeSpec, local: Any, progress: Callable[[int, int], None]
+) -> None:
+    async with callers_image(spec) as source:
+        if not isinstance(source, str):
+            if not is_same_build(source.details, local):
+                await source.send(engine, progress)
+        elif local is None:
+            raise EngineError(
+                f"{spec.name} lacks {spec.settings.image}, and the calling machine cannot send it"
+                f" (docker.image_source is caller): {source}"
+            )
+
+
+async def _pull(engine: Engine, spec: NodeSpec, progress: Callable[[int, int], None]) -> None:
+    try:
+        await engine.pull(spec.settings.image or "", progress)
+    except EngineRefusal as refusal:
+        if await inspect_image(engine, spec) is None and (hint := await callers_offer(spec)):
+            raise EngineRefusal(f"{refusal}{hint}", refusal.status, refusal.reason) from None
+        raise
 
 
 def _follows_registry(spec: NodeSpec) -> bool:
     docker = spec.config.docker
-    return bool(docker and docker.pull_before_run and not spec.image_id)
+    follows = docker and docker.pull_before_run and docker.image_source == "registry"
+    return bool(follows and not spec.image_id)
 
 
 async def _newer_in_registry(

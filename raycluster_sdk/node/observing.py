@@ -25,7 +25,14 @@ ContainerOn = Callable[[str], Awaitable[NodeContainer]]
 _RETRY_PAUSES_S = (0.2, 1, 2)
 # Facts that the host knows better than its container, whose image rarely has iproute2.
 _OF_THE_HOST = ("machine", "identity", "busy_ports", "interface", "addresses")
-_OF_THE_OUTSIDE = ("strangers", "siblings", "foreign_container", "volumes", "other_volumes")
+_OF_THE_OUTSIDE = (
+    "strangers",
+    "siblings",
+    "foreign_container",
+    "volumes",
+    "other_volumes",
+    "python_envs",
+)
 
 
 async def observe_node(
@@ -114,6 +121,7 @@ async def _find_and_enter(
             await asyncio.sleep(pauses.pop(0))
             continue
         shared = (*_OF_THE_OUTSIDE, *(_OF_THE_HOST if box.spec.login else ()))
+        inside = attrs.evolve(inside, host_home=outside.host_home or outside.home)
         return found, attrs.evolve(inside, **{name: getattr(outside, name) for name in shared})
 
 

@@ -25,6 +25,7 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
+from raycluster_sdk.node import uv
 from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.node.stopped import download_stopped
 from raycluster_sdk.runners.engine.client import Engine
@@ -102,7 +103,10 @@ class RealProvider(abc.ABC):
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
         """Carry out one step. A user's command that fails raises `CommandError`."""
-        if step is Step.COPY_FROM_HEAD:
+        if step is Step.RESOLVE:
+            assert context.unresolved is not None
+            context.pinned(await uv.resolve(context.unresolved))
+        elif step is Step.COPY_FROM_HEAD:
             assert context.head is not None
             paths = node.spec.settings.cluster_synced_files
             await transfer.copy_between(

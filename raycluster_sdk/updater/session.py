@@ -11,6 +11,7 @@ from typing import Any
 from raycluster_sdk.concurrency import compute, gather
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.mounts import all_mounts
+from raycluster_sdk.config.python_env import python_envs
 from raycluster_sdk.events import EventHub, Listener
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.record import Roster
@@ -75,7 +76,18 @@ class Session:
     async def look(
         self, config: ClusterConfig, intent: Intent, remembered: Roster | None
     ) -> Snapshot:
-        """Read the local files and the nodes, at the same time."""
+        """Read the local files and the nodes, and pin the Python environments."""
+        snapshot = await self._read(config, intent, remembered)
+        if not (intent.thorough and python_envs(config)):
+            return snapshot
+        # Few configs need it, and `packaging` is slow to import.
+        from raycluster_sdk.updater.observe.python_env import with_python_envs
+
+        return await with_python_envs(self.provider, snapshot)
+
+    async def _read(
+        self, config: ClusterConfig, intent: Intent, remembered: Roster | None
+    ) -> Snapshot:
         visiting = survey(self.provider, await self.layout(config, intent), intent, remembered)
         if not (intent.thorough and any(all_mounts(config))):
             return await visiting

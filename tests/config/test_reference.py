@@ -17,6 +17,7 @@ HEADINGS = {
     model.Host: "A host",
     model.AuthConfig: "`auth`",
     model.DockerConfig: "`docker`",
+    model.PythonEnv: "`python_env`",
     model.FileMount: "A mount",
     model.InlineFile: "An inline file",
     model.RayConfig: "`ray`",

@@ -4,6 +4,7 @@ export LC_ALL=C
 say() { printf '\036\037%s\n%s' "$1" "$2"; }
 say system "$OSTYPE"
 say home "$HOME"
+say architecture "$HOSTTYPE"
 say owner "$UID:${GROUPS[0]}"
 say ssh "$SSH_CONNECTION"
 [[ -d $state ]] && say folder
@@ -11,6 +12,11 @@ if [[ -e $state/record.json ]]; then say record; cat "$state/record.json" || exi
 exec 2>/dev/null
 read -r line <"$state/token" && say token "$line"
 for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${store##*/}"; done
+line=$state/python_env
+[[ -e $line/ready && -x $line/bin/python && -x $line/bin/ray ]] && say python_env
+line=${state%/*}
+line=${HOME%/}/.local/share/raycluster_sdk/python_envs/${line##*/}
+[[ -d $line ]] && say python_envs "$line"
 read -r line </proc/sys/kernel/random/boot_id
 say machine "$line"; readlink /proc/self/ns/net /proc/self/ns/pid
 read -r _ booted < <(grep ^btime /proc/stat)

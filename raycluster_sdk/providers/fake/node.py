@@ -13,7 +13,7 @@ import attrs
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.ray_api import RayNode
-from raycluster_sdk.model.record import Record
+from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.model.volume import Volume
@@ -40,6 +40,12 @@ class FakeNode:
     stores: dict[str, FakeRay] = attrs.field(factory=dict)
     # By path. What they hold is in `files`.
     volumes: dict[str, Volume] = attrs.field(factory=dict)
+    # The Python environments that were built last and that are in use, and their folder on a host.
+    built: Versions | None = None
+    python_env: Versions | None = None
+    python_envs: str = ""
+    # Holds the files of the host, where the node is a container on one.
+    host: FakeNode | None = None
 
     @property
     def is_running(self) -> bool:
@@ -57,6 +63,8 @@ class FakeNode:
             identity=self.address,
             address=self.address,
             home=HOME,
+            has_python_env=self.python_env is not None and can_look,
+            python_envs=self.python_envs,
             raylet=self._raylet() if self.is_running else None,
             head=self.head,
             logs=LOGS if self.node_id else "",
@@ -74,6 +82,13 @@ class FakeNode:
             mounts=self.mounts.check(self.files) if thorough and can_look else None,
         )
 
+    def side(self, node: Node) -> FakeNode:
+        """What holds the files that a copy is for. A node without its container is its host."""
+        if self.container is None or node.state.container is not None:
+            return self
+        self.host = self.host or FakeNode(self.name, self.address)
+        return self.host
+
     def add_volumes(self, targets: Iterable[str]) -> None:
         for target in targets:
             path = _absolute(target)
@@ -82,7 +97,7 @@ class FakeNode:
 
     def removed(self, *, keep_volumes: bool) -> FakeNode:
         """What is left of the node after `Step.REMOVE`."""
-        left = FakeNode(self.name, self.address)
+        left = FakeNode(self.name, self.address, python_envs=self.python_envs)
         if keep_volumes:
             left.volumes, left.mounts = self.volumes, self.mounts
             inside = tuple(f"{path}/" for path in self.volumes)

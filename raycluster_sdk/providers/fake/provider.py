@@ -16,6 +16,7 @@ from typing import Literal
 import attrs
 
 from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.python_env import has_python_env
 from raycluster_sdk.errors import (
     ClusterBusyError,
     CommandError,
@@ -32,7 +33,8 @@ from raycluster_sdk.model.state import Container, Head, Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.providers.fake.check import FakeChecks
-from raycluster_sdk.providers.fake.node import FakeNode
+from raycluster_sdk.providers.fake.node import HOME, FakeNode
+from raycluster_sdk.providers.fake.packages import FakeIndex
 from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted
 
 # Set aside for benchmarks, so that nothing real has these addresses.
@@ -64,6 +66,7 @@ class FakeProvider(FakeChecks):
         self._holders: dict[tuple[str, str], str] = {}
         self._builds: dict[str, str] = {}
         self._versions: dict[str, Versions] = {}
+        self._index = FakeIndex(_VERSIONS.ray)
         self._commands: list[Outcome] = []
         self._jobs: list[Outcome] = []
 
@@ -119,6 +122,17 @@ class FakeProvider(FakeChecks):
         """
         self._builds[name] = f"sha256:{secrets.token_hex(32)}"
         self._versions[self._builds[name]] = Versions(ray, python)
+
+    def publish_package(self, name: str, version: str) -> None:
+        """Add a release to the index that `python_env` is resolved against.
+
+        A package that was never published has whichever version is asked for.
+
+        Args:
+            name: The package's name.
+            version: The release's version.
+        """
+        self._index.publish(name, version)
 
     def place_work(
         self,
@@ -261,6 +275,8 @@ class FakeProvider(FakeChecks):
         state = model.state(
             thorough=thorough, image_id=self._build(spec), measure=spec.measure_volumes
         )
+        if spec.login and model.container:
+            state = attrs.evolve(state, host_home=HOME)
         in_place = model.container or not spec.settings.image
         if spec.observed and state.mounts is not None and in_place:
             mounts = model.mounts.preview(spec.settings.file_mounts, model.files)
@@ -269,7 +285,11 @@ class FakeProvider(FakeChecks):
 
     async def versions(self, node: Node, source: VersionSource) -> Versions | None:
         await self._begin(node.spec, "versions")
-        container = self._model(node.spec).container
+        model = self._model(node.spec)
+        wanted = has_python_env(node.spec.config, node.spec.settings.group)
+        if model.python_env and (source == "running" or (source == "installed" and wanted)):
+            return model.python_env
+        container = model.container
         held = container.image_id if container else None
         build = self._build(node.spec) if source == "image" else held
         return self._versions.get(build or "", _VERSIONS)
@@ -324,6 +344,17 @@ class FakeProvider(FakeChecks):
             model.add_volumes(folders if build else ())
         elif step is Step.RESUME and model.container is not None:
             model.container = attrs.evolve(model.container, running=True)
+        elif step is Step.RESOLVE and context.unresolved:
+            context.pinned(list(self._index.resolve(context.unresolved)))
+        elif step is Step.BUILD and settings.python_env:
+            python = ".".join([*context.pythons[0].split("."), "0"][:3])
+            model.built = Versions(settings.python_env.pins.ray or _VERSIONS.ray, python)
+            if not settings.image:
+                model.python_envs = f"{HOME}/.local/share/raycluster_sdk/python_envs/{spec.cluster}"
+            context.found_python(python)
+        elif step is Step.SWITCH:
+            model.require(model.built, "it switched to an environment that was never built")
+            model.python_env = model.built
         elif step is Step.FILES:
             model.mounts.sync(settings.file_mounts, model.files)
         elif step is Step.START and context.command == (settings.start_commands or ("",))[-1]:
@@ -336,6 +367,8 @@ class FakeProvider(FakeChecks):
             )
 
     def _start(self, model: FakeNode, node: Node, life: str) -> None:
+        if not node.spec.settings.python_env:
+            model.python_env = None
         if not node.spec.is_head:
             head = self._heads.get(node.head.ip)
             if head is None or head.head is None or head.ray is None:
@@ -385,14 +418,14 @@ class FakeProvider(FakeChecks):
 
     async def upload(self, node: Node, tree: Tree, target: str) -> None:
         await self._begin(node.spec, "upload")
-        await asyncio.to_thread(self._model(node.spec).receive, tree, target)
+        await asyncio.to_thread(self._model(node.spec).side(node).receive, tree, target)
 
     async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
         await self._begin(node.spec, "download")
         model = self._model(node.spec)
         if model.ray is not None:
             model.ray.settle()
-        await asyncio.to_thread(model.send, source, target, into)
+        await asyncio.to_thread(model.side(node).send, source, target, into)
 
     async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
         """Nothing listens at the address, and its name never resolves."""
@@ -421,7 +454,8 @@ class FakeProvider(FakeChecks):
         return spec.image_id or self._builds.get(image or "")
 
     def _installed(self, model: FakeNode) -> Versions:
-        return self._versions.get(model.container.image_id if model.container else "", _VERSIONS)
+        image_id = model.container.image_id if model.container else ""
+        return model.python_env or self._versions.get(image_id, _VERSIONS)
 
 
 async def _play(outcome: Outcome, command: Command) -> None:

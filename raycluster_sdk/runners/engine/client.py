@@ -196,7 +196,7 @@ class Engine:
         `path` has no leading slash, version or quoting. A mapping in `params` is sent as JSON.
         """
         try:
-            async with self._response(method, path, params, body, timeout=timeout) as response:
+            async with self.response(method, path, params, body, timeout=timeout) as response:
                 return await self._parse(response)
         except EngineRefusal as refusal:
             if missing_ok and refusal.status == 404:
@@ -228,7 +228,7 @@ class Engine:
         url = f"containers/{container}/archive"
         for _ in range(_MOST_LINKS):
             try:
-                async with self._response(
+                async with self.response(
                     "GET", url, {"path": path}, timeout=None, silence=60
                 ) as response:
                     header = response.headers["X-Docker-Container-Path-Stat"]
@@ -283,7 +283,7 @@ class Engine:
                 async for headers in auth_headers(self._stores, image):
                     with contextlib.suppress(EngineRefusal):
                         path = f"distribution/{image}/json"
-                        async with self._response("GET", path, headers=headers) as response:
+                        async with self.response("GET", path, headers=headers) as response:
                             match await self._parse(response):
                                 case {"Descriptor": {"digest": str(digest)}}:
                                     return digest
@@ -366,18 +366,19 @@ class Engine:
         self.podman_version = podman_version(reply)
 
     @contextlib.asynccontextmanager
-    async def _response(
+    async def response(
         self,
         method: str,
         path: str,
         params: Mapping[str, Any] | None = None,
         body: Any = None,
         *,
+        stream: AsyncIterator[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = 60,
         silence: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A plain request, on aiodocker's session."""
+        """A plain request, on aiodocker's session. It sends `body` as JSON, or else `stream`."""
         import aiohttp
 
         docker, request = self._docker, f"{method} {path}"
@@ -391,7 +392,7 @@ class Engine:
                 method,
                 f"{docker.docker_host}/{docker.api_version}/{quote(path, safe='/:@')}",
                 params=query,
-                data=None if body is None else io.BytesIO(json.dumps(body).encode()),
+                data=stream if body is None else io.BytesIO(json.dumps(body).encode()),
                 headers={"Content-Type": "application/json", **(headers or {})},
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_read=silence),
             ) as response:
@@ -435,7 +436,7 @@ class Engine:
         repository, tag = split_image(image)
         params = {"fromImage": repository, "tag": tag}
         progress = PullProgress(on_progress)
-        async with self._response(
+        async with self.response(
             "POST", "images/create", params, headers=headers, timeout=None, silence=_PULL_SILENCE_S
         ) as response:
             async for line in response.content:

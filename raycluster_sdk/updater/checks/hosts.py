@@ -41,7 +41,7 @@ def missing_ray(node: Node, answer: Answer) -> str:
     return (
         f"Ray is not installed{f' in {image}' if image else ''}: no `ray` command is on the PATH"
         f" ({answer['no_ray'][0]}). Install it with `pip install 'ray[default]'`, by hand or in"
-        " setup_commands, or set `activate` to enter the environment that has it"
+        " setup_commands, set `activate` to enter the environment that has it, or add `python_env`"
     )
 
 

@@ -13,6 +13,7 @@ import attrs
 from raycluster_sdk.concurrency import answering, compute, for_each
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.network import parse_port_range
+from raycluster_sdk.config.python_env import has_python_env
 from raycluster_sdk.errors import (
     CommandError,
     ConfigError,
@@ -153,6 +154,10 @@ class _Check:
             found, usable = await self._check_image(node, in_image)
             if not usable:
                 return [*found, _unchecked(name, "ray", "the image cannot be run there yet")]
+        if has_python_env(node.spec.config, settings.group) and (
+            in_image or not node.state.has_python_env
+        ):
+            return [*found, Finding(name, True, "ray", "up() will install it with python_env")]
         where: Where | None = None if settings.image else "host"
         try:
             answer = await ask(self._provider, node, Probe("ray"), in_image=in_image, where=where)

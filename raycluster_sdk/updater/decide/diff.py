@@ -126,6 +126,11 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         work_unknown=work_unknown,
         deletions=(*volume_deletions(snapshot, removals), *mount_deletions(snapshot, changes)),
         requests=intent.requests,
+        left_behind=tuple(
+            (each.node, folder)
+            for each in removals
+            if Step.REMOVE in each.steps and (folder := snapshot.states[each.node].python_envs)
+        ),
         origin=Origin(layout.config),
     )
     return Diff(

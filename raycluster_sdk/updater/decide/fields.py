@@ -10,11 +10,13 @@ import attrs
 from raycluster_sdk.config.run_options.translation import describe_run_options
 from raycluster_sdk.model.names import compact_json, digest
 from raycluster_sdk.model.plan import ActionKind, Change
+from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Fields, Item, Record
 from raycluster_sdk.model.secrets import HIDDEN, Redactor, is_secret
 from raycluster_sdk.model.spec import NodeSpec, Settings
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.python_env import environment_items, package_changes
 
 
 class Rule(NamedTuple):
@@ -47,6 +49,7 @@ RULES: Mapping[str, Rule] = {
     "group": _RESTART,
     "cluster_synced_files": _RESTART,
     "activate": _RESTART,
+    "python_env": _RESTART,
     "env": _RESTART,
     "start_commands": _RESTART,
     "start_params": _RESTART,
@@ -77,7 +80,7 @@ CONTENT_RULES: Mapping[str, Rule] = {
 _DEFAULTS = Settings(role="worker")
 _SECRET = ("auth_token", "engine_options")
 # Names that the engine and Ray show to anyone. A variable with the same value does not hide them.
-_PUBLIC = ("role", "group", "image", "container_name")
+_PUBLIC = ("role", "group", "image", "container_name", "python_env")
 
 
 def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:
@@ -95,6 +98,8 @@ def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:
 
 def _parts(name: str, value: object) -> list[tuple[str, object]]:
     """The items of a value: what to show of each, and what to take its digest of."""
+    if isinstance(value, Environment):
+        return [(each, each) for each in environment_items(value)]
     if isinstance(value, tuple):
         if name == "run_options":
             # Options mean the same however they are spread over the list's items.
@@ -148,6 +153,9 @@ def changes(before: Fields, after: Fields) -> list[Change]:
         old, new = before.get(name, ()), after.get(name, ())
         old_digests, new_digests = [item.digest for item in old], [item.digest for item in new]
         if old_digests == new_digests:
+            continue
+        if name == "python_env":
+            found += package_changes([item.shown for item in old], [item.shown for item in new])
             continue
         kept = set(old_digests) & set(new_digests)
         gone = [item.shown for item in old if item.digest not in kept]

@@ -19,6 +19,11 @@ from raycluster_sdk.updater.decide.fields import (
     changes,
 )
 from raycluster_sdk.updater.decide.mounts import content_changes
+from raycluster_sdk.updater.decide.python_env import (
+    changes_versions,
+    environment_items,
+    package_changes,
+)
 
 CORDONED = "cordoned"
 _ASKED_FOR = Change("asked for", None, None)
@@ -48,11 +53,12 @@ _IF_UNFINISHED = {
 }
 _STOPPING = (Step.EVICT, Step.DRAIN, Step.PRE_STOP, Step.STOP)
 _STARTING = (Step.SETUP, Step.START, Step.POST_START, Step.ON_READY)
-_PLACING = (Step.CONTAINER, Step.RESUME, Step.FILES)
-_ORDER = (Step.PULL, *_STOPPING, *_PLACING, Step.INITIALIZE, *_STARTING)
-_ORDER_ON_HOST = (*_STOPPING, Step.INITIALIZE, *_PLACING, *_STARTING)
-# Initialization may install the engine or log in to a registry.
-_ORDER_BEFORE_PULL = (Step.INITIALIZE, Step.PULL, *_STOPPING, *_PLACING, *_STARTING)
+_PLACING = (Step.CONTAINER, Step.RESUME, Step.SWITCH, Step.FILES)
+_PREPARING = (Step.PULL, Step.BUILD)
+_ORDER = (*_PREPARING, *_STOPPING, *_PLACING, Step.INITIALIZE, *_STARTING)
+_ORDER_ON_HOST = (*_PREPARING, *_STOPPING, Step.INITIALIZE, *_PLACING, *_STARTING)
+# Initialization may install the engine or Python, or log in to a registry.
+_ORDER_BEFORE_PULL = (Step.INITIALIZE, *_PREPARING, *_STOPPING, *_PLACING, *_STARTING)
 
 
 @attrs.define
@@ -121,6 +127,9 @@ class Needs:
                 self.restart(Change("ray", f"draining ({record.drain_reason})", "running"))
             elif self.state.session_lost and running:
                 self.restart(Change("session folder", "deleted", "a new one"))
+            elif settings.python_env and not (self.starts or self.state.has_python_env):
+                self.restart(Change("python_env", "missing or damaged", "built anew"))
+            self.loses_state |= changes_versions(record.versions, settings.python_env)
             return
         if self.state.damaged:
             kind = ActionKind.REPLACE if settings.image else ActionKind.REINIT
@@ -135,6 +144,8 @@ class Needs:
             self.redo(Step.CONTAINER)
         if settings.image and kind is ActionKind.CREATE:
             self.reasons.append(Change("image", None, settings.image))
+        if settings.python_env and kind is ActionKind.CREATE:
+            self.reasons += package_changes((), environment_items(settings.python_env))
 
     def action(self, *, drain: bool, evict: bool) -> Action | None:
         if self.kind is None:
@@ -143,6 +154,7 @@ class Needs:
         steps = self.anew.union(self.unfinished)
         if Step.START in steps:
             steps.update(stopping_steps(self.spec, state, drain=drain, evict=evict))
+            steps.update((Step.BUILD, Step.SWITCH) if settings.python_env else ())
         on_host = self.spec.initializes_host and Step.INITIALIZE in steps
         if Step.CONTAINER in steps:
             steps.update([Step.PULL] if settings.image else [])
@@ -154,9 +166,11 @@ class Needs:
         if not (settings.file_mounts or state.mounts or (record and record.mounts)):
             steps.discard(Step.FILES)
         order = _ORDER_BEFORE_PULL if Step.PULL in steps else _ORDER_ON_HOST
+        if not on_host:
+            order = _ORDER_BEFORE_PULL if Step.BUILD in steps and not settings.image else _ORDER
         ordered = tuple(
             step
-            for step in (order if on_host else _ORDER)
+            for step in order
             if step in steps and (step not in COMMAND_SETTINGS or settings.commands(step))
         )
         resume = tuple(

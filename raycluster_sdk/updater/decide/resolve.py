@@ -17,6 +17,7 @@ from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConf
 from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.names import HEAD, Role
+from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Member
 from raycluster_sdk.model.spec import Mount, NodeSpec, Settings
 from raycluster_sdk.model.tree import Tree
@@ -26,11 +27,13 @@ _COUNTED_NAME = re.compile(r"(?P<group>.+)-(?P<index>0|[1-9][0-9]*)")
 
 @attrs.frozen
 class LocalFiles:
-    """What the config's mounts hold now."""
+    """What the config's mounts hold now, and what its Python environments come to."""
 
     # By the mount's key in the config.
     trees: Mapping[KeyPath, Tree] = attrs.field(factory=dict)
     token: str | None = attrs.field(default=None, repr=False)
+    # By worker group; the top-level one is under None.
+    python_envs: Mapping[str | None, Environment] = attrs.field(factory=dict)
 
 
 class Layout:
@@ -160,6 +163,7 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         file_mounts=mounts,
         initialization_commands=config.initialization_commands,
         activate=config.activate,
+        python_env=files.python_envs.get(group_name) or files.python_envs.get(None),
         env=env,
         start_params=params,
         resources={name: float(amount) for name, amount in resources.items()},

@@ -24,6 +24,7 @@ def schedule(
     on_workers = [action for action in actions if action.node not in heads]
     stages = [
         _through("prepare", actions, Step.PULL, Phase.PREPARE),
+        _through("build", actions, Step.BUILD, Phase.PREPARE),
         *trial_stages(trial, head, {action.node: action for action in actions}),
         # The launcher's head would bring back its workers.
         _through("take over", on_heads, Step.EVICT),

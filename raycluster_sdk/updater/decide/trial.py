@@ -59,7 +59,8 @@ def with_head_trial(snapshot: Snapshot, action: Action) -> Action:
         index = steps.index(Step.START)
         steps[index:index] = stopping
     elif Step.PULL in steps and container and container.offers_trial:
-        steps.insert(steps.index(Step.PULL) + 1, Step.TRIAL)
+        prepared = Step.BUILD if Step.BUILD in steps else Step.PULL
+        steps.insert(steps.index(prepared) + 1, Step.TRIAL)
     return attrs.evolve(action, steps=tuple(steps))
 
 

@@ -127,6 +127,11 @@ class Apply:
             await check_before_stopping(context, force=force)
             if prepared and self._head in self._starting:
                 await self._check_for_new_jobs(force)
+        python_envs = context.snapshot.layout.files.python_envs.values()
+        if python_envs and not self._halted:
+            # Not sooner, or a release that fails to build would stay pinned.
+            await compute(len(context.snapshot.specs), registrar.revise, python_envs=python_envs)
+            await registrar.publish()
         on_accept()
         await self._let_replicas_load(force)
         await self._run_trial(force)

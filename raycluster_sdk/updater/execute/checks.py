@@ -137,7 +137,7 @@ async def _check_installed(
     async def check(action: Action) -> None:
         node = context.node(action.node)
         settings = node.spec.settings
-        if _runs_commands_first(node, action):
+        if _runs_commands_first(node, action) or Step.BUILD in action.steps:
             return
         in_image = bool(settings.image) and not {Step.CONTAINER, Step.RESUME}.isdisjoint(
             action.steps

@@ -11,6 +11,7 @@ import attrs
 from raycluster_sdk.config.model import UpdateConfig
 from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.ray_api import RayApi, Work
+from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.result import Timing
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Node, NodeState
@@ -41,6 +42,8 @@ class ApplyContext:
     interrupted: list[Work] = attrs.field(factory=list)
     drain_timeouts: list[str] = attrs.field(factory=list)
     timings: list[Timing] = attrs.field(factory=list)
+    # What the Python environments that were built will run.
+    built: dict[str, Versions] = attrs.field(factory=dict)
     # A lock for each machine on which several workers start.
     shared_machines: Mapping[str, asyncio.Lock]
     _began: float = attrs.field(factory=time.monotonic, init=False)

@@ -36,12 +36,15 @@ class HeadLink:
         self.addressed, self.running, self.ready = (asyncio.Event() for _ in range(3))
         self._failed = asyncio.Event()
         self.former_runs = restarts and snapshot.running_head() is not None
+        # The version that the build of its Python environment has settled on.
+        self.python: str | None = None
+        self.has_python = asyncio.Event()
         if restarts:
             self.ports = ports.ports(name)
             self.facts = self._expected(_choose_token(self.spec, snapshot))
             self.learn(self.state)
         else:
-            for milestone in (self.addressed, self.running, self.ready):
+            for milestone in (self.has_python, self.addressed, self.running, self.ready):
                 milestone.set()
 
     @property
@@ -66,7 +69,7 @@ class HeadLink:
 
     def fail(self) -> None:
         if not self.ready.is_set():
-            for event in (self._failed, self.addressed, self.running, self.ready):
+            for event in (self._failed, self.has_python, self.addressed, self.running, self.ready):
                 event.set()
 
     async def wait(self, milestone: asyncio.Event) -> None:

@@ -23,6 +23,7 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import RECORDED, Step
 from raycluster_sdk.updater.decide.conflicts import evictees
 from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_volumes
+from raycluster_sdk.updater.execute.building import build
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.draining import drain
 from raycluster_sdk.updater.execute.perform import perform
@@ -78,7 +79,9 @@ class NodeRun:
             await head.wait(head.addressed)
         began = context.elapsed()
         context.emit(StepStarted(context.cluster, self.name, step))
-        if step not in _HARMLESS and not self.touched:
+        # A build changes nothing that runs, but on a new node it leaves the first files.
+        aside = step in _HARMLESS or (step is Step.BUILD and context.states[self.name].present)
+        if not aside and not self.touched:
             await self._begin()
         self.begun.add(step)
         try:
@@ -94,6 +97,8 @@ class NodeRun:
             if context.busy and context.states[self.name].raylet:
                 await self._mark_drained()
                 await drain(context, self.name)
+        elif step is Step.BUILD:
+            await build(context, self.name)
         elif step is Step.PRE_STOP:
             await self._run_pre_stop()
         elif step is Step.START:

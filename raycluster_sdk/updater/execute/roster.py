@@ -9,9 +9,11 @@ from collections.abc import Collection, Iterable, Mapping
 import attrs
 
 from raycluster_sdk.concurrency import answering, gather
+from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.python_env import pins_to_keep
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.volumes import is_parked
 
@@ -43,6 +45,7 @@ class Registrar:
         strike: Collection[str] = (),
         targets: Mapping[str, int] | None = None,
         cordoned: Iterable[str] | None = None,
+        python_envs: Iterable[Environment] = (),
     ) -> None:
         snapshot, old = self._snapshot, self.roster
         members = {member.name: member for member in old.members if member.name not in strike}
@@ -60,10 +63,13 @@ class Registrar:
             complete=True,
             targets=old.targets if targets is None else targets,
             cordoned=old.cordoned if cordoned is None else tuple(cordoned),
+            pins=pins_to_keep(python_envs, old.pins),
         )
         self.roster = new if new == old else attrs.evolve(new, generation=old.generation + 1)
         keepers = tuple(members[name] for name in self._keepers if name in members)
-        self._pointer = attrs.evolve(self.roster, members=keepers, parked=(), complete=False)
+        self._pointer = attrs.evolve(
+            self.roster, members=keepers, parked=(), pins=(), complete=False
+        )
 
     async def publish(self) -> None:
         """The head must take the roster. A spare keeper that cannot is no reason to stop."""

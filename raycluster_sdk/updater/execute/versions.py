@@ -27,9 +27,9 @@ async def check_before_stopping(context: ApplyContext, *, force: bool) -> None:
     starting = [each for each in diff.plan.actions if Step.START in each.steps]
     spares_work = any(snapshot.is_running(each.node) for each in starting)
     images = {snapshot.specs[name].settings.image for name in diff.selection.wanted}
-    if not spares_work and len(images) == 1:
+    if not spares_work and len(images) == 1 and not context.built:
         return
-    running, found = running_versions(diff), {}
+    running, found = running_versions(diff), dict(context.built)
 
     async def ask(action: Action) -> None:
         # A node that cannot be asked fails at its own first step, or not at all.

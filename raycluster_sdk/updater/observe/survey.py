@@ -136,7 +136,9 @@ def _newest(rosters: list[Roster]) -> Roster | None:
     whole = [each for each in rosters if each.complete]
     last = max(whole, key=lambda each: each.generation, default=roster)
     members = tuple(known.values())
-    return attrs.evolve(roster, members=members, targets=last.targets, parked=last.parked)
+    return attrs.evolve(
+        roster, members=members, targets=last.targets, parked=last.parked, pins=last.pins
+    )
 
 
 def _leads(

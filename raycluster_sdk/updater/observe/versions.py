@@ -28,6 +28,8 @@ async def foresee(provider: Provider, diff: Diff, action: Action) -> Versions | 
     """The versions that a node will start with, if they can be known before it is stopped."""
     snapshot = diff.snapshot
     node = Node(snapshot.specs[action.node], snapshot.states[action.node], Head())
+    if Step.BUILD in action.steps:
+        return None  # The build tells.
     own_commands = bool(node.spec.settings.start_commands)
     may_install = own_commands or Step.SETUP in action.steps
     if Step.PULL not in action.steps:

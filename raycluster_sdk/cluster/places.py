@@ -1,0 +1,27 @@
+"""The side of a node that an upload or a download is for: its container, or its host."""
+
+from __future__ import annotations
+
+import attrs
+
+from raycluster_sdk.errors import ConfigError, NotRunningError
+from raycluster_sdk.model.requests import Where
+from raycluster_sdk.model.state import Node
+
+
+def place(node: Node, where: Where) -> Node:
+    """Providers copy to where Ray runs, so they get a host as a node without a container."""
+    if where not in ("auto", "host", "container"):
+        raise ConfigError(f"where must be auto, host or container, not {where!r}")
+    spec, state = node.spec, node.state
+    inside = bool(state.container and state.container.running)
+    if where == "container" and not inside:
+        remedy = '; where="host" reaches its host' if state.home else ""
+        raise NotRunningError(f"{node.name} has no running container{remedy}")
+    if where != "host" or not (state.container or spec.settings.image):
+        return node
+    home = state.host_home if inside else state.home
+    if not home:
+        raise NotRunningError(f"{node.name} is a container of the docker provider, with no host")
+    bare = attrs.evolve(spec, settings=attrs.evolve(spec.settings, image=None))
+    return Node(bare, attrs.evolve(state, container=None, home=home, owner=None), node.head)

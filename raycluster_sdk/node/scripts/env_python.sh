@@ -1,0 +1,31 @@
+# Finds a Python of one of the $versions, or has uv download the last of them. Prints what it found,
+# and the name of the environment with this $content for that Python. Needs env_uv.sh.
+: "${uv?}" "${versions?}" "${content?}" "${image?}" "${why?}"
+find_python() { python=$("$uv" python find --no-project "$version" 2>/dev/null); }
+for version in $versions; do find_python && break; done
+if [[ ! $python ]] && ! { "$uv" python install "$version" >&2 && find_python; }; then
+    cat >&2 <<END
+This node has no Python $version$why, and uv could not download it. Do one of these:
+  - Install it, by hand, in initialization_commands or in the image, and put it on the PATH of the
+    login shell or of \`activate\`.
+  - Set UV_PYTHON_INSTALL_MIRROR in \`env\` to a copy of uv's Python builds that the node can reach.
+  - Set python_env.python to a version that all nodes have. This one has:
+$("$uv" python list --only-installed 2>/dev/null | sed 's/^/      /')
+END
+    exit 1
+fi
+# An environment only runs with the Python, and on the kind of system, that it was built for.
+"$python" -I - "$content" "$image" <<'END'
+import hashlib, os, platform, sys
+
+content, image = sys.argv[1:]
+python = os.path.realpath(sys._base_executable)
+version = "%d.%d.%d" % sys.version_info[:3]
+system = repr((python, platform.machine(), platform.libc_ver(), image))
+name = "-".join(("env", content, version, hashlib.sha256(system.encode()).hexdigest()[:6]))
+print("found python", python)
+print("found version", version)
+print("found name", name)
+if all(os.path.exists(os.path.join(name, part)) for part in ("ready", "bin/python", "bin/ray")):
+    print("found ready")
+END

@@ -1,0 +1,103 @@
+"""uv on the calling machine: it pins packages, reads lock files, and is copied to nodes."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.model.python_env import Sources, Unresolved
+
+_PLAIN = ("--no-header", "--no-annotate")
+_ERROR_TAIL = 3000
+
+
+async def resolve(wanted: Unresolved) -> list[str]:
+    """Pin the requirements and all that they need, for Linux nodes."""
+    sources = wanted.sources
+    if missing := [folder for folder in sources.folders if not os.path.exists(folder)]:
+        raise ConfigError(
+            f"packages are resolved on the calling machine, which lacks {missing[0]}. Put the"
+            " wheels there; nodes that lack them get a copy"
+        )
+    files = {"wanted": wanted.requirements, "bounds": wanted.constraints, "pins": wanted.preferred}
+    args = ["pip", "compile", "wanted.txt", "-c", "bounds.txt", "-o", "pins.txt", *_PLAIN]
+    args += ["--quiet", "--python-version", wanted.python, *sources.args]
+    if "--python-platform" not in sources.args:
+        args += ["--python-platform", f"{wanted.architecture}-unknown-linux-gnu"]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for key, lines in files.items():
+            (folder / f"{key}.txt").write_text("\n".join(lines), encoding="utf-8")
+        purpose = f"resolve the packages for Python {wanted.python} on {wanted.architecture}"
+        await _run(purpose, args, folder, _variables(sources))
+        return re.findall(
+            r"(?m)^\w.*?(?= *\\?$)", (folder / "pins.txt").read_text(encoding="utf-8")
+        )
+
+
+async def export(project: Path, choices: Sequence[str]) -> str:
+    """A project's locked dependencies as a requirements file, without its own packages."""
+    args = ["export", "--frozen", "--no-default-groups", "--no-emit-workspace", *_PLAIN, *choices]
+    return await _run(f"read the lock file in {project}", args, project, {})
+
+
+def version() -> str:
+    return metadata.version("uv")
+
+
+@contextlib.asynccontextmanager
+async def program_for(architecture: str, sources: Sources) -> AsyncIterator[Path]:
+    """A uv that runs on a Linux node: our own, or else that of a wheel from the index."""
+    if (sys.platform, platform.machine()) == ("linux", architecture):
+        yield Path(_program())
+        return
+    with tempfile.TemporaryDirectory() as name:
+        args = ["pip", "install", "uv", "--target", ".", "--only-binary", "uv", *sources.args]
+        if "--python-platform" not in sources.args:
+            args += ["--python-platform", f"{architecture}-unknown-linux-gnu"]
+        purpose = f"get a uv for a node that has none ({architecture}); install it there"
+        await _run(purpose, args, Path(name), _variables(sources))
+        yield Path(name, "bin", "uv")
+
+
+def _variables(sources: Sources) -> dict[str, str]:
+    links = [Path(folder).as_uri() for folder in sources.folders]
+    links += filter(lambda url: "://" in url, sources.variables.get("UV_FIND_LINKS", "").split(","))
+    return {**sources.variables, **({"UV_FIND_LINKS": ",".join(links)} if links else {})}
+
+
+def _program() -> str:
+    from uv import find_uv_bin
+
+    return find_uv_bin()
+
+
+async def _run(
+    purpose: str, args: Sequence[str], folder: Path, variables: Mapping[str, str]
+) -> str:
+    # Without the Python, uv would download the nodes' version just to look at it.
+    argv = [_program(), *args, "--python", sys.executable, "--no-python-downloads"]
+    env = {**os.environ, **variables, "NO_COLOR": "1"}
+    pipe = subprocess.PIPE
+    # In a thread, since a notebook's loop on Windows runs no subprocesses.
+    with subprocess.Popen(
+        argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
+    ) as process:
+        try:
+            stdout, stderr = await asyncio.to_thread(process.communicate)
+        finally:
+            process.kill()
+    if process.returncode:
+        said = stderr.decode(errors="replace").strip()[-_ERROR_TAIL:]
+        raise ConfigError(f"uv could not {purpose}:\n{said}")
+    return stdout.decode(errors="replace")

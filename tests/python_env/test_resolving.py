@@ -1,0 +1,180 @@
+"""The real uv on the calling machine, with fake nodes."""
+
+import base64
+import hashlib
+import platform
+import subprocess
+from importlib import metadata
+
+import pytest
+from aiohttp import web
+from uv import find_uv_bin
+
+from raycluster_sdk import ConfigError, FakeProvider
+from raycluster_sdk.model.record import encode
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node import uv
+from tests.support.clusters import hosts, reasons
+
+
+class WithRealUv(FakeProvider):
+    async def perform(self, node, step, context):
+        if step is Step.RESOLVE:
+            return context.pinned(await uv.resolve(context.unresolved))
+        self.environment = node.spec.settings.python_env
+        return await super().perform(node, step, context)
+
+    async def save(self, node, record):
+        self.stored = encode(record).decode()
+        await super().save(node, record)
+
+
+@pytest.fixture
+def fake():
+    return WithRealUv()
+
+
+@pytest.fixture
+def config(wheels):
+    wheels.add_hollow_ray()
+    return lambda **keys: hosts("", python_env={"uv_args": wheels.uv_args, **keys})
+
+
+async def test_pins_are_for_the_nodes_and_stay_until_asked(connect, fake, wheels, config):
+    needs = ("demo<3", "absent; sys_platform == 'win32'", "new; python_version >= '3.14'")
+    wheels.add("app", "1.0", *needs)
+    wheels.add("new", "1.0")
+    cluster = connect(config(python="3.14", packages=["App"]))
+    await cluster.up()
+    assert fake.environment.pins.packages == ("app==1.0", "demo==2.0", "new==1.0", "ray==2.61.0")
+    wheels.add("demo", "2.5")
+    wheels.add_hollow_ray("2.62.0")
+    assert not await cluster.plan(config(python="3.14", packages=["app", "demo"]))
+    upgrading = [*wheels.uv_args, "--upgrade-package", "demo"]
+    plan = await cluster.plan(config(python="3.14", packages=["app"], uv_args=upgrading))
+    assert reasons(plan, "h") == ["python_env: demo==2.0 -> demo==2.5"]
+
+
+async def test_what_cannot_be_resolved_is_named(connect, config):
+    with pytest.raises(ConfigError, match=r"(?s)python_env: uv could not resolve.*demo==7"):
+        await connect(config(packages=["demo==7"])).plan()
+    with pytest.raises(ConfigError, match="calling machine, which lacks /no/wheels"):
+        await connect(config(uv_args=["--no-index", "-f", "/no/wheels"])).plan()
+
+
+async def test_match_caller(connect, fake, wheels, config):
+    wheels.add_hollow_ray(metadata.version("ray"))
+    wheels.add_hollow_ray("99.0")
+    await connect(config(match_caller=True)).up()
+    pins = fake.environment.pins
+    assert (pins.python, pins.ray) == (platform.python_version(), metadata.version("ray"))
+
+
+async def test_a_requirements_file_with_includes_and_hashes(
+    connect, fake, wheels, config, tmp_path
+):
+    hashed = hashlib.sha256(wheels.add("app", "1.0", "demo").read_bytes()).hexdigest()
+    (tmp_path / "bounds.txt").write_text("demo<2\nunused==1\n", encoding="utf-16")
+    (tmp_path / "more.txt").write_text(f"app==1.0 \\\n  --hash=sha256:{hashed}  # why\n")
+    main = tmp_path / "main.txt"
+    main.write_text(f"--no-index\n-f {wheels.folder.name}\n-r more.txt\n-c bounds.txt\n")
+    cluster = connect(config(requirements=main, uv_args=[]))
+    await cluster.up()
+    assert fake.environment.requirements.splitlines() == [
+        f"app==1.0 --hash=sha256:{hashed}",
+        "demo==1.0",
+        "ray==2.61.0",
+    ]
+    (tmp_path / "bounds.txt").write_text("demo>1")
+    assert reasons(await cluster.plan(), "h") == ["python_env: demo==1.0 -> demo==2.0"]
+    for text, said in (("\n-e .", "more.txt, line 2: .* path"), ("-r main.txt", "includes itself")):
+        (tmp_path / "more.txt").write_text(text)
+        with pytest.raises(ConfigError, match=said):
+            await cluster.plan()
+
+
+async def test_a_project_gets_what_its_lock_says(connect, fake, wheels, config, tmp_path):
+    for name in ("tool", "gpu", "windows"):
+        wheels.add(name, "1.0")
+    folder = tmp_path / "project"
+    folder.mkdir()
+
+    def write(*needs, lock=True):
+        (folder / "pyproject.toml").write_text(
+            f'[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
+            f'dependencies = {list(needs)}\noptional-dependencies.big = ["gpu"]\n'
+            '[dependency-groups]\ndev = ["tool"]\n'
+        )
+        if lock:
+            argv = [find_uv_bin(), "lock", "-q", "--no-index", "-f", wheels.folder.as_uri()]
+            subprocess.run(argv, cwd=folder, check=True)
+
+    cluster = connect(config(project=folder, uv_args=["--no-index", "--extra", "big"]))
+    write("demo<2", lock=False)
+    with pytest.raises(ConfigError, match=r"has no uv\.lock"):
+        await cluster.plan()
+    write("demo<2")
+    with pytest.raises(ConfigError, match="the project lacks Ray"):
+        await cluster.plan()
+    write("demo", "ray[default]", 'windows; sys_platform == "win32"')
+    (folder / ".python-version").write_text("3.13\n")
+    await cluster.up()
+    built = fake.environment
+    assert (built.pins.python, *built.pins.packages) == (
+        "3.13",
+        "demo==1.0",
+        "gpu==1.0",
+        "ray==2.61.0",
+    )
+    assert (built.sources.args, built.sources.folders) == (("--no-index",), (str(wheels.folder),))
+    write("demo>=2", "ray[default]", lock=False)
+    with pytest.raises(ConfigError, match=r"uv\.lock lacks demo>=2"):
+        await cluster.plan()
+
+
+async def test_logins_reach_the_index_and_nothing_else(connect, fake, wheels, config, monkeypatch):
+    monkeypatch.delenv("UV_OFFLINE")
+    passwords = {"hunter22", "rotated33"}
+
+    async def serve(request):
+        login = base64.b64decode(request.headers.get("Authorization", "x ").split(" ")[1])
+        if login.decode().partition(":")[2] not in passwords:
+            raise web.HTTPUnauthorized
+        name = request.match_info["name"]
+        if name.endswith(".whl"):
+            return web.FileResponse(wheels.folder / name)
+        links = (f'<a href="/{x.name}">{x.name}</a>' for x in wheels.folder.glob(f"{name}-*"))
+        return web.Response(text="".join(links), content_type="text/html")
+
+    app = web.Application()
+    app.add_routes([web.get("/{name}", serve), web.get("/{name}/", serve)])
+    server = web.AppRunner(app)
+    await server.setup()
+    await web.TCPSite(server, "127.0.0.1", 0).start()
+
+    def private(password, *packages):
+        url = f"http://me:{password}@127.0.0.1:{server.addresses[0][1]}"
+        direct = f"demo @ {url}/demo-1.0-py3-none-any.whl?signature={password}"
+        return config(packages=[direct, *packages], uv_args=[f"--index-url={url}"])
+
+    try:
+        events = []
+        cluster = connect(private("hunter22"), on_event=events.append)
+        result = await cluster.up()
+        assert not await cluster.plan(private("rotated33"))
+        with pytest.raises(ConfigError) as caught:
+            await cluster.plan(private("hunter22", "absent"))
+    finally:
+        await server.cleanup()
+    built = fake.environment
+    assert built.requirements.count("hunter22") == 2
+    assert "hunter22" in built.sources.variables["UV_INDEX_URL"]
+    shown = (
+        built,
+        events,
+        result.plan.to_json(),
+        fake.stored,
+        caught.value,
+        cluster.config.python_env,
+    )
+    assert "hunter22" not in repr(shown)
