@@ -95,5 +95,5 @@ def _other_settings(diff: Diff, name: str) -> str:
     if diff.snapshot.is_foreign(name):
         return "it runs for another cluster of this name"
     found = changes(record.fields, diff.fields[name]) if record and record.fields else []
-    fields = ", ".join(change.field for change in found)
+    fields = ", ".join(dict.fromkeys(change.field for change in found))
     return fields and f"it was set up with another config ({fields}), and only up() changes that"
