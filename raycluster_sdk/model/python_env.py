@@ -75,6 +75,7 @@ class Unresolved:
         preferred: Pins to stay with wherever they still fit.
         python: The version of Python on the nodes.
         architecture: That of the nodes' processors, such as `x86_64`.
+        glibc: The minor version of the oldest C library among them; 0 if not known.
         sources: Where the packages are.
     """
 
@@ -83,6 +84,7 @@ class Unresolved:
     preferred: tuple[str, ...]
     python: str
     architecture: str
+    glibc: int
     sources: Sources
 
 

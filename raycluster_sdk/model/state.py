@@ -143,6 +143,7 @@ class NodeState:
         other_volumes: The names of this cluster's volumes that other nodes have on the same engine.
         booted: When the host or container started, as a Unix time; 0 if not known.
         architecture: That of its processors, such as `x86_64`; empty if not known.
+        glibc: The minor version of its C library, such as 36; 0 if not known.
         has_python_env: Whether a Python environment of ours is in use, and whole.
         python_envs: The folder on the host with the cluster's Python environments, if it has one.
         host_home: The home folder on the host, if `home` is that of a container there.
@@ -176,6 +177,7 @@ class NodeState:
     other_volumes: frozenset[str] = frozenset()
     booted: int = 0
     architecture: str = ""
+    glibc: int = 0
     has_python_env: bool = False
     python_envs: str = ""
     host_home: str = ""

@@ -86,6 +86,7 @@ async def read_facts(
         home=facts["home"],
         owner=facts["owner"],
         architecture=facts["architecture"],
+        glibc=int(glibc[1]) if (glibc := re.search(r" 2\.(\d+)", facts["glibc"])) else 0,
         has_python_env="python_env" in facts,
         python_envs=facts.get("python_envs", ""),
         raylet=_raylet(raylet, raylet_ports(facts)) if raylet else None,

@@ -19,6 +19,8 @@ from raycluster_sdk.model.python_env import Sources, Unresolved
 
 _PLAIN = ("--no-header", "--no-annotate")
 _ERROR_TAIL = 3000
+# The versions of glibc that uv can resolve for.
+_MANYLINUX = (17, 28, *range(31, 41))
 
 
 async def resolve(wanted: Unresolved) -> list[str]:
@@ -33,7 +35,7 @@ async def resolve(wanted: Unresolved) -> list[str]:
     args = ["pip", "compile", "wanted.txt", "-c", "bounds.txt", "-o", "pins.txt", *_PLAIN]
     args += ["--quiet", "--python-version", wanted.python, *sources.args]
     if "--python-platform" not in sources.args:
-        args += ["--python-platform", f"{wanted.architecture}-unknown-linux-gnu"]
+        args += ["--python-platform", f"{wanted.architecture}-manylinux_2_{_level(wanted.glibc)}"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for key, lines in files.items():
@@ -68,6 +70,12 @@ async def program_for(architecture: str, sources: Sources) -> AsyncIterator[Path
         purpose = f"get a uv for a node that has none ({architecture}); install it there"
         await _run(purpose, args, Path(name), _variables(sources))
         yield Path(name, "bin", "uv")
+
+
+def _level(glibc: int) -> int:
+    """An unknown system counts as new: a wheel too new for it then fails the build, harmlessly."""
+    fitting = [level for level in _MANYLINUX if not glibc or level <= glibc]
+    return max(fitting, default=_MANYLINUX[0])
 
 
 def _variables(sources: Sources) -> dict[str, str]:

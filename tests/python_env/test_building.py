@@ -109,6 +109,7 @@ async def test_failures_leave_the_environment_in_use_alone(nodes, wheels):
     state = await head.state()
     assert (await head.version(), state.has_python_env) == ("1.0", True)
     assert state.python_envs == str(head.root)
+    assert (state.architecture, f"2.{state.glibc}") == (platform.machine(), platform.libc_ver()[1])
 
     (environment / "bin/ray").unlink()
     assert not (await head.state()).has_python_env

@@ -6,6 +6,7 @@ import platform
 import subprocess
 from importlib import metadata
 
+import attrs
 import pytest
 from aiohttp import web
 from uv import find_uv_bin
@@ -53,6 +54,20 @@ async def test_pins_are_for_the_nodes_and_stay_until_asked(connect, fake, wheels
     upgrading = [*wheels.uv_args, "--upgrade-package", "demo"]
     plan = await cluster.plan(config(python="3.14", packages=["app"], uv_args=upgrading))
     assert reasons(plan, "h") == ["python_env: demo==2.0 -> demo==2.5"]
+
+
+@pytest.mark.parametrize(("glibc", "version"), [(30, "2.0"), (36, "3.0"), (0, "4.0")])
+async def test_wheels_fit_the_nodes_system(connect, fake, wheels, config, glibc, version):
+    for release, tag in (("3.0", "34_aarch64"), ("4.0", "39_aarch64"), ("5.0", "17_x86_64")):
+        wheels.add("demo", release, platform=f"manylinux_2_{tag}")
+    observe = fake.observe
+
+    async def on_arm(spec, *, thorough):
+        state = await observe(spec, thorough=thorough)
+        return attrs.evolve(state, architecture="aarch64", glibc=glibc)
+
+    fake.observe = on_arm
+    assert f"demo=={version}" in str(await connect(config(packages=["demo"])).plan())
 
 
 async def test_what_cannot_be_resolved_is_named(connect, config):

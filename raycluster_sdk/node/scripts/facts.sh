@@ -12,6 +12,7 @@ if [[ -e $state/record.json ]]; then say record; cat "$state/record.json" || exi
 exec 2>/dev/null
 read -r line <"$state/token" && say token "$line"
 for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${store##*/}"; done
+say glibc; getconf GNU_LIBC_VERSION
 line=$state/python_env
 [[ -e $line/ready && -x $line/bin/python && -x $line/bin/ray ]] && say python_env
 line=${state%/*}

@@ -153,6 +153,7 @@ class _Resolver:
             preferred=tuple(with_logins(pin, wanted.requirements) for pin in preferred.values()),
             python=python,
             architecture=self._architecture(),
+            glibc=self._glibc(),
             sources=attrs.evolve(sources, variables={**variables, **sources.variables}),
         )
         found: list[str] = []
@@ -205,13 +206,28 @@ class _Resolver:
         return next((each for each in choices if _allows(allowed, each)), callers)
 
     def _architecture(self) -> str:
-        """That of a node which is to have the environment. Containers to be are like the caller."""
-        snapshot = self._snapshot
-        names = [name for name in snapshot.specs if snapshot.layout.group_of(name) == self._group]
-        states = (snapshot.states.get(name) for name in (snapshot.layout.head, *names))
-        known = [state.architecture for state in states if state and state.architecture]
+        """Containers of the docker provider that do not exist yet are like the caller."""
+        head = self._snapshot.states.get(self._snapshot.layout.head, NodeState())
+        known = (state.architecture for state in (*self._states().values(), head))
         callers = platform.machine().lower()
-        return known[-1 if self._group else 0] if known else _AS_LINUX_SAYS.get(callers, callers)
+        return next(filter(None, known), _AS_LINUX_SAYS.get(callers, callers))
+
+    def _glibc(self) -> int:
+        """A host's says nothing about an image, and a container's nothing about the next one."""
+        specs, states = self._snapshot.specs, self._states()
+        bare = (state for name, state in states.items() if not specs[name].settings.image)
+        return min((state.glibc for state in bare if state.glibc), default=0)
+
+    def _states(self) -> dict[str, NodeState]:
+        """Those of the nodes that are to have this environment, the head first."""
+        layout, states = self._snapshot.layout, self._snapshot.states
+        sections = python_envs(self._config)
+        return {
+            name: states[name]
+            for name in (layout.head, *states)
+            if name in states and layout.allows(name)
+            if (group if (group := layout.group_of(name)) in sections else None) == self._group
+        }
 
 
 def _inheriting(section: PythonEnv, top: PythonEnv | None) -> PythonEnv:
