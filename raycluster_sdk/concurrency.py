@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from raycluster_sdk.errors import RayClusterError, UnreachableError
 
@@ -70,6 +72,38 @@ class Shared(Generic[T]):
     async def stop(self) -> None:
         if self._task is not None and not self._task.done():
             await cancel(self._task)
+
+
+class Latest(Generic[T]):
+    """The answer to a costly question, which concurrent callers share."""
+
+    def __init__(self, ask: Callable[[], Awaitable[T]]) -> None:
+        self._ask = ask
+        self._turn = asyncio.Lock()
+        self._answer: T | None = None
+        self._error: UnreachableError | None = None
+        self._began = self._ended = -math.inf
+        self._expired = time.monotonic()
+
+    async def get(self, max_age: float = 0) -> T:
+        """With no `max_age`, the question is put after this call began. A failure lasts 1 s."""
+        now = time.monotonic()
+        async with self._turn:
+            age = min(max_age, 1) if self._error else max_age
+            recent = self._ended >= now - age if age else self._began >= now
+            if not recent or self._began < self._expired:
+                began = time.monotonic()
+                try:
+                    self._answer, self._error = await self._ask(), None
+                except UnreachableError as error:
+                    self._error = error
+                self._began, self._ended = began, time.monotonic()
+            if self._error:
+                raise self._error
+            return cast("T", self._answer)
+
+    def expire(self) -> None:
+        self._expired = time.monotonic()
 
 
 async def for_each(items: Collection[T], work: Callable[[T], Awaitable[object]]) -> None:

@@ -143,6 +143,10 @@ class DeadlineError(RayClusterError, TimeoutError):
     """A wait reached its deadline."""
 
 
+class QueuedError(DeadlineError):
+    """A `DeadlineError` about a machine that has not come yet, and still may."""
+
+
 class ApplyError(RayClusterError):
     """An apply or a teardown did only part of its work.
 

@@ -1,6 +1,7 @@
-"""The types that the author of a provider or a runner needs."""
+"""The types that the author of a runner, a source of machines or a provider needs."""
 
 from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.model.lease import Forecast, Lease
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, Load, RayApi, RayNode, Work
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.record import decode as decode_record
@@ -11,6 +12,8 @@ from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import FileNames, MountChanges, MountState, Tree
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.providers.source import HostSource, Machine
+from raycluster_sdk.providers.sourced import SourceProvider
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 
@@ -20,11 +23,15 @@ __all__ = [
     "CommandRunner",
     "Container",
     "FileNames",
+    "Forecast",
     "Head",
+    "HostSource",
     "JobInfo",
     "JobRequest",
+    "Lease",
     "Load",
     "Login",
+    "Machine",
     "MountChanges",
     "MountState",
     "Node",
@@ -38,6 +45,7 @@ __all__ = [
     "Record",
     "Settings",
     "Sink",
+    "SourceProvider",
     "Step",
     "StepContext",
     "Tree",

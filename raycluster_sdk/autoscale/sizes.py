@@ -48,7 +48,8 @@ class Sizes:
 
 def _basis(settings: Settings) -> object:
     place = settings.image, settings.run_options, settings.engine_options, settings.env
-    return place, settings.start_commands, settings.start_params, settings.resources
+    machine = settings.sbatch, settings.machine
+    return place, machine, settings.start_commands, settings.start_params, settings.resources
 
 
 def _rank(size: Resources) -> tuple[float, ...]:

@@ -16,7 +16,13 @@ from raycluster_sdk.autoscale.view import Decision, GroupView, NodeView, Policy,
 from raycluster_sdk.cluster.access import Access
 from raycluster_sdk.cluster.polling import Poller, check_interval, describe
 from raycluster_sdk.concurrency import compute
-from raycluster_sdk.errors import ApplyError, ClusterBusyError, ConfigError, RayClusterError
+from raycluster_sdk.errors import (
+    ApplyError,
+    ClusterBusyError,
+    ConfigError,
+    QueuedError,
+    RayClusterError,
+)
 from raycluster_sdk.events import Scaled, UnmetDemand
 from raycluster_sdk.model.ray_api import Load, RayApi, Resources
 from raycluster_sdk.updater.decide.intent import Intent
@@ -180,7 +186,10 @@ class Autoscaler(Poller):
         except ClusterBusyError as error:
             self.notice(f"autoscaling waits: {error}")
         except RayClusterError as error:
-            self._mover.blame(move, error)
+            # Giving up on a queued worker would cost it its place.
+            failures = error.failed.values() if isinstance(error, ApplyError) else [error]
+            if not all(isinstance(each, QueuedError) for each in failures):
+                self._mover.blame(move, error)
             self.notice(f"autoscaling could not bring {group} to {move.count}: {error}")
             if isinstance(error, ApplyError):
                 after = move.running_after(error.succeeded)

@@ -14,8 +14,9 @@ from raycluster_sdk.config.hosts import (
     written_initial_counts,
 )
 from raycluster_sdk.config.limits import MAX_WORKERS
+from raycluster_sdk.config.machines import check_machines, choose_free_ports
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, Host, RayConfig
-from raycluster_sdk.config.rules import BUILT_IN_PROVIDERS
+from raycluster_sdk.config.rules import MACHINE_PROVIDERS, is_built_in
 from raycluster_sdk.config.sizes import oversized_nodes
 
 _HOST_KEYS = ("head_ip", "worker_ips", "external_head_ip")
@@ -35,6 +36,9 @@ def check_cluster(config: ClusterConfig, faults: list[Finding]) -> list[Finding]
     if not checks.is_valid("provider", "type"):
         return []
     faults += checks.provider()
+    faults += [fault for fault in check_machines(config) if checks.is_valid(*fault.path)]
+    if checks.is_valid("ray"):
+        choose_free_ports(config)
     faults += checks.groups()
     notices = _drop_repeats(config) if checks.is_valid("provider") else []
     faults += checks.counts()
@@ -61,9 +65,13 @@ class _Checks:
 
     def provider(self) -> Iterator[Finding]:
         provider = self.config.provider
-        if provider.type in BUILT_IN_PROVIDERS:
-            foreign = _HOST_KEYS + _ADDRESS_SWITCHES if provider.type == "docker" else _ENGINE_KEYS
-            for key in filter(lambda key: getattr(provider, key), (*foreign, "options")):
+        built_in = is_built_in(provider.type)
+        counted = built_in and provider.type in ("docker", *MACHINE_PROVIDERS)
+        if built_in:
+            foreign = [*_HOST_KEYS, *_ADDRESS_SWITCHES] if counted else []
+            foreign += _ENGINE_KEYS * (provider.type != "docker")
+            foreign += ["options"] * (provider.type != "custom")
+            for key in filter(lambda key: getattr(provider, key), foreign):
                 remedy = "remove it"
                 if key in _HOST_KEYS:
                     remedy = "set min_workers instead, or use type: local for your own hosts"
@@ -73,7 +81,7 @@ class _Checks:
         needs_head = provider.type == "local" or provider.worker_ips or provider.external_head_ip
         if (
             needs_head
-            and provider.type != "docker"
+            and not counted
             and provider.head_ip is None
             and self.is_valid("provider", "head_ip")
         ):

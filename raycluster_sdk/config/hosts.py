@@ -85,7 +85,7 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
     provider = config.provider
     if provider.head_ip is None:
         return ()
-    found = [_login(config, host) for host in (provider.head_ip, *provider.worker_ips)]
+    found = [login_to(config, host) for host in (provider.head_ip, *provider.worker_ips)]
     proxy = config.auth.ssh_proxy_command
     # As under Ray's launcher, only the head needs to be within the caller's reach.
     only_head = bool(proxy) and not re.search("%[hn]", proxy or "")
@@ -94,7 +94,7 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
     ):
         only_head = True
         head = found[0]
-        outside = _login(config, provider.external_head_ip)
+        outside = login_to(config, provider.external_head_ip)
         user, _, port = split_target(provider.external_head_ip)
         found[0] = attrs.evolve(
             head,
@@ -125,6 +125,10 @@ def worker_bounds(config: ClusterConfig) -> dict[str, tuple[int, int | None]]:
     bounds: dict[str, tuple[int, int | None]] = {}
     for group, (least, most) in written_counts(config).items():
         if pools is None:
+            if most is None and config.provider.hosts:
+                hosts = shared_hosts(config, group)
+                size = len(hosts) - (set(shared_hosts(config, None)) <= set(hosts))
+                most = max(size, least or 0, first.get(group, 0))
             bounds[group] = (least or 0, most)
         else:
             most = pools[group] if most is None else min(most, pools[group])
@@ -168,7 +172,20 @@ def pool_sizes(config: ClusterConfig) -> Counter[str] | None:
     )
 
 
-def _login(config: ClusterConfig, written: str | Host) -> Login:
+def shared_hosts(config: ClusterConfig, group: str | None) -> list[Login]:
+    """The hosts of a pool that a worker of `group` may take or, given None, the head.
+
+    Those are the ones marked with its name, or else the unmarked ones. Failing both, the head
+    takes any.
+    """
+    hosts = [login_to(config, host) for host in config.provider.hosts]
+    for mark in (group or "head", DEFAULT_GROUP):
+        if marked := [host for host in hosts if host.group == mark]:
+            return marked
+    return hosts if group is None else []
+
+
+def login_to(config: ClusterConfig, written: str | Host) -> Login:
     name, host = (written, None) if isinstance(written, str) else (written.host, written)
     auth = config.auth
     user, address, port = split_target(name)

@@ -7,8 +7,9 @@ from typing import Any
 
 from raycluster_sdk.config import scalars
 from raycluster_sdk.config.findings import Finding, Invalid, KeyPath
+from raycluster_sdk.config.machines import OWN_KEYS
 from raycluster_sdk.config.model import DockerConfig, ProviderConfig
-from raycluster_sdk.config.rules import BUILT_IN_PROVIDERS, third_party_providers
+from raycluster_sdk.config.rules import is_built_in, third_party_providers
 from raycluster_sdk.config.structure import keys_of, unknown_key
 
 CONFIG_VERSION = 1
@@ -128,12 +129,13 @@ class Translation:
                 self.notices.append(Finding(("docker", key), message))
 
     def _provider(self, provider: dict[Any, Any]) -> None:
-        known = keys_of(ProviderConfig)
+        # To any other type, the keys of a pool or of Slurm are like those that we do not know.
+        known = set(keys_of(ProviderConfig)) - OWN_KEYS.keys()
         extra = [key for key in provider if isinstance(key, str) and key not in known]
         kind = "local" if provider.get("type") is None else provider["type"]
         if kind == "local":
             self._local_extras(provider, extra)
-        elif kind not in BUILT_IN_PROVIDERS:
+        elif not is_built_in(kind):
             values = {key: provider.pop(key) for key in extra}
             # Under an unknown type, the type is the one problem worth naming.
             if kind in third_party_providers():
@@ -152,8 +154,15 @@ class Translation:
             unknown = unknown_key(key, ProviderConfig).under("provider")
             if key == "coordinator_address":
                 if provider.pop(key) is not None:
-                    message = "a coordinator is not supported; give head_ip and worker_ips instead"
+                    message = (
+                        "no coordinator is needed: share hosts with `type: pool` and `hosts: [...]`"
+                        " (see docs/pool.md), or give head_ip and worker_ips"
+                    )
                     self.faults.append(Finding(unknown.path, message, meant="head_ip"))
+            elif key in OWN_KEYS:
+                del provider[key]
+                message = f"ignored: it is for type: {OWN_KEYS[key]}"
+                self.notices.append(Finding(unknown.path, message))
             elif (
                 unknown.meant not in ("type", "head_ip", "worker_ips") or unknown.meant in provider
             ):

@@ -102,11 +102,12 @@ class Host(_Section):
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class ProviderConfig(_Section):
-    """Where the nodes come from: listed hosts, or a count of containers.
+    """Where the nodes come from: listed hosts, containers, a shared pool of hosts, or Slurm.
 
     Attributes:
-        type: `local` (listed hosts), `docker` (containers on one engine), `fake` (in memory), or an
-            entry point in the group `raycluster_sdk.providers`.
+        type: `local` (listed hosts), `docker` (containers on one engine), `pool` (hosts that
+            clusters share), `slurm`, `fake` (in memory), `custom` (an instance that is given to
+            `Cluster`), or an entry point in the group `raycluster_sdk.providers`.
         head_ip: The head's host. Required for `local`.
         worker_ips: The workers' hosts. The head or a repeat is dropped with a warning.
         external_head_ip: Where this machine logs in to the head, through which it then reaches the
@@ -115,7 +116,10 @@ class ProviderConfig(_Section):
         use_external_head_ip: Cancels `use_internal_ips`.
         host: The engine of type `docker`. None is the one that the Docker CLI would use.
         internal_network: Gives the network of type `docker` no route out.
-        options: The settings of a third-party type.
+        options: The settings of a third-party type, or of `custom`.
+        hosts: The hosts of type `pool`, written as in `worker_ips`.
+        login: The login node of type `slurm`. None is this machine.
+        sbatch: Options of `sbatch` for every node of type `slurm`, by their long names.
     """
 
     type: str = "local"
@@ -127,6 +131,9 @@ class ProviderConfig(_Section):
     host: str | None = None
     internal_network: bool = False
     options: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    hosts: tuple[str | Host, ...] = attrs.field(default=(), converter=_hosts)
+    login: str | Host | None = None
+    sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -322,6 +329,8 @@ class WorkerGroup(_Section):
         start_ray_commands: Take the place of `worker_start_ray_commands`.
         hooks: `post_start` and `pre_stop` hooks, which run after the top-level ones.
         python_env: The group's own packages, in place of those of the top-level `python_env`.
+        sbatch: Options on top of `provider.sbatch`.
+        machine: Settings on top of the top-level `machine`.
     """
 
     image: str | None = None
@@ -338,6 +347,8 @@ class WorkerGroup(_Section):
     start_ray_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     hooks: Hooks = attrs.field(factory=Hooks)
     python_env: PythonEnv | None = None
+    sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
+    machine: Mapping[str, Any] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -350,6 +361,8 @@ class HeadConfig(_Section):
         labels: Ray labels of the head.
         file_mounts: Mounts on top of the top-level `file_mounts`.
         hooks: `post_start` and `pre_stop` hooks, which run after the top-level ones.
+        sbatch: Options on top of `provider.sbatch`.
+        machine: Settings on top of the top-level `machine`.
     """
 
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
@@ -357,6 +370,8 @@ class HeadConfig(_Section):
     labels: Mapping[str, str] = attrs.field(factory=dict)
     file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
     hooks: Hooks = attrs.field(factory=Hooks)
+    sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
+    machine: Mapping[str, Any] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -375,6 +390,8 @@ class UpdateConfig(_Section):
         health_timeout_s: Seconds for `hooks.health_check` to pass.
         on_drain_timeout: What happens to a worker that is still busy after `drain_timeout_s`.
             `stop` stops it; `halt` kills nothing, and ends the rollout with an error.
+        acquire_timeout_s: Seconds that a node waits for its machine. None means an hour, and no
+            wait at all for a pool.
     """
 
     batch_size: int = 1
@@ -387,6 +404,7 @@ class UpdateConfig(_Section):
     rollback: bool = False
     health_timeout_s: float = 600
     on_drain_timeout: Literal["stop", "halt"] = "stop"
+    acquire_timeout_s: float | None = None
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -429,6 +447,7 @@ class ClusterConfig(_Section):
         initial_count: The size of the default group before any `scale`. None means `min_workers`.
         secret_env: Names of variables whose values are secrets, whatever they look like.
         python_env: The Python and the packages to install on every node, or None if they have Ray.
+        machine: What each node asks of a `HostSource` of your own. A change replaces the machine.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
 
@@ -465,6 +484,7 @@ class ClusterConfig(_Section):
     initial_count: int | None = None
     secret_env: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     python_env: PythonEnv | None = None
+    machine: Mapping[str, Any] = attrs.field(factory=dict)
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

@@ -19,13 +19,19 @@ from raycluster_sdk.config.python_env import check_python_env, check_requirement
 from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
 from raycluster_sdk.config.sizes import long_as_json, long_variables, long_word
 
-BUILT_IN_PROVIDERS = ("local", "docker", "fake")
+# An installed entry point of one of these names comes first, since it may be older than ours.
+MACHINE_PROVIDERS = ("pool", "slurm", "custom")
+BUILT_IN_PROVIDERS = ("local", "docker", "fake", *MACHINE_PROVIDERS)
 ENTRY_POINTS = "raycluster_sdk.providers"
 _CLOUDS = ("aws", "gcp", "azure", "aliyun", "vsphere", "kubernetes", "kuberay", "spark")
 _LABEL = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _LABEL_FORM = "at most 63 letters, digits and -_. with a letter or digit at both ends"
 _CONTROL = "\x00-\x1f\x7f-\x9f\u2028\u2029"
 _MOST_OF_A_RESOURCE = 100e12
+_OUR_SBATCH_OPTIONS = (
+    *("array", "cluster", "clusters", "help", "job-name", "parsable", "quiet", "requeue"),
+    *("signal", "test-only", "usage", "version", "wait", "wrap"),
+)
 
 # A rule yields what is wrong with a value, as a message or as a finding about a part of it.
 Rule = Callable[[Any], Iterator[str | Finding]]
@@ -59,6 +65,12 @@ def third_party_providers() -> list[str]:
     from importlib import metadata
 
     return sorted(metadata.entry_points(group=ENTRY_POINTS).names)
+
+
+def is_built_in(kind: object) -> bool:
+    if kind in MACHINE_PROVIDERS:
+        return kind not in third_party_providers()
+    return kind in BUILT_IN_PROVIDERS
 
 
 def _apply(rule: Rule, value: object, key: str | int) -> Iterator[Finding]:
@@ -207,6 +219,18 @@ def _flag(name: str) -> Iterator[str]:
         yield "is decided by the library; remove it, or write your own *_start_ray_commands"
 
 
+def _sbatch(options: Mapping[str, Any]) -> Iterator[Finding]:
+    for name, value in options.items():
+        if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+            yield Finding((name,), "is not the long name of an option, such as cpus-per-task")
+        elif name.startswith("container"):
+            yield Finding((name,), "containers are not supported on Slurm; use python_env")
+        elif name in _OUR_SBATCH_OPTIONS or (name == "nodes" and str(value) != "1"):
+            yield Finding((name,), "is decided by the library, which runs one job for each node")
+        elif isinstance(value, Mapping):
+            yield Finding((name,), "must be text, a number, or true for a bare flag")
+
+
 def _label_key(key: str) -> Iterator[str]:
     prefix, slash, name = key.rpartition("/")
     parts = [*prefix.split("."), name] if slash else [name]
@@ -252,6 +276,9 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "head_ip": _target,
         "worker_ips": _each(_target),
         "external_head_ip": _target,
+        "hosts": _each(_target),
+        "login": _target,
+        "sbatch": _sbatch,
     },
     model.AuthConfig: {
         "ssh_user": _user,
@@ -298,9 +325,11 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "file_mounts": _entries(_path),
         "initial_count": _count,
         "hooks": _hooks_of_nodes,
+        "sbatch": _sbatch,
     },
     model.HeadConfig: {
         "hooks": _hooks_of_nodes,
+        "sbatch": _sbatch,
         "env": check_variables,
         "resources": _all(_resources, long_as_json),
         "labels": _all(_labels, long_as_json),
@@ -319,6 +348,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "lock_timeout_s": _count,
         "min_ready": _count,
         "health_timeout_s": _positive,
+        "acquire_timeout_s": _count,
     },
     model.ClusterConfig: {
         "cluster_name": _form(

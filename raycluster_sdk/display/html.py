@@ -55,6 +55,7 @@ _CONDITIONS = {
     "ready": GREEN,
     "unfinished": YELLOW,
     "draining": YELLOW,
+    "pending": BLUE,
     "stopped": ORANGE,
     "unreachable": RED,
 }
@@ -111,7 +112,7 @@ def result_html(result: ApplyResult) -> str:
 
 
 def status_html(status: ClusterStatus) -> str:
-    header = ("node", "role", "state", "address", "image", "Ray", "Python", "in use")
+    header = ("node", "role", "state", "machine", "address", "image", "Ray", "Python", "in use")
     groups = text.fold_nodes(status.nodes)
     rows = [_node_row(nodes) for nodes in groups]
     filled = [index for index in range(len(header)) if any(row[index] for row in rows)]
@@ -190,6 +191,7 @@ def _node_row(nodes: Sequence[NodeStatus]) -> tuple[str, ...]:
         unbroken(text.span_of([node.name for node in nodes])),
         first.group or first.role,
         join([state, "" if first.wanted else " to remove", detail]),
+        text.machine_of(nodes),
         unbroken(first.address) if first.address and len(nodes) == 1 else "",
         code(first.image) if first.image else "",
         first.ray_version or "",

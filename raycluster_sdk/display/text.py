@@ -62,6 +62,7 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     notes: list[tuple[Level, str]] = [("danger", line) for line in dangers]
     notes += [("warning", line) for line in _capped(unknown, "Unknown")]
     notes += [("info", line) for line in _left_lines(plan.left_behind, "Leaves")]
+    notes += [("info", line) for line in _capped(list(plan.notes), "Notes")]
     if plan.idle:
         notes.append(("info", f"Left idle: {some(plan.idle)}"))
     return notes
@@ -195,12 +196,13 @@ def ready_count(status: ClusterStatus) -> str:
 
 
 def node_table(groups: Iterable[Sequence[NodeStatus]]) -> list[str]:
-    rows = [("node", "role", "state", "address", "image", "Ray", "Python", "in use", "")]
+    rows = [("node", "role", "state", "machine", "address", "image", "Ray", "Python", "in use", "")]
     rows += [
         (
             span_of([node.name for node in nodes]),
             first.group or first.role,
             first.state + ("" if first.wanted else ", to remove"),
+            machine_of(nodes),
             (first.address or "") if len(nodes) == 1 else "",
             first.image or "",
             first.ray_version or "",
@@ -254,6 +256,16 @@ def detail_of(nodes: Sequence[NodeStatus]) -> str:
 
 def is_difference(reason: Change) -> bool:
     return reason.before is not None or reason.after is not None
+
+
+def machine_of(nodes: Sequence[NodeStatus]) -> str:
+    """The machine of one node, and the least time that any of them has left."""
+    left = min((x.seconds_left for x in nodes if x.seconds_left is not None), default=None)
+    name = nodes[0].machine if len(nodes) == 1 else None
+    if left is None:
+        return name or ""
+    time = duration(left) if left < 3600 else f"{left // 3600:.0f} h {left % 3600 // 60:.0f} min"
+    return ", ".join(filter(None, (name, f"{time} left")))
 
 
 def role_of(action: Action) -> str:

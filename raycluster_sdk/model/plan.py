@@ -30,7 +30,7 @@ class ActionKind(enum.StrEnum):
         SYNC: Copy mounted files; Ray keeps running.
         RESTART: Stop and start Ray.
         REINIT: Stop Ray, copy files, run the setup commands and start Ray.
-        REPLACE: The same, in a new container.
+        REPLACE: The same, in a new container or on a new machine.
         CREATE: Set up a new node.
         REMOVE: Stop Ray and clean the node.
         STOP: Drain a cordoned worker and stop Ray. The node stays set up.
@@ -201,6 +201,7 @@ class Plan:
         work_unknown: Why `at_risk` may be incomplete, if nodes stop and Ray could not be asked.
         requests: The nodes that `restart`, `reinit` and `replace` named, each with its action.
         left_behind: Removed nodes that keep Python environments, each with their folder.
+        notes: What else is worth knowing, such as other clusters on the same hosts.
         origin: Holds the config; see `config`.
     """
 
@@ -218,6 +219,7 @@ class Plan:
     work_unknown: str = ""
     requests: tuple[tuple[str, ActionKind], ...] = attrs.field(default=(), repr=False)
     left_behind: tuple[tuple[str, str], ...] = ()
+    notes: tuple[str, ...] = ()
     _origin: Origin = attrs.field(factory=Origin, eq=False, repr=False)
 
     @property

@@ -9,6 +9,7 @@ import attrs
 
 if TYPE_CHECKING:
     from raycluster_sdk.model.python_env import Unresolved
+    from raycluster_sdk.model.spec import NodeSpec
     from raycluster_sdk.model.state import ForeignRaylet, Node
 
 # Takes output as it comes.
@@ -47,6 +48,9 @@ class StepContext:
     # BUILD: the Python versions that will do, the best first, and what takes the one that is found.
     pythons: tuple[str, ...] = ()
     found_python: Callable[[str], None] = lambda version: None
+    # ACQUIRE: all the nodes that ask at this time, and whether to take over abandoned machines.
+    together: tuple[NodeSpec, ...] = ()
+    force: bool = False
 
 
 @attrs.frozen

@@ -65,6 +65,8 @@ class Settings:
     port_range: str | None = None
     interface: str | None = None
     python_env: Environment | None = None
+    sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
+    machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
     def commands(self, step: Step) -> tuple[str, ...]:
         """The user's commands for a step; none for a step that is ours."""
@@ -102,6 +104,12 @@ class NodeSpec:
     measure_volumes: bool = False
     # What `observe` has just returned. Asks it for the `changes` of each mount, and nothing else.
     observed: NodeState | None = attrs.field(default=None, repr=False)
+    # Its state has shown that it is counted, and yet has a machine of its own.
+    leased: bool = False
+    # Asks `observe` for a `forecast` about machines for these nodes, and nothing else.
+    acquiring: tuple[NodeSpec, ...] = attrs.field(default=(), repr=False)
+    # The cluster is being taken down, so a machine that does not answer may count as lost.
+    leaving: bool = False
 
     @property
     def cluster(self) -> str:
@@ -119,6 +127,11 @@ class NodeSpec:
         return first + settings.setup_commands
 
     @property
+    def has_host(self) -> bool:
+        """Whether the node is on a host, rather than a container on the cluster's one engine."""
+        return self.login is not None or self.leased
+
+    @property
     def initializes_host(self) -> bool:
         """Whether initialization commands run outside the place where Ray runs."""
-        return self.login is not None and self.settings.image is not None
+        return self.has_host and self.settings.image is not None

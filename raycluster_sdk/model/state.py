@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from raycluster_sdk.model.lease import Forecast, Lease
 from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.spec import NodeSpec
@@ -147,6 +148,8 @@ class NodeState:
         has_python_env: Whether a Python environment of ours is in use, and whole.
         python_envs: The folder on the host with the cluster's Python environments, if it has one.
         host_home: The home folder on the host, if `home` is that of a container there.
+        lease: The node's hold on its machine, if the provider obtains machines; otherwise None.
+        forecast: The answer to a spec's `acquiring`.
     """
 
     record: Record | None = None
@@ -181,11 +184,18 @@ class NodeState:
     has_python_env: bool = False
     python_envs: str = ""
     host_home: str = ""
+    lease: Lease | None = None
+    forecast: Forecast | None = None
 
     @property
     def present(self) -> bool:
         """Whether the node has anything of the cluster's."""
-        return self.record is not None or self.damaged
+        return self.record is not None or self.damaged or bool(self.lease and self.lease.id)
+
+    @property
+    def lacks_machine(self) -> bool:
+        """Whether the node's machine is lost, or is yet to be obtained."""
+        return self.lease is not None and not self.lease.usable
 
 
 @attrs.frozen

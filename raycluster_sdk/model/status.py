@@ -22,6 +22,7 @@ class NodeCondition(enum.StrEnum):
         UNREACHABLE: It did not answer, so nothing is known.
         DRAINING: Its Ray takes no new work, and leaves when what runs there has ended.
         CORDONED: `drain` has taken it out of service, until `uncordon`.
+        PENDING: It has asked for a machine, which has not come yet.
     """
 
     READY = "ready"
@@ -31,6 +32,7 @@ class NodeCondition(enum.StrEnum):
     UNREACHABLE = "unreachable"
     DRAINING = "draining"
     CORDONED = "cordoned"
+    PENDING = "pending"
 
 
 @attrs.frozen
@@ -51,6 +53,8 @@ class NodeStatus:
         detail: Why it is in its state, such as when and how its Ray died.
         ray_version: The version of Ray that it last started with.
         python_version: The version of Python that it last started with.
+        machine: The machine that it holds or waits for, such as a pool's host or a Slurm job.
+        seconds_left: How long it may keep that machine; None if there is no limit.
     """
 
     name: str
@@ -66,6 +70,8 @@ class NodeStatus:
     detail: str = attrs.field(default="", kw_only=True)
     ray_version: str | None = attrs.field(default=None, kw_only=True)
     python_version: str | None = attrs.field(default=None, kw_only=True)
+    machine: str | None = attrs.field(default=None, kw_only=True)
+    seconds_left: float | None = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen(kw_only=True)

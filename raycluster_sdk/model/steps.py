@@ -29,6 +29,9 @@ class Step(enum.StrEnum):
     HEALTH_CHECK = "health_check"  # one of the hooks, on the head
     REFRESH = "refresh"  # record the stat data of `touched` mounts; a cache, so in no plan
     RESOLVE = "resolve"  # pin a Python environment's packages; it changes nothing, so in no plan
+    # Only for nodes whose state has a `lease`.
+    RELEASE = "release"  # give the machine back, or withdraw the request for one
+    ACQUIRE = "acquire"  # ask for a machine
 
 
 # Steps that run a list of the user's commands, and the setting that holds the list.
@@ -43,6 +46,7 @@ COMMAND_SETTINGS = {
 # Steps that a record lists until they succeed. The need for the others shows in live facts.
 RECORDED = frozenset(
     {
+        Step.RELEASE,
         Step.INITIALIZE,
         Step.CONTAINER,
         Step.FILES,

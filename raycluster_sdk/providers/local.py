@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from raycluster_sdk.config.hosts import Login
-from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.model import AuthConfig, ClusterConfig
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.container import NodeContainer
@@ -63,8 +63,11 @@ class LocalProvider(RealProvider):
         login = spec.login
         if login is None:
             raise ConfigError("LocalProvider needs hosts; give provider.head_ip and worker_ips")
+        return self._connect(login, spec.config.auth)
+
+    def _connect(self, login: Login, auth: AuthConfig) -> CommandRunner:
         if self._runner_factory is None and not login.direct:
-            return self._ssh.runner(login, spec.config.auth)
+            return self._ssh.runner(login, auth)
         if login not in self._runners:
             make = self._runner_factory or _this_machine
             self._runners[login] = make(login)

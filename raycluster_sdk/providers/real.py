@@ -116,7 +116,7 @@ class RealProvider(abc.ABC):
             await self._driver(node.spec).perform(node, step, context)
         if step is Step.REMOVE and node.spec.login is None:
             # The node is gone for good, so its local ports are free for others.
-            forwards = self._forwards.pop(_node_key(node.spec), {})
+            forwards = self._forwards.pop(node_key(node.spec), {})
             await gather(*(each.tunnel.close() for each in forwards.values()))
 
     async def run(self, node: Node, command: Command) -> int:
@@ -177,8 +177,8 @@ class RealProvider(abc.ABC):
             if engine.is_local and not is_loopback(address[0]):
                 return ("127.0.0.1", container.published[address[1]]), None
         key, inside = (address, port), container.id if container and own_network else None
-        async with self._turns[_node_key(spec), key]:
-            forwards = self._forwards.setdefault(_node_key(spec), {})
+        async with self._turns[node_key(spec), key]:
+            forwards = self._forwards.setdefault(node_key(spec), {})
             if key not in forwards or forwards[key].container_id != inside:
                 runner = (await driver.shell(node.state, "auto" if own_network else "host")).runner
                 if key not in forwards:
@@ -191,7 +191,7 @@ class RealProvider(abc.ABC):
     async def _follow_container(self, spec: NodeSpec, state: NodeState) -> None:
         """Lead the tunnels into a node's former container to the one that has replaced it."""
         assert state.container is not None
-        for each in list(self._forwards.get(_node_key(spec), {}).values()):
+        for each in list(self._forwards.get(node_key(spec), {}).values()):
             if each.container_id not in (None, state.container.id):
                 each.tunnel.runner = (await self._driver(spec).shell(state)).runner
                 each.container_id = state.container.id
@@ -207,5 +207,5 @@ class RealProvider(abc.ABC):
         return self._engines[key]
 
 
-def _node_key(spec: NodeSpec) -> Hashable:
+def node_key(spec: NodeSpec) -> Hashable:
     return spec.cluster, spec.name, spec.login, spec.config.provider.host

@@ -19,8 +19,14 @@ BUILT_IN = {
 
 
 def provider_for(config: ClusterConfig) -> Provider:
+    from raycluster_sdk.config.rules import is_built_in
+
     kind = config.provider.type
-    return (built_in(kind) if kind in BUILT_IN else _third_party(kind))()
+    if not is_built_in(kind):
+        return _third_party(kind)()
+    if kind not in BUILT_IN:
+        raise ConfigError(f"provider.type: {kind} needs an instance, as Cluster(provider=...)")
+    return built_in(kind)()
 
 
 def built_in(kind: str) -> _Factory:

@@ -14,6 +14,7 @@ from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.observe.machines import with_forecast
 from raycluster_sdk.updater.observe.mounts import nodes_to_sync, with_mount_changes
 from raycluster_sdk.updater.observe.ray import with_nodes, with_work
 from raycluster_sdk.updater.observe.survey import observe
@@ -26,6 +27,9 @@ _TEARDOWN_PATIENCE_S = 5
 
 async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
     diff = await _decide(provider, snapshot, intent)
+    if asking := [each.node for each in diff.plan.actions if Step.ACQUIRE in each.steps]:
+        snapshot = await with_forecast(provider, diff.snapshot, asking)
+        diff = await compute(len(snapshot.specs), compute_diff, snapshot, diff.intent)
     if nodes := {each.node for each in diff.plan.deletions if each.kind == "volume"}:
         snapshot = await with_volume_sizes(provider, diff.snapshot, nodes)
         diff = await compute(len(snapshot.specs), compute_diff, snapshot, diff.intent)

@@ -33,6 +33,7 @@ from raycluster_sdk.model.state import Container, Head, Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.providers.fake.check import FakeChecks
+from raycluster_sdk.providers.fake.machines import FakeMachines
 from raycluster_sdk.providers.fake.node import HOME, FakeNode
 from raycluster_sdk.providers.fake.packages import FakeIndex
 from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted
@@ -49,6 +50,9 @@ class FakeProvider(FakeChecks):
 
     Commands of the config succeed unless scripted; `run` and jobs must be scripted. Where a method
     takes `cluster`, it may be left out while only one cluster has a node of that name.
+
+    Given a config whose type is `pool`, `slurm` or `custom`, its nodes acquire and release
+    machines, which come at once unless `queue` says otherwise.
 
     Args:
         resources: What each node has unless its settings say otherwise; by default, 4 CPUs.
@@ -69,6 +73,7 @@ class FakeProvider(FakeChecks):
         self._index = FakeIndex(_VERSIONS.ray)
         self._commands: list[Outcome] = []
         self._jobs: list[Outcome] = []
+        self._machines = FakeMachines()
 
     def on_command(
         self,
@@ -246,6 +251,48 @@ class FakeProvider(FakeChecks):
         elif model.head is not None:
             model.head = attrs.evolve(model.head, dashboard=None)
 
+    def queue(
+        self,
+        node: str | None = None,
+        *,
+        seconds: float = math.inf,
+        reason: str = "Resources",
+        cluster: str | None = None,
+    ) -> None:
+        """Keep machines pending. The latest matching call counts, also for those asked for already.
+
+        Args:
+            node: The node's name; by default, any.
+            seconds: How long after its request a machine comes; by default, never.
+            reason: What the status says meanwhile.
+            cluster: The cluster's name; by default, any.
+        """
+        self._machines.queue(cluster, node, seconds, reason)
+
+    def preempt(
+        self,
+        node: str,
+        reason: str = "preempted",
+        *,
+        warn: bool = False,
+        cluster: str | None = None,
+    ) -> None:
+        """Take a node's machine away, with all that is on it.
+
+        Args:
+            node: The node's name.
+            reason: The cause that plans and the status give.
+            warn: Only announce it, as a time limit that is near does. The node runs on.
+            cluster: The cluster's name.
+
+        Raises:
+            NotRunningError: Not exactly one node of that name has a machine.
+        """
+        if warn:
+            self._machines.mark(cluster, node, expiring=reason)
+        elif model := self._clusters[self._machines.mark(cluster, node, lost=reason)].get(node):
+            model.stop()
+
     def _running(self, node: str, cluster: str | None) -> FakeNode:
         found = [
             model
@@ -267,16 +314,20 @@ class FakeProvider(FakeChecks):
     async def discover(self, config: ClusterConfig) -> Sequence[str]:
         nodes = self._clusters.get(config.cluster_name, {}).values()
         counted = config.provider.head_ip is None
-        return [model.name for model in nodes if counted and (model.record or model.container)]
+        found = [model.name for model in nodes if counted and (model.record or model.container)]
+        return list(dict.fromkeys((*found, *self._machines.names(config))))
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
         await self._begin(spec, "observe")
-        model = self._model(spec)
+        model, lease = self._model(spec), self._machines.lease(spec)
+        if lease and not lease.usable:
+            return NodeState(lease=lease)
         state = model.state(
             thorough=thorough, image_id=self._build(spec), measure=spec.measure_volumes
         )
-        if spec.login and model.container:
+        if (spec.login or lease) and model.container:
             state = attrs.evolve(state, host_home=HOME)
+        state = attrs.evolve(state, lease=lease) if lease else state
         in_place = model.container or not spec.settings.image
         if spec.observed and state.mounts is not None and in_place:
             mounts = model.mounts.preview(spec.settings.file_mounts, model.files)
@@ -308,11 +359,17 @@ class FakeProvider(FakeChecks):
 
     async def save(self, node: Node, record: Record) -> None:
         await self._begin(node.spec, "save")
-        self._model(node.spec).record = record
+        if not node.state.lacks_machine:
+            self._model(node.spec).record = record
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
         spec, model = node.spec, self._model(node.spec)
         await self._begin(spec, step)
+        lease = self._machines.lease(spec)
+        if step in (Step.ACQUIRE, Step.RELEASE):
+            model.require(lease, f"{step} is not for this type of provider")
+        elif lease and not lease.usable and step not in (Step.REMOVE, Step.RESOLVE):
+            raise UnreachableError(spec.name, lease.lost or "it has no machine")
         if step in (Step.FILES, Step.SETUP, Step.START, Step.POST_START, Step.ON_READY):
             model.require(model.record, f"{step} came before its record")
             placed = model.container and model.container.running
@@ -360,6 +417,12 @@ class FakeProvider(FakeChecks):
         elif step is Step.START and context.command == (settings.start_commands or ("",))[-1]:
             if model.ray is None or not settings.start_commands:
                 self._start(model, node, context.life)
+        elif step is Step.ACQUIRE:
+            self._machines.acquire(spec)
+        elif step is Step.RELEASE:
+            model.require(model.ray is None, "its machine was released while Ray ran")
+            self._machines.release(spec)
+            del self._clusters[spec.cluster][spec.name]
         elif step is Step.REMOVE:
             model.stop()
             self._clusters[spec.cluster][spec.name] = model.removed(

@@ -24,7 +24,9 @@ _STORE_SHARE, _LARGEST_STORE = 0.3, 200 * 10**9
 def missing_interface(node: Node) -> str:
     """Why `ray.interface` gives this node no address; empty if it does, or does not apply."""
     wanted, login, addresses = node.spec.settings.interface, node.spec.login, node.state.addresses
-    if not (wanted and login and addresses) or login.ray_ip or pick_address(addresses, wanted):
+    if not (wanted and node.spec.has_host and addresses) or pick_address(addresses, wanted):
+        return ""
+    if login and login.ray_ip:
         return ""
     has = ", ".join(f"{each.ip} ({each.interface})" for each in addresses if each.interface != "lo")
     return (

@@ -129,4 +129,4 @@ async def _run(
 
 def _usual_place(node: Node) -> Where:
     container = node.state.container
-    return "host" if node.spec.login and not (container and container.running) else "auto"
+    return "host" if node.spec.has_host and not (container and container.running) else "auto"

@@ -29,6 +29,7 @@ from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.checks import hosts, links
+from raycluster_sdk.updater.checks.machines import machine_finding, with_machines_foreseen
 from raycluster_sdk.updater.checks.probes import Answer, Unchecked, ask
 from raycluster_sdk.updater.decide.conflicts import conflicts
 from raycluster_sdk.updater.decide.intent import Intent
@@ -52,7 +53,10 @@ async def check_cluster(
         findings = [Finding("head", False, "engine", str(error))]
     else:
         redact = redact.plus(snapshot.head_facts().token)
-        findings = await _Check(provider, await _with_idle_hosts(provider, snapshot)).run()
+        snapshot = await with_machines_foreseen(
+            provider, await _with_idle_hosts(provider, snapshot)
+        )
+        findings = await _Check(provider, snapshot).run()
 
     def redacted() -> tuple[Finding, ...]:
         return tuple(attrs.evolve(each, message=redact(each.message)) for each in findings)
@@ -113,7 +117,11 @@ class _Check:
                 found.append(Finding(name, False, "login", f"{str(error).rstrip('.')}. {advice}"))
             return
         node, answer = self._nodes[name], None
-        if node.spec.login or _container_runs(node):
+        if node.state.lacks_machine:
+            found.append(machine_finding(self._snapshot, name))
+            del self._nodes[name]
+            return
+        if node.spec.has_host or _container_runs(node):
             asked = time.time()
             try:
                 answer = await ask(self._provider, node, Probe("host"), tools=hosts.TOOLS)
@@ -134,7 +142,7 @@ class _Check:
         found += self._address_and_ports(node, answer)
 
     async def _shared_software(self, node: Node) -> list[Finding]:
-        alike = node.spec.login is None and not _container_runs(node)
+        alike = not node.spec.has_host and not _container_runs(node)
         key = node.spec.settings if alike else node.name
         async with self._turns[key]:
             first = self._first_alike.setdefault(key, node.name)
@@ -244,7 +252,7 @@ class _Check:
         except ConfigError as error:
             yield Finding(name, False, "ports", str(error).removeprefix(f"{name}: "))
             return
-        if state.address and (node.spec.login or _container_runs(node)):
+        if state.address and (node.spec.has_host or _container_runs(node)):
             ports = links.planned_ports(node, chosen, agents=True)
             if stays:
                 # What the node really has counts, since the user's commands need not heed ours.

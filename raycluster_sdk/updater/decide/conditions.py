@@ -52,6 +52,8 @@ def status_of(
             used={key: n for key, n in used.items() if not key.startswith("node:")},
             ray_version=versions.ray if versions else None,
             python_version=versions.python if versions else None,
+            machine=(state.lease.id or None) if state.lease else None,
+            seconds_left=state.lease.seconds_left if state.lease else None,
         )
 
     present = {name for name, state in snapshot.states.items() if state.present} | snapshot.members
@@ -69,7 +71,11 @@ def _condition(snapshot: Snapshot, name: str) -> tuple[NodeCondition, str]:
         return NodeCondition.CORDONED, "" if state else str(snapshot.unreachable[name])
     if state is None:
         return NodeCondition.UNREACHABLE, str(snapshot.unreachable[name])
-    record = state.record
+    record, lease = state.record, state.lease
+    if lease and lease.lost:
+        return NodeCondition.STOPPED, f"its machine is gone: {lease.lost}"
+    if lease and lease.pending:
+        return NodeCondition.PENDING, lease.pending
     if name in snapshot.cordoned or snapshot.is_draining(name):
         return NodeCondition.DRAINING, (record and record.drain_reason) or CORDONED
     if state.damaged:

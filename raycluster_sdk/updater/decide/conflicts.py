@@ -62,6 +62,18 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
         yield from _port_conflicts(snapshot, spec, state)
 
 
+def neighbours(snapshot: Snapshot, names: Iterable[str]) -> Iterator[str]:
+    """A line for each other cluster that runs on these nodes' hosts."""
+    hosts: dict[str, dict[str, None]] = {}
+    for name in names:
+        if name in snapshot.states and _has_own_host(snapshot.specs[name]):
+            for each in snapshot.states[name].strangers:
+                other = f"The cluster {each.cluster}" if each.cluster else "Another Ray"
+                hosts.setdefault(other, {})[name] = None
+    for other, shared in hosts.items():
+        yield f"{other} also runs on {', '.join(shared)}, and shares the GPUs, CPUs and memory."
+
+
 def _port_conflicts(snapshot: Snapshot, spec: NodeSpec, state: NodeState) -> Iterator[Conflict]:
     if spec.settings.start_commands or not state.busy_ports:
         return

@@ -13,9 +13,14 @@ from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import Settings
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees
+from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees, neighbours
 from raycluster_sdk.updater.decide.fields import fields_of, is_recorded
 from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.machines import (
+    around_moving_head,
+    machine_conflicts,
+    machine_notes,
+)
 from raycluster_sdk.updater.decide.mounts import explain_mounts, mount_deletions
 from raycluster_sdk.updater.decide.needs import CORDONED, Needs, stopping_steps
 from raycluster_sdk.updater.decide.requests import requested
@@ -92,6 +97,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     ]
     if trial.head:
         changes[0] = with_head_trial(snapshot, changes[0])
+    changes = around_moving_head(changes, head)
     actions = (*removals, *changes)
 
     concerned = [*in_scope, *(action.node for action in removals)]
@@ -99,8 +105,12 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     at_risk, killed_jobs = work_at_risk(snapshot, stopped, ends_all=new_epoch or intent.teardown)
     work_unknown = redact(snapshot.why_work_is_unknown()) if stopped else ""
     found = [
-        x for each in changes if Step.START in each.steps for x in conflicts(snapshot, each.node)
+        x
+        for each in changes
+        if Step.START in each.steps and Step.ACQUIRE not in each.steps
+        for x in conflicts(snapshot, each.node)
     ]
+    found += machine_conflicts(snapshot, intent)
     gcs = snapshot.gcs_node
     if work_unknown and gcs and (new_epoch or gcs.name in stopped) and not intent.teardown:
         message = f"a restart may kill jobs that we cannot see: {work_unknown}"
@@ -124,7 +134,8 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         idle=selection.idle,
         basis=basis(snapshot, fields, concerned),
         work_unknown=work_unknown,
-        deletions=(*volume_deletions(snapshot, removals), *mount_deletions(snapshot, changes)),
+        deletions=(*volume_deletions(snapshot, actions), *mount_deletions(snapshot, changes)),
+        notes=(*machine_notes(snapshot, intent), *neighbours(snapshot, in_scope)),
         requests=intent.requests,
         left_behind=tuple(
             (each.node, folder)
@@ -253,10 +264,13 @@ def _removal(
         needed, steps = member or in_doubt, []
     elif not state.present or snapshot.is_foreign(name):
         needed, steps = member, []
+    elif state.lacks_machine:
+        needed, steps = True, [Step.RELEASE]
     else:
         stopping = stopping_steps(spec, state, drain=drains(name), evict=False)
         keeper = volume_keeper(snapshot, intent, name)
         needed, steps = not (keeper == name and is_parked(state)), [*stopping, Step.REMOVE]
+        steps += [Step.RELEASE] if state.lease else []
     if not needed:
         return None
     record = state and state.record

@@ -32,8 +32,11 @@ _REPLACE_ALL = Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=True)
 _REINIT = Rule(ActionKind.REINIT, Step.SETUP)
 _RESTART = Rule(ActionKind.RESTART, Step.START)
 _RESTART_ALL = Rule(ActionKind.RESTART, Step.START, loses_state=True)
+NEW_MACHINE = Rule(ActionKind.REPLACE, Step.RELEASE, loses_state=True)
 
 RULES: Mapping[str, Rule] = {
+    "sbatch": NEW_MACHINE,
+    "machine": NEW_MACHINE,
     "image": _REPLACE,
     "container_name": _REPLACE,
     "run_options": _REPLACE,
@@ -118,7 +121,7 @@ def _parts(name: str, value: object) -> list[tuple[str, object]]:
 
 
 def _entry(name: str, key: str, value: object) -> str:
-    hidden = name in _SECRET or (name == "env" and is_secret(key, str(value)))
+    hidden = name in _SECRET or (name in ("env", "machine") and is_secret(key, str(value)))
     return HIDDEN if hidden else _text(value)
 
 

@@ -91,7 +91,9 @@ def _held_files(snapshot: Snapshot, name: str, others_files: Collection[str]) ->
 
 
 def _other_settings(diff: Diff, name: str) -> str:
-    record = diff.snapshot.states[name].record
+    record, lease = diff.snapshot.states[name].record, diff.snapshot.states[name].lease
+    if lease and lease.outdated:
+        return f"its machine is not for this config ({lease.outdated}), and only up() changes that"
     if diff.snapshot.is_foreign(name):
         return "it runs for another cluster of this name"
     found = changes(record.fields, diff.fields[name]) if record and record.fields else []

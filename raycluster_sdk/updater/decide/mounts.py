@@ -92,6 +92,10 @@ def _changes(
     """Each mount that the action syncs or removes, with None where its changes are unknown."""
     if Step.FILES not in action.steps:
         return
+    if Step.ACQUIRE in action.steps and not spec.settings.image:
+        # Nobody has seen the machine yet.
+        yield from dict.fromkeys(spec.settings.file_mounts).items()
+        return
     wanted, recorded = spec.settings.file_mounts, state.record.mounts if state.record else {}
     # Without them, a new container starts with none of the mounted files.
     has_volumes = bool(state.volumes or (state.container and recorded))

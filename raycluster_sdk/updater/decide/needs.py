@@ -14,10 +14,12 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.updater.decide.fields import (
     CONTAINER_RULES,
+    NEW_MACHINE,
     RULES,
     Rule,
     changes,
 )
+from raycluster_sdk.updater.decide.machines import machine_change, without_machine
 from raycluster_sdk.updater.decide.mounts import content_changes
 from raycluster_sdk.updater.decide.python_env import (
     changes_versions,
@@ -37,12 +39,15 @@ _REQUESTS = {
 }
 # Doing a step anew undoes these.
 _UNDOES = {
+    Step.RELEASE: (Step.ACQUIRE,),
+    Step.ACQUIRE: (Step.INITIALIZE,),
     Step.CONTAINER: (Step.SETUP,),
     Step.INITIALIZE: (Step.SETUP,),
     Step.SETUP: (Step.FILES, Step.START),
     Step.START: (Step.POST_START,),
 }
 _IF_UNFINISHED = {
+    Step.RELEASE: ActionKind.REPLACE,
     Step.CONTAINER: ActionKind.REPLACE,
     Step.INITIALIZE: ActionKind.REINIT,
     Step.SETUP: ActionKind.REINIT,
@@ -52,6 +57,7 @@ _IF_UNFINISHED = {
     Step.ON_READY: ActionKind.HOOK,
 }
 _STOPPING = (Step.EVICT, Step.DRAIN, Step.PRE_STOP, Step.STOP)
+_MOVING = (*_STOPPING, Step.REMOVE, Step.RELEASE, Step.ACQUIRE)
 _STARTING = (Step.SETUP, Step.START, Step.POST_START, Step.ON_READY)
 _PLACING = (Step.CONTAINER, Step.RESUME, Step.SWITCH, Step.FILES)
 _PREPARING = (Step.PULL, Step.BUILD)
@@ -97,7 +103,9 @@ class Needs:
 
     def request(self, kind: ActionKind) -> None:
         rule = _REQUESTS[kind]
-        if kind is ActionKind.REPLACE and not self.spec.settings.image:
+        if kind is ActionKind.REPLACE and self.state.lease and self.state.lease.id:
+            rule = NEW_MACHINE
+        elif kind is ActionKind.REPLACE and not self.spec.settings.image:
             # A host has no container to discard, so all of its commands run again.
             rule = Rule(ActionKind.REINIT, Step.INITIALIZE)
         self.add(rule, _ASKED_FOR)
@@ -106,11 +114,25 @@ class Needs:
         self.anew.add(step)
         for undone in _UNDOES.get(step, ()):
             self.redo(undone)
-        if step is Step.CONTAINER and self.spec.login is None:
+        if step is Step.ACQUIRE and self.spec.settings.image:
+            self.redo(Step.CONTAINER)
+        if step is Step.CONTAINER and not self.spec.has_host:
             self.anew.add(Step.INITIALIZE)
 
     def compare(self, *, running: bool, foreign: bool) -> None:
         """Add all that can be told from the node alone."""
+        lease, settings = self.state.lease, self.spec.settings
+        if lease and not lease.usable:
+            for rule, reason in without_machine(lease, settings.group or settings.role):
+                self.add(rule, reason)
+            return
+        self._compare_node(running=running, foreign=foreign)
+        # Moving the head ends all work, which it may as well go on with to the last moment.
+        leaves = lease and (lease.outdated or (lease.expiring and not self.spec.is_head))
+        if lease and leaves and Step.RELEASE not in self.anew:
+            self.add(NEW_MACHINE, machine_change(lease))
+
+    def _compare_node(self, *, running: bool, foreign: bool) -> None:
         record, settings = self.state.record, self.spec.settings
         if record is not None and record.fields and not foreign:
             self._compare_settings(record)
@@ -135,7 +157,7 @@ class Needs:
             kind = ActionKind.REPLACE if settings.image else ActionKind.REINIT
             reason = Change("record", "missing or damaged", "written anew")
             # A counted node's record is read through its container.
-            if settings.image and self.spec.login is None and self.state.container is None:
+            if settings.image and not self.spec.has_host and self.state.container is None:
                 reason = Change("container", "gone", "running")
         else:
             kind, reason = ActionKind.CREATE, Change("node", None, settings.group or settings.role)
@@ -158,6 +180,8 @@ class Needs:
         on_host = self.spec.initializes_host and Step.INITIALIZE in steps
         if Step.CONTAINER in steps:
             steps.update([Step.PULL] if settings.image else [])
+        elif Step.ACQUIRE in steps:
+            pass
         elif state.container and not state.container.running:
             # A stopped container's files could not be checked.
             steps.update([Step.RESUME] if self.keeps_files else [Step.RESUME, Step.FILES])
@@ -168,9 +192,13 @@ class Needs:
         order = _ORDER_BEFORE_PULL if Step.PULL in steps else _ORDER_ON_HOST
         if not on_host:
             order = _ORDER_BEFORE_PULL if Step.BUILD in steps and not settings.image else _ORDER
+        sequence: tuple[Step, ...] = order
+        if Step.ACQUIRE in steps and state.lease is not None:
+            steps.update([Step.REMOVE] if Step.STOP in steps else [])
+            sequence = tuple(dict.fromkeys((*_MOVING, *order)))
         ordered = tuple(
             step
-            for step in order
+            for step in sequence
             if step in steps and (step not in COMMAND_SETTINGS or settings.commands(step))
         )
         resume = tuple(
@@ -218,6 +246,9 @@ class Needs:
     def _add_unfinished(self, record: Record) -> None:
         self.unfinished = record.pending
         self.changes_setup |= Step.SETUP in record.pending
+        if Step.RELEASE in record.pending:
+            self.loses_state = True
+            self.redo(Step.RELEASE)
         for step, kind in _IF_UNFINISHED.items():
             if step in record.pending:
                 field = COMMAND_SETTINGS.get(step, step.value)
@@ -238,7 +269,7 @@ def stopping_steps(spec: NodeSpec, state: NodeState, *, drain: bool, evict: bool
         Step.EVICT: evict,
         Step.DRAIN: drain,
         Step.PRE_STOP: state.raylet is not None and bool(spec.settings.pre_stop),
-        Step.STOP: state.present,
+        Step.STOP: state.record is not None or state.damaged,
     }
     return [step for step, needed in steps.items() if needed]
 

@@ -13,6 +13,7 @@ import attrs
 
 from raycluster_sdk.config.findings import KeyPath
 from raycluster_sdk.config.hosts import Login, initial_counts, local_path, logins, worker_bounds
+from raycluster_sdk.config.machines import machine_settings, sbatch_options
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, WorkerGroup
 from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.errors import ConfigError, Problem
@@ -175,6 +176,8 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         auth_token=(env.get("RAY_AUTH_TOKEN") or files.token) if with_token else None,
         post_start=config.hooks.post_start + own.hooks.post_start,
         pre_stop=config.hooks.pre_stop + own.hooks.pre_stop,
+        sbatch=sbatch_options(config, group_name),
+        machine=machine_settings(config, group_name),
         **values,
     )
 

@@ -8,6 +8,7 @@ import attrs
 
 from raycluster_sdk.model.plan import Action, ActionKind, Health, Phase, Stage
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.machines import acquiring_stages, preparing_early
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.trial import Trial, trial_stages
 
@@ -22,9 +23,11 @@ def schedule(
     heads = {head, *(name for name, state in snapshot.states.items() if state.head)}
     on_heads = [action for action in actions if action.node in heads]
     on_workers = [action for action in actions if action.node not in heads]
+    in_place = preparing_early(actions, head)
     stages = [
-        _through("prepare", actions, Step.PULL, Phase.PREPARE),
-        _through("build", actions, Step.BUILD, Phase.PREPARE),
+        *acquiring_stages(actions),
+        _through("prepare", in_place, Step.PULL, Phase.PREPARE),
+        _through("build", in_place, Step.BUILD, Phase.PREPARE),
         *trial_stages(trial, head, {action.node: action for action in actions}),
         # The launcher's head would bring back its workers.
         _through("take over", on_heads, Step.EVICT),

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import attrs
 
 from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.ray_api import RayNode, Work
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.spec import NodeSpec
@@ -31,11 +32,16 @@ class Snapshot:
     dashboard_error: str = ""
     # The user's work, with our names for nodes; None if Ray was not asked.
     work: tuple[Work, ...] | None = None
+    # What would come of asking for the machines that the plan needs.
+    forecast: Forecast = attrs.field(factory=Forecast)
 
     def with_files(self, files: LocalFiles) -> Snapshot:
         """Specs have no mounts until the local files have been read."""
         layout = self.layout.with_files(files)
-        specs = {name: layout.spec(name, spec.login) for name, spec in self.specs.items()}
+        specs = {
+            name: attrs.evolve(layout.spec(name, spec.login), leased=spec.leased)
+            for name, spec in self.specs.items()
+        }
         return attrs.evolve(self, layout=layout, specs=specs)
 
     @functools.cached_property

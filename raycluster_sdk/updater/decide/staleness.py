@@ -45,6 +45,7 @@ def basis(snapshot: Snapshot, fields: Mapping[str, Fields], names: Iterable[str]
                 state.raylet and state.raylet.node_id,
                 state.container and state.container.id,
                 state.image_id,
+                *([state.lease.id] if state.lease else []),
             ]
         )
     return found

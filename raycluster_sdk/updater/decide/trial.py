@@ -28,7 +28,8 @@ class Trial:
 def choose_trial(snapshot: Snapshot, needs: Mapping[str, Needs]) -> Trial:
     name, gcs = snapshot.layout.head, snapshot.running_head()
     head = needs.get(name)
-    if head is None or not head.starts or gcs is None:
+    # Setup commands need the head's address, which a new machine has only after the stop.
+    if head is None or not head.starts or gcs is None or Step.ACQUIRE in head.anew:
         return Trial()
     busy = {work.node for work in snapshot.work or ()}
     changed = [each for each in needs.values() if each.changes_setup and _commands(each)]

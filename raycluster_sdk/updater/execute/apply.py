@@ -11,6 +11,7 @@ from raycluster_sdk.errors import (
     ApplyError,
     DeadlineError,
     DisruptionError,
+    QueuedError,
     RayClusterError,
     UnreachableError,
 )
@@ -29,6 +30,7 @@ from raycluster_sdk.updater.execute.checks import can_do_without, check_before_s
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
 from raycluster_sdk.updater.execute.health import HealthGate
+from raycluster_sdk.updater.execute.machines import Outbid
 from raycluster_sdk.updater.execute.mounts import refresh_touched
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.execute.ports import PortChooser
@@ -59,6 +61,10 @@ class Apply:
         head = HeadLink(
             snapshot, ports, restarts=self._head in self._starting, new_epoch=diff.starts_new_epoch
         )
+        if any(
+            each.node == self._head and Step.ACQUIRE in each.steps for each in self.plan.actions
+        ):
+            head.addressed.clear()
         workers = self._starting - {self._head}
         machines = collections.Counter(snapshot.states[name].machine for name in workers)
         self._context = ApplyContext(
@@ -90,6 +96,7 @@ class Apply:
     async def run(self, *, force: bool, on_accept: Callable[[], None]) -> ApplyResult:
         """Walk the stages. `on_accept` is called once the plan can no longer be refused."""
         context, ok = self._context, False
+        context.force = force
         context.emit(ApplyStarted(context.cluster, self._head, self.plan))
         try:
             for name, error in list(self.failed.items()):
@@ -252,7 +259,7 @@ class Apply:
                 await run.advance(stage.until)
             except HeadFailed:
                 self._halted = True
-            except StateLost:
+            except (StateLost, Outbid):
                 raise
             except DisruptionError as error:
                 self._refuse([run.name], error)
@@ -260,6 +267,7 @@ class Apply:
                 self._fail(run.name, error)
                 # A host that goes away holds up nobody, unless our change may have done it.
                 lost = isinstance(error, UnreachableError) and error.node == run.name
+                lost |= isinstance(error, QueuedError)
                 suspect = stage.rolling and run.touched
                 self._halted |= not lost or run.name == self._head or suspect
 

@@ -19,6 +19,7 @@ from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.checks import hosts, links
 from raycluster_sdk.updater.checks.probes import Unchecked, ask
+from raycluster_sdk.updater.decide.machines import moves_later
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.execute.context import ApplyContext
@@ -29,7 +30,12 @@ _OWN_COMMANDS_GRACE_S = 15
 
 async def check_before_start(context: ApplyContext, *, force: bool) -> dict[str, RayClusterError]:
     """The nodes that could not start, each with its error. Call it before anything is stopped."""
-    starting = {each.node: each for each in context.diff.plan.actions if Step.START in each.steps}
+    starting = {
+        each.node: each
+        for each in context.diff.plan.actions
+        if Step.START in each.steps
+        and not (moves_later(each) or context.states[each.node].lacks_machine)
+    }
     failed: dict[str, RayClusterError] = {}
     for name in starting:
         try:
@@ -186,7 +192,7 @@ async def _check_new_ports(
         ):
             moving.add(name)
         # A container of the docker provider may get another address.
-        unknown = _runs_commands_first(node, starting[name]) or node.spec.login is None
+        unknown = _runs_commands_first(node, starting[name]) or not node.spec.has_host
         ports[name] = [] if unknown else planned
     head = nodes.pop(head_name)
     if not ports[head_name]:

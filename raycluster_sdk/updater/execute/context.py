@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import attrs
 
@@ -45,7 +45,8 @@ class ApplyContext:
     # What the Python environments that were built will run.
     built: dict[str, Versions] = attrs.field(factory=dict)
     # A lock for each machine on which several workers start.
-    shared_machines: Mapping[str, asyncio.Lock]
+    shared_machines: dict[str, asyncio.Lock]
+    force: bool = False
     _began: float = attrs.field(factory=time.monotonic, init=False)
 
     @property

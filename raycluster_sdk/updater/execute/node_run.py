@@ -16,6 +16,7 @@ from raycluster_sdk.events import (
     StepFinished,
     StepStarted,
 )
+from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.plan import Action, ActionKind
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.result import Timing
@@ -26,6 +27,7 @@ from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_vol
 from raycluster_sdk.updater.execute.building import build
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.draining import drain
+from raycluster_sdk.updater.execute.machines import acquire
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
@@ -81,7 +83,7 @@ class NodeRun:
         context.emit(StepStarted(context.cluster, self.name, step))
         # A build changes nothing that runs, but on a new node it leaves the first files.
         aside = step in _HARMLESS or (step is Step.BUILD and context.states[self.name].present)
-        if not aside and not self.touched:
+        if not (aside or self.touched or step in (Step.RELEASE, Step.ACQUIRE)):
             await self._begin()
         self.begun.add(step)
         try:
@@ -99,6 +101,13 @@ class NodeRun:
                 await drain(context, self.name)
         elif step is Step.BUILD:
             await build(context, self.name)
+        elif step is Step.RELEASE:
+            await self._perform(step)
+            context.states[self.name] = NodeState(lease=Lease())
+            return
+        elif step is Step.ACQUIRE:
+            await acquire(context, self.name)
+            await self._begin()
         elif step is Step.PRE_STOP:
             await self._run_pre_stop()
         elif step is Step.START:
@@ -144,7 +153,7 @@ class NodeRun:
             heir = record_with_volumes(states[keeper].record, registrar.roster, state)
             await registrar.save(keeper, heir)
         await self._perform(Step.REMOVE, keep_volumes=keeper is not None)
-        states[self.name] = NodeState()
+        states[self.name] = NodeState(lease=state.lease)
         if keeper == self.name:
             await registrar.save(self.name, record_with_volumes(None, registrar.roster, state))
 
@@ -164,7 +173,7 @@ class NodeRun:
                 record,
                 fields=context.diff.fields[self.name],
                 drain_reason="",
-                pending=tuple(step for step in self.action.steps if step in RECORDED),
+                pending=tuple(step for step in self.remaining if step in RECORDED),
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
                 volumes=known_volumes(context.states[self.name]),

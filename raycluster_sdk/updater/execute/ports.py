@@ -41,6 +41,7 @@ class PortChooser:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
+        self._states = dict(snapshot.states)
         self._chosen: dict[str, Ports] = {}
         self._head = snapshot.layout.head
         self._neighbours: dict[str, list[str]] = collections.defaultdict(list)
@@ -56,11 +57,21 @@ class PortChooser:
             self._chosen[name] = self._choose(self._snapshot.specs[name], self._state(name))
         return self._chosen[name]
 
+    def learn(self, name: str, state: NodeState) -> None:
+        """The node has a new machine, so its ports are chosen anew."""
+        self._sharing(name).remove(name)
+        self._states[name] = state
+        self._sharing(name).append(name)
+        self._chosen.pop(name, None)
+
+    def is_shared(self, name: str) -> bool:
+        return len(self._sharing(name)) > 1
+
     def _choose(self, spec: NodeSpec, state: NodeState) -> Ports:
         settings, sharing = spec.settings, self._sharing(spec.name)
         gcs = self._snapshot.specs[self._head].settings.port
         # Defaults suit a cluster that is alone on its hosts; others would race for them.
-        alone = spec.login is None or gcs == _RAY_DEFAULTS["gcs"]
+        alone = not spec.has_host or gcs == _RAY_DEFAULTS["gcs"]
         theirs = _users_worker_ports(settings)
         share = self._share(spec, alone=alone and not state.strangers)
         # Users who place some of the ports themselves get Ray's own behaviour for the rest.
@@ -123,7 +134,7 @@ class PortChooser:
         return self._neighbours[self._state(name).machine or name]
 
     def _state(self, name: str) -> NodeState:
-        return self._snapshot.states.get(name) or NodeState()
+        return self._states.get(name) or NodeState()
 
 
 def _named_ports(settings: Settings) -> dict[str, int]:

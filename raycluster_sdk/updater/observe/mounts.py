@@ -14,7 +14,8 @@ from raycluster_sdk.updater.observe.survey import observe
 
 
 def nodes_to_sync(plan: Plan) -> list[str]:
-    return [action.node for action in plan.actions if Step.FILES in action.steps]
+    syncing = (action for action in plan.actions if Step.FILES in action.steps)
+    return [action.node for action in syncing if Step.ACQUIRE not in action.steps]
 
 
 async def with_mount_changes(provider: Provider, snapshot: Snapshot, names: list[str]) -> Snapshot:

@@ -52,6 +52,7 @@ async def survey(
     specs: dict[str, NodeSpec] = {}
     states: dict[str, NodeState] = {}
     unreachable: dict[str, RayClusterError] = {}
+    giving_up = intent.teardown and not intent.if_idle
 
     async def visit(member: Member) -> None:
         name = member.name
@@ -61,7 +62,10 @@ async def survey(
             return
         try:
             closely = intent.thorough and layout.allows(name)
-            states[name] = await observe(provider, spec, thorough=closely)
+            asked = attrs.evolve(spec, leaving=True) if giving_up else spec
+            states[name] = await observe(provider, asked, thorough=closely)
+            if states[name].lease is not None:
+                specs[name] = attrs.evolve(spec, leased=True)
         except (UnreachableError, EngineError) as error:
             unreachable[name] = error
         except CommandError as error:

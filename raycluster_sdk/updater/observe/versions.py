@@ -26,6 +26,8 @@ def running_versions(diff: Diff) -> Versions | None:
 
 async def foresee(provider: Provider, diff: Diff, action: Action) -> Versions | None:
     """The versions that a node will start with, if they can be known before it is stopped."""
+    if Step.ACQUIRE in action.steps:
+        return None
     snapshot = diff.snapshot
     node = Node(snapshot.specs[action.node], snapshot.states[action.node], Head())
     if Step.BUILD in action.steps:

@@ -1,0 +1,49 @@
+"""What is known of machines that are obtained and given back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Lease:
+    """A node's hold on a machine. `Lease()` is a node that has none, and has asked for none.
+
+    Attributes:
+        id: What the source calls the machine or the request, such as a host's name or `job 12`.
+            It is shown to people, and must differ for the node's next machine.
+        pending: Why the machine has not come yet; empty once it has.
+        lost: Why the machine is gone; empty while it is there. It is still released.
+        outdated: Why the machine is not what the config asks for. `up` moves the node.
+        expiring: Why the machine is about to be taken away. `up` and `watch` move a worker.
+        seconds_left: How long the node may keep the machine; None if there is no limit.
+    """
+
+    id: str = ""
+    pending: str = ""
+    lost: str = ""
+    outdated: str = ""
+    expiring: str = ""
+    seconds_left: float | None = None
+
+    @property
+    def usable(self) -> bool:
+        """Whether there is a machine to run commands on."""
+        return bool(self.id) and not (self.pending or self.lost)
+
+
+@attrs.frozen(kw_only=True)
+class Forecast:
+    """What would come of asking for machines now. `Forecast()` sees nothing in the way.
+
+    Attributes:
+        shortages: For each node that would get no machine because others hold them, who does.
+        forceable: Whether `force=True` would get those nodes their machines.
+        notes: Further lines for the plan, such as when a queue expects to start a job.
+    """
+
+    shortages: Mapping[str, str] = attrs.field(factory=dict)
+    forceable: bool = False
+    notes: tuple[str, ...] = ()
