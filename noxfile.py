@@ -125,7 +125,17 @@ def pin(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Run the tests that wait for Ray's own time-outs, or start many clusters."""
     install(session, "test")
-    session.run("pytest", "-m", "slow", "--ignore", "tests/matrix", *session.posargs)
+    elsewhere = ("--ignore", "tests/matrix", "--ignore", "tests/workloads")
+    session.run("pytest", "-m", "slow", *elsewhere, *session.posargs)
+
+
+@nox.session(default=False)
+def workloads(session: nox.Session) -> None:
+    """Roll changes through clusters that run Ray Serve under traffic, Tune and Data."""
+    install(session, "test")
+    # Serve is kept out of the other sessions, since it slows down every `ray` command.
+    session.install("-c", str(CONSTRAINTS), "ray[data,serve]", env=COMPILED)
+    session.run("pytest", "tests/workloads", *session.posargs)
 
 
 @nox.session(default=False)

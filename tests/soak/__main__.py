@@ -25,6 +25,7 @@ async def main(rounds, seed, folder):
             print(f"{number:4} {minutes:5.1f} min  {where:10}  {edit:10}  {fault}", flush=True)
         await soak.take_down()
     print(f"{rounds} rounds with seed {seed} converged and left nothing. Faults: {dict(faults)}")
+    print(f"Lost, each as a plan had said: {soak.belongings.losses}")
 
 
 parser = argparse.ArgumentParser()

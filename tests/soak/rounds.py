@@ -5,12 +5,14 @@ import contextlib
 import os
 import random
 
-from raycluster_sdk import Cluster, RayClusterError
+from raycluster_sdk import Cluster, DisruptionError, RayClusterError
+from tests.soak.belongings import Belongings
 from tests.support.real import caller, leftovers, raylets
 
 # Leaves a mark if two runs of it ever overlap.
 SETUP = "flock -n ~/setup.lock sleep 0.5 || touch ~/overlap"
 EDITS = {"none": 2, "workers": 6, "file": 3, "hook": 2, "setup": 3, "labels": 2, "head": 1}
+EDITS |= {"mount": 1.5, "persist": 1, "head label": 1.5}
 FAULTS = {
     "none": 1,
     "kill the caller": 5,
@@ -21,6 +23,7 @@ FAULTS = {
     "drop ssh": 2,
     "cut a link": 1.5,
 }
+KILLS_WORK = ("kill a raylet", "kill the gcs", "reboot", "cut a link")
 DOWN_EVERY = 20
 
 
@@ -29,7 +32,9 @@ class Soak:
         self.rack, self.folder, self.rng, self.faults = rack, folder, random.Random(seed), faults
         self.head, self.workers = 0, [1]
         self.in_containers, self.worker_image = False, None
-        self.marks = dict.fromkeys(("hook", "setup", "labels"), 0)
+        self.marks = dict.fromkeys(("hook", "setup", "labels", "head label"), 0)
+        self.mounted, self.persistent = True, False
+        self.belongings = Belongings(rack)
         self.descriptors = None
         (folder / "version").write_text("0")
 
@@ -39,16 +44,19 @@ class Soak:
         if self.in_containers:
             docker = {"image": rack.images.v1, "run_options": rack.images.run_options}
             docker["worker_image"] = self.worker_image
+        mounts = {"~/app": {"source": str(self.folder), "on_change": "sync"}}
         return rack.config(
             self.head,
             self.workers,
             docker=docker,
             auth={"connect_timeout_s": 20},
-            file_mounts={"~/app": {"source": str(self.folder), "on_change": "sync"}},
+            file_mounts=mounts if self.mounted else {},
+            ray={"persist_head": self.persistent},
+            head={"labels": {"n": str(self.marks["head label"])}},
             worker_setup_commands=[SETUP, f"echo {self.marks['setup']} >~/setup"],
             worker_groups={"worker": {"labels": {"n": str(self.marks["labels"])}}},
             hooks={"post_start": [f"echo {self.marks['hook']} >~/hook"], "pre_stop": ["true"]},
-            update={"lock_timeout_s": 120},
+            update={"lock_timeout_s": 120, "drain_timeout_s": 1},
         )
 
     async def round(self, number):
@@ -59,20 +67,48 @@ class Soak:
             self._edit(edit, number)
         else:
             edit = "create"
-        await self._strike(fault, "up")
-        async with Cluster(self.config) as cluster:
-            await cluster.up()
+        belongings = self.belongings
+        force = await self._review()
+        await self._strike(fault, "up", force=force)
+        async with Cluster(self.config, on_event=belongings.note) as cluster:
+            try:
+                await cluster.up(force=force)
+            except DisruptionError:
+                # Only a fault can have made the plan grow since its review.
+                assert fault in KILLS_WORK
+                await cluster.up(force=True)
             await self._check_running(cluster)
+            await belongings.check_work(cluster, excused=fault in KILLS_WORK)
+            belongings.check_files()
+            if self.mounted:
+                await belongings.add(cluster, number, with_job=self.rng.random() < 0.5)
+            belongings.plans.clear()
         if number % DOWN_EVERY == 0:
             await self.take_down()
         self._check_this_process()
         return edit, fault
 
+    async def _review(self):
+        """Read the plan as a user would, and tell whether it needs force."""
+        belongings = self.belongings
+        async with Cluster(self.config) as cluster:
+            plan = await cluster.plan()
+            belongings.plans.append(plan)
+            if plan.killed_jobs:
+                with contextlib.suppress(DisruptionError):
+                    await cluster.up()
+                    raise AssertionError("a job was killed without force")
+        return bool(plan.killed_jobs)
+
     async def take_down(self):
+        # `down` has no plan to review, and ends all work and volumes by definition.
+        self.belongings.job = self.belongings.holder = None
+        self.belongings.files = {x for x in self.belongings.files if "/volumes/" not in x[1]}
         await self._strike(self.rng.choice(["kill the caller", "cancel"]), "down")
         async with Cluster(self.config) as cluster:
             await cluster.down()
         await self._check_clean(self.rack)
+        self.belongings.check_files()
 
     def _pick(self, weights):
         return self.rng.choices(list(weights), list(weights.values()))[0]
@@ -84,6 +120,13 @@ class Soak:
             self.marks[edit] = number
         elif edit == "file":
             (self.folder / "version").write_text(str(number))
+            for old in self.folder.glob("extra-*"):
+                old.unlink()
+            (self.folder / f"extra-{number}").touch()
+        elif edit == "mount":
+            self.mounted = not self.mounted
+        elif edit == "persist":
+            self.persistent = not self.persistent
         elif edit == "containers":
             self.in_containers = not self.in_containers
         elif edit == "image":
@@ -95,7 +138,7 @@ class Soak:
             kept = rng.sample(self.workers, rng.randint(0, 1))
             self.workers = kept + rng.sample(spare, rng.randint(1 - len(kept), 1))
 
-    async def _strike(self, fault, call):
+    async def _strike(self, fault, call, **arguments):
         host = self.rack[self.rng.choice([self.head, *self.workers, *self.workers])]
         events, pause = self.rng.randint(1, 12), self.rng.choice([0, 0.01, 0.05, 0.3, 1.5])
         if fault == "kill a raylet":
@@ -103,16 +146,16 @@ class Soak:
         elif fault == "kill the gcs":
             self.rack[self.head].run("pkill -9 -x gcs_server", "root", check=False)
         elif fault == "kill the caller":
-            with caller(self.config, call) as process:
+            with caller(self.config, call, **arguments) as process:
                 await asyncio.to_thread(lambda: [process.stdout.readline() for _ in range(events)])
                 await asyncio.sleep(pause)
         elif fault != "none":
-            await self._disturb(fault, call, host, events, pause)
+            await self._disturb(fault, call, arguments, host, events, pause)
 
-    async def _disturb(self, fault, call, host, events, pause):
+    async def _disturb(self, fault, call, arguments, host, events, pause):
         seen = []
         async with Cluster(self.config, on_event=seen.append) as cluster:
-            task = asyncio.create_task(getattr(cluster, call)())
+            task = asyncio.create_task(getattr(cluster, call)(**arguments))
             while len(seen) < events and not task.done():
                 await asyncio.sleep(0.005)
             await asyncio.sleep(pause)
@@ -124,6 +167,8 @@ class Soak:
             # Anything but our own errors ends the soak.
             with contextlib.suppress(RayClusterError, asyncio.CancelledError):
                 await task
+        for event in seen:
+            self.belongings.note(event)
         if fault == "cut a link":
             host.mend()
 
@@ -135,7 +180,8 @@ class Soak:
         assert [node.name for node in status.nodes] == [host.ip for host in members], status
         assert [len(raylets(host)) for host in members] == [1] * len(members)
         results = await cluster.run_all("cat ~/app/version ~/hook; cat ~/setup; ls ~/overlap; :")
-        expected = f"{(self.folder / 'version').read_text()}{self.marks['hook']}\n"
+        version = (self.folder / "version").read_text() if self.mounted else ""
+        expected = f"{version}{self.marks['hook']}\n"
         for name, result in results.items():
             is_head = name == members[0].ip
             assert "overlap" not in result.stdout, name

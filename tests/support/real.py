@@ -30,16 +30,23 @@ def report(event):
 async def main():
     config = ClusterConfig.from_dict(json.loads(sys.argv[1]))
     async with Cluster(config, on_event=report) as cluster:
-        await getattr(cluster, sys.argv[2])()
+        await getattr(cluster, sys.argv[2])(**json.loads(sys.argv[3]))
 
 asyncio.run(main())
 """
 
 
 @contextlib.contextmanager
-def caller(config, call="up"):
+def caller(config, call="up", **arguments):
     """Another process that makes one call and prints its events. It is killed at the end."""
-    argv = [sys.executable, "-c", _CALLER, json.dumps(config.to_dict()), call]
+    argv = [
+        sys.executable,
+        "-c",
+        _CALLER,
+        json.dumps(config.to_dict()),
+        call,
+        json.dumps(arguments),
+    ]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process

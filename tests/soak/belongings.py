@@ -1,0 +1,83 @@
+"""The user's job, object and files, and the check that none goes without a plan's word."""
+
+from raycluster_sdk import JobError
+from raycluster_sdk.events import ApplyStarted
+from tests.support.clusters import eventually, node_ids
+
+HOLDS_AN_OBJECT = """
+import sys, time, ray
+where = {f"node:{sys.argv[1]}": 0.01}
+kept = ray.remote(num_cpus=0, max_retries=0, resources=where)(lambda: bytes(2**20)).remote()
+ray.wait([kept], fetch_local=False)
+print("held", flush=True)
+time.sleep(10**6)
+"""
+# What a job left under the mount's target, on the host or in any of its volumes.
+FIND = "shopt -s nullglob; echo /home/*/app/own-* /var/lib/docker/volumes/*/_data/own-*"
+
+
+class Belongings:
+    def __init__(self, rack):
+        self.rack = rack
+        self.job = self.holder = None
+        self.files = self._find_files()
+        self.plans = []
+        # How often something went, rightly.
+        self.losses = dict.fromkeys(("jobs", "objects", "files"), 0)
+
+    def note(self, event):
+        if isinstance(event, ApplyStarted):
+            self.plans.append(event.plan)
+
+    async def add(self, cluster, number, with_job):
+        """Write a file on each node, and start a job whose object lies on the last one."""
+        await cluster.run_all(f"mkdir -p ~/app && echo result >~/app/own-{number}")
+        self.files, self.plans = self._find_files(), []
+        if with_job and self.holder is None:
+            await self.stop_job(cluster)
+            self.holder = (await node_ids(cluster)).popitem()
+            job = await cluster.submit(["python", "-c", HOLDS_AN_OBJECT, self.holder[0]])
+            self.job = job.id
+
+            async def is_held():
+                assert not (await job.status()).is_terminal, await job.logs()
+                return "held" in await job.logs()
+
+            await eventually(is_held, 180)
+
+    async def stop_job(self, cluster):
+        if self.job is not None:
+            job = await cluster.job(self.job)
+            await job.stop()
+            await job.wait(60)
+        self.job = self.holder = None
+
+    async def job_runs(self, cluster):
+        try:
+            return not (await (await cluster.job(self.job)).status()).is_terminal
+        except JobError:
+            return False
+
+    async def check_work(self, cluster, *, excused):
+        """A fault that kills processes is `excused` for the work that it takes along."""
+        named = [work for plan in self.plans for work in plan.at_risk]
+        if self.holder and self.holder not in (await node_ids(cluster)).items():
+            places = [work.node for work in named if work.kind == "objects"]
+            assert excused or self.holder[0] in places, (self.holder, *map(str, self.plans))
+            self.losses["objects"] += not excused
+            self.holder = None
+        if self.job and not await self.job_runs(cluster):
+            assert excused or self.job in [work.id for work in named], list(map(str, self.plans))
+            self.losses["jobs"] += not excused
+            self.job = self.holder = None
+
+    def check_files(self):
+        named = {x.node for plan in self.plans for x in plan.deletions if x.kind == "volume"}
+        now = self._find_files()
+        for ip, path in self.files - now:
+            assert ip in named and "/volumes/" in path, (ip, path, *map(str, self.plans))
+            self.losses["files"] += 1
+        self.files = now
+
+    def _find_files(self):
+        return {(host.ip, path) for host in self.rack for path in host.run(FIND, "root").split()}
