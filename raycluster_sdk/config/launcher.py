@@ -84,7 +84,7 @@ class Translation:
         value = self.data.pop(key, None)
         try:
             if value is not None and scalars.boolean(value):
-                message = "ignored: there is no continuous sync; call up() to send changed files"
+                message = "ignored: for continuous sync, use on_change: sync and cluster.watch()"
                 self.notices.append(Finding((key,), message))
         except Invalid as invalid:
             self.faults += [finding.under(key) for finding in invalid.findings]

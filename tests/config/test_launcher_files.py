@@ -41,7 +41,7 @@ def test_an_old_file_loads_as_a_lone_head(tmp_path):
         ({"worker_nodes": {"InstanceType": "x"}}, "worker_groups"),
         ({"available_node_types": {}}, "worker_groups"),
         ({"metadata": {"a": 1}}, "metadata: ignored"),
-        ({"file_mounts_sync_continuously": True}, "no continuous sync"),
+        ({"file_mounts_sync_continuously": True}, "for continuous sync"),
         ({"auth": {"ssh_public_key": "k.pub"}}, "auth.ssh_public_key: ignored"),
         ({"provider": {**HOSTS, "cache_stopped_nodes": True}}, "cache_stopped_nodes: ignored"),
         ({"provider": {**HOSTS, "use_internal_ip": True}}, "did you mean 'use_internal_ips'"),
