@@ -11,7 +11,8 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -28,6 +29,7 @@ _LAST_RESULT_NUMBER = 100_000_000
 # Without this, one frozen node would hold the table up for 24 s.
 _RAYLET_TIMEOUT_S = "5"
 _NEXT_REPORT_S = 7
+_TASK_LAG_S = 2
 
 
 @attrs.define
@@ -93,8 +95,11 @@ async def locate(
     processes = await _Processes.of(http, nodes, actors, objects)
     objects = [each for each in objects if not processes.is_among(each, helpers)]
     homes = {each.id: processes.home(each) for each in objects if each.in_store}
-    if open_ids := [object_id for object_id, node_id in homes.items() if node_id is None]:
-        homes |= await _by_task(http, open_ids)
+    homes |= await _by_task(http, homes)
+    unplaced = seen.truncated or None in homes.values()
+    reported = await _reported(http, nodes, wait=unplaced) if unplaced or seen.partial else {}
+    # A task that has just ended is listed by now, whereas its node's figures may still be older.
+    homes |= await _by_task(http, homes)
 
     stores: dict[str, Store] = collections.defaultdict(Store)
     for each in objects:
@@ -103,11 +108,9 @@ async def locate(
                 store = stores[node_id]
                 store.count, store.size = store.count + 1, store.size + max(each.size, 0)
                 store.job_ids.add(each.id[40:48])
-    unplaced = seen.truncated or None in homes.values()
-    if unplaced or seen.partial:
-        for node_id, size in (await _reported(http, nodes, wait=unplaced)).items():
-            if node_id not in stores or seen.truncated:
-                stores[node_id] = Store(size=size, exact=False)
+    for node_id, size in reported.items():
+        if node_id not in stores or seen.truncated:
+            stores[node_id] = Store(size=size, exact=False)
     return {row["node_id"]: stores[row["node_id"]] for row in nodes if row["node_id"] in stores}
 
 
@@ -171,8 +174,14 @@ class _Processes:
         return self._by_ip.get(holder["ip"]) or self._by_pid.get((holder["ip"], holder["pid"]))
 
 
-async def _by_task(http: Http, object_ids: Sequence[str]) -> dict[str, str | None]:
-    """In the id of a `ray.put` object, the attempt's number replaces the task's first byte."""
+async def _by_task(http: Http, homes: Mapping[str, str | None]) -> dict[str, str | None]:
+    """The homes that are still open, as far as Ray's list of tasks has them.
+
+    In the id of a `ray.put` object, the attempt's number replaces the task's first byte.
+    """
+    object_ids = [object_id for object_id, node_id in homes.items() if node_id is None]
+    if not object_ids:
+        return {}
     job_ids = {object_id[40:48] for object_id in object_ids}
     only = job_ids.pop() if len(job_ids) == 1 else None
     tasks = sorted(await http.rows("tasks", job_id=only), key=lambda row: row["attempt_number"])
@@ -183,12 +192,13 @@ async def _by_task(http: Http, object_ids: Sequence[str]) -> dict[str, str | Non
 async def _reported(http: Http, nodes: Sequence[Row], *, wait: bool) -> dict[str, float]:
     """The bytes of primary copies in each store that has any. Ray counts spilled ones as 1."""
     first = load = replies.load(await http.get("api/cluster_status"), nodes)
+    earliest = time.monotonic() + _TASK_LAG_S
     if first and wait:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_NEXT_REPORT_S):
                 async for _ in Ticks(0.3, 0.5):
                     load = replies.load(await http.get("api/cluster_status"), nodes)
-                    if load is None or load.time != first.time:
+                    if load is None or (load.time != first.time and time.monotonic() > earliest):
                         break
     if load is None:
         # What we cannot see counts as there.
