@@ -78,9 +78,8 @@ class Watcher(Poller):
         snapshot = await access.snapshot()
         if snapshot.layout.config is not self._layout.config:
             return
-        snapshot = await self._with_ray(
-            await compute(len(snapshot.specs), snapshot.with_files, files)
-        )
+        snapshot = await compute(len(snapshot.specs), snapshot.with_files, files)
+        snapshot = await self._with_ray(await access.session.pin_python_envs(snapshot))
         found = await self._triage(snapshot)
         if access.is_changing:
             return

@@ -78,7 +78,10 @@ class Session:
     ) -> Snapshot:
         """Read the local files and the nodes, and pin the Python environments."""
         snapshot = await self._read(config, intent, remembered)
-        if not (intent.thorough and python_envs(config)):
+        return await self.pin_python_envs(snapshot) if intent.thorough else snapshot
+
+    async def pin_python_envs(self, snapshot: Snapshot) -> Snapshot:
+        if not python_envs(snapshot.layout.config):
             return snapshot
         # Few configs need it, and `packaging` is slow to import.
         from raycluster_sdk.updater.observe.python_env import with_python_envs

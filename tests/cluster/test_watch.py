@@ -51,7 +51,12 @@ def with_mount(folder, on_change, **keys):
 
 @pytest.mark.parametrize(
     ("config", "dead", "restarted"),
-    [(hosts(), "a", ["a"]), (counted(), "worker-1", ["worker-1"]), (hosts(), "h", ["h", "a", "b"])],
+    [
+        (hosts(), "a", ["a"]),
+        (hosts(python_env={"packages": ["numpy"]}), "a", ["a"]),
+        (counted(), "worker-1", ["worker-1"]),
+        (hosts(), "h", ["h", "a", "b"]),
+    ],
 )
 async def test_a_dead_node_comes_back(watched, fake, heard, config, dead, restarted):
     cluster = await watched(config)
