@@ -16,7 +16,14 @@ _SMALLEST_STEP = 5
 
 
 def default_policy(view: View) -> Decision:
-    """Add the workers that waiting work needs, and release those that have long been idle."""
+    """Add the workers that waiting work needs, and release those that have long been idle.
+
+    Args:
+        view: The cluster and its demand.
+
+    Returns:
+        The counts, the workers to release, and the demand that no group can meet.
+    """
     fit = _Fit(view)
     spare = {name: fit.spare(name) for name in view.groups}
     if any(spare.values()):

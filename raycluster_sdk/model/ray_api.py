@@ -79,21 +79,34 @@ class Work:
 
 @attrs.frozen(kw_only=True)
 class Load:
-    """Ray's own report, a few seconds old. Each shape is what one task, actor or bundle needs."""
+    """Ray's own report of demand and use, which is a few seconds old.
 
-    # Tasks and actors that wait for resources.
+    Attributes:
+        pending: What each task or actor that waits for resources needs.
+        placement_groups: The strategy and the bundles of each placement group that waits.
+        requested: The bundles of `request_resources`: a size to keep, whether it is used or not.
+        used: What is in use, by Ray's node id.
+        time: When Ray made the report, by the head's clock.
+    """
+
     pending: tuple[Resources, ...] = ()
-    # Placement groups that wait: their strategy and bundles.
     placement_groups: tuple[tuple[str, tuple[Resources, ...]], ...] = ()
-    # From `request_resources`: a size to keep, whether it is used or not.
     requested: tuple[Resources, ...] = ()
-    # What is in use, by Ray's node id.
     used: Mapping[str, Resources] = attrs.field(factory=dict)
-    # When Ray made the report, by the head's clock.
     time: float = 0
 
 
 class JobStatus(enum.StrEnum):
+    """How far a job has come, in Ray's words.
+
+    Attributes:
+        PENDING: It waits for resources or for its runtime environment.
+        RUNNING: Its entrypoint runs.
+        SUCCEEDED: Its entrypoint has ended with status 0.
+        FAILED: It has ended in any other way, or could not start.
+        STOPPED: Someone has stopped it.
+    """
+
     PENDING = "PENDING"
     RUNNING = "RUNNING"
     SUCCEEDED = "SUCCEEDED"
@@ -102,11 +115,25 @@ class JobStatus(enum.StrEnum):
 
     @property
     def is_terminal(self) -> bool:
+        """Whether the job has ended."""
         return self not in (JobStatus.PENDING, JobStatus.RUNNING)
 
 
 @attrs.frozen(kw_only=True)
 class JobRequest:
+    """A job to submit.
+
+    Attributes:
+        id: Its submission id.
+        entrypoint: Its shell code.
+        runtime_env: Ray's runtime environment, with all local files already uploaded.
+        metadata: Strings to keep with the job.
+        num_cpus: The CPUs to reserve for the entrypoint.
+        num_gpus: The GPUs to reserve for it.
+        memory: The bytes of memory to reserve for it.
+        resources: The custom resources to reserve for it.
+    """
+
     id: str
     entrypoint: str = attrs.field(repr=False)
     runtime_env: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
@@ -119,15 +146,27 @@ class JobRequest:
 
 @attrs.frozen(kw_only=True)
 class JobInfo:
+    """What Ray knows of a submitted job. Its texts may hold secrets.
+
+    Attributes:
+        id: Its submission id.
+        entrypoint: Its shell code.
+        status: How far it has come.
+        message: Ray's account of that status.
+        exit_code: The entrypoint's exit status, once it has one.
+        metadata: The strings that were submitted with it.
+        env: The `env_vars` of its runtime environment, so that any client can hide its secrets.
+        read_log: Given None or a number of last lines, yields the log as it is now, in pieces.
+            Without it, `RayApi.logs` is read whole.
+    """
+
     id: str
     entrypoint: str = attrs.field(repr=False)
     status: JobStatus
     message: str = ""
     exit_code: int | None = None
     metadata: Mapping[str, str] = attrs.field(factory=dict)
-    # The `env_vars` of its runtime environment, so that any client can hide its secrets.
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
-    # The log as it is now, or its last lines, in pieces. Without it, `RayApi.logs` is read whole.
     read_log: Callable[[int | None], AsyncGenerator[str, None]] | None = attrs.field(
         default=None, eq=False, repr=False
     )
@@ -137,10 +176,10 @@ class RayApi(Protocol):
     """One cluster's Ray. A call that gets no answer raises `UnreachableError`."""
 
     async def nodes(self, node_id: str | None = None) -> Sequence[RayNode]:
-        """The nodes that are alive, or the one with this id if it is."""
+        """The nodes that are alive, or the one with this `node_id` if it is."""
 
     async def accepts_jobs(self, head_id: str) -> bool:
-        """Whether the head with this node id is ready for a job."""
+        """Whether the head whose node id is `head_id` is ready for a job."""
 
     async def work(self) -> Sequence[Work]:
         """The unfinished jobs, live actors and running tasks, and the objects on each node."""
@@ -149,25 +188,25 @@ class RayApi(Protocol):
         """Demand and use, or None while Ray has no report."""
 
     async def has_package(self, name: str) -> bool:
-        """Whether Ray holds this working directory; it then keeps it for some minutes."""
+        """Whether Ray holds the working directory of this `name`; it then keeps it for some minutes."""
 
     async def put_package(self, name: str, archive: bytes) -> None:
-        """Store a zipped working directory."""
+        """Store `archive`, a zipped working directory, under `name`."""
 
     async def submit(self, request: JobRequest) -> None:
-        """Start a job. A refusal, a taken id included, raises `JobError`."""
+        """Start the job of `request`. A refusal, a taken id included, raises `JobError`."""
 
     async def job(self, job_id: str) -> JobInfo | None:
-        """The submitted job with this id, if any."""
+        """The submitted job with this `job_id`, if any."""
 
     async def jobs(self) -> Sequence[JobInfo]:
         """All submitted jobs, oldest first."""
 
     async def logs(self, job_id: str) -> str:
-        """All that the job has printed. `JobError` if that is lost."""
+        """All that the job `job_id` has printed. `JobError` if that is lost."""
 
     def tail(self, job_id: str) -> AsyncGenerator[str, None]:
-        """The log from its start, as it grows. The end of the stream says nothing of the job."""
+        """The log of `job_id` from its start, as it grows. Its end says nothing of the job."""
 
     async def stop(self, job_id: str) -> None:
-        """Ask a job to stop."""
+        """Ask the job `job_id` to stop."""

@@ -52,7 +52,7 @@ class FileNames:
 
     @classmethod
     def of(cls, names: Collection[bytes]) -> FileNames:
-        """Summarize names such as `./a/b`."""
+        """Summarize `names`, such as `./a/b`."""
         first = heapq.nsmallest(_NAMES_KEPT, names)
         return cls(len(names), tuple(name[2:].decode(errors="backslashreplace") for name in first))
 
@@ -95,7 +95,7 @@ class Tree:
     held: Mapping[bytes, bytes] = attrs.field(factory=dict, eq=False, repr=False, kw_only=True)
 
     def path(self, entry: Entry) -> bytes:
-        """Return the path of one of `entries` on this machine."""
+        """Return the path on this machine of an `entry`, which is one of `entries`."""
         return bytes(self.source) + entry.name[1:]
 
 

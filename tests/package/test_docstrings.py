@@ -10,7 +10,9 @@ import pytest
 
 import raycluster_sdk
 
-MODULES = ["", ".blocking", ".compat", ".events", ".extending", ".testing"]
+MODULES = ["", ".autoscale", ".blocking", ".compat", ".events", ".extending", ".testing"]
+# Users get these from a `Cluster`, and never construct them.
+HANDED_OUT = ("Job", "EventStream")
 
 
 def is_ours(thing):
@@ -39,7 +41,7 @@ def class_and_members(kind):
         own = [each for each in attrs.fields(kind) if not each.inherited]
         arguments = [each.name for each in own if not each.name.startswith("_")]
     else:
-        arguments = parameters(init) if is_ours(init) else []
+        arguments = parameters(init) if is_ours(init) and kind.__name__ not in HANDED_OUT else []
     doc = vars(kind).get("__doc__")
     if doc and is_ours(init):
         doc += init.__doc__ or ""
