@@ -188,7 +188,7 @@ class RayApi(Protocol):
         """Demand and use, or None while Ray has no report."""
 
     async def has_package(self, name: str) -> bool:
-        """Whether Ray holds the working directory of this `name`; it then keeps it for some minutes."""
+        """Whether Ray holds the working directory `name`; it then keeps it for some minutes."""
 
     async def put_package(self, name: str, archive: bytes) -> None:
         """Store `archive`, a zipped working directory, under `name`."""

@@ -24,31 +24,40 @@ async def discard(chunk: bytes) -> None:
 
 @attrs.frozen(kw_only=True)
 class StepContext:
-    # For a step that runs the user's commands, the one to run.
+    """The details of one step. Most matter to one `Step` alone, which is named first.
+
+    Attributes:
+        command: For a step that runs the user's commands, the one to run.
+        output: Takes what commands print.
+        progress: Takes the bytes done and the total, of a pull or a transfer.
+        life: `START`: the id of the GCS state to begin or resume.
+        head: `COPY_FROM_HEAD`: where to copy from.
+        graceful: `STOP`: let Ray say goodbye. A head that will resume must not, or its workers
+            would leave.
+        strangers: `EVICT`: the Ray nodes to stop.
+        notice: Takes a warning for the user.
+        keep_volumes: `REMOVE`: leave the volumes.
+        unresolved: `RESOLVE`: the requirements.
+        pinned: `RESOLVE`: takes their pins.
+        pythons: `BUILD`: the Python versions that will do, the best first.
+        found_python: `BUILD`: takes the version that is used.
+        together: `ACQUIRE`: all the nodes that ask at this time.
+        force: `ACQUIRE`: take over abandoned machines.
+    """
+
     command: str = attrs.field(default="", repr=False)
-    # Takes what commands print.
     output: Sink = discard
-    # Takes the bytes done and the total, of a pull or a transfer.
     progress: Callable[[int, int], None] = lambda done, total: None
-    # START: the life of Ray's state to begin or resume.
     life: str = ""
-    # COPY_FROM_HEAD: where to copy from.
     head: Node | None = None
-    # STOP: let Ray say goodbye. A head that will resume must not, or its workers would leave.
     graceful: bool = True
-    # EVICT: the Ray nodes to stop.
     strangers: tuple[ForeignRaylet, ...] = ()
-    # Takes a warning for the user.
     notice: Callable[[str], None] = lambda message: None
-    # REMOVE: leave the volumes.
     keep_volumes: bool = False
-    # RESOLVE: the requirements, and what takes their pins.
     unresolved: Unresolved | None = None
     pinned: Callable[[Sequence[str]], None] = lambda pins: None
-    # BUILD: the Python versions that will do, the best first, and what takes the one that is found.
     pythons: tuple[str, ...] = ()
     found_python: Callable[[str], None] = lambda version: None
-    # ACQUIRE: all the nodes that ask at this time, and whether to take over abandoned machines.
     together: tuple[NodeSpec, ...] = ()
     force: bool = False
 
@@ -69,18 +78,26 @@ class Probe:
 
 @attrs.frozen(kw_only=True)
 class Command:
-    """A shell command that the caller wants run."""
+    """A shell command for `Provider.run`.
+
+    Attributes:
+        text: Its bash code.
+        env: Variables on top of the node's.
+        where: `auto` is where Ray runs; `host` and `container` choose one of them.
+        detach: Let it carry on when the call is cancelled.
+        stdout: Takes its standard output as it comes.
+        stderr: Takes its standard error.
+        activate: Whether the config's `activate` runs first.
+        in_image: Run it in a short-lived container of the wanted image, instead of on the node.
+        probe: Set where it is one of the library's checks, which change nothing.
+    """
 
     text: str = attrs.field(repr=False)
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     where: Where = "auto"
-    # Let the command carry on when the call is cancelled.
     detach: bool = False
     stdout: Sink = discard
     stderr: Sink = discard
-    # Whether the config's `activate` runs first.
     activate: bool = True
-    # Run in a short-lived container of the wanted image, instead of on the node.
     in_image: bool = False
-    # Set where the command is one of the library's checks, which change nothing.
     probe: Probe | None = None

@@ -28,7 +28,47 @@ class Mount:
 class Settings:
     """The part of the config that applies to one node; alike nodes share one instance.
 
-    Records leave out fields that have their default, so a new field restarts no node.
+    A field has the meaning of the config's key of that name, with the values for the node's role
+    and group merged in. Records leave out fields that have their default, so a new field restarts
+    no node.
+
+    Attributes:
+        role: `head` or `worker`.
+        group: A worker's group.
+        image: The container's image; None on a bare host.
+        container_name: The name that the config gives the container.
+        run_options: `docker run` flags.
+        engine_options: Further keys of the engine's create request.
+        use_podman: Whether the engine is Podman.
+        internal_network: Whether the docker provider's network has no route out.
+        disable_shm_size_detection: Do not size `/dev/shm` from the host's memory.
+        disable_automatic_runtime_detection: Do not choose the NVIDIA runtime.
+        file_mounts: Each mount's scanned `tree` and its `on_change`, by target.
+        cluster_synced_files: The paths that a worker copies from the head.
+        initialization_commands: The commands of `Step.INITIALIZE`.
+        setup_commands: The commands of `Step.SETUP`.
+        activate: Shell code to put before commands.
+        env: The user's variables.
+        start_commands: The user's own start commands; none if the command is generated.
+        start_params: Further flags of the generated command, by name without dashes.
+        resources: The node's Ray resources.
+        labels: The node's Ray labels.
+        ray_ip: The address that Ray is to use.
+        port: The GCS port, on the head.
+        dashboard_port: The dashboard's port, on the head.
+        dashboard_host: Where the dashboard listens, on the head.
+        persist_head: Whether the head keeps Ray's state on disk.
+        usage_stats: Whether the head may send usage statistics.
+        auth_mode: `token` or `disabled`.
+        auth_token: The token, if the user has chosen it.
+        post_start: The commands of `Step.POST_START`.
+        on_ready: The commands of `Step.ON_READY`, on the head.
+        pre_stop: The commands of `Step.PRE_STOP`.
+        port_range: The range of the node's ports, as `LOW-HIGH`.
+        interface: The interface or subnet that picks Ray's address.
+        python_env: The pinned Python environment.
+        sbatch: The options of the node's Slurm job.
+        machine: The settings of the machine that a `HostSource` obtains for the node.
     """
 
     role: Role
@@ -69,7 +109,7 @@ class Settings:
     machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
     def commands(self, step: Step) -> tuple[str, ...]:
-        """The user's commands for a step; none for a step that is ours."""
+        """The user's commands for a `step`; none for a step that is ours."""
         name = COMMAND_SETTINGS.get(step)
         return getattr(self, name) if name else ()
 
@@ -85,6 +125,7 @@ class Settings:
 
     @property
     def engine(self) -> str | None:
+        """`docker` or `podman`; None on a bare host."""
         if self.image is None:
             return None
         return "podman" if self.use_podman else "docker"
@@ -92,31 +133,40 @@ class Settings:
 
 @attrs.frozen(kw_only=True, eq=False)
 class NodeSpec:
-    """A node, how to reach it, and what it should be. A counted node has no login."""
+    """A node, how to reach it, and what it should be.
+
+    Attributes:
+        name: A listed host as the config writes it, or a counted node's name such as `worker-0`.
+        login: How to log in to a listed host; None for a counted node.
+        settings: What the node should be.
+        config: The whole config.
+        image_id: The build to use, instead of what the image's name points at now.
+        measure_volumes: Asks `observe` for the sizes of the volumes, which is slow.
+        observed: What `observe` has just returned. Asks it for each mount's `changes` alone.
+        leased: Its state has shown that it is counted, and yet has a machine of its own.
+        acquiring: Asks `observe` for a `forecast` about machines for these nodes alone.
+        leaving: The cluster is being taken down, so a machine that does not answer counts as lost.
+    """
 
     name: str
     login: Login | None
     settings: Settings
     config: ClusterConfig = attrs.field(repr=False)
-    # The build to use instead of what the image's name points at now, in a rollback.
     image_id: str | None = None
-    # Asks `observe` for the sizes of the volumes, which is slow.
     measure_volumes: bool = False
-    # What `observe` has just returned. Asks it for the `changes` of each mount, and nothing else.
     observed: NodeState | None = attrs.field(default=None, repr=False)
-    # Its state has shown that it is counted, and yet has a machine of its own.
     leased: bool = False
-    # Asks `observe` for a `forecast` about machines for these nodes, and nothing else.
     acquiring: tuple[NodeSpec, ...] = attrs.field(default=(), repr=False)
-    # The cluster is being taken down, so a machine that does not answer may count as lost.
     leaving: bool = False
 
     @property
     def cluster(self) -> str:
+        """The cluster's name."""
         return self.config.cluster_name
 
     @property
     def is_head(self) -> bool:
+        """Whether the config wants the head here."""
         return self.settings.role == HEAD
 
     @property

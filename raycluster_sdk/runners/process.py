@@ -17,7 +17,7 @@ from raycluster_sdk.concurrency import alongside, gather
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.platform import kill_with_children, require_posix
-from raycluster_sdk.runners.protocol import Address
+from raycluster_sdk.runners.protocol import Address, CommandRunner
 from raycluster_sdk.runners.streams import CHUNK, feed, hang_up, pump
 
 # These describe the caller's own Ray or login, and would mislead a node.
@@ -44,7 +44,7 @@ _SHELL_STATUS = {errno.ENOENT: 127} | dict.fromkeys(
 )
 
 
-class ProcessRunner:
+class ProcessRunner(CommandRunner):
     """The `CommandRunner` for this machine.
 
     Commands are subprocesses that start in the home directory, each in a session of its own. They
@@ -58,12 +58,11 @@ class ProcessRunner:
         self._name = name
 
     async def open(self, *, fresh: bool = False) -> None:
-        """There is nothing to connect to."""
+        """There is nothing to connect to, `fresh` or not."""
 
     async def execute(
         self, argv: Sequence[str], stdin: AsyncIterable[bytes], stdout: Sink, stderr: Sink
     ) -> int:
-        """Run `argv`, as `CommandRunner.execute` describes, and return its exit status."""
         require_posix("ProcessRunner")
         try:
             # Not asyncio's subprocesses: closing one of those kills it.
@@ -100,7 +99,6 @@ class ProcessRunner:
         return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
-        """Copy both ways between `address` and the caller, as `CommandRunner.relay` describes."""
         with self._reaching(address):
             if isinstance(address, str):
                 require_posix("Connecting to a Unix socket")

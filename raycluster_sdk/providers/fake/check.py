@@ -38,7 +38,7 @@ class FakeChecks(FakeFaults):
         self._blocks.append((node, (ports,) if isinstance(ports, int) else ports, source))
 
     def heal(self, node: str | None = None) -> None:
-        """Take back the failures, delays, outages and blocks that name this node, or all."""
+        """Take back the failures, delays, outages and blocks that name this `node`, or all."""
         super().heal(node)
         self._blocks = [each for each in self._blocks if node not in (None, each[0])]
 

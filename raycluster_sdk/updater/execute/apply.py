@@ -8,16 +8,14 @@ from collections.abc import Callable
 
 from raycluster_sdk.concurrency import compute, for_each
 from raycluster_sdk.errors import (
-    ApplyError,
     DeadlineError,
     DisruptionError,
     QueuedError,
     RayClusterError,
     UnreachableError,
 )
-from raycluster_sdk.events import ActionFailed, ApplyFinished, ApplyStarted, Event
-from raycluster_sdk.model.plan import ActionKind, Deletion, Health, Phase, Stage
-from raycluster_sdk.model.ray_api import Work
+from raycluster_sdk.events import ApplyFinished, ApplyStarted, Event
+from raycluster_sdk.model.plan import Health, Phase, Stage
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
@@ -33,20 +31,13 @@ from raycluster_sdk.updater.execute.health import HealthGate
 from raycluster_sdk.updater.execute.machines import Outbid
 from raycluster_sdk.updater.execute.mounts import refresh_touched
 from raycluster_sdk.updater.execute.node_run import NodeRun
+from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.roster import Registrar
 from raycluster_sdk.updater.execute.starting import await_bystander
 from raycluster_sdk.updater.execute.versions import check_before_stopping
 from raycluster_sdk.updater.observe.ray import with_work
-from raycluster_sdk.updater.observe.survey import as_node_error
-
-_BEFORE_DRAIN = (Step.PULL, Step.EVICT)
-_DELETING_STEPS = {
-    "files": {Step.FILES},
-    "overwritten": {Step.FILES},
-    "volume": {Step.CONTAINER, Step.REMOVE},
-}
 
 
 class Apply:
@@ -81,13 +72,10 @@ class Apply:
             redact=diff.redact.plus(head.facts.token),
         )
         self.runs = {each.node: NodeRun(self._context, each) for each in self.plan.actions}
-        self.failed = {name: self._why_unknown(name) for name, _ in self.plan.unreachable}
+        self._outcome = Outcome(self._context, self.runs)
+        self.failed = self._outcome.failed
         self._halted = False
-        # Halted for the sake of the user's work, which `min_ready` does not excuse.
-        self._refused = False
         self._gate = HealthGate(self._context)
-        # What the plan puts at risk, as last seen before anything stopped.
-        self._at_risk = self.plan.at_risk
 
     @property
     def roster(self) -> Roster:
@@ -99,25 +87,16 @@ class Apply:
         context.force = force
         context.emit(ApplyStarted(context.cluster, self._head, self.plan))
         try:
-            for name, error in list(self.failed.items()):
-                self._fail(name, error)
+            self._outcome.fail_unreachable()
             if context.diff.intent.teardown:
                 await self._tear_down()
             else:
                 await self._change(force, on_accept)
-            result = await compute(len(self.runs), self._result)
+            result = await compute(len(self.runs), self._outcome.result)
             ok = True
             return result
         finally:
             context.emit(ApplyFinished(context.cluster, self._head, ok))
-
-    def _why_unknown(self, name: str) -> RayClusterError:
-        snapshot = self._context.snapshot
-        error = snapshot.unreachable[name]
-        if isinstance(error, UnreachableError) and not snapshot.layout.allows(name):
-            remedy = f"It has left the config; if it is gone for good, call forget({name!r})"
-            return UnreachableError(name, f"{error.reason.rstrip('.')}. {remedy}")
-        return error
 
     async def _change(self, force: bool, on_accept: Callable[[], None]) -> None:
         context, registrar = self._context, self._context.registrar
@@ -128,7 +107,7 @@ class Apply:
         if not self._halted:
             unfit = await check_before_start(context, force=force)
             for name, error in unfit.items():
-                self._fail(name, error)
+                self._outcome.fail(name, error)
             if unfit and not can_do_without(context, self.failed):
                 return
             await check_before_stopping(context, force=force)
@@ -146,9 +125,9 @@ class Apply:
         if self._head not in self.failed:
             if self._starting and not self._halted:
                 await self._await_bystanders()
-            if self._is_ready():
+            if self._outcome.is_ready():
                 await self._run_phase(Phase.READY, even_if_halted=True)
-        if removed := self._removed():
+        if removed := self._outcome.removed():
             await compute(len(context.snapshot.specs), registrar.revise, strike=removed)
             try:
                 await registrar.publish()
@@ -199,9 +178,9 @@ class Apply:
                 self._refuse(batch, DeadlineError(f"after {changed}, the cluster was {error}"))
 
     def _refuse(self, names: list[str], error: RayClusterError) -> None:
-        self._halted = self._refused = True
+        self._halted = self._outcome.refused = True
         for name in names:
-            self._fail(name, error)
+            self._outcome.fail(name, error)
 
     async def _check_for_new_jobs(self, force: bool) -> None:
         """Pulling, or a trial, may have taken minutes."""
@@ -215,20 +194,20 @@ class Apply:
                 return
             raise
         stopped = {each.node for each in self.plan.actions if Step.STOP in each.steps}
-        self._at_risk, killed = work_at_risk(now, stopped, ends_all=context.diff.starts_new_epoch)
+        ends_all = context.diff.starts_new_epoch
+        self._outcome.at_risk, killed = work_at_risk(now, stopped, ends_all=ends_all)
         if not force:
             check_undisturbed(killed)
 
     def _enrol(self) -> None:
         """A member is written in before it is touched."""
-        snapshot = self._context.snapshot
+        context, snapshot = self._context, self._context.snapshot
         members = [
             name
             for name, state in snapshot.states.items()
             if (name in self.runs and self.runs[name].action.steps)
             or (state.present and not snapshot.is_foreign(name) and not is_parked(state))
         ]
-        context = self._context
         intent, selection = context.diff.intent, context.diff.selection
         # A change to a few nodes leaves the rest as it is, whatever this client's config says.
         partial = intent.only is not None or intent.cordon is not None
@@ -246,12 +225,12 @@ class Apply:
         # A note on the head leads a later `down` to these, whatever its config lists.
         strays = [name for name in self.failed if name in snapshot.members]
         if strays and self._head in snapshot.states and self._head not in self.failed:
-            registrar.revise(add=strays, strike=self._removed())
+            registrar.revise(add=strays, strike=self._outcome.removed())
             await registrar.save(self._head, Record(roster=registrar.roster))
 
     async def _run_stage(self, stage: Stage) -> None:
         runs = [self.runs[name] for name in stage.nodes if name not in self.failed]
-        if stage.until not in _BEFORE_DRAIN and any(Step.DRAIN in run.remaining for run in runs):
+        if any(Step.DRAIN in run.steps_through(stage.until) for run in runs):
             await self._look_for_work()
 
         async def advance(run: NodeRun) -> None:
@@ -264,11 +243,11 @@ class Apply:
             except DisruptionError as error:
                 self._refuse([run.name], error)
             except Exception as error:
-                self._fail(run.name, error)
+                self._outcome.fail(run.name, error)
                 # A host that goes away holds up nobody, unless our change may have done it.
                 lost = isinstance(error, UnreachableError) and error.node == run.name
                 lost |= isinstance(error, QueuedError)
-                suspect = stage.rolling and run.touched
+                suspect = stage.rolling and (run.touched or Step.DRAIN in run.begun)
                 self._halted |= not lost or run.name == self._head or suspect
 
         # The head goes first, since workers that wait for it hold their lanes.
@@ -295,14 +274,14 @@ class Apply:
             api = await context.api()
             alive = {node.node_id for node in await api.nodes()} if api else None
         except UnreachableError as error:
-            self._fail(self._head, error)
+            self._outcome.fail(self._head, error)
             return
 
         async def wait(name: str) -> None:
             try:
                 await await_bystander(context, name)
             except Exception as error:
-                self._fail(name, error)
+                self._outcome.fail(name, error)
 
         missing = [
             name
@@ -312,75 +291,3 @@ class Apply:
             if raylet.node_id not in alive
         ]
         await for_each(missing, wait)
-
-    def _fail(self, name: str, cause: Exception) -> None:
-        context = self._context
-        error = self.failed[name] = as_node_error(name, cause, context.redact)
-        if name == self._head:
-            context.head.fail()
-        if name in self.runs:
-            kind = self.runs[name].action.kind
-            context.emit(ActionFailed(context.cluster, name, kind, context.redact(str(error))))
-        else:
-            context.notice(name, str(error))
-
-    def _removed(self) -> set[str]:
-        runs = self.runs.values()
-        return {run.name for run in runs if run.action.kind is ActionKind.REMOVE and run.done}
-
-    def _skipped(self) -> list[str]:
-        return [name for name, run in self.runs.items() if not run.done and name not in self.failed]
-
-    def _is_ready(self) -> bool:
-        """Whether the wanted nodes are in place, or as many as `min_ready` asks for."""
-        workers, least = self._context.diff.selection.wanted[1:], self._context.limits.min_ready
-        only_hooks_left = all(
-            list(self.runs[name].remaining) == [Step.ON_READY] for name in self._skipped()
-        )
-        ready = sum(name not in self.failed for name in workers)
-        enough = ready == len(workers) or (least is not None and ready >= least)
-        return self._head not in self.failed and not self._refused and only_hooks_left and enough
-
-    def _good_enough(self) -> bool:
-        intent = self._context.diff.intent
-        lenient = self._context.limits.min_ready is not None and not (
-            intent.teardown or intent.group or intent.cordon or intent.mends
-        )
-        return not self.failed or (lenient and self._is_ready())
-
-    def _interrupted(self) -> tuple[Work, ...]:
-        """What was on the nodes that stopped undrained, and what outlasted a drain."""
-        diff, gcs = self._context.diff, self._context.snapshot.gcs_node
-        runs = self.runs.items()
-        cut = {name for name, run in runs if Step.STOP in run.begun and Step.DRAIN not in run.begun}
-        home = gcs.name if gcs else self._head
-        all_ended = (diff.starts_new_epoch or diff.intent.teardown) and home in cut
-        lost = [each for each in self._at_risk if all_ended or (each.node or home) in cut]
-        return tuple(dict.fromkeys((*lost, *self._context.interrupted)))
-
-    def _deleted(self) -> tuple[Deletion, ...]:
-        return tuple(
-            each
-            for each in self.plan.deletions
-            if self.runs[each.node].begun & _DELETING_STEPS[each.kind]
-        )
-
-    def _result(self) -> ApplyResult:
-        context = self._context
-        runs = self.runs.items()
-        succeeded = tuple(name for name, run in runs if run.done and name not in self.failed)
-        interrupted, deleted = self._interrupted(), self._deleted()
-        if not self._good_enough():
-            raise ApplyError(
-                self.failed, succeeded, self._skipped(), interrupted=interrupted, deleted=deleted
-            ) from next(iter(self.failed.values()), None)
-        return ApplyResult(
-            plan=self.plan,
-            succeeded=succeeded,
-            failed=self.failed,
-            interrupted=interrupted,
-            timings=tuple(context.timings),
-            seconds=context.elapsed(),
-            deleted=deleted,
-            drain_timeouts=tuple(context.drain_timeouts),
-        )

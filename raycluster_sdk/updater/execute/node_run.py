@@ -55,8 +55,14 @@ class NodeRun:
     def done(self) -> bool:
         return self.started and not self.remaining
 
+    def steps_through(self, until: Step | None) -> list[Step]:
+        """The remaining steps up to and with `until`; by default, all but `on_ready`."""
+        steps = list(self.remaining)
+        if until is None:
+            return [step for step in steps if step is not Step.ON_READY]
+        return steps[: steps.index(until) + 1] if until in steps else []
+
     async def advance(self, until: Step | None) -> None:
-        """Take the steps through `until`; by default, all but `on_ready`."""
         context, kind = self._context, self.action.kind
         if self.done:
             return
@@ -65,10 +71,8 @@ class NodeRun:
             if not self.remaining:
                 await self._begin()
             self.started = True
-        while self.remaining and (
-            until in self.remaining if until else self.remaining[0] is not Step.ON_READY
-        ):
-            await self._step(self.remaining[0])
+        for step in self.steps_through(until):
+            await self._step(step)
             self.remaining.popleft()
         if self.done:
             context.emit(ActionFinished(context.cluster, self.name, kind))

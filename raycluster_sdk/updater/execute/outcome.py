@@ -1,0 +1,115 @@
+"""How far an apply has come: which nodes failed, what was lost, and whether that is a success."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from raycluster_sdk.errors import ApplyError, RayClusterError, UnreachableError
+from raycluster_sdk.events import ActionFailed
+from raycluster_sdk.model.plan import ActionKind, Deletion
+from raycluster_sdk.model.ray_api import Work
+from raycluster_sdk.model.result import ApplyResult
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.execute.context import ApplyContext
+from raycluster_sdk.updater.execute.node_run import NodeRun
+from raycluster_sdk.updater.observe.survey import as_node_error
+
+_DELETING_STEPS = {
+    "files": {Step.FILES},
+    "overwritten": {Step.FILES},
+    "volume": {Step.CONTAINER, Step.REMOVE},
+}
+
+
+class Outcome:
+    def __init__(self, context: ApplyContext, runs: Mapping[str, NodeRun]) -> None:
+        self._context = context
+        self._head = context.snapshot.layout.head
+        self.runs = runs
+        self.failed: dict[str, RayClusterError] = {}
+        # Halted for the sake of the user's work, which `min_ready` does not excuse.
+        self.refused = False
+        # What the plan puts at risk, as last seen before anything stopped.
+        self.at_risk = context.diff.plan.at_risk
+
+    def fail(self, name: str, cause: Exception) -> None:
+        context = self._context
+        error = self.failed[name] = as_node_error(name, cause, context.redact)
+        if name == self._head:
+            context.head.fail()
+        if name in self.runs:
+            kind = self.runs[name].action.kind
+            context.emit(ActionFailed(context.cluster, name, kind, context.redact(str(error))))
+        else:
+            context.notice(name, str(error))
+
+    def fail_unreachable(self) -> None:
+        """The nodes that the plan could not see count as failed from the start."""
+        snapshot = self._context.snapshot
+        for name, _ in self._context.diff.plan.unreachable:
+            error = snapshot.unreachable[name]
+            if isinstance(error, UnreachableError) and not snapshot.layout.allows(name):
+                remedy = f"It has left the config; if it is gone for good, call forget({name!r})"
+                error = UnreachableError(name, f"{error.reason.rstrip('.')}. {remedy}")
+            self.fail(name, error)
+
+    def removed(self) -> set[str]:
+        runs = self.runs.values()
+        return {run.name for run in runs if run.action.kind is ActionKind.REMOVE and run.done}
+
+    def skipped(self) -> list[str]:
+        return [name for name, run in self.runs.items() if not run.done and name not in self.failed]
+
+    def is_ready(self) -> bool:
+        """Whether the wanted nodes are in place, or as many as `min_ready` asks for."""
+        workers, least = self._context.diff.selection.wanted[1:], self._context.limits.min_ready
+        only_hooks_left = all(
+            list(self.runs[name].remaining) == [Step.ON_READY] for name in self.skipped()
+        )
+        ready = sum(name not in self.failed for name in workers)
+        enough = ready == len(workers) or (least is not None and ready >= least)
+        return self._head not in self.failed and not self.refused and only_hooks_left and enough
+
+    def _good_enough(self) -> bool:
+        intent = self._context.diff.intent
+        lenient = self._context.limits.min_ready is not None and not (
+            intent.teardown or intent.group or intent.cordon or intent.mends
+        )
+        return not self.failed or (lenient and self.is_ready())
+
+    def _interrupted(self) -> tuple[Work, ...]:
+        """What was on the nodes that stopped undrained, and what outlasted a drain."""
+        diff, gcs = self._context.diff, self._context.snapshot.gcs_node
+        runs = self.runs.items()
+        cut = {name for name, run in runs if Step.STOP in run.begun and Step.DRAIN not in run.begun}
+        home = gcs.name if gcs else self._head
+        all_ended = (diff.starts_new_epoch or diff.intent.teardown) and home in cut
+        lost = [each for each in self.at_risk if all_ended or (each.node or home) in cut]
+        return tuple(dict.fromkeys((*lost, *self._context.interrupted)))
+
+    def _deleted(self) -> tuple[Deletion, ...]:
+        return tuple(
+            each
+            for each in self._context.diff.plan.deletions
+            if self.runs[each.node].begun & _DELETING_STEPS[each.kind]
+        )
+
+    def result(self) -> ApplyResult:
+        context = self._context
+        runs = self.runs.items()
+        succeeded = tuple(name for name, run in runs if run.done and name not in self.failed)
+        interrupted, deleted = self._interrupted(), self._deleted()
+        if not self._good_enough():
+            raise ApplyError(
+                self.failed, succeeded, self.skipped(), interrupted=interrupted, deleted=deleted
+            ) from next(iter(self.failed.values()), None)
+        return ApplyResult(
+            plan=self._context.diff.plan,
+            succeeded=succeeded,
+            failed=self.failed,
+            interrupted=interrupted,
+            timings=tuple(context.timings),
+            seconds=context.elapsed(),
+            deleted=deleted,
+            drain_timeouts=tuple(context.drain_timeouts),
+        )
