@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Self
 import attrs
 
 from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.steps import Step
 
 if TYPE_CHECKING:
@@ -237,6 +238,7 @@ class _Subscription:
         self._arrived.set()
 
 
+@interruptible
 class EventStream:
     """An async iterator over a cluster's events, from the call of `Cluster.events()` on.
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from typing import Any, Generic, TypeVar
 
-from raycluster_sdk.blocking.loop import Loop, background
+from raycluster_sdk.background import Loop, background
 from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import RayClusterError
 

@@ -13,8 +13,8 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
+from raycluster_sdk.background import fulfil, start_thread
 from raycluster_sdk.blocking.bridge import wait
-from raycluster_sdk.blocking.loop import fulfil, start_thread
 from raycluster_sdk.cluster.commands import OutputHandler, Stream
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.events import BACKLOG, Event, Listener

@@ -11,12 +11,13 @@ from raycluster_sdk.blocking.callbacks import Listening, off_loop_output
 from raycluster_sdk.blocking.docs import documented_like
 from raycluster_sdk.blocking.events import EventStream
 from raycluster_sdk.blocking.jobs import Job
-from raycluster_sdk.blocking.leftovers import close_after
+from raycluster_sdk.blocking.leftovers import close_after, serving_ray
 from raycluster_sdk.cluster import cluster
 from raycluster_sdk.cluster.cluster import LocalPath
 from raycluster_sdk.cluster.commands import MAX_OUTPUT, CommandResult, OutputHandler
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.events import Listener
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.check import CheckReport
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
 
 
+@interruptible
 @documented_like(cluster.Cluster)
 class Cluster:
     """A handle that connects on first use. Leaving or closing it only disconnects.
@@ -71,6 +73,7 @@ class Cluster:
 
     def close(self) -> None:
         """Disconnect, and end forwards and event streams. The next call connects again."""
+        serving_ray.discard(self)
         self._listening.wait(self._cluster.close())
 
     def events(self) -> EventStream:
@@ -241,13 +244,19 @@ class Cluster:
         """A host and port on this machine that lead to `host:port` as the node sees it."""
         return wait(self._cluster.forward(port, node, host=host, local_port=local_port))
 
-    def dashboard_url(self) -> str:
+    def dashboard_url(self, *, sign_in: bool = False) -> str:
         """Open a way to Ray's dashboard, which will ask for `auth_token()`."""
-        return wait(self._cluster.dashboard_url())
+        return wait(self._cluster.dashboard_url(sign_in=sign_in))
 
     def client_address(self) -> str:
         """The `ray://` address for `ray.init` on this machine, while connected."""
         return wait(self._cluster.client_address())
+
+    def init_ray(self, **options: Any) -> Any:
+        """Connect Ray in this process to the cluster, until `ray.shutdown()` or `close()`."""
+        context = wait(self._cluster.init_ray(**options))
+        serving_ray.add(self)
+        return context
 
     def auth_token(self) -> str | None:
         """The secret for Ray's own clients, as RAY_AUTH_TOKEN; None if authentication is off."""

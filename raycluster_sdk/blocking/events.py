@@ -6,8 +6,10 @@ from typing import Self
 
 from raycluster_sdk import events
 from raycluster_sdk.blocking.bridge import on_loop, wait
+from raycluster_sdk.interrupts import interruptible
 
 
+@interruptible
 class EventStream:
     """An iterator over events from its creation on. A reader that falls far behind loses the
     oldest. It ends when it or its cluster is closed, from any thread."""

@@ -14,10 +14,12 @@ from raycluster_sdk.cluster.cluster import LocalPath
 from raycluster_sdk.cluster.jobs import JobResult
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.events import Listener
+from raycluster_sdk.interrupts import Quietly, interruptible
 from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.providers.protocol import Provider
 
 
+@interruptible
 @documented_like(jobs.Job)
 class Job:
     """A job on a cluster, from `Cluster.submit`, `Cluster.job` or `Cluster.jobs`.
@@ -61,7 +63,8 @@ class Job:
 
     def follow(self) -> Generator[str, None, None]:
         """Read the log from its start until the job has ended, without holding it in memory."""
-        yield from iterate(self._job.follow())
+        with Quietly():
+            yield from iterate(self._job.follow())
 
     def stop(self) -> JobResult:
         """Stop the job, and wait until it has ended. A job that has ended is left as it is."""
@@ -80,6 +83,7 @@ class Job:
         self._job._repr_pretty_(printer, cycle)
 
 
+@interruptible
 @documented_like(async_run_job.run_job)
 def run_job(
     config: ClusterConfig,

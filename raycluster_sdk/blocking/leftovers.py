@@ -8,11 +8,13 @@ import os
 import threading
 import weakref
 
-from raycluster_sdk.blocking.loop import background
+from raycluster_sdk.background import background
 from raycluster_sdk.cluster.cluster import Cluster
 
 _AT_EXIT_S = 3
 _watched: set[Cluster] = set()
+# The owners whose forwards Ray Client uses. They are needed even if the program drops them.
+serving_ray: set[object] = set()
 
 
 def close_after(owner: object, cluster: Cluster) -> None:
@@ -43,9 +45,8 @@ def _close_all() -> None:
 
 def _start_afresh() -> None:
     """Providers drop the parent's connections here, whose finalizers would call them unclosed."""
-    if (loop := background.loop) is not None:
+    if (loop := background.parents_loop) is not None:
         loop.inherited += [dict(getattr(each.provider, "__dict__", {})) for each in _watched]
-    background.reset()
 
 
 if os.name == "posix":

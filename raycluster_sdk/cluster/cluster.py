@@ -25,8 +25,8 @@ from raycluster_sdk.errors import (
     NotRunningError,
 )
 from raycluster_sdk.events import EventStream, Listener
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.check import CheckReport
-from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.result import ApplyResult
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 LocalPath = str | os.PathLike[str]
 
 
+@interruptible
 class Cluster:
     """One Ray cluster: its life cycle, commands, files and jobs.
 
@@ -69,11 +70,13 @@ class Cluster:
     ) -> None:
         # The machinery is loaded on use, to keep the library's import quick.
         from raycluster_sdk.cluster.access import Access
+        from raycluster_sdk.cluster.endpoints import Endpoints
         from raycluster_sdk.updater.session import Session
 
         check_config(config)
         self._session = Session(provider_for(config) if provider is None else provider, on_event)
         self._access = Access(self._session, config)
+        self._endpoints = Endpoints(self._access)
         if progress:
             from raycluster_sdk.display.progress import progress_listener
 
@@ -102,7 +105,10 @@ class Cluster:
     async def close(self) -> None:
         """Disconnect, and end forwards and event streams. The next call connects again."""
         self._access.forget()
-        await self._session.close()
+        try:
+            await self._endpoints.close()
+        finally:
+            await self._session.close()
 
     def events(self) -> EventStream:
         """Follow the cluster's events.
@@ -512,8 +518,12 @@ class Cluster:
             raise ConfigError(f"ports go from 1 to 65535; got {port!r} and {local_port!r}")
         return await self.provider.forward(await self._access.node(node), (host, port), local_port)
 
-    async def dashboard_url(self) -> str:
+    async def dashboard_url(self, *, sign_in: bool = False) -> str:
         """Open a way to Ray's dashboard, which will ask for `auth_token()`.
+
+        Args:
+            sign_in: Return a link that signs a browser in, so that it is not asked. The link does
+                not contain the token, and works once, within two minutes.
 
         Returns:
             A URL that works on this machine until the cluster is closed.
@@ -521,9 +531,7 @@ class Cluster:
         Raises:
             NotRunningError: The cluster or its dashboard is not running.
         """
-        head = await self._access.head_with_dashboard()
-        assert head.head.dashboard is not None
-        return f"http://{join_address(*await self.provider.forward(head, head.head.dashboard, 0))}"
+        return await self._endpoints.dashboard_url(sign_in)
 
     async def client_address(self) -> str:
         """Open a way to Ray Client's server.
@@ -534,11 +542,27 @@ class Cluster:
         Raises:
             NotRunningError: The cluster is not running, or its head lacks `ray[default]`.
         """
-        head = await self._access.running_head()
-        if head.head.client_port is None:
-            raise NotRunningError(f"{head.name} runs no Ray Client server; it needs ray[default]")
-        local = await self.provider.forward(head, (head.head.ip, head.head.client_port), 0)
-        return f"ray://{join_address(*local)}"
+        return await self._endpoints.client_address()
+
+    async def init_ray(self, **options: Any) -> Any:
+        """Connect Ray in this process to the cluster, until `ray.shutdown()` or `close()`.
+
+        It calls `ray.init` for Ray Client, with the cluster's address and token. The same call
+        again returns the same connection. On the fake it connects to nothing, and needs no Ray.
+
+        Args:
+            **options: Arguments for `ray.init`, such as `namespace` and `runtime_env`.
+
+        Returns:
+            Ray's `ClientContext`.
+
+        Raises:
+            VersionMismatchError: This process has another Ray or Python than the cluster.
+            ConfigError: Ray is not installed here.
+            ConflictError: This process is already connected to Ray in another way.
+            NotRunningError: The cluster is not running, or its head lacks `ray[default]`.
+        """
+        return await self._endpoints.init_ray(options)
 
     async def auth_token(self) -> str | None:
         """Read the secret that Ray's own clients need, as `RAY_AUTH_TOKEN`.

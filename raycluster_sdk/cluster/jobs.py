@@ -21,6 +21,7 @@ from raycluster_sdk.errors import (
     RayClusterError,
     UnreachableError,
 )
+from raycluster_sdk.interrupts import Quietly, interruptible
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
 from raycluster_sdk.model.secrets import Redactor, secret_values
@@ -108,6 +109,7 @@ async def persistently(access: Access, call: Callable[[RayApi], Awaitable[T]]) -
             await patience.ride_out(error)
 
 
+@interruptible
 class Job:
     """A job on a cluster, from `Cluster.submit`, `Cluster.job` or `Cluster.jobs`.
 
@@ -290,13 +292,14 @@ class Job:
 
 async def _lines(source: AsyncGenerator[str, None]) -> AsyncGenerator[str, None]:
     begun: list[str] = []
-    async with contextlib.aclosing(source) as pieces:
-        async for piece in pieces:
-            *lines, rest = piece.split("\n")
-            if lines:
-                lines[0], begun = "".join((*begun, lines[0])), []
-            begun.append(rest)
-            for line in lines:
-                yield line + "\n"
+    with Quietly():
+        async with contextlib.aclosing(source) as pieces:
+            async for piece in pieces:
+                *lines, rest = piece.split("\n")
+                if lines:
+                    lines[0], begun = "".join((*begun, lines[0])), []
+                begun.append(rest)
+                for line in lines:
+                    yield line + "\n"
     if last := "".join(begun):
         yield last

@@ -14,10 +14,12 @@ from raycluster_sdk.cluster.jobs import Job, JobResult
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import JobError, RayClusterError, UnreachableError
 from raycluster_sdk.events import ApplyStarted, EventStream, Listener
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.providers.protocol import Provider
 
 
+@interruptible
 async def run_job(
     config: ClusterConfig,
     entrypoint: str | Sequence[str],

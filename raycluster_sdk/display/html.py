@@ -205,4 +205,4 @@ def _dashboard(url: str) -> Html:
         return join(["Dashboard: ", url])
     style = "color:inherit;text-decoration:underline"
     link = tag("a", url, href=url, target="_blank", rel="noopener noreferrer", style=style)
-    return join(["Dashboard: ", link])
+    return join(["Dashboard: ", link, " ", muted("(to sign in: dashboard_url(sign_in=True))")])

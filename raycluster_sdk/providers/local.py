@@ -41,6 +41,9 @@ class LocalProvider(RealProvider):
         super()._reset()
         self._runners: dict[Login, CommandRunner] = {}
 
+    def _another(self) -> RealProvider | None:
+        return None if self._runner_factory else LocalProvider()
+
     async def discover(self, config: ClusterConfig) -> Sequence[str]:
         """Return no names: every node of this provider is listed in the config."""
         return ()

@@ -20,7 +20,7 @@ from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.record import Record, Versions
-from raycluster_sdk.model.requests import Command, StepContext, VersionSource
+from raycluster_sdk.model.requests import Command, StepContext, VersionSource, Where
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
@@ -28,8 +28,10 @@ from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.node import uv
 from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.node.stopped import download_stopped
+from raycluster_sdk.providers.forwards import Forwards
 from raycluster_sdk.runners.engine.client import Engine
-from raycluster_sdk.runners.ssh.pool import SshPool
+from raycluster_sdk.runners.protocol import Address, CommandRunner
+from raycluster_sdk.runners.ssh.pool import SshPool, follow
 from raycluster_sdk.runners.tunnel import Tunnel
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ class _Forward:
     tunnel: Tunnel
     port: int
     container_id: str | None
+    state: NodeState
 
 
 class RealProvider(abc.ABC):
@@ -65,18 +68,29 @@ class RealProvider(abc.ABC):
         self._forwards: dict[Hashable, dict[Hashable, _Forward]] = {}
         self._turns: dict[Hashable, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self._session: aiohttp.ClientSession | None = None
+        self._second: tuple[RealProvider, Forwards] | None = None
 
     @abc.abstractmethod
     def _driver(self, spec: NodeSpec) -> NodeDriver: ...
 
+    def _another(self) -> RealProvider | None:
+        """A new provider for the same nodes, to carry forwards on the background loop.
+
+        None if reaching a node takes the caller's code, which runs on the caller's loop only.
+        """
+        return None
+
     async def open(self) -> None:
         """Count one more user. Connections are made when they are first needed."""
+        second = None
         if self._loop is not None and self._loop.is_closed():
             # The connections died with the loop of an earlier `asyncio.run`.
-            self._users = 0
+            self._users, second = 0, self._second
             self._reset()
         self._users += 1
         self._loop = asyncio.get_running_loop()
+        if second:
+            await second[1].close()
 
     async def close(self) -> None:
         """Count one user less, and disconnect after the last. Nodes keep running."""
@@ -144,7 +158,7 @@ class RealProvider(abc.ABC):
         Raises:
             ConflictError: Something else listens at `port`.
         """
-        return (await self._route(node, address, port))[0]
+        return (await self._route(node, address, port, steady=True))[0]
 
     async def ray_api(self, head: Node) -> RayApi:
         """A client for the HTTP API of a running head."""
@@ -165,7 +179,7 @@ class RealProvider(abc.ABC):
         return Dashboard(http)
 
     async def _route(
-        self, node: Node, address: tuple[str, int], port: int
+        self, node: Node, address: tuple[str, int], port: int, *, steady: bool = False
     ) -> tuple[tuple[str, int], Tunnel | None]:
         """A direct way to the address where there is one, else a tunnel."""
         spec, container, driver = node.spec, node.state.container, self._driver(node.spec)
@@ -176,17 +190,42 @@ class RealProvider(abc.ABC):
             engine = (await driver.container_on(container.engine)).engine
             if engine.is_local and not is_loopback(address[0]):
                 return ("127.0.0.1", container.published[address[1]]), None
-        key, inside = (address, port), container.id if container and own_network else None
+        key, inside = (address, port, steady), container.id if container and own_network else None
         async with self._turns[node_key(spec), key]:
             forwards = self._forwards.setdefault(node_key(spec), {})
             if key not in forwards or forwards[key].container_id != inside:
                 runner = (await driver.shell(node.state, "auto" if own_network else "host")).runner
                 if key not in forwards:
                     tunnel = Tunnel(runner, address)
+                    if steady:
+                        tunnel = (
+                            self._steady(runner, address, spec, lambda: forwards[key]) or tunnel
+                        )
                     self._resources.push_async_callback(tunnel.close)
-                    forwards[key] = _Forward(tunnel, await tunnel.listen_tcp(port), inside)
+                    forwards[key] = _Forward(
+                        tunnel, await tunnel.listen_tcp(port), inside, node.state
+                    )
+                forwards[key].state = node.state
                 forwards[key].tunnel.runner, forwards[key].container_id = runner, inside
             return ("127.0.0.1", forwards[key].port), forwards[key].tunnel
+
+    def _steady(
+        self, runner: CommandRunner, address: Address, spec: NodeSpec, now: Callable[[], _Forward]
+    ) -> Tunnel | None:
+        """A tunnel that does not depend on the caller's loop, if this provider can have one."""
+        if self._second is None:
+            if (another := self._another()) is None:
+                return None
+            follow(another._ssh, self._ssh)
+            self._second = another, Forwards(another.close)
+            self._resources.push_async_callback(self._second[1].close)
+        second, forwards = self._second
+
+        async def reach() -> CommandRunner:
+            where: Where = "auto" if now().container_id else "host"
+            return (await second._driver(spec).shell(now().state, where)).runner
+
+        return forwards.tunnel(runner, address, reach)
 
     async def _follow_container(self, spec: NodeSpec, state: NodeState) -> None:
         """Lead the tunnels into a node's former container to the one that has replaced it."""
@@ -194,7 +233,7 @@ class RealProvider(abc.ABC):
         for each in list(self._forwards.get(node_key(spec), {}).values()):
             if each.container_id not in (None, state.container.id):
                 each.tunnel.runner = (await self._driver(spec).shell(state)).runner
-                each.container_id = state.container.id
+                each.state, each.container_id = state, state.container.id
 
     async def _filesystem(self, node: Node) -> RemoteFilesystem:
         return (await self._driver(node.spec).shell(node.state)).filesystem(node.state)

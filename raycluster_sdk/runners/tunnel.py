@@ -8,13 +8,24 @@ import logging
 import os
 import shutil
 import tempfile
+from collections.abc import AsyncIterable
+from typing import Protocol
 
 from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import ConflictError, RayClusterError
-from raycluster_sdk.runners.protocol import Address, CommandRunner
+from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.protocol import Address
 from raycluster_sdk.runners.streams import CHUNK, hang_up, read_chunks
 
 _log = logging.getLogger("raycluster_sdk")
+
+
+class Carrier(Protocol):
+    """What a tunnel needs of a `CommandRunner`."""
+
+    async def relay(
+        self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink
+    ) -> None: ...
 
 
 class Tunnel:
@@ -27,7 +38,7 @@ class Tunnel:
         last_error: Why a connection last failed; a local client only sees its socket close.
     """
 
-    def __init__(self, runner: CommandRunner, target: Address) -> None:
+    def __init__(self, runner: Carrier, target: Address) -> None:
         self.runner = runner
         self._target = target
         self._server: asyncio.Server | None = None
@@ -45,7 +56,11 @@ class Tunnel:
             raise ConflictError(
                 f"cannot listen on local port {port}: {reason}; choose another port"
             ) from None
-        return int(self._server.sockets[0].getsockname()[1])
+        port = int(self._server.sockets[0].getsockname()[1])
+        # Another loop's caller may have given up, and closed this meanwhile.
+        if self._closed:
+            self._server.close()
+        return port
 
     async def listen_unix(self) -> str:
         """Listen on a socket that only this user can open, and return its path."""

@@ -71,6 +71,8 @@ def assert_passed_on(outer, inner):
     # Callbacks are wrapped on the way, and have tests of their own.
     given = {name: None if name.startswith("on_") else object() for name in signature.parameters}
     outcome = outer(**given)
+    if outer.__name__ == "init_ray":
+        given = {"options": given}
     if outer.__name__ in ("autoscale", "watch"):
         with outcome:
             pass

@@ -185,28 +185,47 @@ async def test_the_dashboard_and_a_forwarded_port(cluster, site):
 
     url, secret = await cluster.dashboard_url(), f"Bearer {await cluster.auth_token()}"
     assert url.startswith("http://127.0.0.1:")
-    version = await asyncio.to_thread(fetch, f"{url}/api/version", Authorization=secret)
+    # These block the event loop, as a notebook's cell does.
+    version = fetch(f"{url}/api/version", Authorization=secret)
     port = int((await output(cluster, "echo ${RAY_DASHBOARD_ADDRESS##*:}")).strip())
     host, port = await cluster.forward(port)
-    again = await asyncio.to_thread(
-        fetch, f"http://{host}:{port}/api/version", Authorization=secret
-    )
+    again = fetch(f"http://{host}:{port}/api/version", Authorization=secret)
     assert again["session_name"] == version["session_name"]
+
+
+DRIVER = """
+import asyncio, json, os, sys
+import pytest, ray
+from raycluster_sdk import Cluster, ClusterConfig, ConflictError
+from raycluster_sdk.cluster.ray_client import _has_token
+
+async def main():
+    async with Cluster(ClusterConfig.from_dict(json.loads(sys.argv[1]))) as cluster:
+        context, token = await cluster.init_ray(namespace="mine"), await cluster.auth_token()
+        assert ray.get(ray.remote(lambda data: data * 2).remote(b"x" * 2**22)) == b"x" * 2**23
+        assert ray.get_runtime_context().namespace == "mine"
+        assert f"http://{context.dashboard_url}" == await cluster.dashboard_url()
+        assert _has_token(token) and token not in os.environ.values()
+        assert await cluster.init_ray(namespace="mine") is context
+        with pytest.raises(ConflictError, match="ray.shutdown"):
+            await cluster.init_ray(namespace="other")
+        if sys.argv[2] == "ssh":
+            ray.shutdown()
+            assert not _has_token(token)
+            assert await cluster.init_ray() is not context
+            assert ray.get(ray.put(1)) == 1
+    assert not (ray.is_initialized() or _has_token(token))
+
+asyncio.run(main())
+"""
 
 
 async def test_a_driver_on_the_callers_machine(cluster, site):
     if site.kind not in ("ssh", "docker"):
         assert (await cluster.client_address()).startswith("ray://127.0.0.")
         return
-    driver = (
-        "import ray, sys; ray.init(sys.argv[1]); print(ray.get(ray.remote(lambda: 42).remote()))"
-    )
-    env = {**os.environ, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": await cluster.auth_token()}
-    argv = [sys.executable, "-c", driver, await cluster.client_address()]
-    options = {"env": env, "capture_output": True, "text": True}
-    # Ray's proxy forks beside gRPC's threads, and now and then the child dies of that.
-    for _ in range(3):
-        done = await asyncio.to_thread(subprocess.run, argv, **options)
-        if "Starting Ray client server failed" not in done.stderr:
-            break
-    assert done.stdout.endswith("42\n"), done.stderr
+    argv = [sys.executable, "-c", DRIVER, json.dumps(site.config.to_dict()), site.kind]
+    # Ray is imported with the wrong mode, and without the token.
+    options = {"env": {**os.environ, "RAY_AUTH_MODE": "disabled"}, "timeout": 240}
+    done = await asyncio.to_thread(subprocess.run, argv, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr

@@ -64,6 +64,44 @@ async def test_progress_is_one_live_output_in_the_cell_that_waits(tmp_path):
     assert ["setup", "Collecting <torch>"] in [page.rows[0][-2:] for page in client.updates]
 
 
+async def test_an_interrupted_cell_shows_only_its_own_lines(tmp_path):
+    prepare = """
+import os, signal
+from raycluster_sdk import blocking
+
+def interrupt_soon():
+    threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+def started(kind):
+    fake = FakeProvider()
+    fake.on_command("slow", seconds=600)
+    fake.on_job("slow", seconds=600)
+    return kind(ClusterConfig.from_dict({"provider": {"type": "fake"}}), provider=fake)
+
+cluster, plain = started(Cluster), started(blocking.Cluster)
+await cluster.up(), plain.up()
+job, plain_job = await cluster.submit("slow"), plain.submit("slow")
+"""
+    calls = [
+        "await cluster.run('slow')",
+        "await job.wait()",
+        "async for line in job.follow(): pass",
+        "plain.run('slow')",
+        "for line in plain_job.follow(): pass",
+    ]
+    sources = [FAKE + prepare, *(f"interrupt_soon()\n{call}" for call in calls)]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    client = Client(notebook, tmp_path)
+    client.allow_errors = True
+    await client.async_execute()
+    errors = [cell.outputs[-1] for cell in notebook.cells[1:]]
+    assert [each.ename for each in errors] == ["CancelledError"] * 3 + ["KeyboardInterrupt"] * 2
+    for error in errors:
+        shown = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(error.traceback))
+        assert "Cell In[" in shown
+        assert ".py" not in shown
+
+
 def test_the_example_is_stored_without_outputs():
     notebook = nbformat.read(EXAMPLE, as_version=4)
     nbformat.validate(notebook)
@@ -81,8 +119,12 @@ async def test_the_example_runs_a_real_cluster(tmp_path):
     assert not left.plan
 
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    first, plan, up, status, job, logs, change, applied, settled, down, last = map(plain, cells)
+    first, plan, up, status, link, connect, primes, *rest = map(plain, cells)
+    job, logs, change, applied, settled, down, last = rest
     assert first == last == []
+    assert re.fullmatch(r"http://127[\d.]+:\d+/\w{32}\n", "".join(link))
+    assert "2 nodes, " in "".join(connect)
+    assert "5,761,455 primes below 100,000,000" in "".join(primes)
     assert plan[0].endswith("2 to create.")
     assert up == [
         "notebook: finished in T, 2 of 2 nodes done",

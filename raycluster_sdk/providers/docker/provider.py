@@ -112,6 +112,9 @@ class DockerProvider(RealProvider):
         if step is Step.REMOVE and node.spec.is_head and not await self.discover(config):
             await (await self._network(config)).remove()
 
+    def _another(self) -> RealProvider:
+        return DockerProvider()
+
     def _driver(self, spec: NodeSpec) -> NodeDriver:
         if spec.login is not None or spec.settings.image is None:
             raise ConfigError("DockerProvider needs docker.image and worker counts, not hosts")

@@ -47,11 +47,16 @@ class _Route:
 
 
 class Dialer:
-    """Makes the links of one pool, which share jump hosts, keys and a limit on logins."""
+    """Makes the links of one pool, which share jump hosts, keys and a limit on logins.
 
-    def __init__(self) -> None:
-        self._keyring = Keyring()
-        self._unsaved_keys: dict[str, asyncssh.SSHKey] = {}
+    Given a `first` dialer, it calls no callback, and logs in with what that one has been told.
+    """
+
+    def __init__(self, first: Dialer | None = None) -> None:
+        self._may_ask = first is None
+        self._keyring: Keyring = Keyring(first._keyring if first else None)
+        self._unsaved_keys: dict[str, asyncssh.SSHKey] = first._unsaved_keys if first else {}
+        self._passwords: dict[Login, str | None] = first._passwords if first else {}
         self._jumps: list[tuple[_Route, Link]] = []
         self._turns = asyncio.Semaphore(_LOGINS_AT_ONCE)
         self._resolver = Resolver()
@@ -73,6 +78,9 @@ class Dialer:
 
     async def _dial(self, route: _Route, account: Account) -> Connection:
         login, auth = route.login, route.auth
+        if not self._may_ask:
+            password = self._passwords.get(login)
+            auth = account.auth = attrs.evolve(auth, ssh_password=password, ssh_passphrase=None)
         account.check_cooldown()
         target = await self._resolver.resolve(
             login.address, login.user, login.port, route.default_user
@@ -89,7 +97,10 @@ class Dialer:
                 trust = Trust(target, auth.host_key_policy, self._unsaved_keys)
                 try:
                     async with self._servers[jump, str(target)], self._turn():
-                        return await Handshake(account, target, trust).run(keys, via, proxy_command)
+                        made = await Handshake(account, target, trust).run(keys, via, proxy_command)
+                    if self._may_ask:
+                        self._passwords[login] = account.good_password
+                    return made
                 except Dropped as dropped:
                     if not pauses:
                         raise UnreachableError(login.name, str(dropped)) from None

@@ -57,10 +57,10 @@ class _KeyFile:
 
 
 class Keyring:
-    """The key files that a pool has read."""
+    """The key files that a pool has read, or that the `first` keyring has."""
 
-    def __init__(self) -> None:
-        self._files: dict[str, _KeyFile] = {}
+    def __init__(self, first: Keyring | None = None) -> None:
+        self._files: dict[str, _KeyFile] = first._files if first else {}
         self._lock = asyncio.Lock()
 
     @contextlib.asynccontextmanager

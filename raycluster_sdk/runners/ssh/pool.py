@@ -32,6 +32,7 @@ class SshPool:
         self._runners: dict[Login, list[tuple[AuthConfig, _SshRunner]]] = {}
         self._dialer: Dialer | None = None
         self._importing: Shared[None] = Shared()
+        self._first: SshPool | None = None
 
     def runner(self, login: Login, auth: AuthConfig) -> CommandRunner:
         """Return the runner for a host. It connects when it is first used.
@@ -60,13 +61,22 @@ class SshPool:
             await dialer.close()
 
     async def _link(self, login: Login, auth: AuthConfig) -> Link:
+        closed = UnreachableError(login.name, "the connection was closed on this side")
         if self._dialer is None:
-            closed = UnreachableError(login.name, "the connection was closed on this side")
             await self._importing.join(lambda: asyncio.to_thread(_import_dialer), closed)
         from raycluster_sdk.runners.ssh.dialer import Dialer
 
-        self._dialer = self._dialer or Dialer()
+        if self._dialer is None:
+            first = self._first._dialer if self._first else None
+            if self._first and first is None:
+                raise closed
+            self._dialer = Dialer(first)
         return self._dialer.link(login, auth)
+
+
+def follow(second: SshPool, first: SshPool) -> None:
+    """Make `second`, which may be on another loop, use the secrets of `first` and ask for none."""
+    second._first = first
 
 
 def _import_dialer() -> None:

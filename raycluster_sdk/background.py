@@ -1,4 +1,7 @@
-"""The event loop behind all blocking calls: one for each process, started on first use."""
+"""The event loop for what must not depend on the caller's: blocking calls, and forwards.
+
+There is one for each process, in a thread of its own, and it is started on first use.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
 P = ParamSpec("P")
+
+_WIND_DOWN_S = 10
 
 
 class Loop(asyncio.SelectorEventLoop):
@@ -52,6 +57,20 @@ class Loop(asyncio.SelectorEventLoop):
             # A task that raises these hands them to its own caller; the others must go on.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self.run_forever()
+                break
+        # What was closed last still has to let go of its descriptors.
+        self.run_until_complete(self._wind_down())
+        self.close()
+
+    async def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Have work done here, from another loop. It is finished even if the caller gives up."""
+        done = asyncio.run_coroutine_threadsafe(work, self)
+        return await asyncio.shield(asyncio.wrap_future(done))
+
+    async def _wind_down(self) -> None:
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=_WIND_DOWN_S)
+        await self.shutdown_asyncgens()
 
 
 class _ThreadPerCall(concurrent.futures.ThreadPoolExecutor):
@@ -73,8 +92,10 @@ class _ThreadPerCall(concurrent.futures.ThreadPoolExecutor):
         return future
 
 
-def start_thread(name: str, work: Callable[[], object]) -> None:
-    threading.Thread(target=work, name=name, daemon=True).start()
+def start_thread(name: str, work: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    thread.start()
+    return thread
 
 
 def fulfil(future: concurrent.futures.Future[T], work: Callable[[], T]) -> None:
@@ -89,20 +110,55 @@ def fulfil(future: concurrent.futures.Future[T], work: Callable[[], T]) -> None:
 
 
 class _Background:
+    """Keeps the loop running for as long as anyone needs it.
+
+    Attributes:
+        loop: The loop, once a blocking call has asked for it. From then on it never stops.
+        parents_loop: In a forked child, what `loop` was in the parent.
+    """
+
     def __init__(self) -> None:
+        self.loop: Loop | None = None
         self.reset()
 
     def reset(self) -> None:
-        self.loop: Loop | None = None
-        self._starting = threading.Lock()
+        self.parents_loop, self.loop = self.loop, None
+        self._running: tuple[Loop, threading.Thread] | None = None
+        self._users = 0
+        # The garbage collector may end a blocking iterator in the middle of a borrow.
+        self._lock = threading.RLock()
 
     def get(self) -> Loop:
-        with self._starting:
-            if self.loop is None:
-                loop = Loop()
-                start_thread("raycluster-loop", loop.serve)
-                self.loop = loop
+        with self._lock:
+            self.loop = self.loop or self._take()
             return self.loop
+
+    def borrow(self, stack: contextlib.AsyncExitStack) -> Loop:
+        """The loop, until `stack` is closed. Its thread ends with its last user."""
+        loop = self._take()
+        stack.push_async_callback(self._give_back, loop)
+        return loop
+
+    def _take(self) -> Loop:
+        with self._lock:
+            if self._running is None:
+                loop = Loop()
+                self._running = loop, start_thread("raycluster-loop", loop.serve)
+            self._users += 1
+            return self._running[0]
+
+    async def _give_back(self, loop: Loop) -> None:
+        with self._lock:
+            if self._running is None or self._running[0] is not loop:
+                return
+            self._users -= 1
+            if self._users:
+                return
+            thread, self._running = self._running[1], None
+        loop.tell(loop.stop)
+        await asyncio.to_thread(thread.join)
 
 
 background = _Background()
+if os.name == "posix":
+    os.register_at_fork(after_in_child=background.reset)
