@@ -74,10 +74,10 @@ class Tunnel:
     async def close(self) -> None:
         """Stop listening, and end the open connections. Safe to repeat."""
         self._closed = True
-        if self._server is not None:
-            self._server.close()
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
+        if self._server is not None:
+            await _stop_listening(self._server)
         await cancel(*self._relays)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -103,3 +103,14 @@ class Tunnel:
         except RayClusterError as error:
             self.last_error = error
             _log.debug("tunnel to %s: %s", self._target, error)
+
+
+async def _stop_listening(server: asyncio.Server) -> None:
+    """asyncio would leave a client that it accepted in the last turn connected to nothing."""
+    try:
+        with contextlib.suppress(NotImplementedError):
+            for listener in server.sockets:
+                server.get_loop().remove_reader(listener.fileno())
+        await asyncio.sleep(0)
+    finally:
+        server.close()

@@ -62,7 +62,8 @@ async def test_another_user_cannot_use_or_spoil_a_link(cluster):
     require(sys.platform == "linux" and os.geteuid() == 0, "being another user needs root")
     link = await cluster.dashboard_url(sign_in=True)
     parts = urlsplit(link)
-    get = f"exec 3<>/dev/tcp/127.0.0.1/{parts.port}; printf 'GET {parts.path} HTTP/1.0\\r\\n\\r\\n' >&3"
+    get = f"exec 3<>/dev/tcp/127.0.0.1/{parts.port}\n"
+    get += f"printf 'GET {parts.path} HTTP/1.0\\r\\n\\r\\n' >&3"
     said = subprocess.check_output(
         ["bash", "-c", f"{get}; cat <&3"], user=65534, cwd="/", text=True
     )
@@ -108,7 +109,8 @@ def test_what_goes_wrong_is_named():
         ray.init = init
         attempt("2.0.0", "3.1.1")
         flaky = ConnectionAbortedError("Starting Ray client server failed. See")
-        failures = [flaky] * 5 + [ConnectionAbortedError("bad runtime_env"), ConnectionError("late")]
+        failures = [flaky] * 5
+        failures += [ConnectionAbortedError("bad runtime_env"), ConnectionError("late")]
         for _ in range(3):
             attempt(ray.__version__, platform.python_version().rpartition(".")[0] + ".999")
         print("RAY_AUTH_TOKEN" in os.environ)

@@ -58,7 +58,7 @@ async def test_it_flows_asks_once_and_leaves_nothing(rack):
         with pytest.raises(ConflictError, match="cannot listen"):
             await cluster.forward(23, local_port=address[1])
         assert await cluster.forward(22) == address
-        held = socket.create_connection(address)
+        held = socket.create_connection(address, timeout=20)
     with held:
         while held.recv(1000):
             continue

@@ -5,8 +5,10 @@ import contextlib
 import os
 import random
 import shlex
+import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -147,3 +149,14 @@ async def test_forbidden_forwarding_is_told_from_other_refusals(rack, connect):
         await eventually(lambda: not rack[0].processes())
         with pytest.raises(UnreachableError, match=r"/s: connection refused$"):
             await exchange(runner, unix)
+
+
+@pytest.mark.parametrize("turns", range(5))
+async def test_a_client_that_comes_as_the_tunnel_closes_is_not_left_waiting(turns):
+    tunnel = Tunnel(SimpleNamespace(relay=lambda *_: asyncio.Event().wait()), "unused")
+    with socket.create_connection(("127.0.0.1", await tunnel.listen_tcp()), timeout=2) as client:
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await tunnel.close()
+        with contextlib.suppress(ConnectionResetError):
+            assert await asyncio.to_thread(client.recv, 1) == b""
