@@ -71,6 +71,8 @@ from raycluster_sdk import blocking
 
 def interrupt_soon():
     threading.Timer(0.4, os.kill, (os.getpid(), signal.SIGINT)).start()
+    # The kernel does not wake its own loop for the signal.
+    asyncio.get_running_loop().call_later(0.6, int)
 
 def started(kind):
     fake = FakeProvider()
@@ -119,7 +121,7 @@ async def test_the_example_runs_a_real_cluster(tmp_path):
     assert not left.plan
 
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    first, plan, up, status, link, connect, primes, *rest = map(plain, cells)
+    first, plan, up, status, connect, primes, link, *rest = map(plain, cells)
     job, logs, change, applied, settled, down, last = rest
     assert first == last == []
     assert re.fullmatch(r"http://127[\d.]+:\d+/\w{32}\n", "".join(link))
