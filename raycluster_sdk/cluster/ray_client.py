@@ -6,10 +6,11 @@ Ray's state is the process's, so the state here is too. These functions block.
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import platform
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -88,7 +89,8 @@ def connect(server: Server, options: Mapping[str, Any]) -> tuple[Connection, boo
                 f" {server.cluster} is another; give the clusters the same env.RAY_AUTH_TOKEN"
             )
         try:
-            context = _init(ray, server, options)
+            with _without_thread_warning():
+                context = _init(ray, server, options)
         except BaseException:
             if not ray.util.client.num_connected_contexts():
                 _reload_token()
@@ -159,6 +161,20 @@ def _init(ray: Any, server: Server, options: Mapping[str, Any]) -> Any:
         f"Ray failed {_TRIES} times to start a server for this client; see"
         " ray_client_server*.err from download_logs()",
     )
+
+
+@contextlib.contextmanager
+def _without_thread_warning() -> Iterator[None]:
+    """Ray warns, here and from its server, that it sets no signal handler. We want none."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith("SIGTERM handler is not set")
+
+    with contextlib.ExitStack() as stack:
+        for name in ("ray._private.worker", "ray.util.client.logsclient"):
+            logging.getLogger(name).addFilter(keep)
+            stack.callback(logging.getLogger(name).removeFilter, keep)
+        yield
 
 
 def _track(connection: Connection) -> None:
