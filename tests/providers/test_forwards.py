@@ -1,15 +1,17 @@
-"""Forwards while the caller's event loop is blocked. They lead to sshd, which speaks first."""
+"""Forwards while the caller's event loop is blocked. Their servers speak first, as sshd does."""
 
 import asyncio
+import shlex
 import socket
 import subprocess
 import threading
 
 import pytest
 
-from raycluster_sdk import Cluster, ConflictError, LocalProvider
+from raycluster_sdk import ApplyError, Cluster, ConflictError, LocalProvider
 from raycluster_sdk.runners.ssh.pool import SshPool
 from tests.autoscale.leaks import holdings
+from tests.support.real import on_engine, taken_down
 
 PASSWORD = "sesame street"
 
@@ -105,3 +107,15 @@ async def test_a_third_partys_runner_stays_on_the_callers_loop(rack):
         assert await asyncio.to_thread(greeting, await cluster.forward(22)) == b"SSH-"
     await pool.close()
     assert threads == [threading.current_thread()]
+
+
+async def test_into_a_container_of_the_docker_provider(images):
+    serve = "import socket\nwith socket.create_server(('', 22000)) as server:\n"
+    serve += " open('/tmp/listening', 'w')\n server.accept()[0].sendall(b'here')"
+    # The container stays when its set-up fails, and Ray is not needed.
+    async with taken_down(on_engine(images, "forward", 0, setup_commands=["false"])) as cluster:
+        with pytest.raises(ApplyError):
+            await cluster.up()
+        await cluster.run(f"python -c {shlex.quote(serve)} &")
+        await cluster.run("until [ -e /tmp/listening ]; do sleep 0.1; done", timeout=30)
+        assert greeting(await cluster.forward(22000)) == b"here"
