@@ -10,7 +10,7 @@ import contextlib
 import functools
 import secrets
 import shlex
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from importlib import resources
 
 from raycluster_sdk.errors import CommandError, ConfigError, UnreachableError
@@ -32,6 +32,13 @@ _STARTUP_FAULTS = {
     97: f"{_STARTUP_FILE} runs another shell. It must not do so without a terminal (`[ -t 0 ]`).",
 }
 ERROR_TAIL = 4000
+# Under sshd bash would read ~/.bashrc, which the login shell has just done.
+_RUN_INPUT = ("bash", "--norc", "-c", _BOOTSTRAP, "raycluster")
+
+
+def is_script(argv: Sequence[str]) -> bool:
+    """Whether this is the command of `stream_script`, which does nothing until it has input."""
+    return tuple(argv[:-1]) == _RUN_INPUT
 
 
 @functools.cache
@@ -134,8 +141,7 @@ async def stream_script(
 
         return receive
 
-    # Under sshd bash would read ~/.bashrc, which the login shell has just done.
-    argv = ["bash", "--norc", "-c", _BOOTSTRAP, "raycluster", str(len(payload))]
+    argv = [*_RUN_INPUT, str(len(payload))]
     with contextlib.suppress(_BothEnded):
         status = await runner.execute(argv, source(), *map(receiver, frames))
     if frames[0].status is not None and frames[0].opened:
