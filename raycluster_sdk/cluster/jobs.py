@@ -7,11 +7,11 @@ import collections
 import contextlib
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import attrs
 
-from raycluster_sdk.concurrency import Ticks, deadline
+from raycluster_sdk.concurrency import Ticks, cancel, deadline, gather
 from raycluster_sdk.display.text import job_text
 from raycluster_sdk.errors import (
     DeadlineError,
@@ -40,6 +40,8 @@ _PATIENCE_S = 60
 _STOP_TIMEOUT_S = 60
 # Ray takes a 32-bit number.
 _MOST_LINES = 2**31 - 1
+# For more jobs than this it is cheaper to list them all, ended ones included.
+_ASKED_ONE_BY_ONE = 3
 
 
 @attrs.frozen
@@ -168,9 +170,8 @@ class Job:
             return DeadlineError(f"the job {self.id} is {self._info.status} after {timeout:g} s")
 
         async with deadline(timeout, too_slow):
-            async for _ in Ticks(0.05, 0.5):
-                if self._info.status.is_terminal or (await self.status()).is_terminal:
-                    break
+            if not self._info.status.is_terminal:
+                await _Poll.wait_for(self)
         info = self._shown()
         code = 0 if info.status is JobStatus.SUCCEEDED else info.exit_code
         return JobResult(info.status, code, id=info.id, message=info.message)
@@ -230,7 +231,7 @@ class Job:
     async def _refresh(self, api: RayApi) -> JobInfo:
         info = await api.job(self.id)
         if info is None:
-            raise JobError(f"Ray no longer knows the job {self.id}; was the head restarted?")
+            raise _forgotten(self.id)
         self._info = info
         return info
 
@@ -288,6 +289,65 @@ class Job:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
+
+
+class _Poll:
+    """The one poll for all the jobs that one `Cluster` waits for. It runs while there are any."""
+
+    _running: ClassVar[dict[tuple[Access, asyncio.AbstractEventLoop], _Poll]] = {}
+
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._waits: dict[asyncio.Future[None], Job] = {}
+        self._task = asyncio.create_task(self._run())
+
+    @classmethod
+    async def wait_for(cls, job: Job) -> None:
+        loop = asyncio.get_running_loop()
+        key, ended = (job._access, loop), loop.create_future()
+        if key not in cls._running:
+            cls._running[key] = cls(job._access)
+        poll = cls._running[key]
+        poll._waits[ended] = job
+        try:
+            await ended
+        finally:
+            del poll._waits[ended]
+            if not poll._waits:
+                del cls._running[key]
+                await cancel(poll._task)
+
+    async def _run(self) -> None:
+        async for _ in Ticks(0.05, 0.5):
+            waits = {ended: job for ended, job in self._waits.items() if not ended.done()}
+            try:
+                found = await self._ask({job.id for job in waits.values()})
+            except Exception as error:
+                for ended in waits:
+                    if not ended.done():
+                        ended.set_exception(error)
+                continue
+            for ended, job in waits.items():
+                if ended.done():
+                    continue
+                if (info := found.get(job.id)) is None:
+                    ended.set_exception(_forgotten(job.id))
+                    continue
+                job._info = info
+                if info.status.is_terminal:
+                    ended.set_result(None)
+
+    async def _ask(self, ids: set[str]) -> dict[str, JobInfo]:
+        async def ask(api: RayApi) -> dict[str, JobInfo]:
+            if len(ids) > _ASKED_ONE_BY_ONE:
+                return {info.id: info for info in await api.jobs()}
+            return {info.id: info for info in await gather(*map(api.job, ids)) if info}
+
+        return await persistently(self._access, ask) if ids else {}
+
+
+def _forgotten(job_id: str) -> JobError:
+    return JobError(f"Ray no longer knows the job {job_id}; was the head restarted?")
 
 
 async def _lines(source: AsyncGenerator[str, None]) -> AsyncGenerator[str, None]:
