@@ -41,7 +41,7 @@ class LocalProvider(RealProvider):
         super()._reset()
         self._runners: dict[Login, CommandRunner] = {}
 
-    def _another(self) -> RealProvider | None:
+    def _another(self, spec: NodeSpec) -> RealProvider | None:
         return None if self._runner_factory else LocalProvider()
 
     async def discover(self, config: ClusterConfig) -> Sequence[str]:

@@ -73,10 +73,10 @@ class RealProvider(abc.ABC):
     @abc.abstractmethod
     def _driver(self, spec: NodeSpec) -> NodeDriver: ...
 
-    def _another(self) -> RealProvider | None:
-        """A new provider for the same nodes, to carry forwards on the background loop.
+    def _another(self, spec: NodeSpec) -> RealProvider | None:
+        """A new provider that reaches this node too, to carry forwards on the background loop.
 
-        None if reaching a node takes the caller's code, which runs on the caller's loop only.
+        None if reaching it takes the caller's code, which runs on the caller's loop only.
         """
         return None
 
@@ -213,9 +213,9 @@ class RealProvider(abc.ABC):
         self, runner: CommandRunner, address: Address, spec: NodeSpec, now: Callable[[], _Forward]
     ) -> Tunnel | None:
         """A tunnel that does not depend on the caller's loop, if this provider can have one."""
+        if (another := self._another(spec)) is None:
+            return None
         if self._second is None:
-            if (another := self._another()) is None:
-                return None
             follow(another._ssh, self._ssh)
             self._second = another, Forwards(another.close)
             self._resources.push_async_callback(self._second[1].close)

@@ -22,7 +22,7 @@ from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.providers.local import LocalProvider
-from raycluster_sdk.providers.real import node_key
+from raycluster_sdk.providers.real import RealProvider, node_key
 from raycluster_sdk.providers.source import HostSource, Machine
 from raycluster_sdk.runners.protocol import CommandRunner
 
@@ -211,6 +211,10 @@ class SourceProvider(LocalProvider):
             if old is not None:
                 await old[1].close()
         return spec
+
+    def _another(self, spec: NodeSpec) -> RealProvider | None:
+        # A runner from `Machine.connect` is the source's code, and the only way to that machine.
+        return None if node_key(spec) in self._links else super()._another(spec)
 
     def _runner(self, spec: NodeSpec) -> CommandRunner:
         link = self._links.get(node_key(spec))

@@ -112,7 +112,7 @@ class DockerProvider(RealProvider):
         if step is Step.REMOVE and node.spec.is_head and not await self.discover(config):
             await (await self._network(config)).remove()
 
-    def _another(self) -> RealProvider:
+    def _another(self, spec: NodeSpec) -> RealProvider:
         return DockerProvider()
 
     def _driver(self, spec: NodeSpec) -> NodeDriver:
