@@ -86,7 +86,7 @@ async def run_job(
 
     async with cluster:
         events = cluster.events()
-        created = asyncio.create_task(_saw_creation(events))
+        created = asyncio.create_task(saw_creation(events))
         try:
             await cluster.up()
             job = await cluster.submit(
@@ -109,19 +109,19 @@ async def run_job(
                 result = attrs.evolve(result, logs=await job.logs())
         except BaseException as error:
             try:
-                await _to_the_end(clean_up())
+                await to_the_end(clean_up())
             except RayClusterError as trouble:
                 error.add_note(f"Cleaning up failed too: {trouble}")
             raise
         try:
-            await _to_the_end(clean_up())
+            await to_the_end(clean_up())
         except RayClusterError as trouble:
             # The result and the logs exist nowhere else by now.
             return attrs.evolve(result, cleanup_error=trouble)
     return result
 
 
-async def _saw_creation(events: EventStream) -> bool:
+async def saw_creation(events: EventStream) -> bool:
     """The plan in this event was made under the lock, so two callers cannot both see a creation."""
     async for event in events:
         if isinstance(event, ApplyStarted):
@@ -134,7 +134,7 @@ async def _saw_creation(events: EventStream) -> bool:
     return False
 
 
-async def _to_the_end(work: Coroutine[Any, Any, None]) -> None:
+async def to_the_end(work: Coroutine[Any, Any, None]) -> None:
     """One cancellation waits for the work to finish; a second one cuts it short."""
     task = asyncio.create_task(work)
     try:

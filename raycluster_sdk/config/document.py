@@ -42,22 +42,23 @@ class _Items(list[Any]):
 
 def parse(text: str, notices: list[Finding]) -> Any:
     """The file's one document."""
+    documents = parse_all(text, notices)
+    if not documents:
+        raise Invalid("the file is empty; a config needs at least a provider section")
+    manifests = (each for _, each in documents if isinstance(each, dict))
+    manifest = next((each for each in manifests if "apiVersion" in each and "kind" in each), None)
+    if manifest or len(documents) == 1:
+        return manifest or documents[0][1]
+    message = "a second YAML document starts here; keep one to a file"
+    raise Invalid([Finding((), message, line=documents[1][0])])
+
+
+def parse_all(text: str, notices: list[Finding]) -> list[tuple[int, Any]]:
+    """Each document that is not empty, after its first line."""
     try:
-        documents = list(_Reader(text, notices).documents())
+        return list(_Reader(text, notices).documents())
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         failure = explain(error, text)
-    else:
-        if not documents:
-            raise Invalid("the file is empty; a config needs at least a provider section")
-        manifests = (each for _, each in documents if isinstance(each, dict))
-        manifest = next(
-            (each for each in manifests if "apiVersion" in each and "kind" in each), None
-        )
-        if manifest or len(documents) == 1:
-            return manifest or documents[0][1]
-        failure = Finding(
-            (), "a second YAML document starts here; keep one to a file", line=documents[1][0]
-        )
     # Raised out here so that it does not carry the parser's error, which quotes the file.
     raise Invalid([failure])
 

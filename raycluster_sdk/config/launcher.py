@@ -37,8 +37,8 @@ def refuse_other_formats(data: object) -> Mapping[Any, Any]:
         raise scalars.mismatch("a mapping of config keys, such as provider", data)
     if "apiVersion" in data and "kind" in data:
         raise Invalid(
-            "this is a Kubernetes or KubeRay manifest, not a cluster config; apply it with "
-            "kubectl, or write a config that lists your hosts under provider"
+            "this is a Kubernetes or KubeRay manifest, not a cluster config; read a RayCluster "
+            "with raycluster_sdk.kuberay.load, and a RayJob with kuberay.load_job"
         )
     if data.get("config_version") is None:
         return data

@@ -19,7 +19,7 @@ from raycluster_sdk.errors import ConfigError, Problem
 
 
 def load_dict(data: object) -> ClusterConfig:
-    return _load(data, [], Finding.problem)
+    return load_data(data, [], Finding.problem)
 
 
 def load_file(path: str | os.PathLike[str]) -> ClusterConfig:
@@ -35,14 +35,16 @@ def load_file(path: str | os.PathLike[str]) -> ClusterConfig:
         document = parse(read_text(Path(name), notices), notices)
     except Invalid as invalid:
         raise ConfigError(fault.problem(name) for fault in invalid.findings) from None
-    config = _load(document, notices, lambda it: it.problem(name, line_of(document, it.path)))
+    config = load_data(document, notices, lambda it: it.problem(name, line_of(document, it.path)))
     object.__setattr__(config, "base_dir", str(Path(name).expanduser().absolute().parent))
     return config
 
 
-def _load(
+def load_data(
     data: object, notices: list[Finding], place: Callable[[Finding], Problem]
 ) -> ClusterConfig:
+    """`place` says where each finding was written."""
+
     def in_order(findings: list[Finding]) -> list[Problem]:
         return sorted(map(place, findings), key=lambda problem: problem.line or 0)
 

@@ -104,6 +104,19 @@ def reads_host(words: Sequence[Word]) -> bool:
     return _build(options, Host({}, {}, "/a/a")) != _build(options, Host({}, {}, "/b"))
 
 
+def portable_body(items: Iterable[str]) -> tuple[Body, list[str]]:
+    """The create body of the options that mean the same on any host, and the other flags."""
+    kept, others = [], []
+    for option in _options(split_words(items)):
+        varies = _build([option], Host({}, {}, "/a/a")) != _build([option], Host({}, {}, "/b"))
+        inherits = option.name == "--env" and "=" not in (option.value or "")
+        if option.expands or option.file or varies or inherits:
+            others.append(option.flag or "a variable")
+        else:
+            kept.append(option)
+    return _build(kept, Host({}, {}, "/"))[0], others
+
+
 def describe_run_options(items: Iterable[str]) -> str:
     """One line for people, without the values of variables or other likely secrets."""
     try:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -16,6 +14,7 @@ from raycluster_sdk.config.hosts import Login, initial_counts, local_path, login
 from raycluster_sdk.config.machines import machine_settings, sbatch_options
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, WorkerGroup
 from raycluster_sdk.config.mounts import mounts_of
+from raycluster_sdk.config.params import take_mapping
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
@@ -141,8 +140,8 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
             "cluster_synced_files": config.cluster_synced_files,
         }
     # These two travel in Ray's override variables, which also reach a user's own start command.
-    resources = {**_take_mapping(params, "resources"), **own.resources}
-    labels = {**_take_mapping(params, "labels"), **own.labels}
+    resources = {**take_mapping(params, "resources"), **own.resources}
+    labels = {**take_mapping(params, "labels"), **own.labels}
     env = {**config.env, **own.env}
     heads_mode = config.head.env.get("RAY_AUTH_MODE", config.auth_mode)
     with_token = env.get("RAY_AUTH_MODE", heads_mode).lower() != "disabled"
@@ -193,19 +192,3 @@ def _port(value: object) -> int | str:
     if not text.isdecimal() or int(text) > 65535:
         raise ConfigError([Problem(f"{value!r} is not a port", "ray.head_start_params")])
     return int(text)
-
-
-def _take_mapping(params: dict[str, Any], name: str) -> Mapping[str, Any]:
-    """Remove a param that is a mapping, or the text that Ray's flag takes for one."""
-    value = params.pop(name, {})
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError):
-            if value.lstrip().startswith("{"):
-                value = json.loads(value)
-            elif name == "labels":
-                value = dict(pair.split("=", 1) for pair in value.split(",") if pair)
-    if isinstance(value, Mapping) and (
-        name == "labels" or all(isinstance(amount, int | float) for amount in value.values())
-    ):
-        return value
-    raise ConfigError(f"the start param {name} must be a mapping that Ray accepts, not {value!r}")

@@ -1,0 +1,1 @@
+"""The translation between KubeRay's manifests and a `ClusterConfig`. It runs nothing."""
