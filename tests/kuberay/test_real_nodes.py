@@ -23,6 +23,12 @@ from tests.support.real import engine_leftovers, local_docker, taken_down
 pytestmark = pytest.mark.ray
 
 ENGINE = {"type": "docker", "internal_network": True}
+# A raylet waits only 15 s for an agent that chooses its own ports, which a busy machine exceeds.
+PORTS = {
+    "metrics-export-port": 8080,
+    "dashboard-agent-grpc-port": 9001,
+    "runtime-env-agent-port": 9002,
+}
 SECRETS = {"keys": {"word": "tiger"}}
 JOB = """
 import os, ray
@@ -52,7 +58,7 @@ def nodes(images, worker_image, worker_args="$KUBERAY_GEN_RAY_START_CMD"):
     mounts.append({"name": f"v{len(folders)}", "mountPath": "/etc/one.py", "subPath": "job.py"})
     common = {
         "pod": {"volumes": [{"name": f"v{n}", **x} for n, x in enumerate(volumes.values())]},
-        "params": {flag: str(value) for flag, value in SMALL_NODE.items()},
+        "params": {flag: str(value) for flag, value in (SMALL_NODE | PORTS).items()},
         "volumeMounts": mounts,
         "resources": {"limits": {"cpu": "64", "memory": "4Gi"}},
         "env": [from_field("POD_IP", "status.podIP"), from_secret("WORD", "keys", "word")],
