@@ -72,7 +72,7 @@ def nodes(images, worker_image, worker_args="$KUBERAY_GEN_RAY_START_CMD"):
         args=[f"export ORIGIN=own; {worker_args}"],
         securityContext={"capabilities": {"drop": ["ALL"]}},
         lifecycle={
-            "postStart": {"exec": {"command": ["sh", "-c", "echo $POD_IP >/scratch/hook"]}},
+            "postStart": {"exec": {"command": ["sh", "-c", "echo $POD_IP >/scratch/$IMAGE_TAG"]}},
             "preStop": {"exec": {"command": ["sh", "-c", "ray stop"]}},
         },
     )
@@ -90,7 +90,7 @@ async def rolls_to_a_new_image(load, images, name, provider):
         before = await node_ids(cluster)
         head, worker = before
         assert not await cluster.plan(config(images.v1))
-        check = "[[ $(</scratch/hook) == $RAY_NODE_IP ]] && head -c9 /etc/one.py; echo $WORD"
+        check = "[[ $(</scratch/$IMAGE_TAG) == $RAY_NODE_IP ]] && head -c9 /etc/one.py; echo $WORD"
         assert (await cluster.run(check, worker)).stdout == "\nimport otiger\n"
 
         result = await cluster.up(config(images.nonroot))
