@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from raycluster_sdk import ClusterConfig, ConfigError, Host, ProviderConfig, kuberay
-from raycluster_sdk.config.hosts import initial_counts, worker_bounds
+from raycluster_sdk.config.hosts import initial_counts, shared_hosts, worker_bounds
 from raycluster_sdk.config.mounts import content_of
 from raycluster_sdk.config.run_options.translation import portable_body
 from tests.kuberay.manifests import (
@@ -138,6 +138,15 @@ def test_groups_go_to_their_hosts(load):
     marked = [Host("a", group="gpu"), Host("b", group="cpu")]
     config = load(two, provider=ProviderConfig(head_ip="h", worker_ips=marked))
     assert [settings(config, host).group for host in "ab"] == ["gpu", "cpu"]
+
+
+def test_groups_go_to_their_hosts_in_a_pool(load):
+    pool = {"type": "pool", "hosts": [{"host": "a", "group": "gpu"}, "b", "c"]}
+    config = load(ray_cluster(groups=[group("cpu"), group("gpu")]), provider=pool)
+    names = {x: [host.name for host in shared_hosts(config, x)] for x in ("cpu", "gpu")}
+    assert names == {"cpu": ["b", "c"], "gpu": ["a"]}
+    selecting = ray_job(clusterSelector={"ray.io/cluster": "demo"})
+    assert load.job(selecting, provider=pool).config.provider == config.provider
 
 
 def test_a_dashboard_is_not_opened_on_hosts(load):
