@@ -13,9 +13,9 @@ from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.ray_api import RayNode
 from raycluster_sdk.model.spec import Settings
 from raycluster_sdk.model.status import NodeCondition
-from raycluster_sdk.updater.decide.conditions import status_of
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.status import status_of
 
 
 @attrs.define(kw_only=True)

@@ -33,7 +33,7 @@ class Access:
     def __init__(self, session: Session, config: ClusterConfig) -> None:
         self.session = session
         self.provider = session.provider
-        # Until then, a failure is more likely a wrong login than a passing fault.
+        # Before Ray first answers, a failure is more likely a wrong login than a passing fault.
         self.has_reached_ray = False
         # It leads back to the cluster even if a new config shares no host with it.
         self._roster: Roster | None = None

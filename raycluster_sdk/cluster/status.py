@@ -19,7 +19,7 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.status import ClusterStatus, NodeCondition
-from raycluster_sdk.updater.decide.conditions import status_of
+from raycluster_sdk.updater.decide.status import status_of
 from raycluster_sdk.updater.observe.ray import api_of, with_nodes
 
 

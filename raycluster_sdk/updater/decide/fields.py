@@ -27,57 +27,57 @@ class Rule(NamedTuple):
     loses_state: bool = False
 
 
-_REPLACE = Rule(ActionKind.REPLACE, Step.CONTAINER)
-_REPLACE_ALL = Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=True)
-_REINIT = Rule(ActionKind.REINIT, Step.SETUP)
-_RESTART = Rule(ActionKind.RESTART, Step.START)
-_RESTART_ALL = Rule(ActionKind.RESTART, Step.START, loses_state=True)
+REPLACE = Rule(ActionKind.REPLACE, Step.CONTAINER)
+_REPLACE_LOSING_STATE = Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=True)
+REINIT = Rule(ActionKind.REINIT, Step.SETUP)
+RESTART = Rule(ActionKind.RESTART, Step.START)
+_RESTART_LOSING_STATE = Rule(ActionKind.RESTART, Step.START, loses_state=True)
 NEW_MACHINE = Rule(ActionKind.REPLACE, Step.RELEASE, loses_state=True)
 
 RULES: Mapping[str, Rule] = {
     "sbatch": NEW_MACHINE,
     "machine": NEW_MACHINE,
-    "image": _REPLACE,
-    "container_name": _REPLACE,
-    "run_options": _REPLACE,
-    "engine_options": _REPLACE,
-    "use_podman": _REPLACE_ALL,
-    "internal_network": _REPLACE_ALL,
-    "disable_shm_size_detection": _REPLACE,
-    "disable_automatic_runtime_detection": _REPLACE,
-    "file_mounts": _REINIT,
+    "image": REPLACE,
+    "container_name": REPLACE,
+    "run_options": REPLACE,
+    "engine_options": REPLACE,
+    "use_podman": _REPLACE_LOSING_STATE,
+    "internal_network": _REPLACE_LOSING_STATE,
+    "disable_shm_size_detection": REPLACE,
+    "disable_automatic_runtime_detection": REPLACE,
+    "file_mounts": REINIT,
     "initialization_commands": Rule(ActionKind.REINIT, Step.INITIALIZE),
-    "setup_commands": _REINIT,
-    "role": _RESTART_ALL,
-    "group": _RESTART,
-    "cluster_synced_files": _RESTART,
-    "activate": _RESTART,
-    "python_env": _RESTART,
-    "env": _RESTART,
-    "start_commands": _RESTART,
-    "start_params": _RESTART,
-    "resources": _RESTART,
-    "labels": _RESTART,
-    "ray_ip": _RESTART_ALL,
-    "interface": _RESTART_ALL,
-    "port": _RESTART_ALL,
-    "port_range": _RESTART,
-    "dashboard_port": _RESTART,
-    "dashboard_host": _RESTART,
-    "persist_head": _RESTART_ALL,
-    "usage_stats": _RESTART,
-    "auth_mode": _RESTART_ALL,
-    "auth_token": _RESTART_ALL,
+    "setup_commands": REINIT,
+    "role": _RESTART_LOSING_STATE,
+    "group": RESTART,
+    "cluster_synced_files": RESTART,
+    "activate": RESTART,
+    "python_env": RESTART,
+    "env": RESTART,
+    "start_commands": RESTART,
+    "start_params": RESTART,
+    "resources": RESTART,
+    "labels": RESTART,
+    "ray_ip": _RESTART_LOSING_STATE,
+    "interface": _RESTART_LOSING_STATE,
+    "port": _RESTART_LOSING_STATE,
+    "port_range": RESTART,
+    "dashboard_port": RESTART,
+    "dashboard_host": RESTART,
+    "persist_head": _RESTART_LOSING_STATE,
+    "usage_stats": RESTART,
+    "auth_mode": _RESTART_LOSING_STATE,
+    "auth_token": _RESTART_LOSING_STATE,
     "post_start": Rule(ActionKind.HOOK, Step.POST_START),
     "on_ready": Rule(ActionKind.HOOK, Step.ON_READY),
     "pre_stop": Rule(ActionKind.HOOK, None),
 }
 # A container's mounts are fixed when it is made.
-CONTAINER_RULES: Mapping[str, Rule] = {**RULES, "file_mounts": _REPLACE}
+CONTAINER_RULES: Mapping[str, Rule] = {**RULES, "file_mounts": REPLACE}
 CONTENT_RULES: Mapping[str, Rule] = {
     "sync": Rule(ActionKind.SYNC, Step.FILES),
-    "restart": _RESTART,
-    "reinit": _REINIT,
+    "restart": RESTART,
+    "reinit": REINIT,
 }
 
 _DEFAULTS = Settings(role="worker")

@@ -15,6 +15,9 @@ from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.updater.decide.fields import (
     CONTAINER_RULES,
     NEW_MACHINE,
+    REINIT,
+    REPLACE,
+    RESTART,
     RULES,
     Rule,
     changes,
@@ -30,15 +33,13 @@ from raycluster_sdk.updater.decide.python_env import (
 CORDONED = "cordoned"
 _ASKED_FOR = Change("asked for", None, None)
 _STRENGTH = {kind: rank for rank, kind in enumerate(ActionKind)}
-_RESTART = Rule(ActionKind.RESTART, Step.START)
-_REPLACE = Rule(ActionKind.REPLACE, Step.CONTAINER)
 _REQUESTS = {
-    ActionKind.RESTART: _RESTART,
-    ActionKind.REINIT: Rule(ActionKind.REINIT, Step.SETUP),
-    ActionKind.REPLACE: _REPLACE,
+    ActionKind.RESTART: RESTART,
+    ActionKind.REINIT: REINIT,
+    ActionKind.REPLACE: REPLACE,
 }
-# Doing a step anew undoes these.
-_UNDOES = {
+# Doing a step anew means doing these anew too.
+_ALSO_REDO = {
     Step.RELEASE: (Step.ACQUIRE,),
     Step.ACQUIRE: (Step.INITIALIZE,),
     Step.CONTAINER: (Step.SETUP,),
@@ -99,7 +100,7 @@ class Needs:
             self.redo(rule.step)
 
     def restart(self, reason: Change, *, loses_state: bool = False) -> None:
-        self.add(_RESTART._replace(loses_state=loses_state), reason)
+        self.add(RESTART._replace(loses_state=loses_state), reason)
 
     def request(self, kind: ActionKind) -> None:
         rule = _REQUESTS[kind]
@@ -112,7 +113,7 @@ class Needs:
 
     def redo(self, step: Step) -> None:
         self.anew.add(step)
-        for undone in _UNDOES.get(step, ()):
+        for undone in _ALSO_REDO.get(step, ()):
             self.redo(undone)
         if step is Step.ACQUIRE and self.spec.settings.image:
             self.redo(Step.CONTAINER)
@@ -231,17 +232,17 @@ class Needs:
             return
         if container is None or container.id != record.container_id:
             swapped = container or self.state.foreign_container
-            self.add(_REPLACE, Change("container", "swapped" if swapped else "gone", "running"))
+            self.add(REPLACE, Change("container", "swapped" if swapped else "gone", "running"))
             return
         if container.broken:
-            self.add(_REPLACE, Change("container", "runs no commands", "running"))
+            self.add(REPLACE, Change("container", "runs no commands", "running"))
         elif not container.running:
             self.restart(Change("container", "stopped", "running"))
         renamed = any(reason.field == "image" for reason in self.reasons)
         if wanted and wanted != container.image_id and not renamed:
-            self.add(_REPLACE, Change("image_id", _short(container.image_id), _short(wanted)))
+            self.add(REPLACE, Change("image_id", _short(container.image_id), _short(wanted)))
         if container.env_files_changed and Step.CONTAINER not in self.anew:
-            self.add(_REPLACE, Change("run_options", "--env-file as it was", "as it is now"))
+            self.add(REPLACE, Change("run_options", "--env-file as it was", "as it is now"))
 
     def _add_unfinished(self, record: Record) -> None:
         self.unfinished = record.pending

@@ -15,6 +15,7 @@ from raycluster_sdk.config.machines import machine_settings, sbatch_options
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, WorkerGroup
 from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.config.params import take_mapping
+from raycluster_sdk.config.rules import flag_name
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
@@ -182,7 +183,7 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
 
 
 def _flags(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.lstrip("-").replace("_", "-"): value for name, value in params.items()}
+    return {flag_name(name): value for name, value in params.items()}
 
 
 def _port(value: object) -> int | str:

@@ -250,7 +250,7 @@ class Apply:
                 suspect = stage.rolling and (run.touched or Step.DRAIN in run.begun)
                 self._halted |= not lost or run.name == self._head or suspect
 
-        # The head goes first, since workers that wait for it hold their lanes.
+        # The head goes first, or workers that wait for it could fill every slot.
         await for_each(sorted(runs, key=lambda run: run.name != self._head), advance)
         changed = [run.name for run in runs if run.touched and run.name not in self.failed]
         if stage.health and changed and not self._halted:

@@ -86,8 +86,10 @@ class NodeRun:
         began = context.elapsed()
         context.emit(StepStarted(context.cluster, self.name, step))
         # A build changes nothing that runs, but on a new node it leaves the first files.
-        aside = step in _HARMLESS or (step is Step.BUILD and context.states[self.name].present)
-        if not (aside or self.touched or step in (Step.RELEASE, Step.ACQUIRE)):
+        leaves_unchanged = step in _HARMLESS or (
+            step is Step.BUILD and context.states[self.name].present
+        )
+        if not (leaves_unchanged or self.touched or step in (Step.RELEASE, Step.ACQUIRE)):
             await self._begin()
         self.begun.add(step)
         try:
