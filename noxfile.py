@@ -65,7 +65,9 @@ def ray_version(session: nox.Session, version: str) -> None:
     free = ("ray==", "click==", "protobuf==")
     pins = Path(session.create_tmp(), "constraints.txt")
     lines = CONSTRAINTS.read_text().splitlines(keepends=True)
-    pins.write_text("".join(line for line in lines if not line.startswith(free)))
+    kept = "".join(line for line in lines if not line.startswith(free))
+    # An older Serve reads FieldDescriptor.label, which protobuf 7 has dropped.
+    pins.write_text(kept + ("" if version == "newest" else "protobuf<7\n"))
     tools = ("pip", "pytest", "pytest-asyncio", "pytest-timeout")
     session.install("--upgrade", "-c", str(pins), "-e", ".", ray, *tools, env=COMPILED)
     session.run("pytest", "tests/matrix", *session.posargs)
