@@ -1,5 +1,6 @@
 """Addresses and checks on real hosts with real packet filters. No Ray is started."""
 
+import importlib.metadata
 import json
 import shutil
 import sys
@@ -8,12 +9,21 @@ import sysconfig
 import pytest
 
 import raycluster_sdk
-from raycluster_sdk import ApplyError, Cluster, LocalProvider
+from raycluster_sdk import ApplyError, Cluster, CommandError, LocalProvider
 from raycluster_sdk.updater.decide.resolve import Layout
+from tests.node.tools import install_standin
+from tests.support.clusters import changed
 from tests.support.host import wait_until
 from tests.support.real import leftovers
 
 RAYS_RANGE = "10002:19999"
+# Hosts share this machine's clock, so the shell is made to misread it.
+_AN_HOUR_AHEAD = """
+printf() {
+    [[ $1 == *'%(%s)T'* ]] && set -- "$1" $((EPOCHSECONDS + 3600))
+    builtin printf "$@"
+}
+"""
 _ADDRESSES = """
 import json, sys
 from raycluster_sdk import ClusterConfig, blocking
@@ -87,6 +97,39 @@ async def test_check_finds_what_is_wrong_with_hosts(rack):
     assert found[a.ip, "tools"].startswith("flock not found")
     assert "Mend `activate`" in found[b.ip, "ray"]
     assert "nvidia-smi lists 1 (Made Up)" in str(report)
+
+
+async def test_check_and_commands_on_hosts_work_before_there_are_containers(docker_rack):
+    head, skewed, closed = rack = docker_rack
+    skewed.path("~/.bashrc").write_text(_AN_HOUR_AHEAD)
+    install_standin(skewed)
+    skewed.run("./standin /var/tmp/theirs")
+    docker = {"image": rack.images.v1, "run_options": rack.images.run_options}
+    config = rack.config(docker=docker)
+    async with Cluster(changed(config, activate="false")) as cluster:
+        names = await cluster.run_all("hostname", where="host")
+        assert [each.stdout for each in names.values()] == [f"{host.name}\n" for host in rack]
+
+    closed.run("chmod 600 /run/docker.sock", "root")
+    async with Cluster(changed(config, docker={"worker_image": "127.0.0.1:9/typo"})) as cluster:
+        report = await cluster.check()
+    found = problems(report)
+    assert set(found) == {
+        (skewed.ip, "clock"),
+        (skewed.ip, "image"),
+        (closed.ip, "engine"),
+    }, str(report)
+    assert "s ahead of the head's" in found[skewed.ip, "clock"]
+    assert "it shares the machine with a Ray (pid" in str(report)
+    assert f"Ray {importlib.metadata.version('ray')}, Python" in str(report)
+    assert (head.run("docker ps -aq; docker volume ls -q"), leftovers(head)) == ("", [])
+
+
+async def test_a_command_can_skip_a_broken_activate(rack):
+    async with Cluster(rack.config(workers=(), activate="false")) as cluster:
+        with pytest.raises(CommandError, match="activate"):
+            await cluster.run("true", where="host")
+        assert (await cluster.run("echo in", where="host", activate=False)).stdout == "in\n"
 
 
 async def test_up_starts_nothing_while_a_host_lacks_ray_its_extras_or_the_interface(rack):
