@@ -22,9 +22,15 @@ _SESSIONS_KEPT = 3
 _LINES_PER_LOG = 2
 # How long a cancelled start may spend on reading logs.
 _LAST_LOOK_S = 2
-# Two waits of Ray's that no setting lengthens, and that a busy host or a cold network disk exceeds:
-# 15 s of a raylet for its agent, and 10 s of a worker for the head's raylet.
-_IMPATIENCE = ("Timed out waiting for file", "No node info found for head node")
+# Waits of Ray's that no setting lengthens, and that a busy host or a cold network disk exceeds.
+_IMPATIENCE = (
+    # 15 s of a raylet for its agent.
+    "Timed out waiting for file",
+    # 10 s of a worker for the head's raylet.
+    "No node info found for head node",
+    # 20 s of an older Ray for its dashboard. One that has ended adds its return code to the line.
+    "Failed to start the dashboard \n",
+)
 _TRIES = 3
 
 
@@ -32,7 +38,7 @@ async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
     """Run `context.command`, or the generated command. A failure leaves no Ray running."""
     if node.spec.is_head:
         await home.set_quiet(shell, node.state.home, not node.spec.settings.usage_stats)
-    seen = Buffer(8000)
+    seen = Buffer(64_000)
 
     async def output(chunk: bytes) -> None:
         await seen(chunk)
