@@ -137,6 +137,7 @@ def test_groups_go_to_their_hosts(load):
     assert "no host has this group" in str(load.refusal(two, provider=HOSTS))
     marked = [Host("a", group="gpu"), Host("b", group="cpu")]
     config = load(two, provider=ProviderConfig(head_ip="h", worker_ips=marked))
+    assert load(two, provider={"head_ip": "h", "worker_ips": marked}) == config
     assert [settings(config, host).group for host in "ab"] == ["gpu", "cpu"]
 
 

@@ -215,7 +215,8 @@ def _provider(given: object) -> dict[str, Any]:
         check_size(given)
     except Invalid as invalid:
         raise ConfigError([invalid.findings[0].under("provider").problem()]) from None
-    return dict(plain(given))
+    # A list of hosts may hold `Host` objects.
+    return {k: plain(tuple(v) if isinstance(v, list) else v) for k, v in plain(given).items()}
 
 
 def _argument(argument: str, given: object) -> dict[str, Any]:
