@@ -23,12 +23,6 @@ from tests.support.real import engine_leftovers, local_docker, taken_down
 pytestmark = pytest.mark.ray
 
 ENGINE = {"type": "docker", "internal_network": True}
-# A raylet waits only 15 s for an agent that chooses its own ports, which a busy machine exceeds.
-PORTS = {
-    "metrics-export-port": 8080,
-    "dashboard-agent-grpc-port": 9001,
-    "runtime-env-agent-port": 9002,
-}
 SECRETS = {"keys": {"word": "tiger"}}
 JOB = """
 import os, ray
@@ -42,8 +36,11 @@ print("worker has", *ray.get(on_worker.remote()), "and the driver", os.environ["
 CODE = held("ConfigMap", "code", data={"job.py": JOB})
 
 
-def nodes(images, worker_image, worker_args="$KUBERAY_GEN_RAY_START_CMD"):
-    """A head whose command comes before Ray's, and a worker that starts Ray itself."""
+def nodes(images, worker_image, worker_args):
+    """A head whose command comes before Ray's, and a worker that starts Ray itself.
+
+    Without `worker_args` neither has a command, so that a start which times out is tried again.
+    """
     folders = [shlex.split(option)[1].partition(":")[0] for option in images.run_options]
     volumes = {folder: {"hostPath": {"path": folder}} for folder in folders}
     volumes |= {
@@ -58,7 +55,7 @@ def nodes(images, worker_image, worker_args="$KUBERAY_GEN_RAY_START_CMD"):
     mounts.append({"name": f"v{len(folders)}", "mountPath": "/etc/one.py", "subPath": "job.py"})
     common = {
         "pod": {"volumes": [{"name": f"v{n}", **x} for n, x in enumerate(volumes.values())]},
-        "params": {flag: str(value) for flag, value in (SMALL_NODE | PORTS).items()},
+        "params": {flag: str(value) for flag, value in SMALL_NODE.items()},
         "volumeMounts": mounts,
         "resources": {"limits": {"cpu": "64", "memory": "4Gi"}},
         "env": [from_field("POD_IP", "status.podIP"), from_secret("WORD", "keys", "word")],
@@ -76,13 +73,20 @@ def nodes(images, worker_image, worker_args="$KUBERAY_GEN_RAY_START_CMD"):
             "preStop": {"exec": {"command": ["sh", "-c", "ray stop"]}},
         },
     )
-    worker["template"]["metadata"] = {"annotations": {"ray.io/overwrite-container-cmd": "true"}}
+    if worker_args:
+        worker["template"]["metadata"] = {"annotations": {"ray.io/overwrite-container-cmd": "true"}}
+    for node, origin in () if worker_args else ((head, "prefix"), (worker, "own")):
+        (container,) = node["template"]["spec"]["containers"]
+        env = [*container["env"], {"name": "ORIGIN", "value": origin}]
+        container.update(command=None, args=None, env=env)
     return head, [worker]
 
 
-async def rolls_to_a_new_image(load, images, name, provider):
+async def rolls_to_a_new_image(load, images, name, provider, worker_args=None):
     def config(image):
-        manifest = ray_cluster(*nodes(images, image), name=name, authOptions={"mode": "token"})
+        manifest = ray_cluster(
+            *nodes(images, image, worker_args), name=name, authOptions={"mode": "token"}
+        )
         return load(manifest, CODE, provider=provider, secrets=SECRETS)
 
     async with taken_down(config(images.v1)) as cluster:
@@ -122,7 +126,8 @@ async def test_a_cluster_on_the_engine(load, images):
 
 @pytest.mark.slow
 async def test_a_cluster_on_hosts(load, docker_rack):
-    await rolls_to_a_new_image(load, docker_rack.images, "demo", on_hosts(docker_rack))
+    provider, command = on_hosts(docker_rack), "$KUBERAY_GEN_RAY_START_CMD"
+    await rolls_to_a_new_image(load, docker_rack.images, "demo", provider, command)
 
 
 @pytest.mark.slow
