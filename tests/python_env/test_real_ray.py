@@ -6,7 +6,7 @@ import pytest
 
 from raycluster_sdk import ApplyError
 from tests.support.clusters import changed, kinds, node_ids
-from tests.support.real import engine_leftovers, taken_down
+from tests.support.real import engine_leftovers, local_docker, on_engine, taken_down
 
 pytestmark = pytest.mark.ray
 
@@ -72,3 +72,30 @@ async def test_containers(docker_rack, wheels):
         assert not engine_leftovers(
             lambda line, h=host: h.run(f"docker {line}"), config.cluster_name
         )
+
+
+@pytest.mark.slow
+async def test_the_docker_provider_and_a_trial_of_its_setup(images, wheels):
+    wheels.add_working_ray()
+    config = on_engine(
+        images,
+        "env",
+        0,
+        env={"UV_OFFLINE": "1"},
+        python_env={"packages": ["demo==1.0"], "match_caller": True, "uv_args": wheels.uv_args},
+        setup_commands=[f"{VERSION} >~/hook"],
+    )
+    async with taken_down(config) as cluster:
+        await cluster.up()
+        before = await node_ids(cluster)
+        new = changed(
+            config,
+            docker={"image": images.v2},
+            python_env={"packages": ["demo==2.0"]},
+            setup_commands=[f"echo tried $({VERSION}); false"],
+        )
+        with pytest.raises(ApplyError, match=r"tried 2\.0"):
+            await cluster.up(new)
+        assert await node_ids(cluster) == before
+        assert await versions(cluster) == [["1.0", "1.0"]]
+    assert not engine_leftovers(local_docker, config.cluster_name)
