@@ -6,6 +6,7 @@ This sits below `model.secrets`, where the rest of the library gets it, because 
 
 from __future__ import annotations
 
+import collections
 import functools
 import html
 import re
@@ -43,6 +44,7 @@ _PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
 _PIECES = re.compile(rf"""(?P<plain>{_PLAIN.pattern})|(?P<quotes>['"\\]+)|.""", re.DOTALL)
 _ONE_QUOTE = r"""(?i:(?:%(?:25)?|\\u00|\\x)(?:22|27|5c)|&(?:quot|apos|#x2[27]|#0?3[49]);|['"\\])"""
 _END = 100
+_CLUE = 32
 _ESCAPE = r"\\{1,16}"
 _LETTER_ESCAPES = {"\a": "a", "\b": "b", "\t": "t", "\x1b": "[eE]"}
 
@@ -74,6 +76,32 @@ def searchable(secrets: Iterable[str | None]) -> list[str]:
     # Output is passed on line by line, so each line of a secret must be known by itself.
     lines = {line.strip() for text in secrets if text for line in text.splitlines()}
     return sorted((line for line in lines if len(line) >= 4), key=lambda line: (-len(line), line))
+
+
+class SecretIndex:
+    """Narrows many secrets down to those that a text may hold, without trying each.
+
+    Each secret is filed under a clue: the plain part of it that the fewest others share.
+    """
+
+    def __init__(self, secrets: Iterable[str | None]) -> None:
+        self.secrets = searchable(secrets)
+        parts = [{word[-_CLUE:] for word in _PLAIN.findall(each)} for each in self.secrets]
+        shared = collections.Counter(word for words in parts for word in words)
+        self._places: dict[str, list[int]] = {}
+        for place, words in enumerate(parts):
+            clue = min(words, key=lambda word: (shared[word], -len(word)), default="")
+            self._places.setdefault(clue, []).append(place)
+        self._lengths = set(map(len, self._places))
+
+    def suspects(self, text: str) -> list[str]:
+        """The secrets to give to `redact` for this text."""
+        clues: Iterable[str] = self._places
+        if len(text) * len(self._lengths) < len(self._places):
+            pieces = {text[i : i + n] for n in self._lengths for i in range(len(text))}
+            clues = filter(self._places.__contains__, pieces)
+        places = [place for clue in clues if clue in text for place in self._places[clue]]
+        return [self.secrets[place] for place in sorted(places)]
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

@@ -11,10 +11,11 @@ import attrs
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import FormatError
+from raycluster_sdk.model.plan_texts import fold, unfold
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Every saved plan has these. Keys that were added later may be missing.
 _REQUIRED_KEYS = (
     *("cluster", "actions", "stages", "loses_state", "at_risk", "killed_jobs", "conflicts"),
@@ -247,10 +248,13 @@ class Plan:
         """Save the plan, to be reviewed and applied later.
 
         Returns:
-            JSON with a `format_version`, and without the config.
+            JSON with a `format_version`, and without the config. A long text that several nodes
+            share is stored once.
         """
         body = attrs.asdict(self, filter=attrs.filters.exclude(Origin))
-        return json.dumps({"format_version": FORMAT_VERSION, **body}, indent=1)
+        # Earlier releases can read a plan that needs no table of texts.
+        version = FORMAT_VERSION if fold(body) else 1
+        return json.dumps({"format_version": version, **body}, indent=1)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -268,16 +272,20 @@ class Plan:
         # cattrs is slow to import.
         from raycluster_sdk.model.stored import structure
 
+        what = "a saved plan"
         try:
             body = json.loads(text)
             version = body["format_version"]
-            if type(version) is not int or version != FORMAT_VERSION:
+            if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
                 raise FormatError(
-                    f"the plan has format {version!r:.40}, and this release reads format"
+                    f"the plan has format {version!r:.40}, and this release reads formats 1 to"
                     f" {FORMAT_VERSION}; upgrade raycluster_sdk, or plan again"
                 )
+            if version > 1:
+                what += f" of format {version}"
+                unfold(body)
             return structure(body | {key: body[key] for key in _REQUIRED_KEYS}, cls)
         except KeyError as error:
-            raise FormatError(f"this is not a saved plan: it lacks {error}") from None
+            raise FormatError(f"this is not {what}: it lacks {error}") from None
         except (ValueError, TypeError, RecursionError) as error:
-            raise FormatError(f"this is not a saved plan: {error}") from None
+            raise FormatError(f"this is not {what}: {error}") from None

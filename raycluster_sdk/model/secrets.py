@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.config.redaction import HIDDEN, is_secret, redact, searchable, secret_values
+from raycluster_sdk.config.redaction import HIDDEN, SecretIndex, is_secret, redact, secret_values
 from raycluster_sdk.config.showing import secrets_in
 
 __all__ = ["HIDDEN", "Redactor", "is_secret", "secret_values"]
@@ -22,7 +22,7 @@ class Redactor:
     """
 
     def __init__(self, secrets: Iterable[str | None] = ()) -> None:
-        self._secrets = searchable(secrets)
+        self._index = SecretIndex(secrets)
 
     @classmethod
     def of(cls, config: ClusterConfig, *more: str | None) -> Redactor:
@@ -31,7 +31,7 @@ class Redactor:
 
     def plus(self, *more: str | None) -> Redactor:
         """A redactor that knows `more` as well."""
-        return Redactor([*self._secrets, *more])
+        return Redactor([*self._index.secrets, *more])
 
     def __call__(self, text: str) -> str:
-        return redact(text, self._secrets)
+        return redact(text, self._index.suspects(text))

@@ -41,6 +41,16 @@ async def test_a_saved_plan_applies_from_another_client(running, connect, fake):
         await connect(config).apply(loaded)
 
 
+async def test_a_long_command_is_saved_once(connect):
+    command = "echo " + "x; " * 10_000
+    cluster = connect(hosts("abcdef", setup_commands=[command]))
+    await cluster.up()
+    assert json.loads((await cluster.plan()).to_json())["format_version"] == 1
+    plan = await cluster.plan(hosts("abcdef", setup_commands=[command + "y"]))
+    assert len(plan.to_json()) < 1.3 * len(command)
+    assert Plan.from_json(plan.to_json()) == plan
+
+
 async def test_the_updater_alone(fake):
     async with Updater(fake) as updater:
         await updater.apply(await updater.plan(counted()))
@@ -73,7 +83,9 @@ async def test_a_stale_plan_says_what_moved_and_changes_nothing(
         ("", "not a saved plan"),
         ("[]", "not a saved plan"),
         ('{"format_version": 1}', "lacks 'cluster'"),
-        ('{"format_version": 2}', "format 2"),
+        ('{"format_version": 3}', "format 3"),
+        ('{"format_version": 2, "texts": [[1, "x"]]}', "item 0 of its texts"),
+        ('{"format_version": 2, "texts": [], "actions": [{"reasons": [{"before": 0}]}]}', "text 0"),
     ],
 )
 def test_what_is_not_a_plan(text, cause):

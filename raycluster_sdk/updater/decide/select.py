@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 
 import attrs
@@ -50,6 +51,7 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
             name not in parked,
         )
 
+    numbers = _numbers_in_use(snapshot) if layout.counted else {}
     for group, (least, most) in layout.bounds.items():
         first = layout.initial_counts[group]
         count = snapshot.roster.targets.get(group, first) if snapshot.roster else first
@@ -57,7 +59,9 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         count = count if most is None else min(count, most)
         if count != first:
             targets[group] = count
-        pool = _counted_pool(snapshot, group, count) if layout.counted else layout.pools[group]
+        pool = layout.pools[group]
+        if layout.counted:
+            pool = _counted_pool(group, numbers.get(group, set()), count)
         chosen = set(pool if len(pool) <= count else sorted(pool, key=reluctance)[:count])
         wanted += [name for name in pool if name in chosen and name not in cordoned]
         idle += [
@@ -66,12 +70,18 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
     return Selection(tuple(wanted), tuple(idle), tuple(sorted(cordoned)), targets)
 
 
-def _counted_pool(snapshot: Snapshot, group: str, count: int) -> list[str]:
-    """The group's nodes, and as many of the lowest free numbers as it may need."""
+def _numbers_in_use(snapshot: Snapshot) -> dict[str, set[int]]:
+    """Those of each group's counted nodes."""
     known = {name for name, state in snapshot.states.items() if state.present} | snapshot.members
-    numbers = {
-        int(name.rpartition("-")[2]) for name in known if snapshot.layout.group_of(name) == group
-    }
+    numbers = collections.defaultdict(set)
+    for name in known:
+        if group := snapshot.layout.group_of(name):
+            numbers[group].add(int(name.rpartition("-")[2]))
+    return numbers
+
+
+def _counted_pool(group: str, numbers: set[int], count: int) -> list[str]:
+    """The group's nodes, and as many of the lowest free numbers as it may need."""
     free = (number for number in itertools.count() if number not in numbers)
     extra = list(itertools.islice(free, max(0, count - len(numbers))))
     return [f"{group}-{number}" for number in sorted([*numbers, *extra])]
