@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
 from raycluster_sdk.cluster.access import Access
-from raycluster_sdk.concurrency import Ticks, compute, deadline
+from raycluster_sdk.concurrency import Ticks, compute, deadline, gather
 from raycluster_sdk.errors import (
     CommandError,
     ConfigError,
@@ -29,8 +30,8 @@ async def read_status(access: Access) -> ClusterStatus:
     load, url = None, None
     try:
         if head and head.head.dashboard and (api := await api_of(provider, head)):
-            snapshot = await with_nodes(provider, snapshot)
-            load = await api.load()
+            found: list[Any] = await gather(with_nodes(provider, snapshot), api.load())
+            snapshot, load = found
             url = f"http://{join_address(*await provider.forward(head, head.head.dashboard, 0))}"
     except UnreachableError as error:
         snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)

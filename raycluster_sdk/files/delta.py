@@ -39,6 +39,8 @@ class Delta:
     copied: list[Entry] = attrs.Factory(list)
     # Entries that are no longer as they were scanned.
     changed: list[Entry] = attrs.Factory(list)
+    # Whether `send` has come from another host already.
+    staged: bool = False
 
 
 def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:

@@ -86,7 +86,7 @@ def _nest(outer: Mount, inner: Mount) -> tuple[Mount, Mount]:
             dropped = path + b"/"
         else:
             kept.append(entry)
-    tree = attrs.evolve(outer.tree, entries=tuple(kept), facts=describe(kept))
+    tree = attrs.evolve(outer.tree, entries=tuple(kept), facts=describe(kept), earlier={})
     return attrs.evolve(outer, tree=tree), inner
 
 

@@ -13,6 +13,7 @@ from raycluster_sdk.files.delta import read_delta
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.layout import Mount, arrange
 from raycluster_sdk.files.ledger import READING, newer_format
+from raycluster_sdk.files.lists import AGAIN, lists_for
 from raycluster_sdk.files.local import Stop, off_loop
 from raycluster_sdk.files.mounts import mount_variables, script_variables
 from raycluster_sdk.files.remote import assign, run_transfer, scripts
@@ -35,22 +36,26 @@ async def preview(
     arranged = await off_loop(lambda _: arrange(filesystem, mounts))
     # Otherwise a file may pass from one mount to another.
     independent = found.keys() <= mounts.keys() and not any(each.nested for each in arranged)
-    settings, lists = [], []
+    settings, asked = [], []
     for mount in arranged:
         state = found.get(mount.target, MountState(None))
-        undrifted = bool(state.digest and not state.drifted)
         settled = independent and state == MountState(mount.tree.digest) and not state.sealed
-        lists.append(mount.tree.facts if mount.tree.is_dir and not settled else b"")
-        variables = mount_variables(mount, len(lists[-1]), undrifted=undrifted)
+        undrifted = bool(state.digest and not state.drifted)
+        variables = mount_variables(mount, undrifted=undrifted)
         settings.append(variables + assign(settled="1" * settled))
+        asked += [] if settled else [(mount.tree, state)]
 
-    async def facts() -> AsyncGenerator[bytes]:
-        for each in filter(None, lists):
-            yield each
+    async def lists(plain: bool) -> AsyncGenerator[bytes]:
+        for each in await off_loop(lambda _: [lists_for(*pair, plain=plain) for pair in asked]):
+            yield each.stream
 
-    script, output = await script_variables(state_dir, mounts.values(), settings), Buffer()
+    script = await script_variables(state_dir, mounts.values(), settings) + _PREVIEW
     step, targets = "comparing file mounts", ", ".join({**found, **mounts})
-    await run_transfer(filesystem, step, targets, script + _PREVIEW, output, facts())
+    for plain in (False, True):
+        output = Buffer()
+        await run_transfer(filesystem, step, targets, script, output, lists(plain))
+        if not output.data.endswith(AGAIN + b"end\0"):
+            break
     changes = await off_loop(lambda stop: _read(arranged, bytes(output.data), stop))
     return {
         target: attrs.evolve(

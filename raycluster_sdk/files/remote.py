@@ -26,28 +26,28 @@ def scripts(*names: str) -> str:
 
 
 class Reply:
-    """A sink for a script that answers before it reads on. An answer ends with the record `end`."""
+    """A sink for a script that answers before it reads on. An answer ends with the record `end`.
+
+    Attributes:
+        first: The first answer, once it is whole.
+    """
 
     def __init__(self) -> None:
+        self.first: bytes | None = None
         self._data = bytearray(b"\0")
-        self._complete = asyncio.Event()
+        self._answers: asyncio.Queue[bytes] = asyncio.Queue()
 
     async def __call__(self, chunk: bytes) -> None:
         self._data += chunk
         if self._data.endswith(b"\0end\0"):
-            self._complete.set()
-
-    @property
-    def complete(self) -> bool:
-        return self._complete.is_set()
-
-    def starts_with(self, record: bytes) -> bool:
-        return self._data.startswith(record, 1)
+            answer = bytes(self._data[1 : -len(b"end\0")])
+            del self._data[1:]
+            self.first = answer if self.first is None else self.first
+            self._answers.put_nowait(answer)
 
     async def wait(self) -> bytes:
-        """Return the records before the last, each ending in a NUL."""
-        await self._complete.wait()
-        return bytes(self._data[1 : -len(b"end\0")])
+        """Return the next answer's records before the last, each ending in a NUL."""
+        return await self._answers.get()
 
 
 def assign(**values: object) -> str:

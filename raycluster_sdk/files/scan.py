@@ -8,8 +8,10 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
+
+import attrs
 
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.local import (
@@ -29,13 +31,16 @@ from raycluster_sdk.model.tree import PARTIAL, Entry, FileNames, Tree, describe
 _FINE_TICK_NS = 50_000_000
 _COARSE_TICK_NS = 3_000_000_000
 _PARTIAL = PARTIAL.encode()
+# Scans share the entries that have not changed, so each costs little.
+_SCANS_KEPT = 4
 
 
 class Scanner:
     """Scans sources, and reads a file again only if it may have changed since the last scan."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Path, tuple[str, ...], tuple[str, ...]], dict[bytes, Entry]] = {}
+        # For each source, the entries of its last scans by digest, the newest last.
+        self._scans: dict[Hashable, dict[str, tuple[Entry, ...]]] = {}
         # Threads that walk side by side only fight over the GIL.
         self._turn = asyncio.Lock()
 
@@ -54,12 +59,17 @@ class Scanner:
         key = (source, tuple(excludes), tuple(filter_names))
 
         def work(stop: Stop) -> Tree:
-            known = self._known.get(key, {}) if hashed else None
+            scans = self._scans.get(key, {})
+            last = next(reversed(scans.values()), ())
+            known = {entry.name: entry for entry in last} if hashed else None
             walk = _Walk(source.absolute(), filter_names, known, stop)
             tree = walk.run(Excludes.from_options(excludes))
-            if hashed:
-                self._known[key] = {entry.name: entry for entry in tree.entries}
-            return tree
+            if not hashed:
+                return tree
+            others = [each for each in scans.items() if each[0] != tree.digest]
+            earlier = dict(others[-_SCANS_KEPT:])
+            self._scans[key] = {**earlier, tree.digest: tree.entries}
+            return attrs.evolve(tree, earlier=earlier)
 
         try:
             async with self._turn:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import CommandError, ConfigError
+from raycluster_sdk.files.compression import PLAIN, SMALLEST, compressed, uncompressed
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.layout import names_a_folder
 from raycluster_sdk.files.local import BLOCK, explain, off_loop
@@ -28,7 +29,7 @@ from raycluster_sdk.model.tree import PARTIAL, Entry, Tree
 from raycluster_sdk.runners.platform import require_posix
 from raycluster_sdk.runners.streams import Buffer
 
-_RECEIVE = assign(last_member=LAST_MEMBER) + scripts("placing", "receive")
+_RECEIVE = assign(last_member=LAST_MEMBER) + scripts("placing", "inflate", "receive")
 _DOWNLOAD = assign(partial=PARTIAL) + scripts("packing", "download")
 _SEND = assign(partial=PARTIAL) + scripts("packing", "send")
 
@@ -52,8 +53,16 @@ async def upload(filesystem: RemoteFilesystem, tree: Tree, target: str) -> None:
         identity="",
         run=partial_name(),
     )
-    blocks = in_blocks(archive(), tree.turn)
-    await run_transfer(filesystem, "upload", target, settings + _RECEIVE, Reply(), blocks)
+    reply = Reply()
+
+    async def conversation() -> AsyncGenerator[bytes]:
+        # A small upload does not wait to hear whether the node has gzip.
+        with_gzip = tree.size >= SMALLEST and await reply.wait() == b"gzip\0"
+        blocks = in_blocks(archive(), tree.turn)
+        async for chunk in compressed(blocks, reply.wait) if with_gzip else uncompressed(blocks):
+            yield chunk
+
+    await run_transfer(filesystem, "upload", target, settings + _RECEIVE, reply, conversation())
 
 
 async def download(
@@ -124,6 +133,7 @@ async def _copy(
 
     async def relay() -> AsyncGenerator[bytes]:
         await staged.wait()
+        yield PLAIN
         queue: asyncio.Queue[bytes] = asyncio.Queue(4)
         script = assign(path=source.resolve(path), run=run, owner_there=target.owner or "") + _SEND
 
@@ -172,7 +182,7 @@ class _Download:
     async def __call__(self, chunk: bytes) -> None:
         if not self._kind:
             self._kind, chunk = chunk[:1], chunk[1:]
-        if self._kind == b"l" and not self.listing.complete:
+        if self._kind == b"l" and self.listing.first is None:
             await self.listing(chunk)
             return
         self._pending += chunk

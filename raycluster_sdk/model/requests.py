@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
@@ -20,6 +21,23 @@ VersionSource = Literal["running", "installed", "image"]
 
 async def discard(chunk: bytes) -> None:
     """A sink for output that nobody reads."""
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Peers:
+    """The nodes that take the same step in one apply, for a provider that lets them share work.
+
+    Attributes:
+        waiting: Those that have not finished it yet, by name.
+        ports: Gives ports that this node may listen on, and that the others should reach.
+        shared: For whatever the provider keeps from one of these nodes to the next.
+        cleanup: Is closed when none of them is left, or when the apply ends.
+    """
+
+    waiting: Mapping[str, NodeSpec] = attrs.field(repr=False)
+    ports: Callable[[], Sequence[int]]
+    shared: dict[object, Any]
+    cleanup: contextlib.AsyncExitStack
 
 
 @attrs.frozen(kw_only=True)
@@ -43,6 +61,7 @@ class StepContext:
         found_python: `BUILD`: takes the version that is used.
         together: `ACQUIRE`: all the nodes that ask at this time.
         force: `ACQUIRE`: take over abandoned machines.
+        peers: `FILES` and `PULL`: the other nodes that may need the same bytes.
     """
 
     command: str = attrs.field(default="", repr=False)
@@ -60,6 +79,7 @@ class StepContext:
     found_python: Callable[[str], None] = lambda version: None
     together: tuple[NodeSpec, ...] = ()
     force: bool = False
+    peers: Peers | None = None
 
 
 @attrs.frozen

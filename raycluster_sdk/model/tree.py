@@ -81,6 +81,8 @@ class Tree:
         files: The number of files and links, with the first names.
         held: The content by entry name, for files that are in the config and on no disk. Only the
             last part of `source` then has a meaning.
+        earlier: The entries of the last few scans of the source by digest, which nodes may hold.
+        lists: A cache of what is sent to nodes to describe the tree.
     """
 
     source: Path = attrs.field(eq=False, repr=False)
@@ -93,6 +95,12 @@ class Tree:
     turn: Turn = attrs.field(factory=Turn, eq=False, repr=False)
     files: FileNames = attrs.field(factory=FileNames, eq=False, repr=False, kw_only=True)
     held: Mapping[bytes, bytes] = attrs.field(factory=dict, eq=False, repr=False, kw_only=True)
+    earlier: Mapping[str, tuple[Entry, ...]] = attrs.field(
+        factory=dict, eq=False, repr=False, kw_only=True
+    )
+    lists: dict[object, tuple[bytes, str]] = attrs.field(
+        factory=dict, eq=False, repr=False, init=False
+    )
 
     def path(self, entry: Entry) -> bytes:
         """Return the path on this machine of an `entry`, which is one of `entries`."""

@@ -5,13 +5,17 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import datetime
+import shlex
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
 import attrs
 
 from raycluster_sdk.errors import EngineError, UnreachableError
+from raycluster_sdk.files.courier import Courier
+from raycluster_sdk.files.depot import Parcel
+from raycluster_sdk.files.local import BLOCK
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.runners.engine import objects
 from raycluster_sdk.runners.engine.archives import load_image, saved_image
@@ -30,11 +34,16 @@ class CallersImage:
     engine: Engine
     name: str
     details: Any
+    podman: bool
 
-    async def send(self, target: Engine, progress: Callable[[int, int], None]) -> None:
+    async def send(
+        self, target: Engine, progress: Callable[[int, int], None], courier: Courier | None
+    ) -> None:
         """Stream it into another engine. Its size is only known roughly until the end."""
         await self._check_architecture(target)
         size, done = int(self.details.get("Size") or 0), 0
+        if courier and await self._send_by(courier, target, size, progress):
+            return
 
         async def counted(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             nonlocal done
@@ -53,6 +62,37 @@ class CallersImage:
                 f"{self.name} was sent to {target.name}, but the name means another build there."
                 " Was it rebuilt meanwhile? It must be named by a tag, not by a digest"
             )
+
+    async def _send_by(
+        self, courier: Courier, target: Engine, size: int, progress: Callable[[int, int], None]
+    ) -> bool:
+        """Tell whether the engine has got the image by way of another host."""
+        parcel = Parcel(
+            name=self.name,
+            key=(self.name, self.details["Id"]),
+            size=size,
+            is_for=lambda spec: spec.settings.image == self.name,
+            blocks=self._blocks,
+        )
+        taker = f"take() {{ {shlex.join(target.cli)} load --quiet; }}\nundo() {{ :; }}\n"
+        if not await courier.deliver(parcel, taker, lambda n: progress(n, max(size, n + 1))):
+            return False
+        progress(size, size)
+        return is_same_build(self.details, await objects.inspect_image(target, self.name))
+
+    async def _blocks(self) -> AsyncGenerator[bytes]:
+        """Over a connection of its own, since the stream may outlast the node that asked first."""
+        engine, block = await Engine.from_client(None, podman=self.podman), bytearray()
+        try:
+            async with saved_image(engine, self.name) as chunks:
+                async for chunk in chunks:
+                    block += chunk
+                    if len(block) >= BLOCK:
+                        yield bytes(block)
+                        block.clear()
+            yield bytes(block)
+        finally:
+            await engine.close()
 
     async def _check_architecture(self, target: Engine) -> None:
         async with target.api("to tell its version") as docker:
@@ -80,7 +120,7 @@ async def callers_image(spec: NodeSpec) -> AsyncIterator[CallersImage | str]:
                 reasons.append(str(error))
                 continue
             if details:
-                yield CallersImage(engine, name, details)
+                yield CallersImage(engine, name, details, podman)
                 return
             reasons.append(f"its engine has no such image; build or pull {name} there")
     yield reasons[0]

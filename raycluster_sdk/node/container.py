@@ -22,6 +22,7 @@ from raycluster_sdk.errors import (
     EngineError,
     UnreachableError,
 )
+from raycluster_sdk.files.courier import Courier
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.requests import StepContext, discard
@@ -171,10 +172,10 @@ class NodeContainer:
             )
         return options
 
-    async def prepare(self, context: StepContext) -> None:
+    async def prepare(self, context: StepContext, courier: Courier | None = None) -> None:
         """Get the image, and raise what can be known while the old container still runs."""
         devices = self._cdi_devices(await self.options())
-        await ensure_image(self.engine, self.spec, context.progress)
+        await ensure_image(self.engine, self.spec, context.progress, courier)
         if devices and (reason := await self._refusal_of(devices)):
             raise EngineError(
                 f"{self.spec.name}: Podman cannot give a container {', '.join(devices)} ({reason})."

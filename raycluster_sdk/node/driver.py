@@ -10,6 +10,7 @@ import attrs
 
 from raycluster_sdk.errors import CommandError, ConfigError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts
+from raycluster_sdk.files.courier import Courier
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Command, StepContext, VersionSource, Where
 from raycluster_sdk.model.spec import NodeSpec
@@ -122,7 +123,9 @@ class NodeDriver:
                 if self.host:
                     await processes.evict(self.host, context.strangers)
             case Step.PULL:
-                await (await self.container_on(settings.engine or "docker")).prepare(context)
+                box = await self.container_on(settings.engine or "docker")
+                courier = self._courier(self.host, node, context) if self.host else None
+                await box.prepare(context, courier)
             case Step.TRIAL:
                 box = await self.container_on(settings.engine or "docker")
                 async with box.trial(await self.networking()) as shell:
@@ -154,7 +157,13 @@ class NodeDriver:
                 folder = shell.folder(state.home)
                 filesystem = shell.filesystem(state)
                 await mounts.sync(
-                    filesystem, folder, trees, context.progress, undrifted=_undrifted(state)
+                    filesystem,
+                    folder,
+                    trees,
+                    context.progress,
+                    undrifted=_undrifted(state),
+                    found=state.mounts,
+                    courier=self._courier(shell, node, context),
                 )
             case Step.REFRESH:
                 shell = await self.shell(state)
@@ -175,6 +184,13 @@ class NodeDriver:
                     await home.remove_from_host(self.host)
             case _:
                 await self._run_step_command(node, step, context)
+
+    def _courier(self, shell: NodeShell, node: Node, context: StepContext) -> Courier | None:
+        """Containers on one engine have no other host to get anything from."""
+        address = node.state.address
+        if context.peers is None or self.host is None or not address:
+            return None
+        return Courier(shell.filesystem(node.state), address, context.peers, context.notice)
 
     async def _discard_containers(self, state: NodeState, *, with_volumes: bool) -> None:
         record, wanted = state.record, self.spec.settings.engine

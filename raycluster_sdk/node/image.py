@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from raycluster_sdk.errors import EngineError
+from raycluster_sdk.files.courier import Courier
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.callers_image import callers_image, is_same_build
 from raycluster_sdk.runners.engine import objects
@@ -51,7 +52,10 @@ async def wanted_build(engine: Engine, spec: NodeSpec, container: Any, since: fl
 
 
 async def ensure_image(
-    engine: Engine, spec: NodeSpec, progress: Callable[[int, int], None]
+    engine: Engine,
+    spec: NodeSpec,
+    progress: Callable[[int, int], None],
+    courier: Courier | None = None,
 ) -> None:
     """Fetch the image if it is missing or outdated. Once serves all nodes of the engine."""
     image = spec.settings.image
@@ -62,7 +66,7 @@ async def ensure_image(
         if local is None and spec.image_id:
             raise EngineError(f"{spec.name} no longer has the build of {image} that it ran before")
         if comes_from_caller(spec):
-            await _send(engine, spec, local, progress)
+            await _send(engine, spec, local, progress, courier)
         elif local is None or await _newer_in_registry(engine, spec, local):
             await _pull(engine, spec, progress)
 
@@ -82,12 +86,16 @@ async def callers_offer(spec: NodeSpec) -> str:
 
 
 async def _send(
-    engine: Engine, spec: NodeSpec, local: Any, progress: Callable[[int, int], None]
+    engine: Engine,
+    spec: NodeSpec,
+    local: Any,
+    progress: Callable[[int, int], None],
+    courier: Courier | None,
 ) -> None:
     async with callers_image(spec) as source:
         if not isinstance(source, str):
             if not is_same_build(source.details, local):
-                await source.send(engine, progress)
+                await source.send(engine, progress, courier)
         elif local is None:
             raise EngineError(
                 f"{spec.name} lacks {spec.settings.image}, and the calling machine cannot send it"

@@ -6,7 +6,7 @@ import asyncio
 
 import attrs
 
-from raycluster_sdk.concurrency import compute
+from raycluster_sdk.concurrency import compute, gather
 from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
@@ -15,7 +15,11 @@ from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.machines import with_forecast
-from raycluster_sdk.updater.observe.mounts import nodes_to_sync, with_mount_changes
+from raycluster_sdk.updater.observe.mounts import (
+    has_outdated_mounts,
+    nodes_to_sync,
+    with_mount_changes,
+)
 from raycluster_sdk.updater.observe.ray import with_nodes, with_work
 from raycluster_sdk.updater.observe.survey import observe
 from raycluster_sdk.updater.observe.versions import foresee_new_versions
@@ -47,16 +51,17 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
         check_worker(snapshot, intent.cordon, "drain")
     if intent.group is not None:
         _require_running_head(snapshot, intent.group)
-    try:
-        snapshot = await with_nodes(provider, snapshot)
-    except UnreachableError as error:
-        if intent.group is not None or snapshot.gcs_node is None:
-            raise
-        # This raises if it is the host that has gone.
-        await observe(provider, snapshot.gcs_node.spec)
-        snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)
+    # Asking the nodes about their files while Ray is asked too saves a round trip.
+    early = []
+    if has_outdated_mounts(snapshot):
+        early = nodes_to_sync((await compute(size, compute_diff, snapshot, intent)).plan)
+    listed, compared = await gather(
+        _with_nodes_if_possible(provider, snapshot, intent),
+        with_mount_changes(provider, snapshot, early),
+    )
+    snapshot = attrs.evolve(listed, states=compared.states)
     diff = await compute(size, compute_diff, snapshot, intent)
-    if syncing := nodes_to_sync(diff.plan):
+    if syncing := sorted(set(nodes_to_sync(diff.plan)).difference(early)):
         snapshot = await with_mount_changes(provider, snapshot, syncing)
         diff = await compute(size, compute_diff, snapshot, intent)
     if snapshot.alive is not None and any(Step.STOP in each.steps for each in diff.plan.actions):
@@ -69,6 +74,19 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
         intent = attrs.evolve(intent, state_lost=change)
         diff = await compute(size, compute_diff, snapshot, intent)
     return diff
+
+
+async def _with_nodes_if_possible(
+    provider: Provider, snapshot: Snapshot, intent: Intent
+) -> Snapshot:
+    try:
+        return await with_nodes(provider, snapshot)
+    except UnreachableError as error:
+        if intent.group is not None or snapshot.gcs_node is None:
+            raise
+        # This raises if it is the host that has gone.
+        await observe(provider, snapshot.gcs_node.spec)
+        return attrs.evolve(snapshot, dashboard_error=error.reason)
 
 
 async def _with_work_if_possible(

@@ -1,6 +1,7 @@
 import asyncio
 import io
 import os
+import random
 import tarfile
 
 import pytest
@@ -96,7 +97,7 @@ async def test_an_unhashed_source_that_is_gone_is_named(node, source):
 
 
 async def test_a_cut_upload_changes_nothing(node, source):
-    write(source, {"a": "x" * 3 * BLOCK})
+    (source / "a").write_bytes(random.Random(0).randbytes(3 * BLOCK))
     write(node.home, {"app/a": "old"})
     node.runner.cut_at = 2 * BLOCK
     with pytest.raises(CommandError):

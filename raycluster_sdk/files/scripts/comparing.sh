@@ -5,6 +5,26 @@
 says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
 select_mount() { use "$1"; mount=$ledger/$key new=$work/$1; }
 
+# Reads the mount's list $1 in a form of lists.py. Fails if the client has to send it plain.
+read_list() {
+  local form size more sum list=$new/$1
+  read -r form size more sum || fail "the list of files was cut short"
+  case $form in
+  plain) head -c "$size" >"$list" || exit ;;
+  gzip) head -c "$size" | gzip -d >"$list" ;;
+  patch)
+    head -c "$size" >"$new.leaving"
+    head -c "$more" >"$new.joining"
+    comm -z23 "$mount/held/$1" "$new.leaving" | sort -zmu - "$new.joining" >"$list" &&
+      [[ $(sha256sum <"$list") == "$sum "* ]]
+    ;;
+  esac
+}
+read_lists() {
+  mkdir -- "$new"
+  if ! { read_list facts && read_list names; }; then printf 'again\0end\0'; exit 0; fi
+}
+
 # The lists of a single file are made here, because only the node knows the name that it gets.
 describe_file() {
   printf '%s./%s\0' "$file_shape" "$name" "$file_sum" "$name" | sort -z >"$new/facts"
@@ -64,6 +84,10 @@ cluster_list() {
   } 2>/dev/null | sort -zu
 }
 
+# Whether the stamps in $1 are of under 100 files of under 1 MB. To hash those is quicker than to
+# search the lists of a large mount.
+are_few_and_small() { [[ -z $(sed -znE '100{=;q}; /^([^ ]+ ){5}[0-9]{7}/{=;q}' "$1") ]]; }
+
 # Passes the sorted names in the current folder that are still as mount $1 wrote them.
 as_written() {
   local held=$1/held
@@ -71,9 +95,10 @@ as_written() {
   [[ -s $work/asked ]] || return 0
   cluster_list "$1" written >"$work/written"
   [[ -s $work/written ]] || return 0
+  stamps <"$work/asked" >"$work/asked-stamps"
   # A file whose stamp stands has the recorded facts, and need not be read.
-  if is_sound "$held"; then
-    stamps <"$work/asked" | comm -z12 - "$held/stamps" | names |
+  if ! are_few_and_small "$work/asked-stamps" && is_sound "$held"; then
+    comm -z12 "$work/asked-stamps" "$held/stamps" | names |
       comm -z12 - <(comm -z12 "$held/facts" "$work/written" | names) |
       comm -z23 - <(comm -z23 "$held/facts" "$work/written" | names)
   fi >"$work/unmoved"

@@ -10,8 +10,10 @@ make_folder "$root" "$folder_mode"
 [[ $name ]] || unlock "$root"
 stage=$root/$run
 make_stage "$stage"
+say_if_gzip
 printf 'end\0'
-unpack --ignore-zeros -C "$stage/new"
+exec 7>&1
+inflate "$stage/trial" | unpack --ignore-zeros -C "$stage/new"
 rm -- "$stage/new/$last_member" 2>/dev/null || fail "the files were cut short"
 if [[ $name && $name != file && -e $stage/new/file ]]; then
   mv -T -- "$stage/new/file" "$stage/new/$name"

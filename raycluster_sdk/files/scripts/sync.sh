@@ -162,9 +162,7 @@ declare -A wanted=()
 for ((n = 0; n < count; n++)); do
   select_mount "$n"
   wanted[$mount]=1
-  mkdir -- "$new"
-  head -c "$facts_size" | sort -z >"$new/facts"
-  head -c "$names_size" >"$new/names"
+  read_lists
 done
 read -r word && [[ $word == sent ]] || fail "the list of files was cut short"
 
@@ -202,11 +200,13 @@ for ((n = 0; n < count; n++)); do
   ln -s -- "$root/$run-$n/new" "$work/to$n"
 done
 exec 9>&-
+say_if_gzip
 cat -- "$work/answer"
 printf 'end\0'
 
-# -P lets tar follow our links to the stages.
-unpack -P -C "$work" && status=0 || status=$?
+# -P lets tar follow our links to the stages. Meanwhile fill_stage.sh may have filled some.
+exec 7>&1
+inflate "$work/trial" | unpack -P -C "$work" && status=0 || status=$?
 take_turn
 ((status == 0)) || exit "$status"
 [[ -f $work/$last_member ]] || fail "the files were cut short"

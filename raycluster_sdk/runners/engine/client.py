@@ -82,6 +82,7 @@ class Engine:
         name: The engine's host or address, for errors.
         podman_version: Podman's major and minor version; None for Docker.
         batcher: Joins the equal requests of nodes that share this engine.
+        cli: For `on_host`, the command with which the host reaches this engine.
     """
 
     _docker: aiodocker.Docker
@@ -90,6 +91,7 @@ class Engine:
         self.name = name
         self.podman_version: tuple[int, ...] | None = None
         self.batcher = Batcher()
+        self.cli: tuple[str, ...] = ()
         self._endpoint = endpoint
         self._tunnel: Tunnel | None = None
         self._stores: list[LoginStore] = [CallerLogins(podman)]
@@ -149,7 +151,7 @@ class Engine:
         found = await reach_on_host(runner, name, podman, socket, sudo)
         tunnel = Tunnel(found.runner, found.address)
         engine = cls(name, Endpoint(await tunnel.listen_unix()), podman)
-        engine._tunnel = tunnel
+        engine._tunnel, engine.cli = tunnel, found.cli
         engine._resources.push_async_callback(tunnel.close)
         engine._stores.insert(0, found.logins)
         try:

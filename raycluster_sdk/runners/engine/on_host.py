@@ -33,6 +33,17 @@ class HostEngine:
     podman: bool
     sudo: SudoRunner | None = None
 
+    @property
+    def cli(self) -> tuple[str, ...]:
+        """The start of a command on the host that talks to this very engine."""
+        program, flag = ("podman", "--url") if self.podman else ("docker", "--host")
+        address = self.address
+        url = (
+            f"unix://{address}" if isinstance(address, str) else f"tcp://{address[0]}:{address[1]}"
+        )
+        words = (program, f"{flag}={url}") if address else (program,)
+        return ("sudo", "-n", *words) if self.sudo else words
+
     async def explain_silence(self) -> EngineError:
         """Why the engine does not answer. sshd gives the same reply for every cause."""
         if self.sudo is not None:

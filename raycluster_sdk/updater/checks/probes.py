@@ -114,12 +114,13 @@ async def _run(
         probe=probe,
         stdout=take,
     )
-    redact = Redactor.of(node.spec.config, node.head.token)
+    token = node.head.token
     # Given a token, the command would leave it on the node.
     node = attrs.evolve(node, head=attrs.evolve(node.head, token=None))
     try:
         status = await provider.run(node, command)
     except Exception as error:
+        redact = Redactor.of(node.spec.config, token)
         # Any error: a provider written before there were probes may refuse them in its own way.
         raise Unchecked(redact(str(error)) or type(error).__name__, error) from None
     if not answer["done"]:

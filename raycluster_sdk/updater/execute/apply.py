@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 from collections.abc import Callable
 
 from raycluster_sdk.concurrency import compute, for_each
@@ -32,6 +33,7 @@ from raycluster_sdk.updater.execute.machines import Outbid
 from raycluster_sdk.updater.execute.mounts import refresh_touched
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.execute.outcome import Outcome
+from raycluster_sdk.updater.execute.peers import PeerGroups
 from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.roster import Registrar
@@ -67,6 +69,7 @@ class Apply:
             emit=emit,
             head=head,
             ports=ports,
+            peers=PeerGroups(diff, ports),
             dialer=Dialer(provider),
             registrar=Registrar(provider, snapshot, diff.selection.wanted),
             redact=diff.redact.plus(head.facts.token),
@@ -91,7 +94,8 @@ class Apply:
             if context.diff.intent.teardown:
                 await self._tear_down()
             else:
-                await self._change(force, on_accept)
+                async with contextlib.aclosing(context.peers):
+                    await self._change(force, on_accept)
             result = await compute(len(self.runs), self._outcome.result)
             ok = True
             return result

@@ -20,6 +20,7 @@ from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.head import HeadLink
+from raycluster_sdk.updater.execute.peers import PeerGroups
 from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.execute.roster import Registrar
 from raycluster_sdk.updater.observe.ray import api_of
@@ -35,6 +36,7 @@ class ApplyContext:
     registrar: Registrar
     redact: Redactor
     ports: PortChooser
+    peers: PeerGroups
     # Connects from the head to workers.
     dialer: Dialer
     # Whether anything ran on the cluster when the present stage began.

@@ -28,6 +28,7 @@ from raycluster_sdk.updater.execute.building import build
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.draining import drain
 from raycluster_sdk.updater.execute.machines import acquire
+from raycluster_sdk.updater.execute.peers import SHARED_STEPS
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
@@ -134,6 +135,9 @@ class NodeRun:
             await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
         elif step is Step.REMOVE:
             await self._remove()
+        elif step in SHARED_STEPS:
+            async with context.peers.taking(self.name, step) as peers:
+                await self._perform(step, peers=peers)
         else:
             await self._perform(step)
         if step in (Step.CONTAINER, Step.RESUME):

@@ -67,6 +67,18 @@ class PortChooser:
     def is_shared(self, name: str) -> bool:
         return len(self._sharing(name)) > 1
 
+    def spare(self, name: str, *, starts: bool) -> list[int]:
+        """Ports for a short-lived listener, from those of the node's worker processes.
+
+        A firewall lets them through, and a raylet passes over one that is in use.
+        """
+        record, settings = self._state(name).record, self._snapshot.specs[name].settings
+        ports = self.ports(name) if starts else record.ports if record else {}
+        pool = parse_port_range(settings.port_range) if settings.port_range else _RAY_WORKER_PORTS
+        if ports.get("min_worker"):
+            pool = range(ports["min_worker"], ports["max_worker"] + 1)
+        return [port for port in pool[len(pool) // 2 :][:50] if port not in ports.values()]
+
     def _choose(self, spec: NodeSpec, state: NodeState) -> Ports:
         settings, sharing = spec.settings, self._sharing(spec.name)
         gcs = self._snapshot.specs[self._head].settings.port

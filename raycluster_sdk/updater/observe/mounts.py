@@ -13,6 +13,16 @@ from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.survey import observe
 
 
+def has_outdated_mounts(snapshot: Snapshot) -> bool:
+    """Whether any node holds an earlier version of one of its mounts."""
+    return any(
+        found.digest != mount.tree.digest
+        for name, state in snapshot.states.items()
+        for target, mount in snapshot.specs[name].settings.file_mounts.items()
+        if (found := (state.mounts or {}).get(target))
+    )
+
+
 def nodes_to_sync(plan: Plan) -> list[str]:
     syncing = (action for action in plan.actions if Step.FILES in action.steps)
     return [action.node for action in syncing if Step.ACQUIRE not in action.steps]

@@ -1,0 +1,68 @@
+"""Large mounts and images on real hosts. A setup command fails, so that no Ray is started."""
+
+import random
+
+import pytest
+
+from raycluster_sdk import ApplyError
+from raycluster_sdk.events import Notice
+from tests.support.real import taken_down
+from tests.support.uplink import bytes_sent
+
+SIZE = 8 * 2**20
+
+
+async def sent_up_to_setup(cluster, rack):
+    before = bytes_sent(rack)
+    with pytest.raises(ApplyError, match="exit 7"):
+        await cluster.up(force=True)
+    return bytes_sent(rack) - before
+
+
+def direct_copies(events):
+    return [each.node for each in events if isinstance(each, Notice) and "directly" in each.message]
+
+
+async def test_a_mount_crosses_the_uplink_once(rack, tmp_path):
+    source, chance, events = tmp_path / "weights", random.Random(0), []
+    config = rack.config(
+        file_mounts={"~/weights": str(source)},
+        setup_commands=["exit 7"],
+        ray={"port_range": "20000-20499"},
+    )
+    async with taken_down(config, on_event=events.append) as cluster:
+        for open_ports, copies, direct in ((["20000:20499"], 1, 0), ([], 3, 2)):
+            for host in rack:
+                host.firewall(6379, *open_ports, verdict="REJECT")
+            source.write_bytes(chance.randbytes(SIZE))
+            assert copies < await sent_up_to_setup(cluster, rack) / SIZE < copies + 0.2
+            assert len(direct_copies(events)) == direct
+            for host in rack[:3]:
+                assert host.path("~/weights").read_bytes() == source.read_bytes()
+                assert not host.listening()
+                assert not [line for line in host.processes().values() if "python" in line]
+                assert not host.run("grep -rls 'PRIVATE KEY' ~ /tmp /var/tmp /dev/shm", check=False)
+
+
+@pytest.mark.slow
+async def test_an_image_and_its_mount_cross_once(docker_rack, monkeypatch, tmp_path):
+    rack, events = docker_rack, []
+    head, worker, caller = rack.hosts
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{caller.path('/run/docker.sock')}")
+    image = rack.images.build("app:1", "USER ray", "WORKDIR /home/ray", host=caller)
+    archive = int(caller.run(f"docker save {image} | wc -c"))
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/weights").write_bytes(random.Random(0).randbytes(SIZE))
+    config = rack.config(
+        workers=(1,),
+        docker={"image": image, "image_source": "caller", "run_options": rack.images.run_options},
+        file_mounts={"~/data": str(tmp_path / "data")},
+        setup_commands=["stat -c %U:%s ~/data/weights; exit 7"],
+    )
+    async with taken_down(config, on_event=events.append) as cluster:
+        assert await sent_up_to_setup(cluster, rack) < 1.2 * (archive + SIZE)
+        assert direct_copies(events) == []
+        for host in (head, worker):
+            found = await cluster.run("stat -c %U:%s ~/data/weights", node=host.ip)
+            assert found.stdout == f"ray:{SIZE}\n"
+            assert not host.listening()
