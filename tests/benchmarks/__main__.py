@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import copying, imports, life_cycle, scale
+from tests.benchmarks import copying, far_away, imports, jobs, life_cycle, scale
 from tests.benchmarks.figures import Figures
 from tests.benchmarks.report import report
 
@@ -14,6 +14,13 @@ SCENES = {
     **dict.fromkeys(life_cycle.ROWS, life_cycle.measure),
     "small-files": copying.small_files,
     "big-file": copying.big_file,
+    "touch": copying.touched_files,
+    "bytes": far_away.bytes_to_five_hosts,
+    "fan-out": far_away.fan_out,
+    "fast-link": far_away.fast_link,
+    "round-trips": far_away.round_trips,
+    **dict.fromkeys(jobs.ROWS, jobs.measure),
+    "plans": scale.large_plans,
     "import": imports.measure,
     "fake": scale.fake_nodes,
     "hosts": scale.real_hosts,

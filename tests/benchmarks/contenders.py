@@ -70,6 +70,7 @@ class Launcher(Contender):
     def __init__(self, rack, token):
         super().__init__(rack, token)
         self._desk = rack[-1]
+        self.mounts = {}
         with open(rack.key) as key:
             self._desk.run("umask 077; cat >key", stdin=key)
 
@@ -82,6 +83,7 @@ class Launcher(Contender):
                 "worker_ips": [self.rack[index].ip for index in workers],
             },
             "auth": {"ssh_user": self.rack.user, "ssh_private_key": "~/key"},
+            "file_mounts": self.mounts,
             "head_start_ray_commands": [
                 "ray stop",
                 f"{_START_HEAD} --autoscaling-config=~/ray_bootstrap_config.yaml",

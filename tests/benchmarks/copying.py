@@ -1,13 +1,12 @@
 """Copying files, beside rsync."""
 
 import asyncio
-import contextlib
 import filecmp
 import random
-import shlex
 
 from raycluster_sdk import ActionKind, Cluster
 from tests.benchmarks.figures import in_turn, loop_watch, output_of, probe, timed
+from tests.benchmarks.rsync import kept_connections, rsync
 from tests.support.rack import Rack
 
 _FOLDERS = _FILES_EACH = 100
@@ -19,7 +18,7 @@ async def small_files(figures, folder):
     """Ours is a whole `up` on a running cluster: lock, plan, copy and record."""
     source, empty = folder / "source", folder / "empty"
     empty.mkdir()
-    _write_small_files(source)
+    write_small_files(source)
     with Rack(3) as rack:
         bare, full = (rack.config(file_mounts={"~/ours": str(each)}) for each in (empty, source))
         for run in range(figures.runs):
@@ -43,9 +42,9 @@ async def _sync_small(figures, rack, config, source):
     async with Cluster(config) as cluster:
         await sync("first copy", cluster)
         for _ in range(_EDITS):
-            _edit(source)
+            edit_one(source)
             await sync("edit", cluster)
-    _edit(source)
+    edit_one(source)
     async with Cluster(config) as cluster:
         await sync("edit anew", cluster)
     await _compare(rack, source, "~/ours")
@@ -53,15 +52,15 @@ async def _sync_small(figures, rack, config, source):
 
 async def _rsync_small(figures, rack, _config, source):
     async def to_all(*options):
-        copies = (_rsync(rack, f"{source}/", f"{host.ip}:rsync", *options) for host in rack)
+        copies = (rsync(rack, f"{source}/", f"{host.ip}:rsync", *options) for host in rack)
         await asyncio.gather(*copies)
 
     figures.add("first copy", floor=await timed(to_all()))
-    async with _kept_connections(rack, source.parent) as options:
+    async with kept_connections(rack, source.parent) as options:
         for _ in range(_EDITS):
-            _edit(source)
+            edit_one(source)
             figures.add("edit", floor=await timed(to_all(*options)))
-    _edit(source)
+    edit_one(source)
     figures.add("edit anew", floor=await timed(to_all()))
     await _compare(rack, source, "~/rsync")
 
@@ -78,13 +77,13 @@ async def big_file(figures, folder):
         config = rack.config_dict(workers=())
         figures.add(row, **await probe("copy", config=config, way=row, paths=[origin, target]))
 
-    async def rsync(row, origin, target):
+    async def floor(row, origin, target):
         paths = [f"{rack[0].ip}:{each}" if each == "big" else each for each in (origin, target)]
-        figures.add(row, floor=await timed(_rsync(rack, *paths)))
+        figures.add(row, floor=await timed(rsync(rack, *paths)))
 
     with Rack(1) as rack:
         for run in range(figures.runs):
-            for copy in in_turn(run, ours, rsync):
+            for copy in in_turn(run, ours, floor):
                 await copy("upload", str(source), "big")
                 await copy("download", "big", str(back))
                 assert filecmp.cmp(source, back, shallow=False)
@@ -92,16 +91,31 @@ async def big_file(figures, folder):
                 rack[0].path("~/big").unlink()
 
 
-def _write_small_files(source):
+async def touched_files(figures, folder):
+    """A plan must hash files that were touched on a node, until an `up` has noted them."""
+    write_small_files(folder / "source", folders=1000, largest=512)
+    with Rack(1) as rack:
+        config = rack.config(workers=(), file_mounts={"~/ours": str(folder / "source")})
+        async with Cluster(config) as cluster:
+            await cluster.up()
+            for _ in range(figures.runs):
+                figures.add("touch", before=await timed(cluster.plan()))
+                await asyncio.to_thread(rack[0].run, "find ours -type f -exec touch {} +")
+                figures.add("touch", touched=await timed(cluster.plan()))
+                assert not (await cluster.up()).plan
+                figures.add("touch", ours=await timed(cluster.plan()))
+
+
+def write_small_files(source, folders=_FOLDERS, largest=4096):
     chance = random.Random(0)
-    for number in range(_FOLDERS):
+    for number in range(folders):
         folder = source / f"package{number}"
         folder.mkdir(parents=True)
         for index in range(_FILES_EACH):
-            (folder / f"module{index}.py").write_bytes(chance.randbytes(chance.randrange(4096)))
+            (folder / f"module{index}.py").write_bytes(chance.randbytes(chance.randrange(largest)))
 
 
-def _edit(source):
+def edit_one(source):
     with (source / "package50/module50.py").open("a") as file:
         file.write("edited\n")
 
@@ -109,25 +123,3 @@ def _edit(source):
 async def _compare(rack, source, target):
     for host in rack:
         await output_of("diff", "-rq", source, host.path(target))
-
-
-def _ssh(rack, *options):
-    settings = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR")
-    flags = [f"-o{each}" for each in (*settings, "IdentitiesOnly=yes", *options)]
-    return ["ssh", "-F", "/dev/null", "-i", rack.key, "-l", rack.user, *flags]
-
-
-async def _rsync(rack, origin, target, *options):
-    await output_of("rsync", "-a", "-e", shlex.join(_ssh(rack, *options)), origin, target)
-
-
-@contextlib.asynccontextmanager
-async def _kept_connections(rack, folder):
-    options = ("ControlMaster=auto", f"ControlPath={folder}/%h", "ControlPersist=60")
-    for host in rack:
-        await output_of(*_ssh(rack, *options), host.ip, "true")
-    try:
-        yield options
-    finally:
-        for host in rack:
-            await output_of(*_ssh(rack, *options), "-q", "-O", "exit", host.ip)

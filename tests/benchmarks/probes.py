@@ -56,7 +56,37 @@ async def hosts(config, limit):
     return found
 
 
+async def log(config):
+    """A log of 200 MB."""
+    lines = 2_000_000
+    async with Cluster(ClusterConfig.from_dict(config)) as cluster:
+        job, count = await cluster.submit(f"seq -f '%099.0f' {lines}; sleep 5"), 0
+        before = peak_megabytes()
+        async for line in job.follow():
+            count += line[0] == "0"
+        assert (count, int((await job.logs(tail=3)).split()[0])) == (lines, lines - 2)
+    return {"memory": peak_megabytes(), "growth": peak_megabytes() - before}
+
+
+async def waits(config):
+    """What 100 handles that wait for a job hold open, beyond what one does."""
+    async with Cluster(ClusterConfig.from_dict(config)) as cluster:
+        job = await cluster.submit("sleep 600")
+        handles = [await cluster.job(job.id) for _ in range(100)]
+        tasks, held = [], []
+        for batch in (handles[:1], handles[1:]):
+            tasks += [asyncio.create_task(each.wait()) for each in batch]
+            samples = []
+            for _ in range(50):
+                await asyncio.sleep(0.1)
+                samples.append(len(os.listdir("/proc/self/fd")))
+            held.append(max(samples))
+        await job.stop()
+        await asyncio.gather(*tasks)
+    return {"descriptors": held[1], "growth": held[1] - held[0]}
+
+
 if __name__ == "__main__":
     _, name, arguments = sys.argv
-    function = {"copy": copy, "fake": fake, "hosts": hosts}[name]
+    function = {"copy": copy, "fake": fake, "hosts": hosts, "log": log, "waits": waits}[name]
     print(json.dumps(asyncio.run(function(**json.loads(arguments)))))

@@ -13,7 +13,7 @@ from tests.benchmarks.scale import DESCRIPTORS, FAKE_SIZES, HOSTS
 # The row, its title, the column that ours is divided by, and the highest ratio that will do.
 _SPEEDS = (
     ("cold", "Cold start, until Ray lists every node", "floor", 1.05),
-    ("cold returns", "Cold start, until the call returns", "floor", None),
+    ("cold returns", "Cold start, until the call returns", "floor", 1.05),
     ("unchanged", "`up`, nothing changed, new connections", "floor", 3),
     ("no-restart", "The same with `ray up --no-restart`", "floor", None),
     ("swap", "Swap one worker's address, until Ray lists every node", "floor", 1.3),
@@ -25,8 +25,20 @@ _SPEEDS = (
     ("edit anew", "One of them edited, new `Cluster` and connections", "floor", 1),
     ("upload", "One 1 GiB file, up", "floor", 1.5),
     ("download", "One 1 GiB file, down", "floor", 1.5),
+    ("fan-out", "256 MiB to 8 hosts at 100 Mbit/s; rsync to one", "floor", 1.3),
+    ("fast text", "256 MiB of text on a fast link; our random data", "floor", 1.1),
     ("import", "`import raycluster_sdk`", "launcher", 1 / 3),
     ("import Cluster", "`from raycluster_sdk import Cluster`", "launcher", 1 / 3),
+)
+# The row, its title, the most that will do, and the format.
+_COUNTS = (
+    ("random bytes", "Bytes sent to put one file on 5 hosts", 1.2, "{:.2f} x"),
+    ("text bytes", "The same for text", 0.3, "{:.2f} x"),
+    ("trips run", "Round trips: `run`", 2, "{:.1f}"),
+    ("trips status", "Round trips: `status`", 3, "{:.1f}"),
+    ("trips up", "Round trips: `up`, nothing changed", 4, "{:.1f}"),
+    ("trips edit", "Round trips: one edited file of 10,000", 8, "{:.1f}"),
+    ("trips edit bytes", "Bytes sent for it, to 2 hosts; rsync to one", None, "{:,.0f}"),
 )
 _COLUMNS = ("ours", "launcher", "floor")
 _FAKE_WORK = ("plan, empty", "apply", "plan, running")
@@ -41,6 +53,7 @@ def report(figures):
         _table(
             ("Work", "Ours", "Ray's launcher", "Floor", "Ratio", "Target", ""), _speeds(figures)
         ),
+        _table(("Work", "Ours", "Ray's launcher", "rsync", "At most", ""), _counts(figures)),
         _table(("Work", "Time", "Peak memory", "Longest hold of the loop"), _costs(figures)),
         _table(("Limit", "Ours", "At most", ""), _limits(figures)),
     )
@@ -62,6 +75,35 @@ def _speeds(figures):
     left = [figures.worst("left", column) for column in _COLUMNS]
     if None not in left:
         yield "Processes left after `down`", *left, "", 0, _verdict(left[0], 0)
+
+
+def _counts(figures):
+    for row, title, most, form in _COUNTS:
+        found = [figures.median(row, column) for column in _COLUMNS]
+        if found[0] is not None:
+            # Round trips are whole, and the rest is noise.
+            ours = round(found[0]) if row.startswith("trips") else found[0]
+            shown = ["" if value is None else form.format(value) for value in (*found, most)]
+            yield title, *shown, _verdict(ours, most) if most else ""
+
+
+def _further_limits(figures):
+    if before := figures.median("touch", "before"):
+        touched = _seconds(figures.median("touch", "touched"))
+        title = f"`plan`, 100,000 files ({_seconds(before)}; touched, {touched}), after an `up`"
+        yield title, figures.median("touch", "ours"), 1.25 * before, _seconds
+    for what in ("groups", "variables"):
+        if few := figures.median((what, 100), "ours"):
+            many = figures.median((what, 1_000), "ours")
+            title = f"CPU to plan 1,000 {what} ({_seconds(many)}), against 100"
+            yield title, many / few, 10 * _GROWTH, "{:.1f} x".format
+    for row, column, title, most, show in (
+        ("saved plan", "ours", "A saved plan that swaps a 1 MB command", 2.2, "{:.2f} MB".format),
+        ("log", "growth", "Growth of the caller, following 200 MB of log", 60, _megabytes),
+        ("log", "head", "The same for any process of the head", 60, _megabytes),
+        ("waits", "growth", "Descriptors for 100 `wait`s, beyond those for one", 4, "{:,}".format),
+    ):
+        yield title, figures.worst(row, column), most, show
 
 
 def _watched_rows():
@@ -106,7 +148,7 @@ def _limits(figures):
             limits.append((title, growth, _GROWTH, "{:.2f} x".format))
     held = figures.worst("hosts anew", "descriptors")
     limits.append((f"Descriptors for {HOSTS} hosts", held, DESCRIPTORS, "{:,}".format))
-    for title, value, most, show in limits:
+    for title, value, most, show in (*limits, *_further_limits(figures)):
         if value is not None:
             yield title, show(value), show(most), _verdict(value, most)
 
