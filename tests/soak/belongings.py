@@ -9,7 +9,7 @@ import sys, time, ray
 where = {f"node:{sys.argv[1]}": 0.01}
 kept = ray.remote(num_cpus=0, max_retries=0, resources=where)(lambda: bytes(2**20)).remote()
 ray.wait([kept], fetch_local=False)
-print("held", flush=True)
+print("held".upper(), flush=True)
 time.sleep(10**6)
 """
 # What a job left under the mount's target, on the host or in any of its volumes.
@@ -41,7 +41,7 @@ class Belongings:
 
             async def is_held():
                 assert not (await job.status()).is_terminal, await job.logs()
-                return "held" in await job.logs()
+                return "HELD" in await job.logs()
 
             await eventually(is_held, 180)
 

@@ -22,12 +22,14 @@ HOLDS_AN_OBJECT = """
 import time, ray
 make = ray.remote(num_cpus=0, resources={"node:%s": 0.01})(lambda: [ray.put(bytes(2**20))])
 kept = ray.get(make.remote())
-print("held", flush=True)
+print("held".upper(), flush=True)
 time.sleep(1000)
 """
 
 
 async def until_printed(job, text):
+    """The log begins with the entrypoint, which therefore must not contain the text."""
+
     async def has_printed():
         return text in await job.logs()
 
@@ -40,7 +42,7 @@ async def test_a_job_and_its_object_are_never_lost_unasked(rack):
     async with Cluster(config) as cluster:
         await cluster.up()
         job = await cluster.submit(["python", "-c", HOLDS_AN_OBJECT % worker.ip])
-        await until_printed(job, "held")
+        await until_printed(job, "HELD")
         with pytest.raises(DisruptionError, match=job.id):
             await cluster.down(if_idle=True)
 
