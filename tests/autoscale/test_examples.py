@@ -29,6 +29,7 @@ async def example(tmp_path, monkeypatch, capsys):
         assert not (await cluster.down()).plan
 
 
+@pytest.mark.slow
 async def test_tune_grows_the_cluster_and_then_shrinks_it(example):
     *moves, best = await example("tune_autoscale.py")
     counts = [0, *(int(line.split()[-1]) for line in moves)]
@@ -38,6 +39,7 @@ async def test_tune_grows_the_cluster_and_then_shrinks_it(example):
     assert (counts[-1], best) == (0, "best: {'x': 3}")
 
 
+@pytest.mark.slow
 async def test_successive_halving_brings_home_the_best_checkpoint(example, tmp_path):
     lines = await example("successive_halving.py")
     rungs = [line.partition(":")[0] for line in lines[:-1]]

@@ -13,6 +13,7 @@ WHO = "import os; print('I am', os.environ['WHO'])"
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 async def test_fifty_fake_clusters_and_three_real_ones_keep_to_themselves(fake):
     environment, all_up = dict(os.environ), asyncio.Barrier(53)
     first_is_down = asyncio.Event()

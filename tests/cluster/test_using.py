@@ -27,7 +27,10 @@ KEYS = {
 }
 
 
-@pytest.fixture(scope="module", params=["this machine", "ssh", "ssh and docker", "docker"])
+SLOW_SITES = [pytest.param(kind, marks=pytest.mark.slow) for kind in ("this machine", "docker")]
+
+
+@pytest.fixture(scope="module", params=["ssh", "ssh and docker", *SLOW_SITES])
 def site(request, tmp_path_factory):
     """The ssh cluster has the launcher's start commands; the others have generated ones."""
     kind, rack = request.param, None

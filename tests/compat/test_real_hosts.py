@@ -17,6 +17,7 @@ pytestmark = pytest.mark.ray
 SMALL = "--num-cpus=1 --object-store-memory=80000000"
 
 
+@pytest.mark.slow
 def test_a_launcher_file_with_stock_commands(rack, tmp_path, capsys):
     head, worker = rack[0], rack[1]
     (tmp_path / "app").mkdir()

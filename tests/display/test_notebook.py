@@ -111,6 +111,7 @@ def test_the_example_is_stored_without_outputs():
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 async def test_the_example_runs_a_real_cluster(tmp_path):
     notebook = await asyncio.to_thread(nbformat.read, EXAMPLE, as_version=4)
     try:

@@ -67,6 +67,7 @@ async def job_output(cluster, code):
     return await job.logs()
 
 
+@pytest.mark.slow
 async def test_no_task_fails_while_every_worker_gets_a_new_image(images):
     config = on_engine(images, "roll", 2, internal=False, ray=NO_CPUS)
     async with taken_down(config) as cluster:

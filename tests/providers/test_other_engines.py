@@ -45,6 +45,7 @@ async def serve_podman(host, images, path="$PATH"):
     return podman
 
 
+@pytest.mark.slow
 async def test_a_head_on_podman(docker_rack, tmp_path):
     host, images = docker_rack[0], docker_rack.images
     require(host.run("command -v podman", check=False), "needs podman")
@@ -92,6 +93,7 @@ async def test_the_nvidia_runtime_and_shared_memory_are_detected(docker_rack):
             await cluster.down()
 
 
+@pytest.mark.slow
 async def test_the_docker_provider_follows_docker_host_over_ssh(docker_rack, home, monkeypatch):
     host = docker_rack[0]
     (home / ".ssh").mkdir()

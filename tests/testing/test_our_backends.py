@@ -65,6 +65,7 @@ async def test_fake_provider(keys):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 async def test_local_provider(home):
     config = ClusterConfig.local(new_name(), workers=1, ray=SMALL)
     assert_passed(await check_provider(LocalProvider(), config))

@@ -53,6 +53,7 @@ def installed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["custom_provider", "custom_runner"])
 @pytest.mark.ray
+@pytest.mark.slow
 async def test_examples_pass_the_kit_with_public_imports_alone(name, capsys):
     await example(name)["main"]()
     assert "passed  " in capsys.readouterr().out

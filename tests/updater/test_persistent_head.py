@@ -8,6 +8,7 @@ from tests.support.clusters import changed, eventually, kinds, node_ids
 pytestmark = pytest.mark.ray
 
 
+@pytest.mark.slow
 async def test_jobs_their_logs_and_a_port_that_moves(rack):
     head, worker = rack[0].ip, rack[1].ip
     start = "$RAY_START_COMMAND --num-cpus=1 --object-store-memory=80000000"
