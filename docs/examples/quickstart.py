@@ -22,6 +22,7 @@ for node in ray.nodes():
 
 
 async def main() -> None:
+    # For your own hosts: ClusterConfig.from_yaml("cluster.yaml")
     config = ClusterConfig.local("quickstart", workers=2, env={"GREETING": "hello"})
     async with Cluster(config) as cluster:
         try:
