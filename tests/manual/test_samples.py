@@ -115,8 +115,9 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_api_reference_has_every_public_module():
+    modules = (*MODULES, ".kuberay", ".blocking.kuberay")
     reference = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
-    assert [each for each in MODULES if f"::: raycluster_sdk{each}\n" not in reference] == []
+    assert [each for each in modules if f"::: raycluster_sdk{each}\n" not in reference] == []
 
 
 def test_every_example_has_a_test():
