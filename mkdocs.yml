@@ -51,8 +51,6 @@ nav:
   - Guides:
       - images.md
       - operating.md
-      - pool.md
-      - slurm.md
       - scheduler.md
       - rollouts.md
       - python-env.md
