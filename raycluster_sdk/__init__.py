@@ -60,6 +60,8 @@ if TYPE_CHECKING:
     from raycluster_sdk.providers.docker.provider import DockerProvider
     from raycluster_sdk.providers.fake.provider import FakeProvider
     from raycluster_sdk.providers.local import LocalProvider
+    from raycluster_sdk.providers.pool.provider import PoolProvider
+    from raycluster_sdk.providers.slurm.provider import SlurmProvider
 else:
 
     def __getattr__(name: str) -> object:
@@ -116,6 +118,7 @@ __all__ = [
     "NodeStatus",
     "NotRunningError",
     "Plan",
+    "PoolProvider",
     "Provider",
     "ProviderConfig",
     "ProviderError",
@@ -123,6 +126,7 @@ __all__ = [
     "RayApiError",
     "RayClusterError",
     "RayConfig",
+    "SlurmProvider",
     "StalePlanError",
     "Step",
     "UnreachableError",

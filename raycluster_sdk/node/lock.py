@@ -17,11 +17,15 @@ _EXPIRY_S = 30
 _BUSY = 75
 
 
-async def hold_lock(shell: NodeShell, holder: str, acquired: Callable[[], None]) -> None:
+async def hold_lock(
+    shell: NodeShell, holder: str, acquired: Callable[[], None], *, in_home: bool = False
+) -> None:
+    """With `in_home`, the lock is one for all the machines that share the home folder."""
     spec = shell.spec
     said, errors = Buffer(ERROR_TAIL), Buffer(ERROR_TAIL)
     key = digest([spec.cluster, spec.name], 12)
-    script = node_script("hold_lock", key=key, holder=holder, busy=_BUSY, expiry=_EXPIRY_S)
+    name = "hold_lease" if in_home else "hold_lock"
+    script = node_script(name, key=key, holder=holder, busy=_BUSY, expiry=_EXPIRY_S)
 
     held = asyncio.Event()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import posixpath
-import shlex
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
 from typing import Any
 
@@ -17,7 +16,7 @@ from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.runners.script import load_script, run_script
+from raycluster_sdk.runners.script import run_script, script_with
 
 _HOST_ROOT = ".local/state/raycluster_sdk"
 _CONTAINER_ROOT = "/var/lib/raycluster_sdk"
@@ -26,8 +25,7 @@ _WIND_DOWN_S = 5
 
 def node_script(name: str, /, **variables: object) -> str:
     """The text of `scripts/<name>.sh`, after assignments of the variables that it reads."""
-    assignments = "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in variables.items())
-    return assignments + load_script("node", name)
+    return script_with("node", name, **variables)
 
 
 def container_folder(spec: NodeSpec) -> str:

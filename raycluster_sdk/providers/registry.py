@@ -15,6 +15,8 @@ BUILT_IN = {
     "local": ("local", "LocalProvider"),
     "docker": ("docker.provider", "DockerProvider"),
     "fake": ("fake.provider", "FakeProvider"),
+    "pool": ("pool.provider", "PoolProvider"),
+    "slurm": ("slurm.provider", "SlurmProvider"),
 }
 
 

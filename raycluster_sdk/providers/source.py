@@ -20,7 +20,7 @@ class Machine(Lease):
 
     Attributes:
         id: What the source calls the machine or the request, such as a host's name or `job 12`.
-            It is shown to people, and must differ for the node's next machine.
+            It is shown to people, and tells one machine from another.
         pending: Why the machine has not come yet; empty once it has.
         lost: Why the machine is gone; empty while it is there. It is still released.
         outdated: Why the machine is not what the config asks for. `up` moves the node.

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import attrs
 
@@ -26,12 +27,28 @@ from raycluster_sdk.providers.real import RealProvider, node_key
 from raycluster_sdk.providers.source import HostSource, Machine
 from raycluster_sdk.runners.protocol import CommandRunner
 
+T = TypeVar("T")
 # How old a list of machines may be: for one that works, and for one that is awaited.
 _SETTLED_S, _AWAITED_S = 30, 0.5
 _NONE = Machine()
 _FLAGS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
 # Ray's own share of the memory for its object store, and the least and the most that it takes.
 _STORE_SHARE, _SMALLEST_STORE, _LARGEST_STORE = 0.3, 75 * 2**20, 200 * 10**9
+
+
+class ByCluster(Generic[T]):
+    """The latest answer for each cluster, for as long as it is asked with the same config."""
+
+    def __init__(self, ask: Callable[[ClusterConfig], Awaitable[T]]) -> None:
+        self._ask = ask
+        self._known: dict[str, tuple[ClusterConfig, Latest[T]]] = {}
+
+    def of(self, config: ClusterConfig) -> Latest[T]:
+        known = self._known.get(config.cluster_name)
+        if known is None or (known[0] is not config and known[0] != config):
+            known = config, Latest(lambda: self._ask(config))
+        self._known[config.cluster_name] = config, known[1]
+        return known[1]
 
 
 class SourceProvider(LocalProvider):
@@ -50,7 +67,7 @@ class SourceProvider(LocalProvider):
 
     def _reset(self) -> None:
         super()._reset()
-        self._listings: dict[str, tuple[ClusterConfig, Latest[Mapping[str, Machine]]]] = {}
+        self._listing = ByCluster(self._source.machines).of
         # By node: the runner that `Machine.connect` made, and the id of that machine.
         self._links: dict[Hashable, tuple[str, CommandRunner]] = {}
         # By cluster and node: when a request for it last failed, and why.
@@ -174,13 +191,6 @@ class SourceProvider(LocalProvider):
             await self._source.release(spec)
         finally:
             self._listing(spec.config).expire()
-
-    def _listing(self, config: ClusterConfig) -> Latest[Mapping[str, Machine]]:
-        known = self._listings.get(config.cluster_name)
-        if known is None or (known[0] is not config and known[0] != config):
-            known = config, Latest(lambda: self._source.machines(config))
-        self._listings[config.cluster_name] = config, known[1]
-        return known[1]
 
     async def _machine(self, spec: NodeSpec) -> Machine:
         listing = self._listing(spec.config)

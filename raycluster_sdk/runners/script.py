@@ -47,6 +47,12 @@ def load_script(package: str, name: str) -> str:
     return (resources.files(f"raycluster_sdk.{package}") / "scripts" / f"{name}.sh").read_text()
 
 
+def script_with(package: str, name: str, /, **variables: object) -> str:
+    """The same, after assignments of the variables that the script reads."""
+    assignments = "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in variables.items())
+    return assignments + load_script(package, name)
+
+
 class _BothEnded(Exception):
     """Stops the runner early: a background process may hold the pipes open for ever."""
 

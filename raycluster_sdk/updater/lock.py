@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import getpass
 import os
 import random
-import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -16,6 +14,7 @@ from raycluster_sdk.errors import ClusterBusyError, EngineError, LockLostError, 
 from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.runners.platform import caller_name
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -127,9 +126,5 @@ def _places(snapshot: Snapshot) -> Sequence[NodeSpec]:
 
 
 def _describe(operation: str) -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = f"uid {os.getuid()}"
     since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime())
-    return f"{user}@{socket.gethostname()} (pid {os.getpid()}, {operation} since {since})"
+    return f"{caller_name()} (pid {os.getpid()}, {operation} since {since})"

@@ -1,0 +1,1 @@
+"""Hosts that several clusters share, each claimed on the host itself."""

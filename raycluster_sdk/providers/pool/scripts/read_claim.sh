@@ -1,0 +1,23 @@
+# Prints a host's claim in $folder/$slot, and the signs of life there. Changes nothing.
+: "${folder?}" "${slot?}"
+export LC_ALL=C
+exec 2>/dev/null
+read -r boot </proc/sys/kernel/random/boot_id
+echo "machine $boot $(readlink /proc/self/ns/net) $(readlink /proc/self/ns/pid)"
+file=$folder/$slot
+if [[ -f $file && ! -L $file && -s $file ]]; then
+    [[ -O $file ]] && echo "ours yes"
+    echo "owner $(stat -c %U "$file")"
+    head -c 200000 "$file" | { IFS= read -r token; IFS= read -r body; printf 'token %s\nbody %s\n' "$token" "$body"; }
+fi
+# Where other users' processes are hidden, nobody can tell that their Ray has ended.
+[[ -e /proc/1/cmdline ]] || echo "hidden yes"
+# shellcheck disable=SC2013 # these paths hold no spaces
+for file in $(grep -lszE '(raylet/raylet|gcs/gcs_server)$' /proc/[0-9]*/cmdline); do
+    label=$(grep -aoE 'raycluster/cluster\W+[[:alnum:]_.-]+' "$file" | head -n 1)
+    echo "ray ${label##*[^[:alnum:]_.-]}"
+done
+for file in /tmp/raycluster-*.lock; do
+    inode=$(stat -c %i "$file") && grep -q ":$inode " /proc/locks && echo "lock ${file##*/}"
+done
+exit 0

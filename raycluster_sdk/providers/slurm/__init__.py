@@ -1,0 +1,1 @@
+"""One Slurm job for each node, reached through the login node."""

@@ -1,0 +1,9 @@
+# Queues the script $job with the arguments "$@", and notes it for $node. Needs login.sh.
+: "${job?}" "${node?}" "${notes?}" "${facts?}"
+# Another node's release may take away the empty folders in between.
+mkdir -p "$notes" 2>/dev/null || mkdir -p "$notes" || exit
+rm -f "$notes/$node.log"
+said=$(sbatch "$@" <<<"$job") || exit
+# A site's filter may print before it.
+id=${said##*$'\n'}
+mkdir -p "$notes" && echo "${id%%;*} $facts" >"$notes/$node.job"
