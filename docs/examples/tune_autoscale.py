@@ -34,8 +34,8 @@ CONFIG = ClusterConfig.local(
 )
 
 
-async def main() -> None:
-    async with Cluster(CONFIG) as cluster:
+async def main(config: ClusterConfig = CONFIG) -> None:
+    async with Cluster(config) as cluster:
         try:
             await cluster.up()
             events = cluster.events()

@@ -20,6 +20,8 @@ from raycluster_sdk.runners.platform import require_posix
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 
+Connect = Callable[[Login, AuthConfig], CommandRunner]
+
 
 class LocalProvider(RealProvider):
     """The provider for `provider: {type: local}`: Ray nodes on hosts that the config lists.

@@ -10,7 +10,7 @@ from raycluster_sdk import ApplyError, ConflictError, NodeCondition, Unreachable
 from raycluster_sdk.events import Output
 from raycluster_sdk.testing import check_source
 from raycluster_sdk.updater.decide.resolve import Layout
-from tests.support.clusters import changed, eventually, kinds, reasons
+from tests.support.clusters import changed, eventually, reasons
 from tests.support.pool import CLAIM, claimed, pool_config
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -110,7 +110,7 @@ async def test_groups_take_their_own_hosts_and_a_dropped_host_is_given_back(rack
     assert await held(cluster) == {"head": rack[1].ip, "gpu-0": rack[0].ip}
     assert "cannot be read" in str(await cluster.plan(changed(config, min_workers=2)))
     moved = changed(config, provider={"hosts": [hosts[1], {"host": rack[2].ip, "group": "gpu"}]})
-    assert kinds(await cluster.plan(moved))["gpu-0"] == "replace"
+    assert "no longer offers it" in reasons(await cluster.plan(moved), "gpu-0")[-1]
     await type(cluster)(moved, provider=cluster.provider).down()
     assert claimed(rack) == [rack[3].ip]
 

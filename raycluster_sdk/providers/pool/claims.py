@@ -46,7 +46,9 @@ class Sighting:
     # The clusters whose Ray runs there, as slugs. An empty one is a Ray that bears no name.
     rays: frozenset[str] = frozenset()
     hides_processes: bool = False
+    # The names of the lock files that are held there, by other users and by ours.
     locks: tuple[str, ...] = ()
+    own_locks: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -80,6 +82,7 @@ async def read_claim(runner: CommandRunner, login: Login) -> Sighting:
         rays=frozenset(facts["ray"]),
         hides_processes=bool(facts["hidden"]),
         locks=tuple(facts["lock"]),
+        own_locks=tuple(facts["own_lock"]),
     )
 
 

@@ -15,7 +15,7 @@ import attrs
 
 from raycluster_sdk.concurrency import answering, cancel, for_each, gather
 from raycluster_sdk.config.hosts import Login, login_to
-from raycluster_sdk.config.model import AuthConfig, ClusterConfig
+from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import CommandError, ConfigError, ConflictError, UnreachableError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.names import HEAD
@@ -23,14 +23,13 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.processes import stop_ray
+from raycluster_sdk.providers.local import Connect
 from raycluster_sdk.providers.pool.claims import Claim, Sighting, host_name, read_claim, swap_claim
 from raycluster_sdk.providers.pool.survey import LOCK_NAME, Survey, listed_hosts
 from raycluster_sdk.providers.source import Machine
 from raycluster_sdk.providers.sourced import ByCluster, SourceProvider
 from raycluster_sdk.runners.platform import caller_name
-from raycluster_sdk.runners.protocol import CommandRunner
 
-Connect = Callable[[Login, AuthConfig], CommandRunner]
 # So many hosts keep the lock, and so many claims say where the cluster's nodes are.
 _COPIES = 3
 _RACES = 10

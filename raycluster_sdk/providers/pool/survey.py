@@ -123,7 +123,13 @@ class Survey:
 
     @functools.cached_property
     def _living(self) -> set[tuple[str, str]]:
-        locks = " ".join(lock for host in self.seen.values() for lock in host.locks)
+        # Our own lock says nothing about another user's cluster of the same name.
+        ours = digest([self.config.cluster_name, LOCK_NAME], 12)
+        locks = " ".join(
+            lock
+            for host in self.seen.values()
+            for lock in (*host.locks, *(each for each in host.own_locks if ours not in each))
+        )
         holders: dict[tuple[str, str], list[Sighting]] = collections.defaultdict(list)
         for host in self.seen.values():
             if host.claim:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from raycluster_sdk.concurrency import Ticks
 from raycluster_sdk.config.hosts import Login, login_to
-from raycluster_sdk.config.model import AuthConfig, ClusterConfig
+from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError, DeadlineError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.providers.local import Connect, LocalProvider
+from raycluster_sdk.providers.real import RealProvider, node_key
 from raycluster_sdk.providers.slurm.commands import LoginNode, read_allocation
 from raycluster_sdk.providers.slurm.queue import Job, Note, Queue, ending, options_digest
 from raycluster_sdk.providers.slurm.runner import KeeperRunner
@@ -25,6 +27,8 @@ _THIS_MACHINE = Login(name="this machine", address="localhost", direct=True)
 # A cancelled job stays COMPLETING for as long as its node's epilog takes, or the node is down.
 _COMPLETING_S = 45
 _CANCEL_S = 120
+# A machine's id is this and the number of its job.
+_JOB = "job "
 
 
 class SlurmProvider(SourceProvider):
@@ -40,11 +44,30 @@ class SlurmProvider(SourceProvider):
         self._source = Slurm(self._connect)
         super()._reset()
 
+    def _another(self, spec: NodeSpec) -> RealProvider:
+        return _Forwarder(lambda node: int(self._links[node_key(node)][0].removeprefix(_JOB)))
+
+
+class _Forwarder(LocalProvider):
+    """Reaches the jobs that another provider has found, over connections of its own."""
+
+    def __init__(self, job_of: Callable[[NodeSpec], int]) -> None:
+        super().__init__()
+        self._job_of = job_of
+        self._keepers: dict[Hashable, KeeperRunner] = {}
+
+    def _runner(self, spec: NodeSpec) -> CommandRunner:
+        login, job = _login_node(spec.config, self._connect), self._job_of(spec)
+        if (key := (login.name, job)) not in self._keepers:
+            self._keepers[key] = KeeperRunner(spec.name, functools.partial(login.bridge, job))
+            self._resources.push_async_callback(self._keepers[key].close)
+        return self._keepers[key]
+
 
 class Slurm:
     """The `HostSource` of Slurm. Jobs are found by their names."""
 
-    def __init__(self, connect: Callable[[Login, AuthConfig], CommandRunner]) -> None:
+    def __init__(self, connect: Connect) -> None:
         self._connect = connect
         self._queues = ByCluster(lambda config: self._login(config).read_queue())
         # By login node and job: how it ended, and whether it is suspended.
@@ -59,7 +82,7 @@ class Slurm:
         for node, note in queue.notes.items():
             if node not in found:
                 found[node] = Machine(
-                    id=f"job {note.job}", lost=await self._cause(login, note, queue)
+                    id=f"{_JOB}{note.job}", lost=await self._cause(login, note, queue)
                 )
         return found
 
@@ -112,11 +135,7 @@ class Slurm:
         await hold_lock(shell, holder, acquired, in_home=True)
 
     def _login(self, config: ClusterConfig) -> LoginNode:
-        if config.docker:
-            raise ConfigError("containers are not supported on Slurm; remove `docker`")
-        written = config.provider.login
-        login = _THIS_MACHINE if written is None else login_to(config, written)
-        return LoginNode(config, login.name, self._connect(login, config.auth))
+        return _login_node(config, self._connect)
 
     def _machine(self, login: LoginNode, node: str, job: Job, queue: Queue) -> Machine:
         key, note = (login.name, job.id), queue.notes.get(node)
@@ -124,13 +143,13 @@ class Slurm:
         changed = note and note.options != options_digest(login.config, node)
         outdated = "it was submitted with other sbatch options" if changed else ""
         if job.pending:
-            return Machine(id=f"job {job.id}", pending=job.pending, outdated=outdated)
+            return Machine(id=f"{_JOB}{job.id}", pending=job.pending, outdated=outdated)
         self._obstacles.pop(key, None)
         if job.is_paused:
             self._obstacles[key] = f"Slurm has suspended job {job.id}"
         bridge = functools.partial(login.bridge, job.id)
         return Machine(
-            id=f"job {job.id}",
+            id=f"{_JOB}{job.id}",
             host=Login(name=node, address=job.host),
             outdated=outdated,
             expiring="its time limit is near" if note and note.is_near_limit(job) else "",
@@ -149,3 +168,11 @@ class Slurm:
         elif key not in self._endings:
             self._endings[key] = await login.final_state(note.job)
         return ending(self._endings[key], note.said)
+
+
+def _login_node(config: ClusterConfig, connect: Connect) -> LoginNode:
+    if config.docker:
+        raise ConfigError("containers are not supported on Slurm; remove `docker`")
+    written = config.provider.login
+    login = _THIS_MACHINE if written is None else login_to(config, written)
+    return LoginNode(config, login.name, connect(login, config.auth))

@@ -17,7 +17,12 @@ for file in $(grep -lszE '(raylet/raylet|gcs/gcs_server)$' /proc/[0-9]*/cmdline)
     label=$(grep -aoE 'raycluster/cluster\W+[[:alnum:]_.-]+' "$file" | head -n 1)
     echo "ray ${label##*[^[:alnum:]_.-]}"
 done
+# A cluster's lock file goes with its holder, unless the host goes down first.
+read -r _ booted < <(grep ^btime /proc/stat)
+read -r line </proc/1/stat || line=
+read -ra fields <<<"${line##*) }"
 for file in /tmp/raycluster-*.lock; do
-    inode=$(stat -c %i "$file") && grep -q ":$inode " /proc/locks && echo "lock ${file##*/}"
+    written=$(stat -c %Y "$file") && ((written >= booted + fields[19] / 100)) || continue
+    if [[ -O $file ]]; then echo "own_lock ${file##*/}"; else echo "lock ${file##*/}"; fi
 done
 exit 0

@@ -1,0 +1,83 @@
+"""The keys of pools and of Slurm, and the reading of Slurm's queue."""
+
+import pytest
+
+from raycluster_sdk import Cluster, ClusterConfig, ConfigError, ConfigWarning
+from raycluster_sdk.config import launcher, rules
+from raycluster_sdk.config.hosts import shared_hosts, worker_bounds
+from raycluster_sdk.providers.slurm.queue import ending, parse_queue
+
+SLURM = {"type": "slurm"}
+POOL = {"type": "pool", "hosts": ["a", "b", {"host": "c", "group": "gpu"}]}
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"provider": {"type": "pool"}}, "provider.hosts: this key is required"),
+        ({"provider": {**POOL, "head_ip": "a"}}, "head_ip: has no meaning for type: pool"),
+        ({"provider": {**POOL, "login": "a"}}, "login: is for type: slurm"),
+        ({"provider": POOL, "head": {"sbatch": {"time": 1}}}, "head.sbatch: is for type: slurm"),
+        ({"provider": SLURM, "machine": {"size": 1}}, "machine: has no meaning"),
+        ({"provider": SLURM, "docker": {"image": "ray"}}, "containers are not supported"),
+        ({"provider": {**SLURM, "sbatch": {"container-image": "x"}}}, "containers are not"),
+        ({"provider": {**SLURM, "sbatch": {"nodes": 4}}}, "one job for each node"),
+        ({"provider": {**SLURM, "sbatch": {"job_name": "x"}}}, "decided by the library"),
+        ({"provider": {**SLURM, "sbatch": {"c": 4}}}, "long name"),
+        ({"provider": {"type": "local", "coordinator_address": "a:1"}}, "type: pool"),
+    ],
+)
+def test_mistakes(data, message):
+    with pytest.raises(ConfigError, match=message):
+        ClusterConfig.from_dict(data)
+
+
+def test_a_time_stays_as_it_is_written_and_ports_are_free_ones(tmp_path):
+    path = tmp_path / "cluster.yaml"
+    path.write_text("provider: {type: slurm, sbatch: {time: 4:00:00, cpus_per_task: 4}}")
+    config = ClusterConfig.from_yaml(path)
+    assert config.provider.sbatch == {"time": "4:00:00", "cpus-per-task": 4}
+    assert (config.ray.port, config.ray.dashboard_port) == ("auto", "auto")
+    assert ClusterConfig.from_dict(config.to_dict()) == config
+
+
+def test_groups_take_marked_hosts_or_else_unmarked_ones():
+    config = ClusterConfig.from_dict({"provider": POOL, "worker_groups": {"gpu": {}, "cpu": {}}})
+    offered = {x: [each.name for each in shared_hosts(config, x)] for x in (None, "gpu", "cpu")}
+    assert offered == {None: ["a", "b"], "gpu": ["c"], "cpu": ["a", "b"]}
+    assert worker_bounds(config) == {"worker": (0, 1), "gpu": (0, 1), "cpu": (0, 1)}
+
+
+def test_other_types_keep_their_own_keys_and_names(monkeypatch):
+    for module in (rules, launcher):
+        monkeypatch.setattr(module, "third_party_providers", lambda: ["booked", "slurm"])
+    for kind in ("booked", "slurm"):
+        config = ClusterConfig.from_dict({"provider": {"type": kind, "hosts": 3, "login": "x"}})
+        assert (config.provider.options, config.ray.port) == ({"hosts": 3, "login": "x"}, 6379)
+    with pytest.warns(ConfigWarning, match="it is for type: pool"):
+        ClusterConfig.from_dict({"provider": {"head_ip": "a", "hosts": ["b"]}})
+
+
+def test_a_custom_type_needs_an_instance():
+    with pytest.raises(ConfigError, match="needs an instance"):
+        Cluster(ClusterConfig.from_dict({"provider": {"type": "custom"}}))
+
+
+def test_the_queue():
+    config = ClusterConfig.from_dict({"cluster_name": "a", "provider": SLURM})
+    queue = parse_queue(
+        config,
+        "note|worker-0|7|abc|300|\n"
+        "job|9|PENDING|ReqNodeNotAvail, UnavailableNodes:n[1-2]||UNLIMITED|UNLIMITED|ray:a:head\n"
+        "job|5|RUNNING|None|n1|1-02:03:04|2-00:00:00|ray:a:head\n"
+        "job|6|TIMEOUT|TimeLimit|n1|0:00|10:00|ray:a:worker-0\n"
+        "job|7|RUNNING|None|n2|3:20|10:00|ray:a:worker-0\n"
+        "job|8|RUNNING|None|n2|3:20|10:00|ray:a:b:worker-1\n",
+    )
+    living = queue.living()
+    assert {node: job.id for node, job in living.items()} == {"head": 5, "worker-0": 7, "head@9": 9}
+    assert (living["head"].seconds_left, living["head@9"].seconds_left) == (93784, None)
+    assert living["head@9"].pending.startswith("ReqNodeNotAvail")
+    assert queue.notes["worker-0"].is_near_limit(living["worker-0"])
+    assert not queue.notes["worker-0"].is_near_limit(living["head"])
+    assert ending("CANCELLED by 1000") == "it was cancelled, CANCELLED by 1000"

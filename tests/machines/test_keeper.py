@@ -1,0 +1,65 @@
+"""The keeper and its runner, with a plain process in the place of `srun`."""
+
+import ast
+import asyncio
+import os
+import secrets
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from raycluster_sdk import UnreachableError
+from raycluster_sdk.extending import ProcessRunner
+from raycluster_sdk.providers.slurm import keeper
+from raycluster_sdk.providers.slurm.runner import KeeperRunner
+from raycluster_sdk.runners.streams import Buffer, chunks
+from raycluster_sdk.testing import check_runner
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="abstract sockets")
+
+
+@pytest.fixture
+async def job():
+    name, program = secrets.token_hex(8), [sys.executable, "-I", keeper.__file__]
+    noisy = ["bash", "-c", 'echo a prolog; exec "$@"', "srun", *program, "bridge", name]
+    runner = KeeperRunner("node", lambda *streams: ProcessRunner().execute(noisy, *streams))
+    with subprocess.Popen([*program, "serve", name]) as process:
+        try:
+            yield runner, process
+        finally:
+            await runner.close()
+            process.kill()
+
+
+async def test_the_runner_passes_the_kit(job):
+    (await check_runner(job[0])).raise_for_failures()
+
+
+async def test_a_slow_reader_holds_up_no_other_command(job):
+    runner, data, seen, go = job[0], os.urandom(5_000_000), Buffer(), asyncio.Event()
+
+    async def slowly(chunk):
+        await go.wait()
+        await seen(chunk)
+
+    copying = asyncio.create_task(runner.execute(["cat"], chunks(data), slowly, Buffer()))
+    for _ in range(3):
+        assert await runner.execute(["true"], chunks(), Buffer(), Buffer()) == 0
+    go.set()
+    assert (await copying, seen.data) == (0, data)
+
+
+async def test_the_end_of_the_job_fails_the_commands_in_flight(job):
+    runner, process = job
+
+    async def kill(_):
+        process.kill()
+
+    with pytest.raises(UnreachableError, match="srun ended"):
+        await runner.execute(["sh", "-c", "echo begun; sleep 2"], chunks(), kill, Buffer())
+
+
+def test_the_keeper_is_written_for_old_pythons():
+    ast.parse(Path(keeper.__file__).read_text(), feature_version=(3, 6))
