@@ -1,0 +1,139 @@
+"""Real Ray on a pool and on Slurm."""
+
+import runpy
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from raycluster_sdk import ConflictError, NodeCondition
+from tests.support.clusters import changed, eventually, kinds, node_ids
+from tests.support.pool import claimed, pool_config
+from tests.support.real import leftovers, raylets
+
+pytestmark = [pytest.mark.ray, pytest.mark.sshd]
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+ON_A_WORKER = """
+import os, socket, ray
+task = ray.remote(num_gpus={gpus}, resources={{"w": 1}})
+print("ran", *ray.get(task(lambda: (socket.gethostname(), open("{path}").read())).remote()))
+"""
+
+
+async def nodes(cluster):
+    return {node.name: node for node in (await cluster.status()).nodes}
+
+
+async def run_on_a_worker(cluster, gpus=0):
+    program = ON_A_WORKER.format(gpus=gpus, path="/home/ops/app/note")
+    job = await cluster.submit(["python", "-c", program])
+    assert (await job.wait()).ok, await job.logs()
+    return await job.logs()
+
+
+async def test_slurm(slurm, client, tmp_path):
+    (tmp_path / "note").write_text("mounted")
+    worker = {"sbatch": {"cpus-per-task": 2, "gres": "gpu:1", "mem": "2G"}, "resources": {"w": 1}}
+    config = slurm.config(
+        sbatch={"nodelist": "host1", "mem": "3G"},
+        worker_groups={"worker": worker},
+        file_mounts={"~/app": str(tmp_path)},
+    )
+    first = client(config)
+    await first.up()
+    await first.close()
+    assert slurm.calls().count("srun") == 2
+    assert (len(raylets(slurm.rack[1])), raylets(slurm.login)) == (2, [])
+
+    cluster = client(config)
+    assert not await cluster.plan()
+    head, worker = (await nodes(cluster)).values()
+    assert (head.resources["CPU"], head.resources.get("GPU")) == (1, None)
+    assert (worker.resources["CPU"], worker.resources["GPU"]) == (2, 1)
+    memory = worker.resources["memory"] + worker.resources["object_store_memory"]
+    assert memory == pytest.approx(2 * 2**30, rel=0.001)
+    assert "ran host1 mounted" in await run_on_a_worker(cluster, gpus=1)
+    # This blocks the event loop, as `ray.get` does.
+    url = f"{await cluster.dashboard_url()}/api/authentication_mode"
+    with urllib.request.urlopen(url, timeout=60) as reply:
+        assert b"token" in reply.read()
+
+    slurm.run(f"scancel {worker.machine.split()[1]}")
+
+    async def is_lost():
+        return "CANCELLED" in (await nodes(cluster))["worker-0"].detail
+
+    await eventually(is_lost)
+    assert slurm.run("ls ~/.local/state/raycluster_sdk/.slurm/*/logs/worker-0/raylet.out")
+    assert kinds((await cluster.up()).plan) == {"worker-0": "replace"}
+    after = await nodes(cluster)
+    assert after["worker-0"].state is NodeCondition.READY
+    assert after["head"].node_id == head.node_id
+    await cluster.down()
+    assert slurm.jobs() == {}
+    assert not slurm.run("ls -d ~/.local/state ~/ray_bootstrap_config.yaml 2>/dev/null; :")
+    assert [x for x in leftovers(slurm.rack[1]) if "ray" in x] == []
+
+
+async def test_pool(rack, client, tmp_path):
+    (tmp_path / "note").write_text("mounted")
+    config = pool_config(
+        rack,
+        0,
+        order=(0, 1),
+        worker_groups={"worker": {"resources": {"w": 1}}},
+        file_mounts={"~/app": str(tmp_path)},
+    )
+    await client(config).up()
+    cluster = client(config)
+    await cluster.scale(1)
+    assert not await cluster.plan()
+    assert "ran host1 mounted" in await run_on_a_worker(cluster)
+    with pytest.raises(ConflictError, match=f"held by the cluster {rack.cluster_name}"):
+        await client(changed(config, cluster_name="other")).up(force=True)
+    listed = rack.config(1, (), cluster_name="listed", ray={"port": "auto"})
+    note = f"The cluster {rack.cluster_name} also runs on {rack[1].ip}"
+    assert note in str(await client(listed).plan())
+    await cluster.scale(0)
+    assert (claimed(rack), leftovers(rack[1])) == ([rack[0].ip], [])
+    await cluster.down()
+    assert (claimed(rack), leftovers(rack[0])) == ([], [])
+
+
+@pytest.mark.slow
+async def test_a_worker_drains_itself_before_its_time_limit_and_watch_replaces_it(slurm, client):
+    config = slurm.config(sbatch={"mem": "2G"}, update={"drain_timeout_s": 40})
+    cluster = client(changed(config, worker_groups={"worker": {"sbatch": {"time": "2:00"}}}))
+    await cluster.up()
+    before = await nodes(cluster)
+    await cluster.close()
+    # Nobody is connected, and yet the raylet leaves while its job still runs.
+    await eventually(lambda: sum(len(raylets(host)) for host in slurm.rack) == 1, 120)
+    assert len(slurm.jobs()) == 2
+    assert "drain" in (await nodes(cluster))["worker-0"].detail
+
+    async def is_replaced():
+        worker = (await nodes(cluster))["worker-0"]
+        return worker.state is NodeCondition.READY and worker.machine != before["worker-0"].machine
+
+    async with cluster.watch(interval=2):
+        await eventually(is_replaced, 120)
+    assert (await node_ids(cluster))["head"] == before["head"].node_id
+    await cluster.down()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["pool", "slurm"])
+async def test_the_tune_example(kind, request, capsys):
+    example = runpy.run_path(str(EXAMPLES / "tune_autoscale.py"))
+    keys = {key: example["CONFIG"].to_dict()[key] for key in ("idle_timeout_minutes", "env")}
+    ray = {"head_start_params": {"num-cpus": 0}}
+    if kind == "pool":
+        config = pool_config(request.getfixturevalue("rack"), 0, max_workers=2, ray=ray, **keys)
+    else:
+        slurm = request.getfixturevalue("slurm")
+        config = slurm.config(0, sbatch={"mem": "3G"}, max_workers=2, ray=ray, **keys)
+    await example["main"](config)
+    printed = capsys.readouterr().out
+    assert "workers: 0 -> " in printed
+    assert "best: {'x': 3}" in printed
