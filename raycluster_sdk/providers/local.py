@@ -47,21 +47,9 @@ class LocalProvider(RealProvider):
         return None if self._runner_factory else LocalProvider()
 
     async def discover(self, config: ClusterConfig) -> Sequence[str]:
-        """Return no names: every node of this provider is listed in the config."""
         return ()
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
-        """Hold the cluster's lock on one host until the call is cancelled.
-
-        Args:
-            spec: The node whose host keeps the lock.
-            holder: Who is asking; shown to anyone who finds the lock taken.
-            acquired: Called once the lock is held.
-
-        Raises:
-            ClusterBusyError: Someone else holds the lock.
-            UnreachableError: The host does not answer.
-        """
         await hold_lock(NodeShell(spec, self._runner(spec)), holder, acquired)
 
     def _runner(self, spec: NodeSpec) -> CommandRunner:

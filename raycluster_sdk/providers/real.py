@@ -29,6 +29,7 @@ from raycluster_sdk.node import uv
 from raycluster_sdk.node.driver import NodeDriver
 from raycluster_sdk.node.stopped import download_stopped
 from raycluster_sdk.providers.forwards import Forwards
+from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 from raycluster_sdk.runners.ssh.pool import SshPool, follow
@@ -48,7 +49,7 @@ class _Forward:
     state: NodeState
 
 
-class RealProvider(abc.ABC):
+class RealProvider(Provider, abc.ABC):
     """Owns the connections, and hands each call to the node's driver.
 
     Its methods are those of `Provider`, which has their full contracts.
@@ -81,7 +82,6 @@ class RealProvider(abc.ABC):
         return None
 
     async def open(self) -> None:
-        """Count one more user. Connections are made when they are first needed."""
         second = None
         if self._loop is not None and self._loop.is_closed():
             # The connections died with the loop of an earlier `asyncio.run`.
@@ -93,7 +93,6 @@ class RealProvider(abc.ABC):
             await second[1].close()
 
     async def close(self) -> None:
-        """Count one user less, and disconnect after the last. Nodes keep running."""
         self._users = max(0, self._users - 1)
         if self._users == 0:
             resources = self._resources
@@ -101,22 +100,18 @@ class RealProvider(abc.ABC):
             await resources.aclose()
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
-        """Read a node's record and live facts; with `thorough`, also its files and its image."""
         state = await self._driver(spec).observe(thorough=thorough)
         if state.container and state.container.running:
             await self._follow_container(spec, state)
         return state
 
     async def versions(self, node: Node, source: VersionSource) -> Versions | None:
-        """The Ray and Python versions that `source` names; None if they cannot be told."""
         return await self._driver(node.spec).versions(node, source)
 
     async def save(self, node: Node, record: Record) -> None:
-        """Replace the node's record, atomically."""
         await self._driver(node.spec).save(node.state, record)
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
-        """Carry out one step. A user's command that fails raises `CommandError`."""
         if step is Step.RESOLVE:
             assert context.unresolved is not None
             context.pinned(await uv.resolve(context.unresolved))
@@ -134,15 +129,12 @@ class RealProvider(abc.ABC):
             await gather(*(each.tunnel.close() for each in forwards.values()))
 
     async def run(self, node: Node, command: Command) -> int:
-        """Run a command with the node's environment, and return its exit status."""
         return await self._driver(node.spec).run(node, command)
 
     async def upload(self, node: Node, tree: Tree, target: str) -> None:
-        """Copy a local file, or a folder's contents, to the place where Ray runs."""
         await transfer.upload(await self._filesystem(node), tree, target)
 
     async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
-        """Copy a file or a folder's contents from there. A stopped container gives its logs."""
         container = node.state.container
         if container and not container.running and source == node.state.logs:
             box = await self._driver(node.spec).container_on(container.engine)
@@ -151,17 +143,9 @@ class RealProvider(abc.ABC):
             await transfer.download(await self._filesystem(node), source, target, into=into)
 
     async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
-        """A local host and port that lead to `address` as the node sees it.
-
-        It listens at `port` unless that is 0, and follows the node into a new container.
-
-        Raises:
-            ConflictError: Something else listens at `port`.
-        """
         return (await self._route(node, address, port, steady=True))[0]
 
     async def ray_api(self, head: Node) -> RayApi:
-        """A client for the HTTP API of a running head."""
         assert head.head.dashboard is not None
         if self._session is None:
             await asyncio.to_thread(importlib.import_module, "raycluster_sdk.ray_http.client")

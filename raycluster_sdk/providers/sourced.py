@@ -75,18 +75,15 @@ class SourceProvider(LocalProvider):
         self._resources.push_async_callback(_close_all, self._links)
 
     async def discover(self, config: ClusterConfig) -> Sequence[str]:
-        """The nodes that hold, await or have lost a machine."""
         # The look at the head that follows gets the same error, and reports it as the head's.
         with contextlib.suppress(UnreachableError):
             return sorted(await self._listing(config).get())
         return ()
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
-        """Hold the cluster's lock where the source keeps it; see `Provider.hold`."""
         await self._source.hold(spec, holder, acquired)
 
     async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
-        """Read a node's `lease` and, if it has a machine, all that is read of a host."""
         if spec.acquiring:
             return NodeState(forecast=await self._source.forecast(spec.acquiring))
         machine = await self._machine(spec)
@@ -107,18 +104,16 @@ class SourceProvider(LocalProvider):
         return attrs.evolve(state, lease=machine, identity="")
 
     async def versions(self, node: Node, source: VersionSource) -> Versions | None:
-        """The Ray and Python versions that `source` names; None if they cannot be told."""
         if node.state.lacks_machine:
             return None
         return await super().versions(await self._placed(node), source)
 
     async def save(self, node: Node, record: Record) -> None:
-        """Replace the node's record. Without a machine it waits, as each write is of the whole."""
+        # Without a machine it waits, as each write is of the whole.
         if not node.state.lacks_machine:
             await super().save(await self._placed(node), record)
 
     async def perform(self, node: Node, step: Step, context: StepContext) -> None:
-        """Carry out one step. `ACQUIRE` and `RELEASE` go to the source."""
         spec = node.spec
         if step is Step.ACQUIRE:
             await self._acquire(spec, context)
@@ -136,23 +131,18 @@ class SourceProvider(LocalProvider):
             await super().perform(node, step, context)
 
     async def run(self, node: Node, command: Command) -> int:
-        """Run a command with the node's environment, and return its exit status."""
         return await super().run(await self._placed(node), command)
 
     async def upload(self, node: Node, tree: Tree, target: str) -> None:
-        """Copy a local file, or a folder's contents, to the place where Ray runs."""
         await super().upload(await self._placed(node), tree, target)
 
     async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
-        """Copy a file or a folder's contents from there."""
         await super().download(await self._placed(node), source, target, into=into)
 
     async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
-        """A local host and port that lead to `address` as the node's machine sees it."""
         return await super().forward(await self._placed(node), address, port)
 
     async def ray_api(self, head: Node) -> RayApi:
-        """A client for the HTTP API of a running head."""
         return await super().ray_api(await self._placed(head))
 
     async def _acquire(self, spec: NodeSpec, context: StepContext) -> None:

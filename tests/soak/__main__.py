@@ -1,22 +1,34 @@
-"""`python -m tests.soak [--rounds N] [--seed N]`, as root."""
+"""`python -m tests.soak [--rounds N] [--seed N] [--provider local|pool|slurm]`, as root."""
 
 import argparse
 import asyncio
 import collections
+import contextlib
 import os
 import tempfile
 import time
 from pathlib import Path
 
+from tests.soak.machines import PoolSoak, SlurmSoak
 from tests.soak.rounds import Soak
 from tests.support.rack import Rack
+from tests.support.slurm import Slurm
 
 
-async def main(rounds, seed, folder):
+@contextlib.contextmanager
+def soak_of(provider, folder, seed):
+    if provider == "slurm":
+        with Rack(3, shared_home=True) as rack, Slurm(rack) as slurm:
+            yield SlurmSoak(slurm, folder, seed)
+    else:
+        with Rack(4, docker=provider == "local") as rack:
+            yield (Soak if provider == "local" else PoolSoak)(rack, folder, seed)
+
+
+async def main(provider, rounds, seed, folder):
     faults = collections.Counter()
     began = time.monotonic()
-    with Rack(4, docker=True) as rack:
-        soak = Soak(rack, folder, seed)
+    with soak_of(provider, folder, seed) as soak:
         for number in range(1, rounds + 1):
             edit, fault = await soak.round(number)
             faults[fault] += 1
@@ -31,7 +43,8 @@ async def main(rounds, seed, folder):
 parser = argparse.ArgumentParser()
 parser.add_argument("--rounds", type=int, default=100)
 parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--provider", choices=("local", "pool", "slurm"), default="local")
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as mounted:
     os.environ["HOME"] = home
-    asyncio.run(main(arguments.rounds, arguments.seed, Path(mounted)))
+    asyncio.run(main(arguments.provider, arguments.rounds, arguments.seed, Path(mounted)))

@@ -36,7 +36,8 @@ class Belongings:
         if with_job and self.holder is None:
             await self.stop_job(cluster)
             self.holder = (await node_ids(cluster)).popitem()
-            job = await cluster.submit(["python", "-c", HOLDS_AN_OBJECT, self.holder[0]])
+            address = {x.name: x.address for x in (await cluster.status()).nodes}[self.holder[0]]
+            job = await cluster.submit(["python", "-c", HOLDS_AN_OBJECT, address])
             self.job = job.id
 
             async def is_held():
