@@ -28,6 +28,7 @@ def as_another_user(rack, config):
     return changed(config, auth={"ssh_user": "ann"})
 
 
+@pytest.mark.slow
 async def test_the_pool_and_the_example_pass_the_kit(rack, client, tmp_path):
     config = pool_config(rack)
     async with client(config) as cluster:
@@ -39,8 +40,11 @@ async def test_the_pool_and_the_example_pass_the_kit(rack, client, tmp_path):
     (await check_source(source, custom)).raise_for_failures()
 
 
-async def test_of_racing_clusters_one_gets_all_that_it_needs_and_the_rest_nothing(rack, hold):
-    for round_ in range(3):
+@pytest.mark.parametrize("rounds", [1, pytest.param(5, marks=pytest.mark.slow)])
+async def test_of_racing_clusters_one_gets_all_that_it_needs_and_the_rest_nothing(
+    rack, hold, rounds
+):
+    for round_ in range(rounds):
         configs = [
             pool_config(rack, 2, order=order, cluster_name=f"c{round_}-{index}")
             for index, order in enumerate(((0, 1, 2, 3), (3, 2, 1, 0), (2, 0, 3, 1)))
@@ -87,6 +91,7 @@ async def test_a_shortage_names_the_holders_and_force_takes_only_what_is_abandon
     assert claimed(rack) == [rack[0].ip, rack[3].ip]
 
 
+@pytest.mark.slow
 async def test_a_caller_may_wait_and_holds_nothing_meanwhile(rack, client, hold):
     other = await hold(pool_config(rack, 2, cluster_name="other"), "head", "worker-0", "worker-1")
     events = []
@@ -101,6 +106,7 @@ async def test_a_caller_may_wait_and_holds_nothing_meanwhile(rack, client, hold)
     assert len(await held(cluster)) == 2
 
 
+@pytest.mark.slow
 async def test_groups_take_their_own_hosts_and_a_dropped_host_is_given_back(rack, hold):
     hosts = [{"host": rack[0].ip, "group": "gpu"}, rack[1].ip, rack[2].ip, rack[3].ip]
     rack[3].run(f"mkdir -m 777 {Path(CLAIM).parent}; printf 'x\\n\\033{{\\n' >{CLAIM}", "root")
@@ -115,6 +121,7 @@ async def test_groups_take_their_own_hosts_and_a_dropped_host_is_given_back(rack
     assert claimed(rack) == [rack[3].ip]
 
 
+@pytest.mark.slow
 async def test_a_held_host_that_is_down_counts_as_there_and_a_free_one_is_passed_over(
     rack, client, hold
 ):

@@ -11,7 +11,7 @@ from tests.support.clusters import changed, eventually, kinds, node_ids
 from tests.support.pool import claimed, pool_config
 from tests.support.real import leftovers, raylets
 
-pytestmark = [pytest.mark.ray, pytest.mark.sshd]
+pytestmark = [pytest.mark.ray, pytest.mark.sshd, pytest.mark.slow]
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 ON_A_WORKER = """
 import os, socket, ray
@@ -100,7 +100,6 @@ async def test_pool(rack, client, tmp_path):
     assert (claimed(rack), leftovers(rack[0])) == ([], [])
 
 
-@pytest.mark.slow
 async def test_a_worker_drains_itself_before_its_time_limit_and_watch_replaces_it(slurm, client):
     config = slurm.config(sbatch={"mem": "2G"}, update={"drain_timeout_s": 40})
     cluster = client(changed(config, worker_groups={"worker": {"sbatch": {"time": "2:00"}}}))
@@ -122,7 +121,6 @@ async def test_a_worker_drains_itself_before_its_time_limit_and_watch_replaces_i
     await cluster.down()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pool", "slurm"])
 async def test_the_tune_example(kind, request, capsys):
     example = runpy.run_path(str(EXAMPLES / "tune_autoscale.py"))

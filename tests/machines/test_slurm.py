@@ -34,6 +34,7 @@ async def started(cluster):
     return await eventually(check)
 
 
+@pytest.mark.slow
 async def test_the_source_and_its_runner_pass_the_kit(slurm, client, hold):
     config = slurm.config(0)
     async with client(config) as cluster:
@@ -50,7 +51,6 @@ async def test_a_plan_submits_nothing_and_fails_where_slurm_would_refuse(slurm, 
     for options, cause in (
         ({"partition": "nowhere"}, "invalid partition"),
         ({"cpus-per-task": 64}, "not available|can not be satisfied"),
-        ({"time": "10:00:00"}, "time limit"),
         ({"no-such-option": 1}, "unrecognized option"),
     ):
         cluster = client(slurm.config(worker_groups={"worker": {"sbatch": options}}))
@@ -58,6 +58,8 @@ async def test_a_plan_submits_nothing_and_fails_where_slurm_would_refuse(slurm, 
             with pytest.raises(ConfigError, match=f"(?i)refuses the job of worker-0.*({cause})"):
                 await call()
         assert not (await cluster.check()).ok
+    # Slurm takes this one, and keeps it pending.
+    assert "may have to wait" in str(await client(slurm.config(sbatch={"time": "10:00:00"})).plan())
     assert slurm.jobs() == {}
 
 
@@ -90,6 +92,7 @@ async def test_a_queued_head_is_pending_and_down_cancels_this_clusters_jobs_alon
     assert not slurm.login.path("~/ran").exists()
 
 
+@pytest.mark.slow
 async def test_commands_share_one_srun_and_a_lost_job_has_its_cause(slurm, hold):
     names = ("head", "worker-0", "worker-1")
     groups = {"worker": {"sbatch": {"nodelist": "host2", "cpus-per-task": 2}}}
@@ -125,6 +128,7 @@ async def test_commands_share_one_srun_and_a_lost_job_has_its_cause(slurm, hold)
     assert not slurm.login.path("~/.local").exists()
 
 
+@pytest.mark.slow
 async def test_a_caller_inside_a_job_submits_from_there(slurm, client):
     config = changed(slurm.config(0, sbatch={"mem": "700M"}), provider={"login": None})
     program = (
@@ -153,6 +157,7 @@ async def test_a_caller_inside_a_job_submits_from_there(slurm, client):
     assert slurm.jobs() == {}
 
 
+@pytest.mark.slow
 async def test_the_lock_is_shared_through_the_home_and_expires(slurm, client):
     config = slurm.config(0, update={"lock_timeout_s": 0})
     cluster, held = client(config), asyncio.Event()
