@@ -107,7 +107,7 @@ async def test_a_caller_may_wait_and_holds_nothing_meanwhile(rack, client, hold)
 
 
 @pytest.mark.slow
-async def test_groups_take_their_own_hosts_and_a_dropped_host_is_given_back(rack, hold):
+async def test_groups_take_their_own_hosts_and_a_dropped_host_is_given_back(rack, client, hold):
     hosts = [{"host": rack[0].ip, "group": "gpu"}, rack[1].ip, rack[2].ip, rack[3].ip]
     rack[3].run(f"mkdir -m 777 {Path(CLAIM).parent}; printf 'x\\n\\033{{\\n' >{CLAIM}", "root")
     groups = {"gpu": {"min_workers": 1}}
@@ -117,7 +117,7 @@ async def test_groups_take_their_own_hosts_and_a_dropped_host_is_given_back(rack
     assert "cannot be read" in str(await cluster.plan(changed(config, min_workers=2)))
     moved = changed(config, provider={"hosts": [hosts[1], {"host": rack[2].ip, "group": "gpu"}]})
     assert "no longer offers it" in reasons(await cluster.plan(moved), "gpu-0")[-1]
-    await type(cluster)(moved, provider=cluster.provider).down()
+    await client(moved).down()
     assert claimed(rack) == [rack[3].ip]
 
 

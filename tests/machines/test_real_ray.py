@@ -1,6 +1,7 @@
 """Real Ray on a pool and on Slurm."""
 
 import runpy
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from raycluster_sdk import ConflictError, NodeCondition
 from tests.support.clusters import changed, eventually, kinds, node_ids
 from tests.support.pool import claimed, pool_config
 from tests.support.real import leftovers, raylets
+from tests.support.wheels import Wheels
 
 pytestmark = [pytest.mark.ray, pytest.mark.sshd, pytest.mark.slow]
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
@@ -135,3 +137,22 @@ async def test_the_tune_example(kind, request, capsys):
     printed = capsys.readouterr().out
     assert "workers: 0 -> " in printed
     assert "best: {'x': 3}" in printed
+
+
+async def test_python_env_on_a_shared_home(slurm, client, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    wheels = Wheels(tmp_path / "wheels")
+    wheels.add("demo", "1.0")
+    wheels.add_working_ray()
+    config = slurm.config(
+        sbatch={"mem": "3G", "cpus-per-task": 3},
+        env={"PATH": f"{sys.base_prefix}/bin:/usr/bin:/bin", "UV_OFFLINE": "1"},
+        python_env={"packages": ["demo"], "match_caller": True, "uv_args": wheels.uv_args},
+    )
+    cluster = client(config)
+    await cluster.up()
+    found = await cluster.run_all("hostname; python -c 'import demo; print(demo.VERSION)'")
+    assert sorted(x.stdout for x in found.values()) == ["host1\n1.0\n", "host2\n1.0\n"]
+    assert not await cluster.plan()
+    await cluster.down()
+    assert slurm.jobs() == {}
