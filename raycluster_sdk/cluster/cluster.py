@@ -492,6 +492,8 @@ class Cluster:
         Raises:
             NotRunningError: Ray was never started there.
         """
+        # Logs are wanted just when a node has died, so an earlier look at it will not do.
+        self._access.forget()
         found = await self._access.node(node)
         if not found.state.logs:
             raise NotRunningError(f"Ray has left no logs on {found.name}")

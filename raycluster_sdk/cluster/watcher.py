@@ -130,7 +130,8 @@ class Watcher(Poller):
         for name, why in sorted(found.waiting.items()):
             nodes.setdefault(why, []).append(name)
         for why, names in nodes.items():
-            self.notice(f"watching leaves {_some(names)} alone and waits: {why}", names[0])
+            each = " For each:" if len(names) > 1 else " The reason:"
+            self.notice(f"watching leaves {_some(names)} alone and waits.{each} {why}", names[0])
 
     async def _mend(self, first: Intent) -> None:
         """Plan as `up` would. If anything moves before the lock is taken, the plan is stale."""

@@ -63,6 +63,8 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     notes += [("warning", line) for line in _capped(unknown, "Unknown")]
     notes += [("info", line) for line in _left_lines(plan.left_behind, "Leaves")]
     notes += [("info", line) for line in _capped(list(plan.notes), "Notes")]
+    if tried := [node for stage in plan.stages if stage.phase == "trial" for node in stage.nodes]:
+        notes.append(("info", f"The setup is tried on {some(tried)} before the head stops."))
     if plan.idle:
         notes.append(("info", f"Left idle: {some(plan.idle)}"))
     return notes

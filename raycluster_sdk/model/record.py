@@ -89,6 +89,8 @@ class Record:
         volumes: The volumes that the node has or has inherited.
         drain_reason: Why Ray's latest start here was drained, which cannot be taken back.
         mount_source: A digest of the machine and the folders that the mounts were last sent from.
+        awaited_replicas: None, unless the cluster has not been seen healthy since a rollout
+            changed this node. Then the replicas that each Serve deployment had before.
         cluster: The cluster's name; empty in records of the first release.
         node: The node's name, likewise.
     """
@@ -110,6 +112,7 @@ class Record:
     volumes: tuple[Volume, ...] = ()
     drain_reason: str = ""
     mount_source: str = ""
+    awaited_replicas: Mapping[str, int] | None = None
     cluster: str = ""
     node: str = ""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from raycluster_sdk import ConfigError, blocking
+from raycluster_sdk import ApplyError, ConfigError, blocking
 from raycluster_sdk.autoscale import backoff
 from raycluster_sdk.events import ApplyFinished, Notice
 from tests.support.clusters import changed, counted, eventually, hosts, node_ids, steps
@@ -171,6 +171,29 @@ async def test_another_clients_config_stays(watched, connect, fake, heard, newer
         await told(heard, text)
         await rounds(fake)
     assert steps(fake) == [] and not await other.plan()
+
+
+async def test_a_halted_change_is_not_finished_under_running_work(watched, fake, heard):
+    cluster = await watched(hosts())
+    fake.fail("h", "setup")
+    with pytest.raises(ApplyError):
+        await cluster.up(hosts(head_setup_commands=["make"]))
+    fake.calls.clear()
+    async with cluster.watch(TICK):
+        await told(heard, "left unfinished while Ray runs")
+        await rounds(fake)
+    assert steps(fake) == []
+
+
+async def test_a_draining_worker_is_started_again_when_its_work_has_ended(watched, fake, heard):
+    cluster = await watched(hosts(update={"drain_timeout_s": 0.01, "on_drain_timeout": "halt"}))
+    fake.place_work("a", "actor", seconds=1)
+    with pytest.raises(ApplyError):
+        await cluster.up(restart=["a"])
+    fake.calls.clear()
+    async with cluster.watch(TICK):
+        await mended(heard)
+    assert steps(fake) == ["a stop", "a start"]
 
 
 async def test_a_cluster_that_was_taken_down_stays_down(watched, connect, fake, heard):

@@ -92,7 +92,7 @@ async def test_a_drained_worker_stays_out_until_it_is_uncordoned(
     await other.uncordon(name)
     fake.calls.clear()
     plan = (await cluster.up()).plan
-    assert reasons(plan, name) == ["ray: not running (it was drained: cordoned) -> running"]
+    assert reasons(plan, name) == ["ray: not running (it was drained: for maintenance) -> running"]
     assert steps(fake) == [f"{name} stop", f"{name} start"]
     assert set((await states(other)).values()) == {"ready"}
 

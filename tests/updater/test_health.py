@@ -6,7 +6,7 @@ import pytest
 
 from raycluster_sdk import ApplyError, DeadlineError
 from raycluster_sdk.events import Notice, StepStarted
-from tests.support.clusters import changed, counted, eventually, steps
+from tests.support.clusters import changed, counted, eventually, kinds, steps
 
 NEW = {"worker_image": "app:2"}
 
@@ -89,3 +89,44 @@ async def test_a_failing_hook_rolls_back_with_its_output_and_no_secret(running, 
         await cluster.up(changed(config, docker=NEW))
     assert raised.value.rolled_back == ("worker-0",)
     assert not await cluster.plan(config)
+
+
+@pytest.fixture
+async def halted(running, fake):
+    """A rollout that has ended after its first worker, since the hook fails."""
+    config = counted(hooks={"health_check": ["probe"]}, update={"health_timeout_s": 0.05})
+    cluster = await running(config)
+    fake.on_command("probe", exit_code=1)
+    with pytest.raises(ApplyError):
+        await cluster.up(changed(config, docker=NEW))
+    fake.calls.clear()
+    return cluster
+
+
+async def test_calling_up_again_does_not_get_past_the_hook(halted, fake):
+    with pytest.raises(ApplyError, match="force=True"):
+        await halted.up()
+    assert "worker-1 stop" not in steps(fake)
+    fake.on_command("probe")
+    assert kinds((await halted.up()).plan) == {"worker-0": "hook", "worker-1": "replace"}
+    assert not await halted.plan()
+
+
+async def test_force_gets_past_the_earlier_failure_and_no_further(halted, fake):
+    with pytest.raises(ApplyError) as raised:
+        await halted.up(force=True)
+    assert list(raised.value.failed) == ["worker-1"]
+    assert kinds(await halted.plan()) == {"worker-1": "hook"}
+
+
+async def test_a_correction_begins_with_the_worker_that_failed(running, fake):
+    config = counted(update={"health_timeout_s": 0.1})
+    cluster = await running(config)
+    fake.deploy("model", 2, load_seconds=1000)
+    with pytest.raises(ApplyError):
+        await cluster.up(restart=["worker-1"])
+    fake.deploy("model", 2)
+    fake.calls.clear()
+    await cluster.up(changed(config, docker=NEW), force=True)
+    assert [each for each in steps(fake) if "stop" in each] == ["worker-1 stop", "worker-0 stop"]
+    assert not await cluster.plan()

@@ -16,7 +16,7 @@ from raycluster_sdk import (
     StalePlanError,
     Updater,
 )
-from tests.support.clusters import changed, counted, hosts, kinds, node_ids, steps
+from tests.support.clusters import changed, counted, eventually, hosts, kinds, node_ids, steps
 
 
 @pytest.fixture
@@ -140,6 +140,25 @@ async def test_force_does_not_cover_a_job_that_is_newer_than_the_plan(busy):
     await busy.submit("train more", job_id="newer")
     with pytest.raises(StalePlanError, match="the new job newer"):
         await busy.apply(plan, force=True)
+
+
+async def test_a_plan_does_not_end_an_application_that_is_newer_than_it(running, fake):
+    cluster = await running(hosts())
+    plan = await cluster.plan(restart=["head"])
+    fake.deploy("model", 1)
+    with pytest.raises(StalePlanError, match="the new Serve application model"):
+        await cluster.apply(plan)
+
+
+async def test_a_cancelled_apply_tells_what_it_has_ended(busy, fake):
+    events = busy.events()
+    fake.delay("h", "start", seconds=1000)
+    change = asyncio.create_task(busy.up(restart=["head"], force=True))
+    await eventually(lambda: "h start" in steps(fake), 5)
+    change.cancel()
+    await asyncio.wait([change])
+    await busy.close()
+    assert any(["had ended or deleted job train" in str(event) async for event in events])
 
 
 async def test_a_plain_value_is_shown_and_a_secret_is_not(running):

@@ -14,7 +14,7 @@ from raycluster_sdk.model.spec import Settings
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees, neighbours
-from raycluster_sdk.updater.decide.fields import fields_of, is_recorded
+from raycluster_sdk.updater.decide.fields import Rule, fields_of, is_recorded
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.machines import (
     around_moving_head,
@@ -120,7 +120,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         actions=actions,
         stages=schedule_teardown(snapshot, actions)
         if intent.teardown
-        else schedule(snapshot, actions, new_epoch, trial),
+        else schedule(snapshot, intent, actions, new_epoch, trial),
         loses_state=new_epoch and any(map(snapshot.is_running, snapshot.states)),
         at_risk=at_risk,
         # Ending jobs is what a teardown is for, and needs no force.
@@ -167,6 +167,10 @@ def _compare(
     needs = Needs(snapshot.specs[name], snapshot.states[name], fields, redact)
     needs.keeps_files = name in intent.keeps_files
     needs.compare(running=snapshot.is_running(name), foreign=snapshot.is_foreign(name))
+    if intent.is_whole and snapshot.awaits_health(name):
+        needs.add(
+            Rule(ActionKind.HOOK, None), Change("health", "not seen since its change", "seen")
+        )
     return needs
 
 

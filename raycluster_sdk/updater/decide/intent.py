@@ -52,6 +52,11 @@ class Intent:
         return not (self.teardown or self.glance or self.cordon)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether every node is to match the config."""
+        return self.group is None and self.cordon is None and self.only is None
+
+    @property
     def is_rollback(self) -> bool:
         return self.only is not None and not self.mends
 

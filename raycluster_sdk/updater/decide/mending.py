@@ -60,16 +60,18 @@ def triage(snapshot: Snapshot, others_files: Collection[str], paused: Collection
     diff = compute_diff(snapshot, intent)
     differing = {name: why for name in members if (why := _other_settings(diff, name))}
 
+    halted = {name: why for name in members if (why := _halted_change(snapshot, name))}
+
     def is_allowed(action: Action) -> bool:
         record = snapshot.states[action.node].record
         # A node that has lost its record cannot tell which config it had.
         unsure = bool(differing or others_files) and not (record and record.fields)
         sends_held = action.node in held and Step.FILES in action.steps
-        return not (action.node in differing or sends_held or unsure)
+        return not (action.node in differing or action.node in halted or sends_held or unsure)
 
     allowed = [action.node for action in diff.plan.actions if is_allowed(action)]
     now = frozenset(allowed).difference(paused)
-    if head not in now and snapshot.running_head() is None:
+    if head not in now and (head in halted or snapshot.running_head() is None):
         now = frozenset()
     elif head not in now:
         # Workers that would only follow the head have no reason of their own.
@@ -78,7 +80,9 @@ def triage(snapshot: Snapshot, others_files: Collection[str], paused: Collection
         )
     deferred = len(now) < len(allowed)
     return Triage(
-        attrs.evolve(intent, only=now) if now else None, waiting | held | differing, deferred
+        attrs.evolve(intent, only=now) if now else None,
+        waiting | held | halted | differing,
+        deferred,
     )
 
 
@@ -87,6 +91,16 @@ def _held_files(snapshot: Snapshot, name: str, others_files: Collection[str]) ->
         return "its mounted files come from another client, and only up() replaces them"
     if edited := needing_restart(snapshot.specs[name], snapshot.states[name]):
         return f"{', '.join(edited)} changed, and is left to up(), since on_change is not sync"
+    return ""
+
+
+def _halted_change(snapshot: Snapshot, name: str) -> str:
+    """Finishing somebody's change would stop a Ray that still runs, and end the work on it."""
+    state = snapshot.states[name]
+    if snapshot.is_draining(name):
+        return "it is draining, and is started again once its work has ended"
+    if state.record and state.record.serving and state.head:
+        return "a change to the head was left unfinished while Ray runs; only up() finishes it"
     return ""
 
 

@@ -8,6 +8,7 @@ import attrs
 
 from raycluster_sdk.model.plan import Action, ActionKind, Health, Phase, Stage
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.machines import acquiring_stages, preparing_early
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.trial import Trial, trial_stages
@@ -16,7 +17,7 @@ _LEAVING = (ActionKind.REMOVE, ActionKind.STOP)
 
 
 def schedule(
-    snapshot: Snapshot, actions: Sequence[Action], loses_state: bool, trial: Trial
+    snapshot: Snapshot, intent: Intent, actions: Sequence[Action], loses_state: bool, trial: Trial
 ) -> tuple[Stage, ...]:
     actions = [action for action in actions if action.node in snapshot.states]
     head = snapshot.layout.head
@@ -48,12 +49,17 @@ def schedule(
     drained = {each.node for each in others if Step.DRAIN in each.steps} - {trial.worker}
     rolling = [action.node for action in others if action.node in drained]
     at_once = [action.node for action in others if action.node not in drained]
+    # The batch at which a rollout halted is settled before any other worker is put at risk.
+    doubtful = {
+        each.node for each in others if intent.is_whole and snapshot.awaits_health(each.node)
+    }
+    rolling.sort(key=lambda name: name not in doubtful)
     # New workers come up before old ones go, so that running work has somewhere to move.
     leave_later = not idle or head_restarts
     leaving = [each.node for each in removals if leave_later and Step.DRAIN in each.steps]
     at_once += [each.node for each in removals if not (leave_later and Step.DRAIN in each.steps)]
     stages.append(Stage("start", tuple(at_once)))
-    if trial.worker and not loses_state:
+    if (trial.worker or (doubtful and doubtful.isdisjoint(rolling))) and not loses_state:
         stages[-1] = attrs.evolve(stages[-1], health=Health.RESTORED)
     if idle:
         rest = _batch([*rolling[1:], *leaving], Health.RESTORED if rolling[1:] else None)

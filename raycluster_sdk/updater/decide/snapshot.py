@@ -53,6 +53,11 @@ class Snapshot:
         """A host that has left the config, or has become the head, is no longer cordoned."""
         return frozenset(filter(self.layout.group_of, self.roster.cordoned if self.roster else ()))
 
+    def awaits_health(self, name: str) -> bool:
+        """Whether a rollout changed the node, and ended before the cluster was healthy again."""
+        record = self.states[name].record
+        return record is not None and record.awaited_replicas is not None
+
     def is_draining(self, name: str) -> bool:
         record = self.states[name].record
         return self.is_running(name) and bool(record and record.drain_reason)

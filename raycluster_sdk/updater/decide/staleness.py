@@ -63,6 +63,8 @@ def check_unmoved(saved: Plan, fresh: Plan, *, force: bool) -> None:
     if _LISTS_DELETIONS in saved.basis:
         named = set(map(_loss, saved.deletions))
         moved += [str(each) for each in fresh.deletions if _loss(each) not in named]
+    if _LISTS_DELETIONS in saved.basis and fresh.loses_state and not saved.work_unknown:
+        moved += _new_actors(saved, fresh)
     # Without force, these are refused as disruptions and conflicts.
     if force and not saved.work_unknown:
         reviewed = {each.id for each in saved.at_risk}
@@ -71,6 +73,20 @@ def check_unmoved(saved: Plan, fresh: Plan, *, force: bool) -> None:
         moved += [f"node {x.node} ({x.message})" for x in fresh.conflicts if x.node not in blocked]
     if moved:
         raise StalePlanError(list(dict.fromkeys(moved)))
+
+
+def _new_actors(saved: Plan, fresh: Plan) -> list[str]:
+    """Serve applications and detached actors that the head's restart would end unannounced.
+
+    A job's own actors come and go, and the job stands for them.
+    """
+    jobs = {each.id for each in fresh.at_risk if each.kind == "job"}
+    named = {(each.application, each.class_name) for each in saved.at_risk if each.kind == "actor"}
+    return [
+        f"the new Serve application {x.application}" if x.application else f"the new {x}"
+        for x in fresh.at_risk
+        if x.kind == "actor" and x.job not in jobs and (x.application, x.class_name) not in named
+    ]
 
 
 def _loss(deletion: Deletion) -> Deletion:

@@ -99,6 +99,9 @@ class Apply:
             result = await compute(len(self.runs), self._outcome.result)
             ok = True
             return result
+        except asyncio.CancelledError:
+            self._outcome.report_losses()
+            raise
         finally:
             context.emit(ApplyFinished(context.cluster, self._head, ok))
 
@@ -170,16 +173,18 @@ class Apply:
 
     async def _await_health(self, health: Health, batch: list[str]) -> None:
         context = self._context
-        # The hook may not pass until every node is back, and a rollback has to reach them all.
-        rollback = context.diff.intent.is_rollback
+        # Force overrides the doubt that an earlier rollout has left, and no other.
+        only_doubt = not any(Step.START in self.runs[name].begun for name in batch)
         try:
-            await self._gate.wait(health, with_hook=not rollback)
+            await self._gate.pass_batch(health, batch, skip=only_doubt and context.force)
         except DeadlineError as error:
-            if rollback:
+            if context.diff.intent.is_rollback:
                 context.notice(self._head, f"the rollback goes on, though the cluster was {error}")
             else:
                 changed = ", ".join(batch[:20])
-                self._refuse(batch, DeadlineError(f"after {changed}, the cluster was {error}"))
+                remedy = "\nMend the cause, change those nodes back, or go on with force=True."
+                problem = f"after {changed}, the cluster was {error}"
+                self._refuse(batch, DeadlineError(problem + remedy * only_doubt))
 
     def _refuse(self, names: list[str], error: RayClusterError) -> None:
         self._halted = self._outcome.refused = True

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
 
-from raycluster_sdk.concurrency import Ticks
-from raycluster_sdk.errors import CommandError, DeadlineError, UnreachableError
+import attrs
+
+from raycluster_sdk.concurrency import Ticks, for_each
+from raycluster_sdk.errors import CommandError, DeadlineError, RayClusterError, UnreachableError
 from raycluster_sdk.model.plan import Health
 from raycluster_sdk.model.ray_api import Deployment, Work
 from raycluster_sdk.model.steps import Step
@@ -22,6 +25,8 @@ class HealthGate:
     def __init__(self, context: ApplyContext) -> None:
         self._context = context
         self._before: Sequence[Deployment] = ()
+        # The replicas to come back to, by application and deployment.
+        self._had: dict[str, int] = {}
         self._serves = False
 
     def note(self, work: Sequence[Work]) -> None:
@@ -30,11 +35,39 @@ class HealthGate:
         self._serves = deployments != ()
         if deployments is not None:
             self._before = deployments
+            self._had = {_key(each): each.running for each in deployments}
 
     @property
     def is_loading(self) -> bool:
         """Whether a replica was still on its way at the last `note`."""
         return any(each.starting and each.running < each.target for each in self._before)
+
+    async def pass_batch(self, health: Health, names: Sequence[str], *, skip: bool) -> None:
+        """Wait after a batch. Until that succeeds, its records hold back any later rollout too."""
+        context = self._context
+        records = {name: record for name in names if (record := context.states[name].record)}
+        for record in records.values():
+            for key, count in (record.awaited_replicas or {}).items():
+                self._had[key] = max(count, self._had.get(key, 0))
+        # The hook may not pass until every node is back, and a rollback has to reach them all.
+        with_hook = not context.diff.intent.is_rollback
+        has_hook = with_hook and context.snapshot.layout.config.hooks.health_check
+        if (self._serves or has_hook) and not skip:
+            if health is Health.RESTORED:
+                await self._mark(records, dict(self._had))
+            await self.wait(health, with_hook=with_hook)
+        await self._mark(records, None)
+
+    async def _mark(self, names: Collection[str], replicas: Mapping[str, int] | None) -> None:
+        async def save(name: str) -> None:
+            record = self._context.states[name].record
+            if record and record.awaited_replicas != replicas:
+                marked = attrs.evolve(record, awaited_replicas=replicas)
+                # The next plan finds a node that has gone, and its health is the question anyway.
+                with contextlib.suppress(RayClusterError):
+                    await self._context.registrar.save(name, marked)
+
+        await for_each(names, save)
 
     async def wait(self, health: Health, *, with_hook: bool) -> None:
         """Raise `DeadlineError`, with what is wrong, after `health_timeout_s`."""
@@ -65,16 +98,12 @@ class HealthGate:
             return str(error)
         if now is None:
             return "Serve's controller does not answer"
-        had = {(each.application, each.name): each.running for each in self._before}
+        had = self._had if health is Health.RESTORED else {}
         short = [
-            f"{each.application}/{each.name} runs {each.running} of {each.target} replicas"
+            f"{_key(each)} runs {each.running} of {each.target} replicas"
             for each in now
             if each.running < each.target
-            if each.starting
-            or (
-                health is Health.RESTORED
-                and each.running < had.get((each.application, each.name), 0)
-            )
+            if each.starting or each.running < had.get(_key(each), 0)
         ]
         return f"Serve's {', '.join(short[:_MOST_NAMED])}" if short else ""
 
@@ -86,6 +115,10 @@ class HealthGate:
         except (CommandError, UnreachableError) as error:
             return str(error)
         return ""
+
+
+def _key(deployment: Deployment) -> str:
+    return f"{deployment.application}/{deployment.name}"
 
 
 def _deployments(work: Sequence[Work]) -> tuple[Deployment, ...] | None:

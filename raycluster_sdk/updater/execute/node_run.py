@@ -183,6 +183,7 @@ class NodeRun:
                 record,
                 fields=context.diff.fields[self.name],
                 drain_reason="",
+                awaited_replicas=None if context.diff.starts_new_epoch else record.awaited_replicas,
                 pending=tuple(step for step in self.remaining if step in RECORDED),
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
@@ -198,7 +199,7 @@ class NodeRun:
         if self._record.drain_reason and self.action.kind is not ActionKind.STOP:
             return
         kind, reason = self.action.kind, str(self.action.reasons[0])[:_LONGEST_REASON]
-        plain = {ActionKind.STOP: reason, ActionKind.REMOVE: "to be removed"}
+        plain = {ActionKind.STOP: "for maintenance", ActionKind.REMOVE: "to be removed"}
         await self._save(drain_reason=plain.get(kind, f"to {kind}, for {reason}"))
 
     def _keeps_serving(self, record: Record) -> bool:

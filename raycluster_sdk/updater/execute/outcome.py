@@ -53,6 +53,12 @@ class Outcome:
                 error = UnreachableError(name, f"{error.reason.rstrip('.')}. {remedy}")
             self.fail(name, error)
 
+    def report_losses(self) -> None:
+        """For an apply that is cancelled, and so has no result to list them in."""
+        if lost := [*map(str, self._interrupted()), *map(str, self._deleted())]:
+            listed = ", ".join(lost[:20]) + ", ..." * (len(lost) > 20)
+            self._context.notice(self._head, f"cancelled after it had ended or deleted {listed}")
+
     def removed(self) -> set[str]:
         runs = self.runs.values()
         return {run.name for run in runs if run.action.kind is ActionKind.REMOVE and run.done}
