@@ -51,6 +51,8 @@ nav:
   - Guides:
       - images.md
       - operating.md
+      - pool.md
+      - slurm.md
       - scheduler.md
       - rollouts.md
       - python-env.md
@@ -73,7 +75,7 @@ nav:
       - guarantees.md
       - security.md
       - performance.md
-      - extending.md
+      - Extending: extending.md
       - architecture.md
   - API:
       - raycluster_sdk: reference/core.md
