@@ -18,7 +18,7 @@ from tests.support.uplink import bytes_sent, slow_uplink
 
 MEGABITS = 100
 _MEBIBYTE = 2**20
-_ROUND_TRIP_S = 0.5
+_ROUND_TRIP_S = 1.0
 
 
 async def bytes_to_five_hosts(figures, folder):
@@ -105,7 +105,7 @@ async def round_trips(figures, folder):
         seconds = []
         for relays.round_trip_s in (0, _ROUND_TRIP_S):
             # Whatever a call leaves under way would be counted for the next.
-            await asyncio.sleep(3 * _ROUND_TRIP_S)
+            await asyncio.sleep(2 * _ROUND_TRIP_S)
             before = bytes_sent(rack)
             seconds.append(await timed(call()))
         figures.add(row, **{column: (seconds[1] - seconds[0]) / _ROUND_TRIP_S})
