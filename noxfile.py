@@ -1,4 +1,4 @@
-"""`nox` runs the linters, the type checker, the tests, and a cluster's life on an older Ray.
+"""`nox` runs the linters, the type checker, the docs' build, the tests, and an older Ray's test.
 
 Sessions install the versions in .ci/constraints.txt, which `nox -s pin` renews.
 """
@@ -47,6 +47,14 @@ def types(session: nox.Session) -> None:
     """Check the type annotations."""
     install(session, "types")
     session.run("mypy")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual and the API reference into build/site. A warning fails the build."""
+    # The docstrings are read from the source, so the library itself is not installed.
+    session.install("-c", str(CONSTRAINTS), *requirements("docs"))
+    session.run("mkdocs", "build", *session.posargs, env={"NO_MKDOCS_2_WARNING": "1"})
 
 
 @nox.session
