@@ -85,3 +85,4 @@ class Decision:
 
 
 Policy = Callable[[View], Decision]
+"""A function that chooses the groups' sizes. It should do no I/O."""

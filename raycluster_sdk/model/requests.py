@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from raycluster_sdk.model.spec import NodeSpec
     from raycluster_sdk.model.state import ForeignRaylet, Node
 
-# Takes output as it comes.
 Sink = Callable[[bytes], Awaitable[None]]
+"""Takes a command's output as it comes."""
 Where = Literal["auto", "host", "container"]
 VersionSource = Literal["running", "installed", "image"]
+"""Which Ray and Python `Provider.versions` is asked about."""
 
 
 async def discard(chunk: bytes) -> None:

@@ -7,8 +7,8 @@ from typing import Protocol, runtime_checkable
 
 from raycluster_sdk.model.requests import Sink
 
-# A TCP host and port, or the path of a Unix socket.
 Address = tuple[str, int] | str
+"""A TCP host and port, or the path of a Unix socket."""
 
 
 @runtime_checkable

@@ -49,6 +49,7 @@ FAILING_JOB = Script("job", "echo kit-$((6 * 7)); exit 3", 3, "kit-42\n")
 SLOW_JOB = Script("job", "echo kit-$((6 * 9)); sleep 600", stdout="kit-54\n", seconds=600)
 
 SCRIPTS = (SETUP, READ_SETUP, FAILING, READ_ENV, SLOW, SLOW_HAS_ENDED, TIDY, FAILING_JOB, SLOW_JOB)
+"""The commands and jobs that `check_provider` runs, each with its expected outcome."""
 
 
 def script_fake(fake: FakeProvider) -> None:
