@@ -156,3 +156,17 @@ async def test_python_env_on_a_shared_home(slurm, client, tmp_path, monkeypatch)
     assert not await cluster.plan()
     await cluster.down()
     assert slurm.jobs() == {}
+
+
+async def test_containers_on_a_pool(docker_rack, client):
+    images = docker_rack.images
+    docker = {"image": images.v1, "run_options": images.run_options}
+    cluster = client(pool_config(docker_rack, 1, docker=docker))
+    await cluster.up()
+    assert not await cluster.plan()
+    assert [len(host.run("docker ps -q").split()) for host in docker_rack] == [1, 1, 0]
+    await cluster.up(replace=["worker-0"])
+    assert claimed(docker_rack) == [docker_rack[0].ip, docker_rack[2].ip]
+    assert (await cluster.status()).ready
+    await cluster.down()
+    assert [host.run("docker ps -aq; docker volume ls -q") for host in docker_rack] == [""] * 3

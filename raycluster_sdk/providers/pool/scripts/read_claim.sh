@@ -22,7 +22,8 @@ read -r _ booted < <(grep ^btime /proc/stat)
 read -r line </proc/1/stat || line=
 read -ra fields <<<"${line##*) }"
 for file in /tmp/raycluster-*.lock; do
-    written=$(stat -c %Y "$file") && ((written >= booted + fields[19] / 100)) || continue
+    written=$(stat -c %Y "$file") || continue
+    ((written >= booted + fields[19] / 100)) || continue
     if [[ -O $file ]]; then echo "own_lock ${file##*/}"; else echo "lock ${file##*/}"; fi
 done
 exit 0
