@@ -58,8 +58,8 @@ async def test_a_plan_submits_nothing_and_fails_where_slurm_would_refuse(slurm, 
             with pytest.raises(ConfigError, match=f"(?i)refuses the job of worker-0.*({cause})"):
                 await call()
         assert not (await cluster.check()).ok
-    # Slurm takes this one, and keeps it pending.
-    assert "may have to wait" in str(await client(slurm.config(sbatch={"time": "10:00:00"})).plan())
+    late = await client(slurm.config(sbatch={"begin": "now+1hour"})).plan()
+    assert "head and 1 more may have to wait: Slurm expects to start it at" in str(late)
     assert slurm.jobs() == {}
 
 
