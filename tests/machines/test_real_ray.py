@@ -1,5 +1,6 @@
 """Real Ray on a pool and on Slurm."""
 
+import asyncio
 import runpy
 import sys
 import urllib.request
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from raycluster_sdk import ConflictError, NodeCondition
+from raycluster_sdk import ConflictError, NodeCondition, Step
+from raycluster_sdk.events import ApplyFinished, StepFinished
 from tests.support.clusters import changed, eventually, kinds, node_ids
 from tests.support.pool import claimed, pool_config
 from tests.support.real import leftovers, raylets
@@ -113,12 +115,19 @@ async def test_a_worker_drains_itself_before_its_time_limit_and_watch_replaces_i
     assert len(slurm.jobs()) == 2
     assert "drain" in (await nodes(cluster))["worker-0"].detail
 
-    async def is_replaced():
-        worker = (await nodes(cluster))["worker-0"]
-        return worker.state is NodeCondition.READY and worker.machine != before["worker-0"].machine
-
-    async with cluster.watch(interval=2):
-        await eventually(is_replaced, 120)
+    events = cluster.events()
+    async with cluster.watch(interval=2), asyncio.timeout(240):
+        async for event in events:
+            print(event)
+            if isinstance(event, StepFinished) and event.step is Step.ACQUIRE:
+                # On a busy machine, the new job could reach its own limit before Ray is up.
+                job = max(map(int, slurm.jobs().values()))
+                slurm.login.run(f"scontrol update JobId={job} TimeLimit=30", "root")
+            elif isinstance(event, ApplyFinished) and event.ok:
+                break
+    worker = (await nodes(cluster))["worker-0"]
+    assert worker.state is NodeCondition.READY
+    assert worker.machine != before["worker-0"].machine
     assert (await node_ids(cluster))["head"] == before["head"].node_id
     await cluster.down()
 
