@@ -105,13 +105,15 @@ async def test_pool(rack, client, tmp_path):
 
 
 async def test_a_worker_drains_itself_before_its_time_limit_and_watch_replaces_it(slurm, client):
-    config = slurm.config(sbatch={"mem": "2G"}, update={"drain_timeout_s": 40})
-    cluster = client(changed(config, worker_groups={"worker": {"sbatch": {"time": "2:00"}}}))
+    config = slurm.config(0, sbatch={"mem": "2G"}, update={"drain_timeout_s": 60})
+    cluster = client(changed(config, worker_groups={"worker": {"sbatch": {"time": "3:00"}}}))
+    # The worker's time is not to be spent on waiting for the head.
     await cluster.up()
+    await cluster.scale(1)
     before = await nodes(cluster)
     await cluster.close()
     # Nobody is connected, and yet the raylet leaves while its job still runs.
-    await eventually(lambda: sum(len(raylets(host)) for host in slurm.rack) == 1, 120)
+    await eventually(lambda: sum(len(raylets(host)) for host in slurm.rack) == 1, 180)
     assert len(slurm.jobs()) == 2
     assert "drain" in (await nodes(cluster))["worker-0"].detail
 
