@@ -61,7 +61,8 @@ def docs(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest; `-n 0` runs them in one process."""
     install(session, "test")
-    pytest(session, "not slow", 3)
+    # With a third cluster starting on two cores, Ray's own time-outs fire.
+    pytest(session, "not slow", 2)
 
 
 @nox.session(default=False)

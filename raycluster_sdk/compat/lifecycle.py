@@ -46,8 +46,8 @@ def create_or_update_cluster(
     if restart_only:
         raise ConfigError(
             "restart_only=True is not supported. Leave it out: an update reruns only the setup"
-            " that changed, and restarts the nodes that need it. To restart all of them, change a"
-            " value in `env`, or call teardown_cluster first"
+            " that changed, and restarts the nodes that need it. To restart others, name them:"
+            f" {_BLOCKING}.up(restart=[...])"
         )
     with Cluster(load(cluster_config)) as cluster:
         plan = _without_restarts(cluster) if no_restart else None
