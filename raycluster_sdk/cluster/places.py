@@ -16,8 +16,11 @@ def place(node: Node, where: Where) -> Node:
     spec, state = node.spec, node.state
     inside = bool(state.container and state.container.running)
     if where == "container" and not inside:
+        lack = "has no running container"
+        if not (state.container or spec.settings.image):
+            lack = "has no image, so it runs in no container"
         remedy = '; where="host" reaches its host' if state.home else ""
-        raise NotRunningError(f"{node.name} has no running container{remedy}")
+        raise NotRunningError(f"{node.name} {lack}{remedy}")
     if where != "host" or not (state.container or spec.settings.image):
         return node
     home = state.host_home if inside else state.home

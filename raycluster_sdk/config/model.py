@@ -215,7 +215,7 @@ class PythonEnv(_Section):
         packages: Requirements such as `numpy>=2`.
         requirements: The path of a requirements file.
         project: The folder with a `pyproject.toml` and its `uv.lock`.
-        match_caller: Pins Python and Ray to those of the calling process, as Ray Client needs.
+        match_caller: Pins Python and Ray to those of the calling process, for Ray Client.
         uv_args: Flags for uv, such as those for a private index or a folder of wheels.
     """
 

@@ -17,6 +17,10 @@ _CAUSES = (
     (r"[:-][\u00a0\u2000-\u200b\u3000]", "a no-break space follows : or -; use a plain space"),
     (r"^(?:<{7}|={7}|>{7})", "this is a merge conflict marker; resolve the conflict"),
     (r"^\s*```", "this is a Markdown fence; remove it"),
+    (
+        r"""[{,]\s*[\w.-]+:\s[^"'{}]*\$\{""",
+        'a variable inside {} needs quotes around its value, as in {value: "${NAME}"}',
+    ),
     (r"^\s*\{[%{]|(?::|^\s*-)\s+(?:\{[{%]|%\(|@\w+@)|[\[,]\s*\$\{", f"this line {UNFILLED}"),
 )
 

@@ -18,6 +18,7 @@ from urllib.parse import quote
 
 import attrs
 
+from raycluster_sdk.config.python_env import python_envs
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.python_env import Environment, package_name
@@ -79,8 +80,17 @@ class _Build:
     async def find_python(self, image_id: str) -> dict[str, str]:
         """Its `version` and `python` path, the environment's `name`, and whether it is `ready`."""
         pythons, pins = self.context.pythons, self.environment.pins
+        sections = python_envs(self.node.spec.config)
+        deciding = sections.get(None) or sections.get(pins.group)
+        remedy = "Set python_env.python to a version that all nodes have."
+        if deciding and deciding.match_caller:
+            remedy = (
+                "Remove match_caller, set python_env.python to a version that all nodes have, and"
+                " pin the caller's Ray. Ray Client needs only the caller's minor version of Python."
+            )
         script = node_script(
             "env_python",
+            remedy=remedy,
             versions=" ".join(pythons),
             content=pins.name,
             image=image_id,

@@ -453,3 +453,40 @@ def test_the_translation_is_loaded_on_use():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
     with pytest.raises(ConfigError, match="cannot read the file"):
         kuberay.load("absent.yaml")
+
+
+def test_arguments_that_match_nothing_are_named(load):
+    manifest = ray_cluster(role(**mounting("/in", {"secret": {"secretName": "keys"}})))
+    load(manifest, secrets={"keys": {"k": "tiger"}})
+    assert load.warnings == ""
+    stored = held("Secret", "keys", stringData={"k": "v"})
+    load(manifest, stored, secrets={"kyes": {"k": "tiger"}}, volumes={"data": "/mine"})
+    assert (
+        "'kyes' in secrets= matches nothing that is loaded; did you mean 'keys'?" in load.warnings
+    )
+    assert "'data' in volumes= matches nothing" in load.warnings
+    assert "tiger" not in load.warnings
+
+
+def test_too_many_replicas_are_lowered_aloud(load):
+    load(ray_cluster(groups=[group(section={"replicas": 5, "maxReplicas": 2})]))
+    assert "5 is more than maxReplicas, so 2 is used" in load.warnings
+
+
+def test_a_size_in_thousandths_of_a_byte_is_refused(load):
+    for head in (
+        role(resources={"limits": {"memory": "512m"}}),
+        role(resources={"limits": {"memory": "1Gi"}, "requests": {"memory": "512m"}}),
+        role(section={"resources": {"memory": "512m"}}),
+        role(**mounting("/dev/shm", {"emptyDir": {"sizeLimit": "512m"}})),
+    ):
+        assert "did you mean 512Mi?" in str(load.refusal(ray_cluster(head)))
+    config = load(ray_cluster(role(resources={"limits": {"memory": "107374182400m"}})))
+    assert config.ray.head_start_params["memory"] == 107374183
+
+
+def test_slips_of_the_pen_are_pointed_at(load):
+    unquoted = PLAIN.replace("$BUCKET", "${BUCKET}")
+    assert "needs quotes" in str(load.refusal(unquoted))
+    (problem,) = load.refusal(PLAIN.replace("RayCluster", "Raycluster")).problems
+    assert (problem.line, problem.message) == (2, "unknown kind; did you mean 'RayCluster'?")

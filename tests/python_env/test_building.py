@@ -31,13 +31,13 @@ class Host:
     def __init__(self, name, wheels, home):
         self.name, self.wheels, self.home = name, wheels, home
         self.root = home / ".local/share/raycluster_sdk/python_envs/demo"
-        self.output = Buffer()
+        self.output, self.section = Buffer(), {}
 
     def _place(self, package="demo==1.0", python=PYTHON):
         pins = Pins(group=None, request="", python=python, packages=(package, "ray==2.61.0"))
         sources = Sources(args=("--no-index",), folders=(str(self.wheels.folder),))
         built = Environment(pins=pins, requirements="\n".join(pins.packages), sources=sources)
-        config = hosts(python_env={}, activate="PATH=~/bin:/usr/bin:/bin")
+        config = hosts(python_env=self.section, activate="PATH=~/bin:/usr/bin:/bin")
         spec = Layout(config, files=LocalFiles(python_envs={None: built})).spec(self.name)
         spec = attrs.evolve(spec, login=None)
         shell = NodeShell(spec, ProcessRunner())
@@ -123,3 +123,11 @@ async def test_a_node_of_another_kind_gets_uv_from_the_index(wheels):
     other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
     async with uv.program_for(other, sources) as program:
         assert program.read_text() == "for that kind"
+
+
+async def test_the_advice_for_a_missing_python_fits_match_caller(nodes):
+    head = nodes[0]
+    head.section = {"match_caller": True}
+    with pytest.raises(CommandError):
+        await head.build("demo==1.0", "3.99.1")
+    assert "Remove match_caller, set python_env.python" in head.output.text()

@@ -188,3 +188,19 @@ async def test_a_changed_setup_is_tried_after_the_build(running, fake):
     cluster = await running(counted(0, python_env=env(), setup_commands=["make"]))
     await cluster.up(counted(0, "app:2", python_env=env(), setup_commands=["make more"]))
     assert steps(fake, "head")[:4] == ["pull", "build", "trial", "stop"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "moved"),
+    [
+        (["--upgrade-package", "A"], ["a==3"]),
+        (["--upgrade-package=a<3"], ["a==2"]),
+        (["--upgrade"], ["a==3", "b==2"]),
+    ],
+)
+async def test_the_fake_upgrades_when_asked(running, fake, flags, moved):
+    cluster = await running(hosts(python_env=env("a", "b")))
+    for name, version in ("a2", "a3", "b2"):
+        fake.publish_package(name, version)
+    plan = await cluster.plan(hosts(python_env=env("a", "b", uv_args=flags)))
+    assert [each.partition(" -> ")[2] for each in reasons(plan, "h")] == moved

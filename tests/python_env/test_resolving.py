@@ -193,3 +193,20 @@ async def test_logins_reach_the_index_and_nothing_else(connect, fake, wheels, co
         cluster.config.python_env,
     )
     assert "hunter22" not in repr(shown)
+
+
+@pytest.mark.parametrize("uv_args", [[], ["--no-index"]])
+async def test_a_projects_own_sources_reach_the_nodes(connect, fake, wheels, tmp_path, uv_args):
+    wheels.add_hollow_ray()
+    folder = tmp_path / "project"
+    (folder / "more").mkdir(parents=True)
+    (folder / "pyproject.toml").write_text(
+        '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
+        'dependencies = ["ray[default]"]\n[tool.uv]\nno-index = true\n'
+        f'find-links = ["more", "../{wheels.folder.name}"]\n'
+    )
+    subprocess.run([find_uv_bin(), "lock", "-q"], cwd=folder, check=True)
+    await connect(hosts("", python_env={"project": folder, "uv_args": uv_args})).up()
+    sources = fake.environment.sources
+    assert sources.args == ("--no-index",)
+    assert sources.folders == (str(folder / "more"), str(wheels.folder))

@@ -63,7 +63,10 @@ class Translation:
 
     def _counts(self, section: Field) -> dict[str, Any]:
         least, most = section["minReplicas"].integer(), section["maxReplicas"].integer(NO_BOUND)
-        first = max(least, min(section["replicas"].integer(), most))
+        replicas = section["replicas"].integer()
+        first = max(least, min(replicas, most))
+        if replicas > most:
+            section["replicas"].warn(f"{replicas} is more than maxReplicas, so {most} is used")
         hosts = section["numOfHosts"].integer(1)
         section.accept("idleTimeoutSeconds")
         if least > most and not section["maxReplicas"].failed:

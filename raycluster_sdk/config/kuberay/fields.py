@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
@@ -218,6 +219,14 @@ class Field:
                 return amount
         self.fail("expected a quantity such as 2, 500m or 4Gi")
         return Fraction(0)
+
+    def size(self) -> int:
+        """A quantity of bytes."""
+        amount, text = self.quantity(), self.text()
+        # Kubernetes itself writes 0.1Gi as 107374182400m, so only a tiny amount is a slip.
+        if text.endswith("m") and 0 < amount < 2**20:
+            self.fail(f"m means thousandths of a byte to Kubernetes; did you mean {text[:-1]}Mi?")
+        return math.ceil(amount)
 
     def _is(self, kind: type, wanted: str) -> bool:
         if self.value is not None and not isinstance(self.value, kind):

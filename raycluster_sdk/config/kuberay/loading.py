@@ -61,6 +61,8 @@ def _checked(name: object) -> str | None:
 def _found(manifest: Manifest, kind: str) -> list[Field]:
     if found := manifest.resources(kind):
         return found
+    if written := manifest.misspelt(kind):
+        raise Invalid([written.finding(f"unknown kind; did you mean {kind!r}?")])
     remedy = "a config of this library is read by ClusterConfig.from_yaml"
     if manifest.resources("RayCluster"):
         remedy = "its RayCluster is read by kuberay.load"

@@ -12,7 +12,7 @@ from typing import Any
 
 from raycluster_sdk.config import scalars
 from raycluster_sdk.config.document import parse_all
-from raycluster_sdk.config.findings import Finding, Invalid, KeyPath
+from raycluster_sdk.config.findings import Finding, Invalid, KeyPath, closest
 from raycluster_sdk.config.kuberay.fields import Field, Reading
 from raycluster_sdk.config.limits import MAX_BYTES, check_size
 from raycluster_sdk.config.model import ProviderConfig
@@ -37,8 +37,12 @@ class Manifest:
             raise ConfigError("expected the path of a manifest; write YAML text to a file first")
         self.file = os.fsdecode(path)
         self.provider = _provider(provider)
-        self.volumes = _argument("volumes", volumes)
-        self._secrets = _argument("secrets", secrets)
+        self._given = {
+            "volumes": _argument("volumes", volumes),
+            "secrets": _argument("secrets", secrets),
+        }
+        # The names that were looked up in each.
+        self._sought: dict[str, set[str]] = {argument: set() for argument in self._given}
         self.reading = Reading(_argument("variables", variables), [])
         self.namespace = Field(self.reading, None, 0)
         self._documents: list[Field] = []
@@ -71,6 +75,13 @@ class Manifest:
         for notice in sorted(self.reading.notices, key=lambda notice: notice.line or 0):
             first.setdefault((notice.path[-1:], notice.message), notice)
         found = [notice.problem(self.file) for notice in first.values()]
+        for argument, given in self._given.items():
+            sought = self._sought[argument]
+            for name in (each for each in given if each not in sought):
+                meant = closest(name, sought - given.keys())
+                message = f"ignored: {name!r} in {argument}= matches nothing that is loaded"
+                hint = f"; did you mean {meant!r}?" if meant else ""
+                found.append(Problem(message + hint, file=self.file))
         if names := ", ".join(self.reading.ignored):
             found.append(Problem(f"ignored, as only Kubernetes uses them: {names}", file=self.file))
         return found
@@ -105,8 +116,21 @@ class Manifest:
 
     def supplied(self, kind: str, name: str) -> Supply | None:
         """What the caller gave for a ConfigMap or a Secret, through either argument."""
-        order = (self._secrets, self.volumes) if kind == "Secret" else (self.volumes, self._secrets)
-        return next((each[name] for each in order if name in each), None)
+        order = ("secrets", "volumes") if kind == "Secret" else ("volumes", "secrets")
+        for argument in order:
+            self._sought[argument].add(name)
+        return next((self._given[each][name] for each in order if name in self._given[each]), None)
+
+    def volume(self, *names: str) -> Supply | None:
+        """What the caller gave in `volumes` for the first of these names that it has."""
+        self._sought["volumes"].update(names)
+        given = self._given["volumes"]
+        return next((given[name] for name in names if name in given), None)
+
+    def misspelt(self, kind: str) -> Field | None:
+        """The `kind` of a document that seems to be meant as one of this kind."""
+        kinds = (each.child("kind") for each in self._documents)
+        return next((each for each in kinds if closest(each.value, [kind])), None)
 
     def content(
         self, kind: str, name: Field, *, optional: bool, keys: list[str] | None = None

@@ -79,7 +79,8 @@ def read_limits(role: Role) -> int:
         role.option("--cpu-quota", max(1000, math.ceil(cpus * _PERIOD_US)))
     if cpus := cpus or (requests["cpu"].quantity() if "cpu" in requests else 0):
         role.default_flag("num-cpus", math.ceil(cpus))
-    if memory := math.ceil(limits["memory"].quantity()) if "memory" in limits else 0:
+    requested = requests["memory"].size() if "memory" in requests else 0
+    if memory := limits["memory"].size() if "memory" in limits else 0:
         role.option("--memory", memory)
         role.default_flag("memory", memory)
     for name, field in sorted(limits.items()):
@@ -90,7 +91,7 @@ def read_limits(role: Role) -> int:
     for claims in (resources["claims"], role.pod.spec["resourceClaims"]):
         if claims:
             claims.warn("no device is passed to the container for this; add --device run options")
-    return memory or (math.ceil(requests["memory"].quantity()) if "memory" in requests else 0)
+    return memory or requested
 
 
 def _device(role: Role, name: str, field: Field, count: int) -> None:
@@ -115,7 +116,7 @@ def _group_resources(role: Role) -> None:
     if section and any(map(params.child, ("num-cpus", "num-gpus", "memory", "resources"))):
         section.fail("KubeRay refuses this beside params that set resources; keep one of them")
     for name, field in section.entries().items():
-        amount = math.ceil(field.quantity())
+        amount = field.size() if name.lower() == "memory" else math.ceil(field.quantity())
         flags = {"cpu": "num-cpus", "memory": "memory"}
         if flag := "num-gpus" if _is_gpu(name) else flags.get(name.lower()):
             role.default_flag(flag, amount)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import csv
 import io
-import math
 import os
 import posixpath
 import re
@@ -67,7 +66,7 @@ class _Mount:
         elif kind == "persistentVolumeClaim":
             self.read_only |= source["readOnly"].boolean()
             self._supplied(source["claimName"], "the claim {!r} needs a folder or a volume", name)
-        elif name in self.manifest.volumes or kind not in ("emptyDir", "hostPath"):
+        elif self.manifest.volume(name) is not None or kind not in ("emptyDir", "hostPath"):
             what = "the volume {!r} needs a folder or a volume, as only Kubernetes can attach it"
             self._supplied(volume["name"], what, name)
         elif kind == "hostPath":
@@ -100,10 +99,10 @@ class _Mount:
     def _empty(self, source: Field) -> None:
         in_memory = source["medium"].text().startswith(("Memory", "HugePages"))
         if self.path == "/dev/shm":
-            if size := math.ceil(source["sizeLimit"].quantity()) or self.shm_bytes:
+            if size := source["sizeLimit"].size() or self.shm_bytes:
                 self.role.option("--shm-size", size)
         elif in_memory:
-            size = math.ceil(source["sizeLimit"].quantity())
+            size = source["sizeLimit"].size()
             if ":" in self.path:
                 self.field["mountPath"].fail("the engine takes no colon in the path of a tmpfs")
             self.role.option(
@@ -115,8 +114,8 @@ class _Mount:
             self.role.file_mounts[self.path] = {"files": {}, "on_change": "sync"}
 
     def _supplied(self, at: Field, what: str, alias: str) -> None:
-        name, volumes = at.required().text(), self.manifest.volumes
-        given = volumes.get(name, volumes.get(alias))
+        name = at.required().text()
+        given = self.manifest.volume(name, alias)
         if given is None:
             at.reading.miss(at, what.format(name), "volumes", name)
         elif isinstance(given, Mapping):

@@ -1,6 +1,6 @@
 # Finds a Python of one of the $versions, or has uv download the last of them. Prints what it found,
 # and the name of the environment with this $content for that Python. Needs env_uv.sh.
-: "${uv?}" "${versions?}" "${content?}" "${image?}" "${why?}"
+: "${uv?}" "${versions?}" "${content?}" "${image?}" "${why?}" "${remedy?}"
 find_python() { python=$("$uv" python find --no-project "$version" 2>/dev/null); }
 for version in $versions; do find_python && break; done
 if [[ ! $python ]] && ! { "$uv" python install "$version" >&2 && find_python; }; then
@@ -9,7 +9,8 @@ This node has no Python $version$why, and uv could not download it. Do one of th
   - Install it, by hand, in initialization_commands or in the image, and put it on the PATH of the
     login shell or of \`activate\`.
   - Set UV_PYTHON_INSTALL_MIRROR in \`env\` to a copy of uv's Python builds that the node can reach.
-  - Set python_env.python to a version that all nodes have. This one has:
+  - $remedy
+    This node has:
 $("$uv" python list --only-installed 2>/dev/null | sed 's/^/      /')
 END
     exit 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Iterator
 
 from raycluster_sdk.errors import ConfigError
@@ -25,7 +26,12 @@ class FakeIndex:
         from packaging.version import Version
 
         preferred = dict(pin.split("==") for pin in wanted.preferred if " @ " not in pin)
-        texts = (*wanted.requirements, *wanted.constraints)
+        args = wanted.sources.args
+        upgrades = [b for a, b in itertools.pairwise(args) if a in ("--upgrade-package", "-P")]
+        moving = preferred if {"--upgrade", "-U"} & {*args} else map(package_name, upgrades)
+        for name in [each for each in moving if self._published[each]]:
+            preferred.pop(name, None)
+        texts = (*wanted.requirements, *wanted.constraints, *upgrades)
         for name in sorted(set(map(package_name, wanted.requirements))):
             asked = [Requirement(text) for text in texts if package_name(text) == name]
             if url := next((each.url for each in asked if each.url), None):

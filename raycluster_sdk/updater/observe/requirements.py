@@ -107,8 +107,13 @@ class Project:
     @property
     def flags(self) -> list[str]:
         """The flags that lead uv to where the locked packages are."""
-        flags = []
-        for index in self.settings.get("tool", {}).get("uv", {}).get("index", ()):
+        own = self.settings.get("tool", {}).get("uv", {})
+        flags = ["--no-index"] if own.get("no-index") else []
+        for key in ("find-links", "index-url", "extra-index-url"):
+            given = own.get(key, [])
+            for address in given if isinstance(given, list) else [given]:
+                flags += [f"--{key}", str(address)]
+        for index in own.get("index", ()):
             url = index.get("url", "")
             named = f"{index['name']}={url}" if "name" in index else url
             if index.get("format") == "flat":
@@ -183,7 +188,8 @@ def split_flags(flags: Iterable[str], base: Path) -> tuple[Sources, list[str]]:
         elif word == "--offline":
             # As a variable, it also keeps uv from trying to download a Python.
             addresses["UV_OFFLINE"] = ["1"]
-        else:
+        elif word != "--no-index" or word not in args:
+            # uv refuses it twice, and both a file and uv_args may have it.
             args.append(word)
     variables = {
         name: _SEPARATORS[name].join(values) if name in _SEPARATORS else values[-1]
