@@ -34,7 +34,7 @@ from raycluster_sdk.model.status import ClusterStatus
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.providers.registry import provider_for
 from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
-from raycluster_sdk.updater.updater import check_config, check_plan
+from raycluster_sdk.updater.updater import check_config, check_plan, check_provider
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
@@ -74,6 +74,7 @@ class Cluster:
         from raycluster_sdk.updater.session import Session
 
         check_config(config)
+        check_provider(provider)
         self._session = Session(provider_for(config) if provider is None else provider, on_event)
         self._access = Access(self._session, config)
         self._endpoints = Endpoints(self._access)
@@ -324,14 +325,16 @@ class Cluster:
         """Check the hosts, and the network between the head and each worker, before or after `up`.
 
         It changes nothing that lasts. For a moment it listens on the ports that Ray will use, and
-        runs a container of the image.
+        runs a container of the image. A `python_env` is resolved as for a plan, but not built.
 
         Returns:
             The findings. A problem, such as a host that is down, raises nothing.
         """
         from raycluster_sdk.updater.checks.report import check_cluster
 
-        return await check_cluster(self.provider, self.config, self._access.snapshot())
+        return await check_cluster(
+            self.provider, self.config, self._access.snapshot(), self._session.pin_python_envs
+        )
 
     async def status(self) -> ClusterStatus:
         """Look at every node. One that does not answer is reported, and raises nothing.

@@ -8,16 +8,19 @@ import pytest
 
 from raycluster_sdk import (
     CommandError,
+    ConfigError,
     DeadlineError,
+    FakeProvider,
     JobStatus,
     NotRunningError,
+    RayClusterError,
     blocking,
     kuberay,
 )
 from raycluster_sdk.events import ApplyStarted, Scaled
 from raycluster_sdk.providers.fake.ray import FakeApi
 from tests.kuberay.manifests import cluster_spec, group, held, mounting, ray_cluster, ray_job, role
-from tests.support.clusters import eventually, node_ids
+from tests.support.clusters import eventually, hosts, node_ids
 
 
 @pytest.fixture
@@ -184,3 +187,24 @@ def test_the_blocking_form(load, fake):
     assert blocking.kuberay.__all__ == kuberay.__all__
     assert inspect.signature(blocking.kuberay.load_job) == inspect.signature(kuberay.load_job)
     assert inspect.signature(blocking.kuberay.RayJob.run) == inspect.signature(kuberay.RayJob.run)
+
+
+@pytest.mark.parametrize("provider", ["fake", {"type": "fake"}, FakeProvider])
+async def test_run_takes_only_a_provider_object(load, provider):
+    with pytest.raises(ConfigError, match="provider takes a Provider object"):
+        await load.job(ray_job()).run(provider=provider)
+
+
+async def test_the_fake_hides_secrets_in_what_has_no_script(running):
+    cluster = await running(hosts("", env={"HF_TOKEN": "tiger-lily"}))
+    for call in (cluster.submit, cluster.run):
+        with pytest.raises(RayClusterError, match=r"script for: go <hidden> <hidden>$"):
+            await call("go tiger-lily zebra-fish", env={"API_KEY": "zebra-fish"})
+
+
+async def test_the_fake_matches_a_list_as_it_would_be_typed(running, fake):
+    cluster = await running(hosts(""))
+    for code, pattern in enumerate(("python *", "python train.py 'a b'", "'python' *")):
+        fake.on_job(pattern, exit_code=code)
+        job = await cluster.submit(["python", "train.py", "a b"])
+        assert (await job.wait()).exit_code == code

@@ -210,3 +210,15 @@ async def test_a_projects_own_sources_reach_the_nodes(connect, fake, wheels, tmp
     sources = fake.environment.sources
     assert sources.args == ("--no-index",)
     assert sources.folders == (str(folder / "more"), str(wheels.folder))
+
+
+async def test_check_resolves_and_claims_no_more(connect, config):
+    report = await connect(config(packages=["dmeo"])).check()
+    (problem,) = [each for each in report.findings if not each.ok]
+    assert (problem.node, problem.subject) == ("h", "ray")
+    assert "uv could not resolve" in problem.message
+    assert "dmeo" in problem.message
+    report = await connect(config(packages=["demo"])).check()
+    assert report.ok
+    (said,) = [each.message for each in report.findings if each.subject == "ray"]
+    assert said.startswith("could not be checked")

@@ -68,7 +68,7 @@ class FakeControls(FakeChecks):
         """Script the jobs that match a pattern. The latest matching script counts.
 
         Args:
-            pattern: A glob pattern for the whole entrypoint.
+            pattern: A glob pattern for the whole entrypoint. A list is joined as by `shlex.join`.
             exit_code: The status that it ends with.
             logs: What it prints.
             seconds: How long it runs.

@@ -16,7 +16,6 @@ from raycluster_sdk.config.python_env import has_python_env
 from raycluster_sdk.errors import (
     ClusterBusyError,
     CommandError,
-    RayClusterError,
     UnreachableError,
 )
 from raycluster_sdk.model.names import digest, slug
@@ -29,7 +28,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.providers.fake.controls import VERSIONS, FakeControls
 from raycluster_sdk.providers.fake.node import HOME, FakeNode
-from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted
+from raycluster_sdk.providers.fake.ray import FakeApi, FakeRay, Outcome, scripted, unscripted
 from raycluster_sdk.providers.protocol import Provider
 
 # Set aside for benchmarks, so that nothing real has these addresses.
@@ -220,7 +219,7 @@ class FakeProvider(FakeControls, Provider):
         await self._begin(node.spec, "run")
         outcome = scripted(self._commands, command.text)
         if outcome is None:
-            raise RayClusterError(f"the fake has no on_command() script for: {command.text}")
+            raise unscripted("on_command", command.text, node, command.env)
         await _play(outcome, command)
         if outcome.exit_code == 0 and "RAY_JOB_SUBMISSION_ID" in command.env:
             job_id, text = command.env["RAY_JOB_SUBMISSION_ID"], command.env["RAY_JOB_ENTRYPOINT"]
@@ -258,7 +257,7 @@ class FakeProvider(FakeControls, Provider):
                 raise UnreachableError(head.name, "Ray's dashboard gave no answer")
             return model.ray
 
-        return FakeApi(reach)
+        return FakeApi(reach, head)
 
     def _model(self, spec: NodeSpec) -> FakeNode:
         nodes = self._clusters[spec.cluster]

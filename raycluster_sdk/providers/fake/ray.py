@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import fnmatch
 import math
+import re
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 
@@ -20,6 +21,8 @@ from raycluster_sdk.model.ray_api import (
     RayNode,
     Work,
 )
+from raycluster_sdk.model.secrets import Redactor, secret_values
+from raycluster_sdk.model.state import Node
 
 _TAIL_PAUSE_S = 0.02
 
@@ -35,15 +38,21 @@ class Outcome:
 
 
 def scripted(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
-    """The latest script that matches."""
+    """The latest script that matches. A list's program comes in quotes, which it may leave out."""
+    forms = (text, re.sub(r"^'([\w@%+=:,./-]+)'(?= |$)", r"\1", text))
     return next(
         (
             each
             for each in reversed(outcomes)
-            if each.pattern == text or fnmatch.fnmatchcase(text, each.pattern)
+            if any(each.pattern == x or fnmatch.fnmatchcase(x, each.pattern) for x in forms)
         ),
         None,
     )
+
+
+def unscripted(method: str, text: str, node: Node, env: Mapping[str, str]) -> RayClusterError:
+    redact = Redactor.of(node.spec.config, node.head.token, *secret_values(env))
+    return RayClusterError(f"the fake has no {method}() script for: {redact(text)}")
 
 
 @attrs.define
@@ -137,6 +146,7 @@ class FakeApi:
     """`reach` returns the Ray that the head runs now, or raises `UnreachableError`."""
 
     reach: Callable[[], FakeRay]
+    head: Node
 
     def _ray(self) -> FakeRay:
         ray = self.reach()
@@ -178,14 +188,15 @@ class FakeApi:
         if request.id in ray.submitted:
             raise JobError(f"a job {request.id} already exists")
         outcome = scripted(ray.job_scripts, request.entrypoint)
+        env = request.runtime_env.get("env_vars", {})
         if outcome is None:
-            raise RayClusterError(f"the fake has no on_job() script for: {request.entrypoint}")
+            raise unscripted("on_job", request.entrypoint, self.head, env)
         info = JobInfo(
             id=request.id,
             entrypoint=request.entrypoint,
             status=JobStatus.RUNNING,
             metadata=request.metadata,
-            env=request.runtime_env.get("env_vars", {}),
+            env=env,
         )
         ray.submitted[request.id] = _Job(info, outcome, time.monotonic() + outcome.seconds)
 

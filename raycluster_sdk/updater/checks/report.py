@@ -6,7 +6,7 @@ import asyncio
 import collections
 import contextlib
 import time
-from collections.abc import Awaitable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 
 import attrs
 
@@ -43,9 +43,12 @@ _EXTRA_WORKER_PORTS = 8
 
 
 async def check_cluster(
-    provider: Provider, config: ClusterConfig, looking: Awaitable[Snapshot]
+    provider: Provider,
+    config: ClusterConfig,
+    looking: Awaitable[Snapshot],
+    pin: Callable[[Snapshot], Awaitable[Snapshot]],
 ) -> CheckReport:
-    """`looking` gives the snapshot. An engine that fails it is a finding like any other."""
+    """`looking` gives the snapshot, and `pin` resolves its packages. A failure is a finding."""
     redact = Redactor.of(config)
     try:
         snapshot = await looking
@@ -53,10 +56,15 @@ async def check_cluster(
         findings = [Finding("head", False, "engine", str(error))]
     else:
         redact = redact.plus(snapshot.head_facts().token)
+        findings = []
+        try:
+            await pin(snapshot)
+        except RayClusterError as error:
+            findings.append(Finding(snapshot.layout.head, False, "ray", str(error)))
         snapshot = await with_machines_foreseen(
             provider, await _with_idle_hosts(provider, snapshot)
         )
-        findings = await _Check(provider, snapshot).run()
+        findings += await _Check(provider, snapshot).run()
 
     def redacted() -> tuple[Finding, ...]:
         return tuple(attrs.evolve(each, message=redact(each.message)) for each in findings)
@@ -165,7 +173,8 @@ class _Check:
         if has_python_env(node.spec.config, settings.group) and (
             in_image or not node.state.has_python_env
         ):
-            return [*found, Finding(name, True, "ray", "up() will install it with python_env")]
+            why = "up() has yet to build python_env here, and to find or download its Python"
+            return [*found, _unchecked(name, "ray", why)]
         where: Where | None = None if settings.image else "host"
         try:
             answer = await ask(self._provider, node, Probe("ray"), in_image=in_image, where=where)
