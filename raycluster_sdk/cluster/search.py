@@ -41,7 +41,7 @@ async def search(
     skip_unreachable: bool,
 ) -> list[Sighting]:
     if isinstance(hosts, str) or not isinstance(hosts, Sequence):
-        raise ConfigError(f"hosts must be a list of hosts, not {hosts!r}")
+        raise ConfigError(f"hosts must be a list of hosts, not a {type(hosts).__name__}")
     # A constructor takes a dict for any section.
     keys: dict[str, Any] = {"auth": auth}
     layouts = [Layout(ClusterConfig(provider=ProviderConfig(head_ip=x), **keys)) for x in hosts]

@@ -19,6 +19,7 @@ class Lease:
         outdated: Why the machine is not what the config asks for. `up` moves the node.
         expiring: Why the machine is about to be taken away. `up` and `watch` move a worker.
         seconds_left: How long the node may keep the machine; None if there is no limit.
+        blocked: Why a pending machine will never come as it was asked for. `up` does not wait.
     """
 
     id: str = ""
@@ -27,6 +28,7 @@ class Lease:
     outdated: str = ""
     expiring: str = ""
     seconds_left: float | None = None
+    blocked: str = ""
 
     @property
     def usable(self) -> bool:
@@ -42,8 +44,10 @@ class Forecast:
         shortages: For each node that would get no machine because others hold them, who does.
         forceable: Whether `force=True` would get those nodes their machines.
         notes: Further lines for the plan, such as when a queue expects to start a job.
+        hopeless: Whether no wait could end the shortages.
     """
 
     shortages: Mapping[str, str] = attrs.field(factory=dict)
     forceable: bool = False
     notes: tuple[str, ...] = ()
+    hopeless: bool = False

@@ -26,6 +26,7 @@ class Machine(Lease):
         outdated: Why the machine is not what the config asks for. `up` moves the node.
         expiring: Why the machine is about to be taken away. `up` and `watch` move a worker.
         seconds_left: How long the node may keep the machine; None if there is no limit.
+        blocked: Why a pending machine will never come as it was asked for. `up` does not wait.
         host: Where to log in, as `[user@]host[:port]` with the config's `auth`, or as a `Login`.
             A machine that is neither pending nor lost needs it.
         connect: Makes the way to run commands there, in place of SSH. It is called once for each

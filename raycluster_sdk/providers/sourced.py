@@ -59,9 +59,18 @@ class SourceProvider(LocalProvider):
 
     Args:
         source: What obtains the machines.
+
+    Raises:
+        ConfigError: The source lacks a method of `HostSource`.
     """
 
     def __init__(self, source: HostSource) -> None:
+        methods = ("machines", "acquire", "release", "hold", "forecast")
+        if lacking := [name for name in methods if not callable(getattr(source, name, None))]:
+            raise ConfigError(
+                f"{type(source).__name__} is no HostSource, as it lacks {', '.join(lacking)}; only"
+                " a subclass of HostSource may leave out forecast"
+            )
         self._source = source
         super().__init__()
 

@@ -76,7 +76,9 @@ class Pool:
         shortages = dict.fromkeys(short, f"no host is left for it either; see {short[0]}")
         shortages[short[0]] = survey.shortage(specs, placed)
         return Forecast(
-            shortages=shortages, forceable=len(survey.assign(specs, force=True)) == len(specs)
+            shortages=shortages,
+            forceable=len(survey.assign(specs, force=True)) == len(specs),
+            hopeless=bool(survey.too_small(specs)),
         )
 
     async def acquire(self, specs: Sequence[NodeSpec], *, force: bool) -> None:

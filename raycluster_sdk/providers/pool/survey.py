@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import re
 import time
 from collections.abc import Collection, Mapping, Sequence
 
@@ -61,7 +62,8 @@ class Survey:
         found = {}
         for node, login in self.newest.places.items() if self.ours else ():
             if (host := self.seen.get(host_name(login))) and node not in self.places:
-                cause = f"it was taken over: {self._describe(host)}" if host.claim else ""
+                # Short enough for one line of a plan.
+                cause = f"it was taken over: {self._holder(host)}" if host.claim else ""
                 found[node] = Machine(id=host.name, lost=cause or "its claim was removed")
         allowed = functools.cache(self._allowed)
         for node, login in self.places.items():
@@ -88,8 +90,28 @@ class Survey:
                 usable.remove(host)
         return chosen
 
+    def too_small(self, specs: Sequence[NodeSpec]) -> str:
+        """Why the nodes would not fit even if no other cluster held a host; empty if they might."""
+        needs = collections.Counter(spec.settings.group for spec in specs)
+        # The cluster's nodes of other groups may be about to leave, so they do not count.
+        for node in self.ours.keys() - {spec.name for spec in specs}:
+            group = None if node == HEAD else node.rpartition("-")[0]
+            if "@" not in node and (group is None or group in needs):
+                needs[group] += 1
+        for groups in ([*needs], *([each] for each in needs)):
+            hosts = len(set().union(*map(self._allowed, groups)))
+            if (nodes := sum(needs[each] for each in groups)) > hosts:
+                return (
+                    f"the pool is too small: provider.hosts has {hosts} for the {nodes} nodes of"
+                    f" {', '.join(x or HEAD for x in groups)}. List more hosts, or ask for fewer"
+                    " workers"
+                )
+        return ""
+
     def shortage(self, specs: Sequence[NodeSpec], placed: Collection[str]) -> str:
         """Why some of the nodes get no host, with who holds which."""
+        if why := self.too_small(specs):
+            return why
         short = [spec for spec in specs if spec.name not in placed]
         groups = {spec.settings.group for spec in short}
         names = set().union(*map(self._allowed, groups))
@@ -154,6 +176,9 @@ class Survey:
 
     def _is_free(self, host: Sighting) -> bool:
         return host.claim is None and (host.login.direct or not host.rays)
+
+    def _holder(self, host: Sighting) -> str:
+        return re.split(r" \(.*\) since |, and abandoned", self._describe(host))[0]
 
     def _describe(self, host: Sighting) -> str:
         claim = host.claim

@@ -17,7 +17,14 @@ from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.providers.local import Connect, LocalProvider
 from raycluster_sdk.providers.real import RealProvider, node_key
 from raycluster_sdk.providers.slurm.commands import LoginNode, read_allocation
-from raycluster_sdk.providers.slurm.queue import Job, Note, Queue, ending, options_digest
+from raycluster_sdk.providers.slurm.queue import (
+    Job,
+    Note,
+    Queue,
+    ending,
+    options_digest,
+    why_blocked,
+)
 from raycluster_sdk.providers.slurm.runner import KeeperRunner
 from raycluster_sdk.providers.source import Machine
 from raycluster_sdk.providers.sourced import ByCluster, SourceProvider
@@ -143,7 +150,10 @@ class Slurm:
         changed = note and note.options != options_digest(login.config, node)
         outdated = "it was submitted with other sbatch options" if changed else ""
         if job.pending:
-            return Machine(id=f"{_JOB}{job.id}", pending=job.pending, outdated=outdated)
+            blocked = "" if outdated else why_blocked(login.config, job)
+            return Machine(
+                id=f"{_JOB}{job.id}", pending=job.pending, outdated=outdated, blocked=blocked
+            )
         self._obstacles.pop(key, None)
         if job.is_paused:
             self._obstacles[key] = f"Slurm has suspended job {job.id}"

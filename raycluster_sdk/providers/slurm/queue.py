@@ -26,6 +26,11 @@ _ENDINGS = {
 }
 _STARTED = ("RUNNING", "SIGNALING", "RESIZING")
 _PAUSED = ("SUSPENDED", "STOPPED")
+_OVER_TIME_LIMIT = (
+    "PartitionTimeLimit",
+    "QOSMaxWallDurationPerJobLimit",
+    "AssocMaxWallDurationPerJobLimit",
+)
 _TIME = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 # Even a drain that waits for nothing needs a moment.
 _SHORTEST_DRAIN_S = 30
@@ -100,7 +105,19 @@ def name_prefix(config: ClusterConfig) -> str:
 
 
 def options_digest(config: ClusterConfig, node: str) -> str:
-    return digest(sbatch_options(config, None if node == HEAD else node.rpartition("-")[0]), 12)
+    return digest(sbatch_options(config, _group(node)), 12)
+
+
+def why_blocked(config: ClusterConfig, job: Job) -> str:
+    """Why a pending job can never start. With several partitions, the reason is only one's."""
+    partitions = str(sbatch_options(config, _group(job.node)).get("partition", ""))
+    if job.pending not in _OVER_TIME_LIMIT or "," in partitions:
+        return ""
+    return f"its time is above Slurm's limit ({job.pending}); lower `time` in sbatch and call up()"
+
+
+def _group(node: str) -> str | None:
+    return None if node == HEAD else node.rpartition("-")[0]
 
 
 def drain_seconds(config: ClusterConfig) -> int:

@@ -186,6 +186,8 @@ class Handshake:
             f"{tried} to offer); check ssh_user and ssh_private_key or ssh_password, and the "
             "host's ~/.ssh/authorized_keys"
         )
+        if absent := [path for path in self._target.identity_files if not os.path.exists(path)]:
+            reason += f". The IdentityFile {', '.join(absent)} of the SSH config does not exist"
         if not isinstance(error, asyncssh.PermissionDenied):
             reason += ". sshd allows only a few tries, so name the right key"
         if any(key.algorithm.startswith(b"sk-") and key.get_key_type() != "agent" for key in keys):

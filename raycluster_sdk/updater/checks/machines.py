@@ -29,6 +29,8 @@ def machine_finding(snapshot: Snapshot, name: str) -> Finding:
         return Finding(name, False, "machine", forecast.shortages[name])
     if lease and lease.lost:
         return Finding(name, False, "machine", f"{lease.id} is gone: {lease.lost}. Call up()")
+    if lease and lease.blocked:
+        return Finding(name, False, "machine", f"{lease.id} cannot start: {lease.blocked}")
     if lease and lease.pending:
         return Finding(name, True, "machine", f"{lease.id} is pending ({lease.pending})")
     message = "up() will ask for one, and the other checks need it first."

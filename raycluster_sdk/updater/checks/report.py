@@ -120,6 +120,9 @@ class _Check:
             error = self._snapshot.unreachable[name]
             if isinstance(error, EngineError):
                 found.append(Finding(name, False, "engine", str(error)))
+            elif "~/.bashrc" in str(error):
+                # The host has answered, and the error has its own advice.
+                found.append(Finding(name, False, "login", str(error)))
             else:
                 advice = "Check that the host is on, and that `auth` lets `ssh` in without a prompt"
                 found.append(Finding(name, False, "login", f"{str(error).rstrip('.')}. {advice}"))
@@ -176,10 +179,14 @@ class _Check:
             why = "up() has yet to build python_env here, and to find or download its Python"
             return [*found, _unchecked(name, "ray", why)]
         where: Where | None = None if settings.image else "host"
+        excused = _may_install(node)
         try:
             answer = await ask(self._provider, node, Probe("ray"), in_image=in_image, where=where)
             problem = hosts.missing_ray(node, answer) or hosts.missing_extras(node, answer)
         except Unchecked as error:
+            # Setup and start commands run after `activate`, so they cannot mend it.
+            prepares = settings.initialization_commands or settings.file_mounts
+            excused = bool(prepares) and node.state.raylet is None
             problem = f"{error}\nMend `activate`" if isinstance(error.cause, CommandError) else ""
             if not problem:
                 found.append(_unchecked(name, "ray", error))
@@ -187,7 +194,6 @@ class _Check:
             if not problem:
                 found.append(Finding(name, True, "ray", "Ray is installed"))
         if problem:
-            excused = _may_install(node)
             excuse = ". The config's own commands may yet see to it" if excused else ""
             found.append(Finding(name, excused, "ray", problem + excuse))
         running = node.state.raylet is not None

@@ -64,9 +64,9 @@ def acquiring_stages(actions: Sequence[Action]) -> Iterator[Stage]:
 
 def machine_conflicts(snapshot: Snapshot, intent: Intent) -> list[Conflict]:
     """A shortage stops the plan, unless the caller waits, or takes whatever it can get."""
-    if acquire_timeout(snapshot.layout.config) or not intent.patient:
-        return []
     forecast = snapshot.forecast
+    if not intent.patient or (acquire_timeout(snapshot.layout.config) and not forecast.hopeless):
+        return []
     return [Conflict(name, why, forecast.forceable) for name, why in forecast.shortages.items()]
 
 

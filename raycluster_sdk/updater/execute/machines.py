@@ -8,7 +8,13 @@ import attrs
 
 from raycluster_sdk.concurrency import Ticks, alongside, deadline
 from raycluster_sdk.config.machines import acquire_timeout
-from raycluster_sdk.errors import ConflictError, NotRunningError, QueuedError, UnreachableError
+from raycluster_sdk.errors import (
+    ConfigError,
+    ConflictError,
+    NotRunningError,
+    QueuedError,
+    UnreachableError,
+)
 from raycluster_sdk.events import Output
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import conflicts
@@ -104,6 +110,8 @@ class _Wait:
             if lease.lost or not lease.id:
                 why = lease.lost or "the request is no longer listed"
                 raise NotRunningError(f"{name}: its machine went before it could be used: {why}")
+            if lease.blocked:
+                raise ConfigError(f"{name}: {lease.id} cannot start: {lease.blocked}")
             reason = f"{lease.id} is pending ({lease.pending})"
         if (reason := context.redact(reason)) != self._reason:
             self._reason = reason

@@ -1,0 +1,124 @@
+"""Requests and setups that can never work are named at once."""
+
+from unittest.mock import Mock
+
+import attrs
+import pytest
+
+from raycluster_sdk import ApplyError, ClusterConfig, ConfigError, ConflictError, find_clusters
+from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.errors import CommandError, UnreachableError
+from raycluster_sdk.model.lease import Forecast
+from raycluster_sdk.providers.pool.claims import Claim, Sighting
+from raycluster_sdk.providers.pool.survey import Survey
+from raycluster_sdk.providers.slurm.queue import Job, why_blocked
+from raycluster_sdk.providers.sourced import SourceProvider
+from raycluster_sdk.runners.ssh.login import Handshake
+from raycluster_sdk.updater.decide.resolve import Layout
+from tests.support.clusters import hosts
+
+
+def config(provider, **keys):
+    return ClusterConfig.from_dict({"cluster_name": "demo", "provider": provider, **keys})
+
+
+def altering(fake, change):
+    observe = fake.observe
+
+    async def altered(spec, *, thorough):
+        return change(await observe(spec, thorough=thorough))
+
+    fake.observe = altered
+
+
+@pytest.mark.parametrize(
+    ("partition", "reason", "blocked"),
+    [("a", "PartitionTimeLimit", True), ("a,b", "PartitionTimeLimit", False), ("a", "None", False)],
+)
+def test_a_job_over_the_time_limit_is_blocked(partition, reason, blocked):
+    slurm = config({"type": "slurm", "sbatch": {"partition": partition}})
+    job = Job(1, "head", "PENDING", reason, "", None, None)
+    assert bool(why_blocked(slurm, job)) == blocked
+
+
+async def test_a_blocked_machine_is_not_waited_for(connect, fake):
+    def block(state):
+        if state.lease and state.lease.pending:
+            return attrs.evolve(state, lease=attrs.evolve(state.lease, blocked="too long"))
+        return state
+
+    fake.queue()
+    altering(fake, block)
+    cluster = connect(config({"type": "custom"}))
+    with pytest.raises(ApplyError, match="cannot start: too long"):
+        await cluster.up()
+    assert not (await cluster.check()).ok
+
+
+def test_a_pool_that_can_never_fit_says_so():
+    pool = config({"type": "pool", "hosts": ["a", "b", "c"]})
+    specs = [Layout(pool).spec(name) for name in ("head", "worker-0", "worker-1", "worker-2")]
+    survey = Survey(pool, {}, {})
+    assert not survey.too_small(specs[:3])
+    assert "has 3 for the 4 nodes" in survey.shortage(specs, ())
+    assert "acquire_timeout_s" not in survey.shortage(specs, ())
+
+
+async def test_a_hopeless_shortage_is_not_waited_out(connect, fake):
+    forecast = Forecast(shortages={"head": "too small"}, hopeless=True)
+    altering(fake, lambda state: attrs.evolve(state, forecast=forecast))
+    with pytest.raises(ConflictError, match="too small"):
+        await connect(config({"type": "custom"}, update={"acquire_timeout_s": 60})).up()
+
+
+def test_a_source_that_lacks_a_method_is_refused():
+    class Mine:
+        machines = acquire = release = hold = print
+
+    with pytest.raises(ConfigError, match="Mine is no HostSource, as it lacks forecast;"):
+        SourceProvider(Mine())
+
+
+async def test_a_config_in_the_place_of_hosts_is_not_quoted(fake):
+    with pytest.raises(ConfigError, match=r"not a ClusterConfig$"):
+        await find_clusters(hosts(), provider=fake)
+
+
+@pytest.mark.parametrize(("key", "ok"), [("setup", False), ("initialization", True)])
+async def test_only_what_runs_before_activate_excuses_it(connect, fake, key, ok):
+    run = fake.run
+
+    async def failing(node, command):
+        if command.probe and command.probe.kind == "ray":
+            raise CommandError(node.name, "check", "activate", 1, "")
+        return await run(node, command)
+
+    fake.run = failing
+    report = await connect(hosts("", activate="false", **{f"{key}_commands": ["x"]})).check()
+    assert [each.ok for each in report.findings if "Mend `activate`" in each.message] == [ok]
+
+
+async def test_a_hanging_bashrc_gets_no_advice_about_power(connect, fake):
+    fake.fail("a", "observe", times=9, error=UnreachableError("a", "~/.bashrc must not wait"))
+    (problem,) = [each for each in (await connect(hosts()).check()).findings if not each.ok]
+    assert problem.message.endswith("~/.bashrc must not wait")
+
+
+def test_a_takeover_is_told_briefly():
+    a, b = (Login(name=name, address=name) for name in "ab")
+    ours = Claim(cluster="demo", node="head", places={"head": a, "worker-0": b})
+    theirs = Claim(cluster="other", node="head", by="ann@laptop")
+    seen = {
+        "a": Sighting(login=a, machine="1", claim=ours, is_our_users=True),
+        "b": Sighting(login=b, machine="2", claim=theirs, owner="ann"),
+    }
+    machines = Survey(config({"type": "pool", "hosts": ["a", "b"]}), seen, {}).machines()
+    assert machines["worker-0"].lost == "it was taken over: held by the cluster other of ann"
+
+
+def test_a_refused_login_names_an_identity_file_that_is_missing(tmp_path):
+    (tmp_path / "there").touch()
+    handshake = Mock(_password=None)
+    handshake._target.identity_files = [str(tmp_path / "there"), str(tmp_path / "gone")]
+    reason = Handshake._refusal(handshake, OSError(), [])
+    assert f"The IdentityFile {tmp_path / 'gone'} of the SSH config does not exist" in reason
