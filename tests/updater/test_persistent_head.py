@@ -29,7 +29,9 @@ async def test_jobs_their_logs_and_a_port_that_moves(rack):
         config = changed(config, head_setup_commands=["true"])
         assert kinds((await cluster.up(config, force=True)).plan) == {head: "reinit"}
         assert await doomed.status() is JobStatus.FAILED
-        assert await doomed.logs() == log
+        # The job's shell may live just long enough to report that its command was killed.
+        assert (await doomed.logs()).removesuffix("Killed\n") == log
+        log = await doomed.logs()
         assert "".join([line async for line in doomed.follow()]) == log
         assert {job.id for job in await cluster.jobs()} == {doomed.id, elsewhere.id}
         assert (await node_ids(cluster))[worker] == before[worker]
