@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import attrs
 
 from raycluster_sdk.errors import ConfigError, NotRunningError
 from raycluster_sdk.model.requests import Where
-from raycluster_sdk.model.state import Node
+
+if TYPE_CHECKING:
+    from raycluster_sdk.model.state import Node
 
 
 def place(node: Node, where: Where) -> Node:
@@ -27,4 +31,5 @@ def place(node: Node, where: Where) -> Node:
     if not home:
         raise NotRunningError(f"{node.name} is a container of the docker provider, with no host")
     bare = attrs.evolve(spec, settings=attrs.evolve(spec.settings, image=None))
-    return Node(bare, attrs.evolve(state, container=None, home=home, owner=None), node.head)
+    host = attrs.evolve(state, container=None, home=home, owner=None)
+    return attrs.evolve(node, spec=bare, state=host)
