@@ -181,7 +181,7 @@ class NodeDriver:
                     await home.remove_temp(await self.shell(state))
                 await self._discard_containers(state, with_volumes=not context.keep_volumes)
                 if self.host:
-                    await home.remove_from_host(self.host)
+                    await home.remove_from_host(self.host, state.host_home or state.home)
             case _:
                 await self._run_step_command(node, step, context)
 

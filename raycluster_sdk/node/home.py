@@ -8,6 +8,7 @@ from raycluster_sdk.errors import CommandError, EngineError, UnreachableError
 from raycluster_sdk.model.record import Record, encode
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import NODE_MARKER, end_script
+from raycluster_sdk.node.ray_start import temp_dir
 
 RECORD_FILE = "record.json"
 
@@ -23,10 +24,9 @@ async def set_quiet(shell: NodeShell, home: str, quiet: bool) -> None:
     await shell.script("turning off Ray's outside calls", script, root=True)
 
 
-async def remove_from_host(shell: NodeShell) -> None:
-    script = (
-        node_script("remove_temp") + node_script("bootstrap_file", home="") + node_script("remove")
-    )
+async def remove_from_host(shell: NodeShell, home: str) -> None:
+    script = node_script("remove_temp", usual=temp_dir(shell.folder(home)))
+    script += node_script("bootstrap_file", home="") + node_script("remove")
     await shell.script("cleaning up", end_script(NODE_MARKER, graceful=True) + script)
 
 
@@ -34,4 +34,4 @@ async def remove_temp(shell: NodeShell) -> None:
     """For a container whose RAY_TMPDIR may be a folder of its host."""
     # The container goes next, even if it can no longer run anything.
     with contextlib.suppress(CommandError, EngineError, UnreachableError):
-        await shell.script("cleaning up", node_script("remove_temp"))
+        await shell.script("cleaning up", node_script("remove_temp", usual=""))

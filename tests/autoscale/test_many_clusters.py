@@ -73,6 +73,7 @@ async def test_fifty_fake_clusters_and_three_real_ones_keep_to_themselves(fake):
     assert dict(os.environ) == environment
 
 
+@pytest.mark.slow
 async def test_two_hundred_connections_leak_nothing(rack):
     config = rack.config(workers=())
 

@@ -69,6 +69,7 @@ def config(home):
         asyncio.run(call(Cluster.down))
 
 
+@pytest.mark.slow
 async def test_each_kind_of_demand_is_read_and_an_object_holds_its_worker(config):
     views, heard = [], []
 
@@ -99,6 +100,7 @@ async def test_each_kind_of_demand_is_read_and_an_object_holds_its_worker(config
     assert not notices(heard)
 
 
+@pytest.mark.slow
 async def test_opening_and_closing_a_running_cluster_leaks_nothing(config):
     async def cycle():
         async with Cluster(config) as cluster, cluster.autoscale():

@@ -137,6 +137,7 @@ def test_an_exit_handler_may_use_a_cluster(script):
     assert sorted(script(code)[0].split()) == ["None", "head", "worker-0"]
 
 
+@pytest.mark.slow
 def test_real_ray_with_an_interrupt_a_fork_and_no_close(script, rack):
     slow = "[ -e tried ] || { touch tried; echo begun; sleep 600; }"
     config = rack.config_dict(workers=(), setup_commands=[slow])

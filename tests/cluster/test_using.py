@@ -223,6 +223,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_a_driver_on_the_callers_machine(cluster, site):
     if site.kind not in ("ssh", "docker"):
         assert (await cluster.client_address()).startswith("ray://127.0.0.")

@@ -119,6 +119,7 @@ def on_hosts(rack):
     return {"head_ip": head, "worker_ips": [{**worker, "group": "small"}]}
 
 
+@pytest.mark.slow
 async def test_a_cluster_on_the_engine(load, images):
     await rolls_to_a_new_image(load, images, name := f"{images.repository}-kuberay", ENGINE)
     assert engine_leftovers(local_docker, name) == []

@@ -88,6 +88,7 @@ async def test_a_new_image_is_really_used(docker_rack):
     )
 
 
+@pytest.mark.slow
 async def test_mounts_and_drift(docker_rack, tmp_path):
     _, worker, _ = rack = docker_rack
     (tmp_path / "app").mkdir(mode=0o700)

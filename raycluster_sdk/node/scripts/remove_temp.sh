@@ -1,5 +1,6 @@
 # Removes the temp folders that choose_temp.sh made.
-: "${state?}"
+# $usual is the path under /tmp, in case the list has gone with the node's folder.
+: "${state?}" "${usual?}"
 while read -r temp; do
     if [[ $temp =~ ^/tmp/ray-[0-9a-f]+/[0-9a-f]+$ ]]; then
         rm -rf "$temp"
@@ -9,4 +10,4 @@ while read -r temp; do
     elif [[ $temp =~ /ray-[0-9a-f]{10}$ ]]; then
         rm -rf "$temp"
     fi
-done < <(cat "$state/temp" 2>/dev/null)
+done < <(cat "$state/temp" 2>/dev/null; echo "$usual")

@@ -78,7 +78,7 @@ class LoginNode:
                 NodeShell(spec, self.runner).preamble,
                 _script("python"),
                 FUNCTIONS,
-                f"remove_temp() {{\n{node_script('remove_temp')}}}\n",
+                f"remove_temp() {{\n{node_script('remove_temp', usual='')}}}\n",
                 _script(
                     "job",
                     keeper=_keeper(),

@@ -157,6 +157,7 @@ async def test_a_failing_proxy_command_is_quoted(connect):
 
 
 @pytest.mark.sshd
+@pytest.mark.slow
 async def test_a_hundred_hosts_at_once_and_thirty_behind_a_default_jump_host(pool):
     with Rack(100) as rack:
 
