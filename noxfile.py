@@ -69,7 +69,11 @@ def tests(session: nox.Session) -> None:
 @nox.parametrize("version", RAY_VERSIONS, ids=RAY_VERSIONS)
 def ray_version(session: nox.Session, version: str) -> None:
     """Run one cluster's life, with jobs, a drain, autoscaling and Serve, on one version of Ray."""
-    ray = "ray[default,serve]" + ("" if version == "newest" else f"=={version}.*")
+    one_life(session, version, with_serve=True)
+
+
+def one_life(session: nox.Session, version: str, *, with_serve: bool) -> None:
+    ray = f"ray[default{',serve' * with_serve}]" + ("" if version == "newest" else f"=={version}.*")
     # Each Ray has its own limits on what it depends on, so these are free to differ.
     free = ("ray==", "click==", "protobuf==")
     pins = Path(session.create_tmp(), "constraints.txt")
@@ -79,13 +83,15 @@ def ray_version(session: nox.Session, version: str) -> None:
     pins.write_text(kept + ("" if version == "newest" else "protobuf<7\n"))
     tools = ("pip", "pytest", "pytest-asyncio", "pytest-timeout")
     session.install("--upgrade", "-c", str(pins), "-e", ".", ray, *tools, env=COMPILED)
-    session.run("pytest", "tests/matrix", *session.posargs)
+    chosen = () if with_serve else ("-k", "not serve_hook and not late_dashboard")
+    session.run("pytest", "tests/matrix", *chosen, *session.posargs)
 
 
 @nox.session
 def older_ray(session: nox.Session) -> None:
-    """Run `ray_version` on the one older Ray that every change is checked against."""
-    ray_version(session, "2.49")
+    """Run `ray_version`, without Serve, on the older Ray that every change is checked against."""
+    # Serve slows down every start of Ray, and CI has no time for that.
+    one_life(session, "2.49", with_serve=False)
 
 
 @nox.session(default=False)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import attrs
+
 from raycluster_sdk.config.model import ParamValue
 from raycluster_sdk.model.names import compact_json, join_address
 from raycluster_sdk.model.network import HEAD_PORTS, NODE_PORTS
@@ -36,9 +38,19 @@ def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
     }
 
 
+def bearing_with_dashboard(node: Node) -> Node:
+    """Without `--include-dashboard`, Ray goes on when its dashboard is late, and we wait for it."""
+    settings = node.spec.settings
+    params = {"include-dashboard": "", **settings.start_params}
+    spec = attrs.evolve(node.spec, settings=attrs.evolve(settings, start_params=params))
+    return attrs.evolve(node, spec=spec)
+
+
 def as_flags(parameters: Mapping[str, ParamValue]) -> list[str]:
     flags = []
     for name, value in parameters.items():
+        if (name, value) == ("include-dashboard", ""):
+            continue
         if not isinstance(value, bool) or name in _BOOLEAN_VALUED:
             flags.append(f"--{name}={value if isinstance(value, str) else compact_json(value)}")
         elif value:

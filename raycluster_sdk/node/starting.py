@@ -16,20 +16,22 @@ from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.ray_logs import shorten, telling_lines
 from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
+from raycluster_sdk.node.start_flags import bearing_with_dashboard
 from raycluster_sdk.runners.streams import Buffer
 
 _SESSIONS_KEPT = 3
 _LINES_PER_LOG = 2
 # How long a cancelled start may spend on reading logs.
 _LAST_LOOK_S = 2
+# 20 s of an older Ray for its dashboard. One that has ended adds its return code to the line.
+_SLOW_DASHBOARD = "Failed to start the dashboard \n"
 # Waits of Ray's that no setting lengthens, and that a busy host or a cold network disk exceeds.
 _IMPATIENCE = (
     # 15 s of a raylet for its agent.
     "Timed out waiting for file",
     # 10 s of a worker for the head's raylet.
     "No node info found for head node",
-    # 20 s of an older Ray for its dashboard. One that has ended adds its return code to the line.
-    "Failed to start the dashboard \n",
+    _SLOW_DASHBOARD,
 )
 _TRIES = 3
 
@@ -53,6 +55,8 @@ async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
             # The user's own command may not be safe to repeat.
             if context.command or not tries_left or not any(x in seen.text() for x in _IMPATIENCE):
                 raise
+        if _SLOW_DASHBOARD in seen.text():
+            node = bearing_with_dashboard(node)
         context.notice("Ray gave up waiting for one of its own parts, so it is started again")
 
 
