@@ -50,8 +50,11 @@ def scripted(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
     )
 
 
-def unscripted(method: str, text: str, node: Node, env: Mapping[str, str]) -> RayClusterError:
-    redact = Redactor.of(node.spec.config, node.head.token, *secret_values(env))
+def unscripted(
+    method: str, text: str, node: Node | None, env: Mapping[str, str]
+) -> RayClusterError:
+    known = Redactor.of(node.spec.config, node.head.token) if node else Redactor(())
+    redact = known.plus(*secret_values(env))
     return RayClusterError(f"the fake has no {method}() script for: {redact(text)}")
 
 
@@ -146,7 +149,8 @@ class FakeApi:
     """`reach` returns the Ray that the head runs now, or raises `UnreachableError`."""
 
     reach: Callable[[], FakeRay]
-    head: Node
+    # Its config tells which texts in an error are secrets.
+    head: Node | None = None
 
     def _ray(self) -> FakeRay:
         ray = self.reach()
