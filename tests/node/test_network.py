@@ -12,7 +12,7 @@ import raycluster_sdk
 from raycluster_sdk import ApplyError, Cluster, CommandError, LocalProvider
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.node.tools import install_standin
-from tests.support.clusters import changed
+from tests.support.clusters import changed, eventually
 from tests.support.host import wait_until
 from tests.support.real import leftovers
 
@@ -147,7 +147,8 @@ async def test_up_starts_nothing_while_a_host_lacks_ray_its_extras_or_the_interf
         assert "without ray[default]" in failed[head.ip]
         assert "Ray is not installed" in failed[a.ip]
         assert f"no address on ray.interface (198.18.0.0/24), only {b.ip} (eth0)" in failed[b.ip]
-        assert [host.processes() for host in rack] == [{}] * 4
+        # A probe's shell may outlast its answer by a moment.
+        await eventually(lambda: not any(host.processes() for host in rack), 10)
         await cluster.down()
     assert [leftovers(host) for host in rack] == [[]] * 4
 

@@ -1,5 +1,7 @@
 """What surrounds a start command: limits, temp folders, old sessions and Ray's logs."""
 
+import re
+
 import pytest
 
 from raycluster_sdk import Cluster
@@ -85,7 +87,7 @@ async def test_the_temp_folder_follows_the_variables(rack, host, settings, base,
     host.run(f"mkdir -p '{base}/ray'")
     async with Cluster(rack.config(workers=(), **settings)) as cluster:
         said = (await failure(cluster.up())).output
-        given, real = said.partition(", files")[0].removeprefix("temp ").split(" in ")
+        given, real = re.search(r"(?m)^temp (.*) in (.*), files", said).groups()
         assert real.startswith(f"{base}/ray-")
         assert (len(given) <= 36, given != real) == (True, linked)
         assert said.endswith("raylet.out: No room")
