@@ -7,6 +7,7 @@ import random
 
 from raycluster_sdk import Cluster, DisruptionError, RayClusterError
 from tests.soak.belongings import Belongings
+from tests.support.clusters import changed
 from tests.support.real import caller, leftovers, raylets
 
 # Leaves a mark if two runs of it ever overlap.
@@ -45,19 +46,19 @@ class Soak:
             docker = {"image": rack.images.v1, "run_options": rack.images.run_options}
             docker["worker_image"] = self.worker_image
         mounts = {"~/app": {"source": str(self.folder), "on_change": "sync"}}
-        return rack.config(
+        config = rack.config(
             self.head,
             self.workers,
             docker=docker,
             auth={"connect_timeout_s": 20},
             file_mounts=mounts if self.mounted else {},
             ray={"persist_head": self.persistent},
-            head={"labels": {"n": str(self.marks["head label"])}},
             worker_setup_commands=[SETUP, f"echo {self.marks['setup']} >~/setup"],
             worker_groups={"worker": {"labels": {"n": str(self.marks["labels"])}}},
             hooks={"post_start": [f"echo {self.marks['hook']} >~/hook"], "pre_stop": ["true"]},
             update={"lock_timeout_s": 120, "drain_timeout_s": 1},
         )
+        return changed(config, head={"labels": {"n": str(self.marks["head label"])}})
 
     async def round(self, number):
         """Return the edit and the fault."""
