@@ -147,7 +147,6 @@ def _reusable(server: Server, options: Mapping[str, Any]) -> Connection | None:
 
 
 def _init(ray: Any, server: Server, options: Mapping[str, Any]) -> Any:
-    timed_out = False
     for _ in range(_TRIES):
         try:
             return ray.init(server.address, **options)
@@ -155,11 +154,8 @@ def _init(ray: Any, server: Server, options: Mapping[str, Any]) -> Any:
             if _FLAKY not in str(error):
                 raise RayClusterError(f"{server.node}: Ray refused the driver: {error}") from None
         except ConnectionError as error:
-            if timed_out:
-                reason = f"its Ray Client server gave no answer ({error})"
-                raise UnreachableError(server.node, reason) from None
-            # Soon after it has served a client, the proxy sometimes leaves a connection unanswered.
-            timed_out = True
+            reason = f"its Ray Client server gave no answer ({error})"
+            raise UnreachableError(server.node, reason) from None
     raise UnreachableError(
         server.node,
         f"Ray failed {_TRIES} times to start a server for this client; see"

@@ -197,7 +197,9 @@ def _head(
     server = next((each for each in ours if each.is_a("dashboard/dashboard.py")), None)
     reduced = bool(server and ("--minimal" in server.argv or server.flag("modules-to-load")))
     dashboard = _dashboard(server, raylet, announced, facts) if server and not reduced else None
-    client = next((each.flag("port") for each in ours if each.is_a("client.server")), "")
+    # The proxy starts the same program for each of its clients, on a port of the head's loopback.
+    servers = (each for each in ours if each.is_a("client.server"))
+    client = next((x.flag("port") for x in servers if x.flag("mode") != "specific-server"), "")
     dashboard = dashboard if dashboard and dashboard[1] in ports else None
     temp = posixpath.normpath(f"{gcs.flag('log-dir')}/../..")
     return Head(

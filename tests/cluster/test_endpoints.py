@@ -110,7 +110,7 @@ def test_what_goes_wrong_is_named():
         attempt("2.0.0", "3.1.1")
         flaky = ConnectionAbortedError("Starting Ray client server failed. See")
         failures = [flaky] * 5
-        failures += [ConnectionAbortedError("bad runtime_env"), *[ConnectionError("late")] * 2]
+        failures += [ConnectionAbortedError("bad runtime_env"), ConnectionError("late")]
         for _ in range(3):
             attempt(ray.__version__, platform.python_version().rpartition(".")[0] + ".999")
         print("RAY_AUTH_TOKEN" in os.environ)
