@@ -28,7 +28,7 @@ class WatchedFake(FakeProvider):
                 fake.reads += 1
                 return fake.edit_report(await super().load())
 
-        return Api((await super().ray_api(head)).reach)
+        return Api((await super().ray_api(head)).reach, head)
 
     async def polls(self, count=30):
         goal = self.reads + count

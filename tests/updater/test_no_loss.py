@@ -79,6 +79,15 @@ async def test_any_exception_of_a_provider_fails_only_its_node(connect, fake, st
     assert set(result.succeeded) == {"h", "b"}
 
 
+async def test_the_work_on_a_node_ends_with_its_raylet(running, fake):
+    cluster = await running(hosts())
+    fake.place_work("a", "actor")
+    fake.kill("a", "raylet")
+    assert not (await cluster.status()).ready
+    await cluster.up()
+    assert (await cluster.status()).ready
+
+
 @pytest.mark.parametrize("process", ["dashboard", "raylet"])
 async def test_a_head_whose_gcs_lives_is_restarted_only_by_force(busy, fake, process):
     fake.kill("h", process)

@@ -38,7 +38,11 @@ class FakeChecks(FakeFaults):
         self._blocks.append((node, (ports,) if isinstance(ports, int) else ports, source))
 
     def heal(self, node: str | None = None) -> None:
-        """Take back the failures, delays, outages and blocks that name this `node`, or all."""
+        """Take back failures, delays, outages and blocks.
+
+        Args:
+            node: Only those that name this node; by default, all.
+        """
         super().heal(node)
         self._blocks = [each for each in self._blocks if node not in (None, each[0])]
 

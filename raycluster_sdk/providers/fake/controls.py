@@ -11,9 +11,7 @@ from typing import Literal
 
 import attrs
 
-from raycluster_sdk.errors import (
-    NotRunningError,
-)
+from raycluster_sdk.errors import NotRunningError
 from raycluster_sdk.model.ray_api import Load, Resources, Work
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.providers.fake.check import FakeChecks
@@ -208,7 +206,7 @@ class FakeControls(FakeChecks):
         model = self._running(node, cluster)
         assert model.ray is not None
         if process == "raylet":
-            del model.ray.alive[model.node_id]
+            model.ray.end_raylet(model.node_id)
         elif model.head is not None:
             model.head = attrs.evolve(model.head, dashboard=None)
 

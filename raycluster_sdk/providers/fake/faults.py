@@ -106,11 +106,6 @@ class FakeFaults:
                 cut.set()
 
     def heal(self, node: str | None = None) -> None:
-        """Take back failures, delays and outages.
-
-        Args:
-            node: Only those that name this node; by default, all.
-        """
         for faults in (self._faults, self._outages):
             faults[:] = [each for each in faults if node not in (None, each.node)]
 

@@ -50,11 +50,8 @@ def scripted(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
     )
 
 
-def unscripted(
-    method: str, text: str, node: Node | None, env: Mapping[str, str]
-) -> RayClusterError:
-    known = Redactor.of(node.spec.config, node.head.token) if node else Redactor(())
-    redact = known.plus(*secret_values(env))
+def unscripted(method: str, text: str, node: Node, env: Mapping[str, str]) -> RayClusterError:
+    redact = Redactor.of(node.spec.config, node.head.token, *secret_values(env))
     return RayClusterError(f"the fake has no {method}() script for: {redact(text)}")
 
 
@@ -115,11 +112,14 @@ class FakeRay:
         ]
         return [controller, *replicas] if deployments else []
 
-    def lose(self, node_id: str) -> None:
+    def end_raylet(self, node_id: str) -> None:
         self.settle()
         self.alive.pop(node_id, None)
         self.draining.discard(node_id)
         self.placed = {work: use for work, use in self.placed.items() if work.node != node_id}
+
+    def lose(self, node_id: str) -> None:
+        self.end_raylet(node_id)
         for job in self.submitted.values() if node_id == self.head_id else ():
             if not job.info.status.is_terminal:
                 job.info = attrs.evolve(job.info, status=JobStatus.FAILED, message="the head died")
@@ -150,7 +150,7 @@ class FakeApi:
 
     reach: Callable[[], FakeRay]
     # Its config tells which texts in an error are secrets.
-    head: Node | None = None
+    head: Node
 
     def _ray(self) -> FakeRay:
         ray = self.reach()
