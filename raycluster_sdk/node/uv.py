@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import platform
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.python_env import Sources, Unresolved
+from raycluster_sdk.runners.process import capture
 
 _PLAIN = ("--no-header", "--no-annotate")
 _ERROR_TAIL = 3000
@@ -95,17 +95,9 @@ async def _run(
 ) -> str:
     # Without the Python, uv would download the nodes' version just to look at it.
     argv = [_program(), *args, "--python", sys.executable, "--no-python-downloads"]
-    env = {**os.environ, **variables, "NO_COLOR": "1"}
-    pipe = subprocess.PIPE
-    # In a thread, since a notebook's loop on Windows runs no subprocesses.
-    with subprocess.Popen(
-        argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
-    ) as process:
-        try:
-            stdout, stderr = await asyncio.to_thread(process.communicate)
-        finally:
-            process.kill()
-    if process.returncode:
-        said = stderr.decode(errors="replace").strip()[-_ERROR_TAIL:]
+    variables = {**variables, "NO_COLOR": "1"}
+    done = await capture(argv, cwd=folder, variables=variables, stderr=subprocess.PIPE)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-_ERROR_TAIL:]
         raise ConfigError(f"uv could not {purpose}:\n{said}")
-    return stdout.decode(errors="replace")
+    return done.stdout.decode(errors="replace")

@@ -10,7 +10,7 @@ import os
 import subprocess
 import sysconfig
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from raycluster_sdk.concurrency import alongside, gather
@@ -132,26 +132,34 @@ class ProcessRunner(CommandRunner):
             raise UnreachableError(self._name, f"{place}: {reason}") from None
 
 
-async def capture(argv: Sequence[str], stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-    """Run a short helper program on any caller, and kill it if the call is cancelled.
+async def capture(
+    argv: Sequence[str],
+    stdin: bytes = b"",
+    *,
+    cwd: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+    stderr: int = subprocess.DEVNULL,
+) -> subprocess.CompletedProcess[bytes]:
+    """Run a helper program on any caller. Cancelling kills it, and what it started.
 
-    Raises `OSError` if it cannot be started. Its standard error is dropped.
+    Raises `OSError` if it cannot be started.
     """
     # Not asyncio's subprocesses, which the event loop of Jupyter on Windows lacks.
     process = subprocess.Popen(
         argv,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=_environment(),
+        stderr=stderr,
+        cwd=cwd,
+        env={**_environment(), **(variables or {})},
         start_new_session=True,
     )
     talking = asyncio.get_running_loop().run_in_executor(None, process.communicate, stdin)
     try:
-        output, _ = await asyncio.shield(talking)
+        output, errors = await asyncio.shield(talking)
     finally:
         kill_with_children(process)
-    return subprocess.CompletedProcess(argv, process.returncode, output)
+    return subprocess.CompletedProcess(argv, process.returncode, output, errors)
 
 
 def watch_exit(process: subprocess.Popen[bytes]) -> asyncio.Event:

@@ -1,10 +1,12 @@
 """The real uv on the calling machine, with fake nodes."""
 
+import asyncio
 import base64
 import hashlib
 import platform
 import subprocess
 from importlib import metadata
+from pathlib import Path
 
 import attrs
 import pytest
@@ -15,7 +17,8 @@ from raycluster_sdk import ConfigError, FakeProvider
 from raycluster_sdk.model.record import encode
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import uv
-from tests.support.clusters import hosts, reasons
+from tests.support.clusters import eventually, hosts, reasons
+from tests.support.containers import write_program
 
 
 class WithRealUv(FakeProvider):
@@ -222,3 +225,14 @@ async def test_check_resolves_and_claims_no_more(connect, config):
     assert report.ok
     (said,) = [each.message for each in report.findings if each.subject == "ray"]
     assert said.startswith("could not be checked")
+
+
+async def test_a_cancelled_uv_takes_its_builds_along(tmp_path, monkeypatch):
+    write_program(tmp_path / "uv", "sleep 8 & echo $! >pid.new; mv pid.new pid; wait")
+    monkeypatch.setattr("uv.find_uv_bin", lambda: str(tmp_path / "uv"))
+    exporting = asyncio.create_task(uv.export(tmp_path, []))
+    await eventually((tmp_path / "pid").exists, 5)
+    exporting.cancel()
+    await asyncio.wait([exporting])
+    build = Path("/proc", (tmp_path / "pid").read_text().strip(), "cwd")
+    await eventually(lambda: not build.exists(), 3)
