@@ -56,7 +56,7 @@ def is_default_temp(path: str) -> bool:
 
 
 def start_invocation(
-    shell: NodeShell, node: Node, command: str, gcs_epoch: str, *, hook: bool
+    shell: NodeShell, node: Node, command: str, gcs_epoch: str, *, hook: bool, late_dashboard: bool
 ) -> Invocation:
     """For one of the user's start commands or, given none, for the generated one."""
     spec, settings = node.spec, node.spec.settings
@@ -69,7 +69,8 @@ def start_invocation(
     )
     chosen = str(settings.start_params.get("temp-dir") or heads)
     temp = chosen or temp_dir(folder)
-    generated = shlex.join(["ray", "start", *as_flags(start_parameters(node, temp))])
+    flags = as_flags(start_parameters(node, temp, late_dashboard=late_dashboard))
+    generated = shlex.join(["ray", "start", *flags])
     ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **port_variables(node)}
     paths = {}
     prelude = node_script("prepare_start", gcs_epoch=gcs_epoch)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import attrs
-
 from raycluster_sdk.config.model import ParamValue
 from raycluster_sdk.model.names import compact_json, join_address
 from raycluster_sdk.model.network import HEAD_PORTS, NODE_PORTS
@@ -16,8 +14,14 @@ _BOOLEAN_VALUED = ("include-dashboard", "include-log-monitor")
 _NODE_FLAGS = {**NODE_PORTS, "min_worker": "min-worker-port", "max_worker": "max-worker-port"}
 
 
-def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
-    """Our flags, with the ports that the node's record holds, and the config's over them."""
+def start_parameters(
+    node: Node, temp: str, *, late_dashboard: bool = False
+) -> dict[str, ParamValue]:
+    """Our flags, with the ports that the node's record holds, and the config's over them.
+
+    With `late_dashboard`, we leave out `--include-dashboard`. Ray then goes on without waiting for
+    its dashboard, and we wait instead.
+    """
     spec, settings = node.spec, node.spec.settings
     ports = node.state.record.ports if node.state.record else {}
     ours: dict[str, ParamValue] = {"node-ip-address": node.state.address, "temp-dir": temp}
@@ -28,7 +32,7 @@ def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
     return {
         "head": True,
         "port": ports["gcs"],
-        "include-dashboard": True,
+        **({} if late_dashboard else {"include-dashboard": True}),
         # An engine can only publish a port that the container's own address listens on.
         "dashboard-host": settings.dashboard_host or ("127.0.0.1" if spec.login else "0.0.0.0"),
         "dashboard-port": ports["dashboard"],
@@ -38,19 +42,9 @@ def start_parameters(node: Node, temp: str) -> dict[str, ParamValue]:
     }
 
 
-def bearing_with_dashboard(node: Node) -> Node:
-    """Without `--include-dashboard`, Ray goes on when its dashboard is late, and we wait for it."""
-    settings = node.spec.settings
-    params = {"include-dashboard": "", **settings.start_params}
-    spec = attrs.evolve(node.spec, settings=attrs.evolve(settings, start_params=params))
-    return attrs.evolve(node, spec=spec)
-
-
 def as_flags(parameters: Mapping[str, ParamValue]) -> list[str]:
     flags = []
     for name, value in parameters.items():
-        if (name, value) == ("include-dashboard", ""):
-            continue
         if not isinstance(value, bool) or name in _BOOLEAN_VALUED:
             flags.append(f"--{name}={value if isinstance(value, str) else compact_json(value)}")
         elif value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 
 import attrs
 
@@ -16,7 +17,6 @@ from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.ray_logs import shorten, telling_lines
 from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
-from raycluster_sdk.node.start_flags import bearing_with_dashboard
 from raycluster_sdk.runners.streams import Buffer
 
 _SESSIONS_KEPT = 3
@@ -40,7 +40,7 @@ async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
     """Run `context.command`, or the generated command. A failure leaves no Ray running."""
     if node.spec.is_head:
         await home.set_quiet(shell, node.state.home, not node.spec.settings.usage_stats)
-    seen = Buffer(64_000)
+    seen, late_dashboard = Buffer(64_000), False
 
     async def output(chunk: bytes) -> None:
         await seen(chunk)
@@ -49,20 +49,23 @@ async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
     for tries_left in reversed(range(_TRIES)):
         seen.data.clear()
         try:
-            await _start_once(shell, node, attrs.evolve(context, output=output), seen)
+            await _start_once(
+                shell, node, attrs.evolve(context, output=output), seen, late_dashboard
+            )
             return
         except CommandError:
             # The user's own command may not be safe to repeat.
             if context.command or not tries_left or not any(x in seen.text() for x in _IMPATIENCE):
                 raise
-        if _SLOW_DASHBOARD in seen.text():
-            node = bearing_with_dashboard(node)
+        late_dashboard |= _SLOW_DASHBOARD in seen.text()
         context.notice("Ray gave up waiting for one of its own parts, so it is started again")
 
 
-async def _start_once(shell: NodeShell, node: Node, context: StepContext, seen: Buffer) -> None:
+async def _start_once(
+    shell: NodeShell, node: Node, context: StepContext, seen: Buffer, late_dashboard: bool
+) -> None:
     try:
-        await _run_start_command(shell, node, context, seen)
+        await _run_start_command(shell, node, context, seen, late_dashboard)
     except CommandError:
         await _take_stock(shell)
         await _show_logs(shell, context.output)
@@ -85,13 +88,16 @@ async def _start_once(shell: NodeShell, node: Node, context: StepContext, seen: 
 
 
 async def _run_start_command(
-    shell: NodeShell, node: Node, context: StepContext, seen: Buffer
+    shell: NodeShell, node: Node, context: StepContext, seen: Buffer, late_dashboard: bool
 ) -> None:
     output = context.output
-    call = start_invocation(shell, node, context.command, context.life, hook=True)
+    start = functools.partial(
+        start_invocation, shell, node, context.command, context.life, late_dashboard=late_dashboard
+    )
+    call = start(hook=True)
     status = await invoke(shell, call, output, output)
     if status and f"No module named '{HOOK_MODULE}'" in seen.text():
-        call = start_invocation(shell, node, context.command, context.life, hook=False)
+        call = start(hook=False)
         status = await invoke(shell, call, output, output)
         await shell.script("stopping Ray's own autoscaler", node_script("end_autoscaler"))
     if status:

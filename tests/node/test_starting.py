@@ -61,6 +61,19 @@ async def test_only_our_own_command_is_repeated_when_ray_loses_patience(
     assert host.path("~/tries").read_text() == "\n" * tries
 
 
+@pytest.mark.parametrize(("params", "times"), [({}, 1), ({"include-dashboard": True}, 3)])
+async def test_a_late_dashboard_is_not_insisted_on_unless_the_config_does(
+    rack, host, params, times
+):
+    env = {"THEN": 'echo "$*" >>tries; echo "Failed to start the dashboard "'}
+    async with Cluster(
+        rack.config(workers=(), env=env, ray={"head_start_params": params})
+    ) as cluster:
+        await failure(cluster.up())
+    tries = host.path("~/tries").read_text()
+    assert (tries.count("\n"), tries.count("--include-dashboard")) == (3, times)
+
+
 async def test_a_start_that_is_cut_off_shows_rays_logs(rack, host):
     config = rack.config(workers=(), env={"THEN": "sleep 1000"}, update={"ready_timeout_s": 3})
     async with Cluster(config) as cluster:
