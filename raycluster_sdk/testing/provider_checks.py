@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ import attrs
 from raycluster_sdk.concurrency import Ticks, cancel
 from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.errors import (
-    ClusterBusyError,
     CommandError,
     ConflictError,
     JobError,
@@ -25,12 +24,12 @@ from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, RayApi
 from raycluster_sdk.model.record import Item
 from raycluster_sdk.model.requests import Command, Sink, StepContext
-from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.testing import scripts
 from raycluster_sdk.testing.kit_cluster import KitCluster
+from raycluster_sdk.testing.locks import check_lock, hold_once, holding
 from raycluster_sdk.testing.report import expect, expect_equal, expect_error, until
 
 _FILES = {"plain": b"text\n", "empty": b"", "a folder/it's $odd é": bytes(range(256)) * 500}
@@ -51,30 +50,7 @@ async def absence(cluster: KitCluster) -> None:
 
 async def locking(cluster: KitCluster) -> None:
     """A lock has one holder, whom a refusal names. It is one cluster's, and ends with its call."""
-    spec = cluster.specs[0]
-    other = attrs.evolve(spec.config, cluster_name=f"{spec.cluster}-other")
-    async with _holding(cluster, spec, "the first holder"):
-        error = await expect_error("a second hold", ClusterBusyError, _hold_once(cluster, spec))
-        expect_equal("the holder in the error", error.holder, "the first holder")
-        await _hold_once(cluster, attrs.evolve(spec, config=other))
-    await _hold_once(cluster, spec)
-
-
-@contextlib.asynccontextmanager
-async def _holding(cluster: KitCluster, spec: NodeSpec, holder: str) -> AsyncIterator[None]:
-    acquired = asyncio.Event()
-    task = asyncio.create_task(cluster.provider.hold(spec, holder, acquired.set))
-    try:
-        await until("taking the lock", acquired, task)
-        yield
-        expect(not task.done(), "hold ended before it was cancelled")
-    finally:
-        await cancel(task)
-
-
-async def _hold_once(cluster: KitCluster, spec: NodeSpec) -> str:
-    async with _holding(cluster, spec, "a later holder"):
-        return "the lock"
+    await check_lock(cluster.provider, cluster.specs[0])
 
 
 async def starting(cluster: KitCluster) -> None:
@@ -302,7 +278,7 @@ async def _ended(api: RayApi, job_id: str) -> JobInfo:
 async def reopening(cluster: KitCluster) -> None:
     """One user's `close` does not disturb another, and after the last the nodes keep running."""
     before = [node.state.raylet for node in await cluster.nodes()]
-    async with _holding(cluster, cluster.specs[0], "a user that stays"):
+    async with holding(cluster.provider, cluster.specs[0], "a user that stays"):
         await cluster.provider.open()
         await cluster.provider.close()
         await (await _api(cluster)).nodes()
@@ -331,4 +307,4 @@ async def cleaning(cluster: KitCluster) -> None:
         expect_equal(f"what is left on {node.name}", [key for key in left if left[key]], [])
         await cluster.provider.perform(node, Step.REMOVE, StepContext())
     expect_equal("the nodes", list(await cluster.provider.discover(cluster.config)), [])
-    await _hold_once(cluster, cluster.specs[0])
+    await hold_once(cluster.provider, cluster.specs[0])

@@ -7,24 +7,22 @@ import contextlib
 
 import attrs
 
-from raycluster_sdk.concurrency import Ticks, cancel
+from raycluster_sdk.concurrency import Ticks
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import ClusterBusyError, ConflictError
+from raycluster_sdk.errors import ConflictError
 from raycluster_sdk.model.requests import Command
-from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.source import HostSource
 from raycluster_sdk.providers.sourced import SourceProvider
 from raycluster_sdk.runners.streams import Buffer
+from raycluster_sdk.testing.locks import check_lock
 from raycluster_sdk.testing.report import (
     CheckResult,
     Report,
     attempt,
     expect,
     expect_equal,
-    expect_error,
     passing,
-    until,
 )
 from raycluster_sdk.updater.decide.resolve import Layout
 
@@ -80,24 +78,7 @@ async def check_source(
 
 async def locking(subject: _Subject) -> None:
     """The lock needs no machine, names its one holder, is one cluster's, and ends with its call."""
-
-    async def hold(spec: NodeSpec, holder: str) -> asyncio.Task[None]:
-        acquired = asyncio.Event()
-        tasks.append(asyncio.create_task(subject.source.hold(spec, holder, acquired.set)))
-        await until("taking the lock", acquired, tasks[-1])
-        return tasks[-1]
-
-    head, tasks = subject.specs[0], list[asyncio.Task[None]]()
-    try:
-        first = await hold(head, "the first holder")
-        error = await expect_error("a second hold", ClusterBusyError, hold(head, "another"))
-        expect_equal("the holder in the error", error.holder, "the first holder")
-        await hold(attrs.evolve(head, config=subject.other), "another cluster")
-        expect(not first.done(), "hold ended before it was cancelled")
-        await cancel(first)
-        await hold(head, "a later holder")
-    finally:
-        await cancel(*tasks)
+    await check_lock(subject.source, subject.specs[0])
 
 
 async def forecasting(subject: _Subject) -> None:
