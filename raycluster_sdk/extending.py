@@ -1,7 +1,7 @@
 """The types that the author of a runner, a source of machines or a provider needs."""
 
 from raycluster_sdk.config.hosts import Login
-from raycluster_sdk.model.lease import Forecast, Lease
+from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, Load, RayApi, RayNode, Work
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.record import decode as decode_record
@@ -28,7 +28,6 @@ __all__ = [
     "HostSource",
     "JobInfo",
     "JobRequest",
-    "Lease",
     "Load",
     "Login",
     "Machine",

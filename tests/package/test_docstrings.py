@@ -11,6 +11,7 @@ import pytest
 import raycluster_sdk
 
 MODULES = ["", ".autoscale", ".blocking", ".compat", ".events", ".extending", ".testing"]
+MODULES += [".kuberay", ".blocking.kuberay"]
 # Users get these from a `Cluster`, and never construct them.
 HANDED_OUT = ("Job", "EventStream")
 
