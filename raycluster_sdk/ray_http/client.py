@@ -9,7 +9,7 @@ import attrs
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, Load, RayNode, Work
 from raycluster_sdk.ray_http import replies
-from raycluster_sdk.ray_http.http import Http, job_path, parse
+from raycluster_sdk.ray_http.http import Http, job_path
 from raycluster_sdk.ray_http.job_log import JobLog
 from raycluster_sdk.ray_http.work import list_work
 
@@ -39,7 +39,8 @@ class Dashboard:
         status, body = await self._http.request("GET", "api/cluster_status", retry=False)
         if status != 200:
             return None
-        return replies.load(await parse(body), await self._http.rows("nodes", state="ALIVE"))
+        reply = await self._http.parse(body)
+        return replies.load(reply, await self._http.rows("nodes", state="ALIVE"))
 
     async def has_package(self, name: str) -> bool:
         path = f"api/packages/gcs/{name}"
@@ -74,8 +75,10 @@ class Dashboard:
             raise JobError(f"Ray refused the job {request.id}: {replies.complaint(body)}")
 
     async def job(self, job_id: str) -> JobInfo | None:
-        row = await self._http.get(job_path(job_id))
-        return self._info(row) if row and row.get("submission_id") == job_id else None
+        row = await self._http.get(job_path(str(job_id)))
+        # An id such as "" leads to the list of all jobs.
+        found = isinstance(row, dict) and row.get("submission_id") == str(job_id)
+        return self._info(row) if found else None
 
     async def jobs(self) -> Sequence[JobInfo]:
         rows = [row for row in await self._http.get("api/jobs/") if row.get("submission_id")]

@@ -73,12 +73,17 @@ class Http:
         status, body = await self.request("GET", path, params=params)
         if status == 404 and path.startswith("api/jobs/") and path != "api/jobs/":
             return None
+        if status != 200:
+            raise self.failure(path, status, body)
+        return await self.parse(body)
+
+    async def parse(self, body: bytes) -> Any:
         try:
-            if status == 200:
-                return await parse(body)
+            if len(body) < _BIG_REPLY:
+                return json.loads(body)
+            return await asyncio.to_thread(json.loads, body)
         except ValueError:
             raise self.unreachable("what answers there is not Ray") from None
-        raise self.failure(path, status, body)
 
     async def request(
         self,
@@ -185,10 +190,3 @@ class Http:
 
 def job_path(job_id: str) -> str:
     return f"api/jobs/{quote(job_id, safe='')}"
-
-
-async def parse(body: bytes) -> Mapping[str, Any]:
-    parsed: Mapping[str, Any] = (
-        json.loads(body) if len(body) < _BIG_REPLY else await asyncio.to_thread(json.loads, body)
-    )
-    return parsed

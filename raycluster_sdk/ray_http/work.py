@@ -11,7 +11,7 @@ from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.ray_api import Deployment, JobStatus, Work
 from raycluster_sdk.model.secrets import Redactor, secret_values
 from raycluster_sdk.ray_http import objects, replies
-from raycluster_sdk.ray_http.http import Http, parse
+from raycluster_sdk.ray_http.http import Http
 from raycluster_sdk.ray_http.replies import Row
 
 # Data and Train leave these behind, and make them again when they need them.
@@ -65,11 +65,11 @@ async def _live_tasks(http: Http, rows: Sequence[Row], running_jobs: Sequence[Ro
 async def _deployments(http: Http, actors: Sequence[Row]) -> tuple[Deployment, ...] | None:
     try:
         status, body = await http.request("GET", "api/serve/applications/", retry=False)
+        if status != 200:
+            return None
+        applications = (await http.parse(body))["applications"]
     except UnreachableError:
         return None
-    if status != 200:
-        return None
-    applications = (await parse(body))["applications"]
     # Serve goes on calling a dead replica running until its next health check.
     alive = {row["actor_id"] for row in actors}
     return tuple(

@@ -82,3 +82,15 @@ async def test_a_refused_job_is_told_from_an_agent_that_is_not_ready(server, tex
     with pytest.raises((JobError, UnreachableError)) as caught:
         await server.api.submit(JobRequest(id="a", entrypoint="true"))
     assert type(caught.value) is error
+
+
+async def test_a_page_in_the_place_of_rays_demand_is_not_ray(server):
+    server.routes["/api/cluster_status"] = answer(200, "<html>")
+    with pytest.raises(UnreachableError, match="is not Ray"):
+        await server.api.load()
+
+
+@pytest.mark.parametrize("job_id", ["", ".", 3, None])
+async def test_an_id_that_no_job_can_have_finds_none(server, job_id):
+    server.routes["/api/jobs/"] = [{"submission_id": "other"}]
+    assert await server.api.job(job_id) is None
