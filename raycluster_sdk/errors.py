@@ -175,11 +175,11 @@ class ApplyError(RayClusterError):
         self.rolled_back = tuple(rolled_back)
         self.interrupted = tuple(interrupted)
         self.deleted = tuple(deleted)
-        lines = [f"failed on {_some(list(failed))}"]
+        lines = [f"failed on {some(list(failed))}"]
         lines += list(dict.fromkeys(str(error) for error in failed.values()))[:20]
         others = {"succeeded": succeeded, "skipped": skipped, "rolled back": rolled_back}
         others |= {"interrupted": list(map(str, interrupted)), "deleted": list(map(str, deleted))}
-        lines += [f"{label}: {_some(names)}" for label, names in others.items() if names]
+        lines += [f"{label}: {some(names)}" for label, names in others.items() if names]
         super().__init__("\n".join(lines))
 
 
@@ -191,7 +191,7 @@ class StalePlanError(RayClusterError):
     """
 
     def __init__(self, moved: Sequence[str]) -> None:
-        super().__init__(f"the plan is out of date; plan again. What moved: {_some(moved)}")
+        super().__init__(f"the plan is out of date; plan again. What moved: {some(moved)}")
         self.moved = tuple(moved)
 
 
@@ -250,6 +250,7 @@ class JobError(RayClusterError):
     """A job could not be submitted or found."""
 
 
-def _some(names: Sequence[str], most: int = 20) -> str:
+def some(names: Sequence[str], most: int = 20) -> str:
+    """The first names for a message, and a count of the others."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
+from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError, some
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import RayApi
@@ -37,6 +37,7 @@ class Access:
         self.has_reached_ray = False
         # It leads back to the cluster even if a new config shares no host with it.
         self._roster: Roster | None = None
+        self._layout: Layout | None = None
         self._adopt(config)
 
     @property
@@ -81,7 +82,6 @@ class Access:
 
     def _adopt(self, config: ClusterConfig) -> None:
         self._config = config
-        self._layout: Layout | None = None
         self.forget()
 
     def _remember(self, operation: Operation) -> None:
@@ -100,7 +100,9 @@ class Access:
         if not isinstance(name, str):
             raise ConfigError(f'node must be "head" or a name from status(), not {name!r}')
         await self.session.open()
-        layout = self._layout = self._layout or await self.session.layout(self.config, _GLANCE)
+        layout = self._layout
+        while layout is None or layout.config is not self.config:
+            layout = self._layout = await self.session.layout(self.config, _GLANCE)
         name = layout.head if name == HEAD and HEAD not in layout.logins else name
         seen = self._seen
         since, node = seen.get(name, (0, None))
@@ -151,6 +153,6 @@ class Access:
             if name == layout.head:
                 problem = "is not running; call up()"
             elif snapshot.members:
-                problem += f"; it has {', '.join(sorted(snapshot.members)[:20])}"
+                problem += f"; it has {some(sorted(snapshot.members))}"
             raise NotRunningError(f"cluster {self.config.cluster_name} {problem}")
         return snapshot.node(name, snapshot.head_facts())

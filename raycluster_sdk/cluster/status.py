@@ -17,6 +17,7 @@ from raycluster_sdk.errors import (
     EngineError,
     NotRunningError,
     UnreachableError,
+    some,
 )
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.status import ClusterStatus, NodeCondition
@@ -47,7 +48,7 @@ async def wait_for(
 
     def too_slow() -> DeadlineError:
         name = access.config.cluster_name
-        return DeadlineError(f"after {seconds:g} s, cluster {name} lacks {', '.join(lacking[:10])}")
+        return DeadlineError(f"after {seconds:g} s, cluster {name} lacks {some(lacking, 10)}")
 
     async with deadline(seconds, too_slow):
         async for _ in Ticks(0.2, 2):

@@ -17,6 +17,7 @@ from raycluster_sdk.errors import (
     RayClusterError,
     StalePlanError,
     UnreachableError,
+    some,
 )
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.state import Node
@@ -32,7 +33,6 @@ from raycluster_sdk.updater.planner import make_diff
 
 # Some drift shows neither on the head nor in Ray's list, such as a deleted session folder.
 _ROUNDS_PER_SURVEY = 6
-_MOST_NAMES = 10
 
 
 @contextlib.asynccontextmanager
@@ -131,7 +131,7 @@ class Watcher(Poller):
             nodes.setdefault(why, []).append(name)
         for why, names in nodes.items():
             each = " For each:" if len(names) > 1 else " The reason:"
-            self.notice(f"watching leaves {_some(names)} alone and waits.{each} {why}", names[0])
+            self.notice(f"watching leaves {some(names)} alone and waits.{each} {why}", names[0])
 
     async def _mend(self, first: Intent) -> None:
         """Plan as `up` would. If anything moves before the lock is taken, the plan is stale."""
@@ -162,15 +162,10 @@ class Watcher(Poller):
             pausing = list(error.failed) if isinstance(error, ApplyError) else names
             # The workers may yet be mended without the head.
             pausing = [self.head] if self.head in pausing else pausing
-            self.notice(f"watching could not mend {_some(pausing)}, and will try again: {error}")
+            self.notice(f"watching could not mend {some(pausing)}, and will try again: {error}")
         for name in pausing:
             self._backoff.add(name)
 
 
 def _digests(files: LocalFiles) -> frozenset[str]:
     return frozenset(tree.digest for tree in files.trees.values())
-
-
-def _some(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")

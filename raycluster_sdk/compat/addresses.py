@@ -9,7 +9,7 @@ from raycluster_sdk.blocking import Cluster
 from raycluster_sdk.compat.configs import ConfigSource, load
 from raycluster_sdk.config.hosts import Login, logins
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import NotRunningError, UnreachableError
+from raycluster_sdk.errors import NotRunningError, UnreachableError, some
 from raycluster_sdk.model.status import NodeCondition, NodeStatus
 
 
@@ -70,7 +70,7 @@ def find_node(cluster: Cluster, address: str | None = None) -> NodeStatus:
         login = by_name.get(node.name)
         if address in (node.name, node.address, *((login.address, login.ray_ip) if login else ())):
             return node
-    known = ", ".join(_addresses(config, present[:20]))
+    known = some(_addresses(config, present))
     raise NotRunningError(f"cluster {config.cluster_name} has no node {address!r}; it has {known}")
 
 

@@ -10,7 +10,7 @@ from raycluster_sdk.blocking import Cluster
 from raycluster_sdk.compat.configs import ConfigSource, filled_out, load
 from raycluster_sdk.config.hosts import written_counts
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
-from raycluster_sdk.errors import ConfigError, ConflictError, DisruptionError
+from raycluster_sdk.errors import ConfigError, ConflictError, DisruptionError, some
 from raycluster_sdk.model.plan import ActionKind, Plan
 from raycluster_sdk.model.status import NodeCondition
 from raycluster_sdk.model.steps import Step
@@ -135,7 +135,7 @@ def _remove_workers(config: ClusterConfig, keep: dict[str, int]) -> None:
             plan = cluster.plan()
             if any(action.kind is not ActionKind.REMOVE for action in plan.actions):
                 raise DisruptionError(
-                    f"{', '.join(unlisted[:20])} left the config, which has other changes too, and"
+                    f"{some(unlisted)} left the config, which has other changes too, and"
                     " still runs; call create_or_update_cluster, and then this again"
                 )
             cluster.apply(plan)

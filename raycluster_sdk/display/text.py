@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
+from raycluster_sdk import errors
+
 if TYPE_CHECKING:
     from raycluster_sdk.model.plan import Action, Change, Deletion, Plan
     from raycluster_sdk.model.ray_api import JobInfo, Work
@@ -315,12 +317,11 @@ def sign(kind: str) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    rest = len(names) - MOST_LISTED
-    return ", ".join(names[:MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+    return errors.some(names, MOST_LISTED)
 
 
 def span_of(names: Sequence[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+    return errors.some(names, 1)
 
 
 def counted(count: int, noun: str) -> str:
