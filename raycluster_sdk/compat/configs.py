@@ -50,7 +50,17 @@ def filled_out(config: ClusterConfig) -> dict[str, Any]:
     filled = {key: plain(value) for key, value in keys.items() if value is not None}
     if config.provider.head_ip is not None:
         filled["provider"].setdefault("worker_ips", [])
-    key = config.auth.ssh_private_key
-    if key and not key.startswith("~"):
-        filled["auth"]["ssh_private_key"] = str(local_path(config, key))
+
+    def anchor(section: object, *keys: str) -> None:
+        if isinstance(section, dict):
+            for key in filter(section.get, keys):
+                if not section[key].startswith("~"):
+                    section[key] = str(local_path(config, section[key]))
+
+    provider = filled["provider"]
+    hosts = [*provider.get("worker_ips", ()), *provider.get("hosts", ())]
+    for login in (filled["auth"], provider.get("head_ip"), provider.get("login"), *hosts):
+        anchor(login, "ssh_private_key")
+    for section in (filled, *filled["worker_groups"].values()):
+        anchor(section.get("python_env"), "requirements", "project")
     return filled

@@ -51,6 +51,21 @@ def test_the_result_has_defaults_and_loads_again_from_anywhere(fake, tmp_path):
     assert starts(fake) == 1
 
 
+def test_every_local_path_in_the_result_is_absolute(fake, tmp_path):
+    (tmp_path / "needs.txt").write_text("numpy\n")
+    (tmp_path / "key").touch()
+    path = tmp_path / "cluster.yaml"
+    path.write_text(
+        "provider: {type: fake, head_ip: h, worker_ips: [{host: a, ssh_private_key: key}]}\n"
+        "python_env: {requirements: needs.txt}\n"
+    )
+    result = compat.create_or_update_cluster(path)
+    assert result["python_env"]["requirements"] == str(tmp_path / "needs.txt")
+    assert result["provider"]["worker_ips"][0]["ssh_private_key"] == str(tmp_path / "key")
+    assert compat.create_or_update_cluster(result) == result
+    assert starts(fake) == 2
+
+
 def test_no_restart_takes_only_changes_that_restart_nothing(config, fake):
     compat.create_or_update_cluster({**config, "min_workers": 1}, no_restart=True)
     fake.crash(WORKERS[0])
