@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import numbers
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from raycluster_sdk.errors import RayClusterError, UnreachableError
+from raycluster_sdk.errors import ConfigError, RayClusterError, UnreachableError
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -138,6 +139,12 @@ async def deadline(
         if not timeout.expired():
             raise
         raise error() from None
+
+
+def check_timeout(timeout: object) -> None:
+    """For a caller's own time-out. One below 0 has run out already."""
+    if timeout is not None and (not isinstance(timeout, numbers.Real) or math.isnan(timeout)):
+        raise ConfigError(f"timeout must be a number of seconds, not {timeout!r}")
 
 
 def answering(node: str, request: str) -> contextlib.AbstractAsyncContextManager[None]:

@@ -16,7 +16,6 @@ from typing import Any, TypeVar
 from raycluster_sdk.background import fulfil, start_thread
 from raycluster_sdk.blocking.bridge import wait
 from raycluster_sdk.cluster.commands import OutputHandler, Stream
-from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.events import BACKLOG, Event, Listener
 
 T = TypeVar("T")
@@ -67,10 +66,8 @@ class Listening:
 
 def off_loop_output(handler: OutputHandler | None) -> OutputHandler | None:
     """As in the async API, the command waits for the handler and fails with it."""
-    if handler is None:
-        return None
     if not callable(handler):
-        raise ConfigError("on_output must be a function of the node, the stream and the text")
+        return handler
     lane = _Lane()
 
     async def hand_over(node: str, stream: Stream, text: str) -> None:

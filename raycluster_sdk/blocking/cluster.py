@@ -254,7 +254,7 @@ class Cluster:
 
     def init_ray(self, **options: Any) -> Any:
         """Connect Ray in this process to the cluster, until `ray.shutdown()` or `close()`."""
-        context = wait(self._cluster.init_ray(**options))
+        context = self._listening.wait(self._cluster.init_ray(**options))
         serving_ray.add(self)
         return context
 

@@ -10,9 +10,11 @@ from raycluster_sdk.blocking.docs import documented_like
 from raycluster_sdk.cluster import finding
 from raycluster_sdk.cluster.finding import FoundCluster
 from raycluster_sdk.config.model import AuthConfig, Host
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.providers.protocol import Provider
 
 
+@interruptible
 @documented_like(finding.find_clusters)
 def find_clusters(
     hosts: Sequence[str | Host],

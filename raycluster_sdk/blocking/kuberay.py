@@ -14,6 +14,7 @@ from raycluster_sdk.blocking.docs import documented_like
 from raycluster_sdk.cluster.jobs import JobResult
 from raycluster_sdk.config.model import ClusterConfig, ProviderConfig
 from raycluster_sdk.events import Listener
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.kuberay import Supply, export, load
 from raycluster_sdk.providers.protocol import Provider
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["RayJob", "export", "load", "load_job"]
 
 
+@interruptible
 @documented_like(kuberay.RayJob)
 @attrs.frozen
 class RayJob:

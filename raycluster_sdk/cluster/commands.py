@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import codecs
 import inspect
+import numbers
 import shlex
+import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 import attrs
 
-from raycluster_sdk.concurrency import deadline, for_each
+from raycluster_sdk.cluster.places import check_where
+from raycluster_sdk.concurrency import check_timeout, deadline, for_each
 from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.errors import (
     CommandError,
@@ -65,6 +68,12 @@ class CommandResult:
         return self.exit_code == 0
 
 
+def _byte_count(limit: float | None) -> int:
+    if not (limit is None or (isinstance(limit, numbers.Real) and limit >= 0)):
+        raise ConfigError(f"max_output must be a number of bytes, not {limit!r}")
+    return sys.maxsize if limit is None else int(min(limit, sys.maxsize))
+
+
 @attrs.frozen
 class Request:
     command: str | Sequence[str] = attrs.field(repr=False)
@@ -73,10 +82,16 @@ class Request:
     where: Where = "auto"
     timeout: float | None = None
     on_output: OutputHandler | None = None
-    max_output: int = MAX_OUTPUT
+    max_output: int = attrs.field(default=MAX_OUTPUT, converter=_byte_count)
     activate: bool = True
     step: str = "command"
     detach: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        check_where(self.where)
+        check_timeout(self.timeout)
+        if not (self.on_output is None or callable(self.on_output)):
+            raise ConfigError("on_output must be a function of the node, the stream and the text")
 
 
 def shell_text(command: str | Sequence[str]) -> str:
@@ -112,8 +127,6 @@ async def _in_time(finding: Awaitable[T], name: str, request: Request) -> tuple[
 
 
 async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
-    if request.where not in ("auto", "host", "container"):
-        raise ConfigError(f"where must be auto, host or container, not {request.where!r}")
     text, env = shell_text(request.command), checked_env(request.env, base=access.config.env)
     stdout, stderr = Buffer(request.max_output), Buffer(request.max_output)
     both = Buffer(_ERROR_TAIL * 2)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from raycluster_sdk.config.model import AuthConfig, Host
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.providers.protocol import Provider
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class FoundCluster:
     running: tuple[str, ...]
 
 
+@interruptible
 async def find_clusters(
     hosts: Sequence[str | Host],
     auth: AuthConfig | Mapping[str, Any] | None = None,

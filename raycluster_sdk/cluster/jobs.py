@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+import secrets
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import attrs
 
-from raycluster_sdk.concurrency import Ticks, cancel, deadline, gather
+from raycluster_sdk.concurrency import Ticks, cancel, check_timeout, deadline, gather
 from raycluster_sdk.display.text import job_text
 from raycluster_sdk.errors import (
     DeadlineError,
@@ -69,6 +70,10 @@ class JobResult:
     def ok(self) -> bool:
         """Whether the job succeeded."""
         return self.status is JobStatus.SUCCEEDED
+
+
+def new_job_id() -> str:
+    return f"job-{secrets.token_hex(8)}"
 
 
 class _Patience:
@@ -165,6 +170,7 @@ class Job:
             DeadlineError: The time ran out. The job keeps running.
             JobError: Ray no longer knows the job.
         """
+        check_timeout(timeout)
 
         def too_slow() -> DeadlineError:
             return DeadlineError(f"the job {self.id} is {self._info.status} after {timeout:g} s")

@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from raycluster_sdk.model.state import Node
 
 
-def place(node: Node, where: Where) -> Node:
-    """Providers copy to where Ray runs, so they get a host as a node without a container."""
+def check_where(where: object) -> None:
     if where not in ("auto", "host", "container"):
         raise ConfigError(f"where must be auto, host or container, not {where!r}")
+
+
+def place(node: Node, where: Where) -> Node:
+    """Providers copy to where Ray runs, so they get a host as a node without a container."""
+    check_where(where)
     spec, state = node.spec, node.state
     inside = bool(state.container and state.container.running)
     if where == "container" and not inside:

@@ -20,6 +20,7 @@ from raycluster_sdk.providers.registry import built_in
 from raycluster_sdk.updater.checks.probes import Unchecked, ask
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.observe.survey import observe
+from raycluster_sdk.updater.updater import check_provider
 
 
 @attrs.frozen
@@ -42,6 +43,7 @@ async def search(
 ) -> list[Sighting]:
     if isinstance(hosts, str) or not isinstance(hosts, Sequence):
         raise ConfigError(f"hosts must be a list of hosts, not a {type(hosts).__name__}")
+    check_provider(provider)
     # A constructor takes a dict for any section.
     keys: dict[str, Any] = {"auth": auth}
     layouts = [Layout(ClusterConfig(provider=ProviderConfig(head_ip=x), **keys)) for x in hosts]

@@ -6,7 +6,6 @@ import asyncio
 import math
 import os
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ import attrs
 
 from raycluster_sdk.cluster.access import Access
 from raycluster_sdk.cluster.commands import Request, run_on, shell_text
-from raycluster_sdk.cluster.jobs import LITERAL_DOLLAR, PAYLOAD_KEY, Job, persistently
+from raycluster_sdk.cluster.jobs import LITERAL_DOLLAR, PAYLOAD_KEY, Job, new_job_id, persistently
 from raycluster_sdk.cluster.runtime_env import Upload, resolve_runtime_env
 from raycluster_sdk.concurrency import Ticks, cancel
 from raycluster_sdk.config.environment import checked_env
@@ -83,9 +82,12 @@ async def submit(access: Access, given: Submission) -> Job:
 
 
 async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, list[Upload]]:
-    job_id = f"job-{secrets.token_hex(8)}" if given.job_id is None else given.job_id
+    job_id = new_job_id() if given.job_id is None else given.job_id
     if not (isinstance(job_id, str) and _JOB_ID.fullmatch(job_id)):
         raise JobError(f"job_id {job_id!r} must be 1 to 128 letters, digits or any of _.:@+=-")
+    for name, part in (("metadata", given.metadata), ("resources", given.resources)):
+        if not isinstance(part or {}, Mapping):
+            raise JobError(f"{name} must be a mapping, not a {type(part).__name__}")
     if not all(isinstance(text, str) for pair in (given.metadata or {}).items() for text in pair):
         raise JobError("metadata takes strings only")
     if given.submitter is not None:

@@ -42,3 +42,8 @@ async def test_a_record_of_the_first_release_is_found_by_its_folders(home):
     (folder / "record.json").write_bytes((RELEASED / "head.json").read_bytes())
     (found,) = await find_clusters(["127.0.0.1"])
     assert (found.name, found.hosts, found.running) == ("old", ("127.0.0.1",), ())
+
+
+async def test_a_providers_type_is_no_provider():
+    with pytest.raises(ConfigError, match="Provider object"):
+        await find_clusters(["h"], provider="fake")
