@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections.abc import Coroutine, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
 from raycluster_sdk.cluster.cluster import Cluster, LocalPath
-from raycluster_sdk.cluster.jobs import Job, JobResult
+from raycluster_sdk.cluster.jobs import Job, JobResult, new_job_id
+from raycluster_sdk.concurrency import check_timeout
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import JobError, RayClusterError, UnreachableError
+from raycluster_sdk.errors import JobError, NotRunningError, RayClusterError, UnreachableError
 from raycluster_sdk.events import ApplyStarted, EventStream, Listener
 from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.providers.protocol import Provider
+
+T = TypeVar("T")
 
 
 @interruptible
@@ -74,54 +76,101 @@ async def run_job(
         JobError: The job could not be submitted.
         DeadlineError: The job had not ended at `timeout`.
     """
+    check_timeout(timeout)
     cluster = Cluster(config, provider=provider, on_event=on_event, progress=progress)
-    job: Job | None = None
+    stay = Stay(cluster, take_down=not keep)
 
-    async def clean_up() -> None:
-        events.close()
-        if await created and not keep:
-            await cluster.down()
-        elif job is not None:
-            await job.stop()
+    async def work() -> JobResult:
+        await cluster.up()
+        job = await stay.submit(
+            entrypoint,
+            new_job_id() if job_id is None else job_id,
+            working_dir=working_dir,
+            excludes=excludes,
+            env=env,
+            runtime_env=runtime_env,
+            metadata=metadata,
+            num_cpus=num_cpus,
+            num_gpus=num_gpus,
+            memory=memory,
+            resources=resources,
+            submitter=submitter,
+        )
+        return await with_logs(job, await job.wait(timeout))
 
     async with cluster:
-        events = cluster.events()
-        created = asyncio.create_task(saw_creation(events))
+        result, trouble = await stay.around(work())
+    # The result and the logs exist nowhere else by now, so the trouble is not raised.
+    return attrs.evolve(result, cleanup_error=trouble)
+
+
+@attrs.define
+class Stay:
+    """One job on a cluster, and the clean-up after it.
+
+    Attributes:
+        take_down: Whether a cluster that the work created goes. Otherwise the job is stopped.
+        created: Whether the work created the cluster; known once it has ended.
+    """
+
+    cluster: Cluster
+    take_down: bool
+    created: bool = False
+    job: Job | None = None
+    # The id of a submission that was cut short, which Ray may have taken.
+    _unanswered: str | None = None
+
+    async def submit(self, entrypoint: str | Sequence[str], job_id: str, **arguments: Any) -> Job:
+        # A job that has the id already may be someone else's.
+        is_free = await self._find(job_id) is None
         try:
-            await cluster.up()
-            job = await cluster.submit(
-                entrypoint,
-                working_dir=working_dir,
-                excludes=excludes,
-                env=env,
-                runtime_env=runtime_env,
-                job_id=job_id,
-                metadata=metadata,
-                num_cpus=num_cpus,
-                num_gpus=num_gpus,
-                memory=memory,
-                resources=resources,
-                submitter=submitter,
-            )
-            result = await job.wait(timeout)
-            # The log may have gone with its node; the result then says how the job ended.
-            with contextlib.suppress(JobError, UnreachableError):
-                result = attrs.evolve(result, logs=await job.logs())
-        except BaseException as error:
+            self.job = await self.cluster.submit(entrypoint, job_id=job_id, **arguments)
+        except asyncio.CancelledError:
+            self._unanswered = job_id if is_free else None
+            raise
+        return self.job
+
+    async def around(self, work: Coroutine[Any, Any, T]) -> tuple[T, RayClusterError | None]:
+        """Clean up however the work ends. Returns its result, and why the clean-up fell short."""
+        events = self.cluster.events()
+        creation = asyncio.create_task(_saw_creation(events))
+
+        async def clean_up() -> RayClusterError | None:
+            events.close()
+            self.created = await creation
             try:
-                await to_the_end(clean_up())
+                if self.created and self.take_down:
+                    await self.cluster.down()
+                elif job := self.job or (self._unanswered and await self._find(self._unanswered)):
+                    await job.stop()
             except RayClusterError as trouble:
+                return trouble
+            return None
+
+        try:
+            result = await work
+        except BaseException as error:
+            if trouble := await _to_the_end(clean_up()):
                 error.add_note(f"Cleaning up failed too: {trouble}")
             raise
+        return result, await _to_the_end(clean_up())
+
+    async def _find(self, job_id: str) -> Job | None:
         try:
-            await to_the_end(clean_up())
-        except RayClusterError as trouble:
-            # The result and the logs exist nowhere else by now.
-            return attrs.evolve(result, cleanup_error=trouble)
-    return result
+            return await self.cluster.job(job_id)
+        except JobError:
+            return None
 
 
-async def saw_creation(events: EventStream) -> bool:
+async def with_logs(job: Job, result: JobResult) -> JobResult:
+    """The log may have gone with its node; the result then says how the job ended."""
+    try:
+        return attrs.evolve(result, logs=await job.logs())
+    except (JobError, UnreachableError, NotRunningError):
+        return result
+
+
+async def _saw_creation(events: EventStream) -> bool:
     """The plan in this event was made under the lock, so two callers cannot both see a creation."""
     async for event in events:
         if isinstance(event, ApplyStarted):
@@ -134,12 +183,11 @@ async def saw_creation(events: EventStream) -> bool:
     return False
 
 
-async def to_the_end(work: Coroutine[Any, Any, None]) -> None:
+async def _to_the_end(work: Coroutine[Any, Any, T]) -> T:
     """One cancellation waits for the work to finish; a second one cuts it short."""
     task = asyncio.create_task(work)
     try:
-        await asyncio.shield(task)
+        return await asyncio.shield(task)
     except asyncio.CancelledError:
-        with contextlib.suppress(RayClusterError):
-            await task
+        await task
         raise

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
+import itertools
 import secrets
 from typing import TYPE_CHECKING
 
 import attrs
 
 from raycluster_sdk.cluster.cluster import Cluster
-from raycluster_sdk.cluster.jobs import Job, JobResult
-from raycluster_sdk.cluster.run_job import saw_creation, to_the_end
+from raycluster_sdk.cluster.jobs import JobResult
+from raycluster_sdk.cluster.run_job import Stay, with_logs
 from raycluster_sdk.concurrency import deadline
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
     CommandError,
     DeadlineError,
     JobError,
-    RayClusterError,
-    UnreachableError,
 )
 from raycluster_sdk.events import Listener
+from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.providers.protocol import Provider
 
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from raycluster_sdk.config.kuberay.job import JobSpec
 
 
+@interruptible
 @attrs.frozen
 class RayJob:
     """A job with its cluster, from `load_job`.
@@ -74,85 +74,46 @@ class RayJob:
             self.config, provider=provider, on_event=on_event, progress=progress
         ) as cluster:
             job_id = spec.job_id
-            for number in range(2, spec.retries + 2):
-                attempt = _Attempt(cluster, spec, job_id, is_last=False)
-                result = await attempt.run()
-                if result and not attempt.calls_for_another:
-                    return result
-                if spec.job_id and not attempt.created:
+            for number in itertools.count(2):
+                stay, is_last = Stay(cluster, spec.shutdown), number > spec.retries + 1
+                result, trouble = await stay.around(_attempt(stay, spec, job_id, is_last))
+                # After a failed clean-up, another attempt would not get a new cluster.
+                if result and (trouble or is_last or result.status is not JobStatus.FAILED):
+                    break
+                if trouble:
+                    raise trouble
+                if spec.job_id and not stay.created:
                     # The cluster stays, and remembers the id.
                     job_id = f"{spec.job_id}-{number}"
-            result = await _Attempt(cluster, spec, job_id, is_last=True).run()
-            assert result is not None
-            return result
+        assert result is not None
+        return attrs.evolve(result, cleanup_error=trouble)
 
 
-@attrs.define
-class _Attempt:
-    cluster: Cluster
-    spec: JobSpec
-    job_id: str | None
-    is_last: bool
-    created: bool = False
-    calls_for_another: bool = False
-    _job: Job | None = None
+async def _attempt(
+    stay: Stay, spec: JobSpec, job_id: str | None, is_last: bool
+) -> JobResult | None:
+    """None if the job could not be submitted, and another attempt is left."""
+    cluster, job_id = stay.cluster, job_id or f"{spec.id_prefix}-{secrets.token_hex(3)}"
 
-    async def run(self) -> JobResult | None:
-        """None if the job could not be submitted, and another attempt is left."""
-        events = self.cluster.events()
-        creation = asyncio.create_task(saw_creation(events))
+    def too_slow() -> DeadlineError:
+        state = "had not ended" if stay.job else "had not been submitted"
+        return DeadlineError(
+            f"the job {job_id} {state} at activeDeadlineSeconds ({spec.deadline_s} s)"
+        )
 
-        async def clean_up() -> None:
-            events.close()
-            self.created = await creation
-            if self.created and (self.spec.shutdown or self.calls_for_another):
-                await self.cluster.down()
-            elif self._job is not None:
-                await self._job.stop()
-
+    async with deadline(spec.deadline_s, too_slow), contextlib.AsyncExitStack() as stack:
+        if not spec.selects_cluster:
+            await cluster.up()
+        if spec.autoscale:
+            await stack.enter_async_context(cluster.autoscale())
         try:
-            result = await self._until_the_end()
-        except BaseException as error:
-            try:
-                await to_the_end(clean_up())
-            except RayClusterError as trouble:
-                error.add_note(f"Cleaning up failed too: {trouble}")
-            raise
-        try:
-            await to_the_end(clean_up())
-        except RayClusterError as trouble:
-            if result is None:
+            job = await stay.submit(spec.entrypoint, job_id, **spec.arguments)
+            result = await job.wait()
+        except (JobError, CommandError):
+            if is_last:
                 raise
-            # Another attempt would not get a new cluster.
-            self.calls_for_another = False
-            return attrs.evolve(result, cleanup_error=trouble)
-        return result
-
-    async def _until_the_end(self) -> JobResult | None:
-        cluster, spec = self.cluster, self.spec
-        job_id = self.job_id or f"{spec.id_prefix}-{secrets.token_hex(3)}"
-
-        def too_slow() -> DeadlineError:
-            state = "had not ended" if self._job else "had not been submitted"
-            return DeadlineError(
-                f"the job {job_id} {state} at activeDeadlineSeconds ({spec.deadline_s} s)"
-            )
-
-        async with deadline(spec.deadline_s, too_slow), contextlib.AsyncExitStack() as stack:
-            if not spec.selects_cluster:
-                await cluster.up()
-            if spec.autoscale:
-                await stack.enter_async_context(cluster.autoscale())
-            try:
-                self._job = await cluster.submit(spec.entrypoint, job_id=job_id, **spec.arguments)
-                result = await self._job.wait()
-            except (JobError, CommandError):
-                if self.is_last:
-                    raise
-                self.calls_for_another, self._job = True, None
-                return None
-        self.calls_for_another = result.status is JobStatus.FAILED and not self.is_last
-        # The log may have gone with its node; the result then says how the job ended.
-        with contextlib.suppress(JobError, UnreachableError):
-            result = attrs.evolve(result, logs=await self._job.logs())
-        return result
+            stay.take_down, stay.job = True, None
+            return None
+    # The next attempt gets a new cluster.
+    stay.take_down |= result.status is JobStatus.FAILED and not is_last
+    return await with_logs(job, result)

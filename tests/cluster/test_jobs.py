@@ -2,6 +2,7 @@
 
 import asyncio
 
+import attrs
 import pytest
 
 from raycluster_sdk import (
@@ -18,6 +19,7 @@ from raycluster_sdk import (
     run_job,
 )
 from raycluster_sdk.providers.fake.ray import FakeApi
+from raycluster_sdk.updater.session import Session
 from tests.support.clusters import counted, eventually, hosts, steps
 
 
@@ -134,6 +136,8 @@ async def test_a_refusal_is_tried_once_more_with_the_head_found_anew(
         ({"job_id": 3}, "job_id"),
         ({"num_gpus": -1}, "num_gpus must be"),
         ({"metadata": {"n": 1}}, "strings only"),
+        ({"metadata": ["n"]}, "metadata must be a mapping"),
+        ({"resources": "GPU"}, "resources must be a mapping"),
         ({"env": {"N": 1}}, "must be a string"),
         ({"excludes": "*.bin"}, "list of patterns"),
         ({"working_dir": "/no/such/folder"}, "working_dir"),
@@ -210,6 +214,43 @@ async def test_run_job_takes_down_only_what_it_created(connect, fake, existed, e
         assert all([(await job.status()).is_terminal for job in await connect(counted()).jobs()])
 
 
+@pytest.mark.parametrize("job_id", [None, "mine"])
+async def test_run_job_stops_a_job_whose_submission_is_cut_short(
+    running, fake, monkeypatch, job_id
+):
+    cluster, submit = await running(counted()), FakeApi.submit
+
+    async def slow_reply(api, request):
+        await submit(api, request)
+        task.cancel()
+        await asyncio.sleep(60)
+
+    monkeypatch.setattr(FakeApi, "submit", slow_reply)
+    fake.on_job("*", seconds=1000)
+    task = asyncio.create_task(run_job(counted(), "train", provider=fake, job_id=job_id))
+    await asyncio.wait([task])
+    assert [await job.status() for job in await cluster.jobs()] == ["STOPPED"]
+
+
+async def test_run_job_cut_short_leaves_another_job_of_its_id(running, fake, monkeypatch):
+    async def cut_short(*_, **__):
+        raise asyncio.CancelledError
+
+    fake.on_job("*", seconds=1000)
+    cluster = await running(counted())
+    other = await cluster.submit("other", job_id="taken")
+    monkeypatch.setattr(type(cluster), "submit", cut_short)
+    with pytest.raises(asyncio.CancelledError):
+        await run_job(counted(), "train", provider=fake, job_id="taken")
+    assert not (await other.status()).is_terminal
+
+
+async def test_run_job_refuses_a_bad_timeout_before_it_starts_anything(fake):
+    with pytest.raises(ConfigError, match="timeout"):
+        await run_job(counted(), "train", provider=fake, timeout="60")
+    assert not steps(fake)
+
+
 async def test_run_job_can_keep_its_cluster(connect, fake):
     fake.on_job("*")
     await run_job(counted(), "train", provider=fake, keep=True)
@@ -227,9 +268,10 @@ async def test_run_job_keeps_its_result_when_down_falls_short(fake):
     )
 
 
-async def test_run_job_keeps_its_result_when_the_log_is_lost(fake, monkeypatch):
+@pytest.mark.parametrize("error", [JobError, NotRunningError])
+async def test_run_job_keeps_its_result_when_the_log_is_lost(fake, monkeypatch, error):
     async def lost(self, job_id):
-        raise JobError("it went with its node")
+        raise error("it went with its node")
 
     monkeypatch.setattr(FakeApi, "logs", lost)
     fake.on_job("*", exit_code=3)
@@ -262,3 +304,45 @@ async def test_arguments_of_the_wrong_kind(running, tmp_path):
     ):
         with pytest.raises(ConfigError):
             await call
+
+
+@pytest.mark.parametrize(
+    "given", [{"timeout": "5"}, {"max_output": "1M"}, {"on_output": []}, {"where": "there"}]
+)
+async def test_a_bad_option_is_refused_before_the_command_runs(running, fake, given):
+    cluster = await running(hosts())
+    fake.on_command("*", stdout="said")
+    for call in (cluster.run, cluster.run_all):
+        with pytest.raises(ConfigError, match=next(iter(given))):
+            await call("ls", **given)
+
+
+async def test_a_limit_on_output_may_be_a_float(running, fake):
+    fake.on_command("*", stdout="said")
+    assert (await (await running(hosts())).run("ls", max_output=2.0)).stdout == "id"
+
+
+async def test_a_wait_refuses_what_is_no_time(running, fake):
+    fake.on_job("*", seconds=1000)
+    job = await (await running(hosts())).submit("train")
+    for timeout in ("5", float("nan")):
+        with pytest.raises(ConfigError, match="timeout"):
+            await asyncio.wait_for(job.wait(timeout), 2)
+
+
+async def test_a_look_that_a_new_config_overtakes_is_not_kept(running, fake, monkeypatch):
+    cluster = await running(hosts())
+    layout, changed = Session.layout, asyncio.Event()
+
+    async def slow_once(*given):
+        monkeypatch.setattr(Session, "layout", layout)
+        await changed.wait()
+        return await layout(*given)
+
+    monkeypatch.setattr(Session, "layout", slow_once)
+    early = asyncio.create_task(cluster.auth_token())
+    await asyncio.sleep(0)
+    await cluster.up(attrs.evolve(cluster.config, env={"NEW": "1"}))
+    changed.set()
+    await early
+    assert (await cluster._access.node("head")).spec.config is cluster.config
