@@ -84,7 +84,7 @@ async def test_down_fails_while_a_ray_that_it_cannot_stop_runs(rack, host, prefi
         said = str(await failure(cluster.down()))
         assert cause in said
         assert f" {raylet})" in said
-        host.run(f"pkill -P {raylet}", "root")
+        host.run(f"kill {raylet}", "root")
         await eventually(lambda: not raylets(host))
         await cluster.down()
     await eventually(lambda: leftovers(host) == [], 5)

@@ -5,10 +5,11 @@ import pytest
 from raycluster_sdk import ApplyError
 from raycluster_sdk.updater.decide.resolve import Layout
 
-# Called as `~/standin SESSION_FOLDER`, it leaves a process that looks like a raylet.
+# Called as `~/standin SESSION_FOLDER`, it leaves a process that looks like a raylet. A shell
+# would not do: while it forks, its child looks like a second one.
 STANDIN = r"""#!/bin/bash
 mkdir -p "$1/logs"
-(exec -a /standin/raylet/raylet bash -c 'sleep 1000; :' raylet --log_dir="$1/logs") &>/dev/null &
+(exec -a /standin/raylet/raylet perl -e 'sleep 1000' raylet --log_dir="$1/logs") &>/dev/null &
 until grep -qs '^/standin' "/proc/$!/cmdline"; do sleep 0.01; done
 """
 
