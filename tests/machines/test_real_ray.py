@@ -1,7 +1,9 @@
 """Real Ray on a pool and on Slurm."""
 
 import asyncio
+import json
 import runpy
+import subprocess
 import sys
 import urllib.request
 from pathlib import Path
@@ -21,6 +23,17 @@ ON_A_WORKER = """
 import os, socket, ray
 task = ray.remote(num_gpus={gpus}, resources={{"w": 1}})
 print("ran", *ray.get(task(lambda: (socket.gethostname(), open("{path}").read())).remote()))
+"""
+DRIVER = """
+import json, os, sys, ray
+from raycluster_sdk import ClusterConfig
+from raycluster_sdk.blocking import Cluster
+
+with Cluster(ClusterConfig.from_dict(json.loads(sys.argv[1]))) as cluster:
+    cluster.scale(1)
+    cluster.init_ray()
+    task = ray.remote(resources={"w": 1})(lambda: os.environ["SLURM_JOB_ID"])
+    print("ran in job", ray.get(task.remote()))
 """
 
 
@@ -79,6 +92,22 @@ async def test_slurm(slurm, client, tmp_path):
     assert [x for x in leftovers(slurm.rack[1]) if "ray" in x] == []
 
 
+async def test_a_driver_outside_slurm_uses_a_worker_that_scale_added(slurm, client):
+    config = slurm.config(0, {"mem": "3G"}, worker_groups={"worker": {"resources": {"w": 1}}})
+    cluster = client(config)
+    await cluster.up()
+    argv = [sys.executable, "-c", DRIVER, json.dumps(config.to_dict())]
+    done = await asyncio.to_thread(
+        subprocess.run, argv, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    worker = slurm.jobs()[f"ray:{config.cluster_name}:worker-0"]
+    assert f"ran in job {worker}" in done.stdout
+    await cluster.scale(0)
+    assert list(slurm.jobs()) == [f"ray:{config.cluster_name}:head"]
+    await cluster.down()
+
+
 async def test_pool(rack, client, tmp_path):
     (tmp_path / "note").write_text("mounted")
     config = pool_config(
@@ -102,6 +131,27 @@ async def test_pool(rack, client, tmp_path):
     assert (claimed(rack), leftovers(rack[1])) == ([rack[0].ip], [])
     await cluster.down()
     assert (claimed(rack), leftovers(rack[0])) == ([], [])
+
+
+async def test_min_ready_leaves_a_worker_queued_and_new_options_replace_its_job(slurm, client):
+    update = {"min_ready": 0, "acquire_timeout_s": 20}
+    held = {"worker": {"sbatch": {"hold": True}}}
+    config = slurm.config(1, {"mem": "3G"}, worker_groups=held, update=update)
+    cluster = client(config)
+    assert "JobHeldUser" in str((await cluster.up()).failed["worker-0"])
+    before = await nodes(cluster)
+    assert [x.state for x in before.values()] == [NodeCondition.READY, NodeCondition.PENDING]
+
+    free = slurm.config(1, {"mem": "3G"}, update=update)
+    assert kinds((await cluster.up(free)).plan) == {"worker-0": "replace"}
+    jobs = slurm.jobs()
+    assert set(kinds((await cluster.up(changed(free, env={"A": "b"}))).plan).values()) == {
+        "restart"
+    }
+    assert slurm.jobs() == jobs
+    assert before["head"].machine in {f"job {number}" for number in jobs.values()}
+    assert (await cluster.status()).ready
+    await cluster.down()
 
 
 async def test_a_worker_drains_itself_before_its_time_limit_and_watch_replaces_it(slurm, client):

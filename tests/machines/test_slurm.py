@@ -63,6 +63,15 @@ async def test_a_plan_submits_nothing_and_fails_where_slurm_would_refuse(slurm, 
     assert slurm.jobs() == {}
 
 
+@pytest.mark.slow
+async def test_a_job_over_its_partitions_time_limit_is_not_waited_for(slurm, client):
+    cluster = client(slurm.config(0, {"time": "3:00:00"}))
+    with pytest.raises(ApplyError, match=r"head: job \d+ cannot start.*PartitionTimeLimit"):
+        await cluster.up()
+    await cluster.down()
+    assert slurm.jobs() == {}
+
+
 async def test_a_queued_head_is_pending_and_down_cancels_this_clusters_jobs_alone(
     slurm, client, hold
 ):
