@@ -88,11 +88,14 @@ class ClusterLock:
         acquired = asyncio.get_running_loop().create_future()
         hold = self._provider.hold(spec, self._holder, lambda: acquired.set_result(None))
         task = self._held[spec.name] = asyncio.create_task(hold)
-
-        async with answering(spec.name, "taking the lock"):
-            await asyncio.wait((acquired, task), return_when=asyncio.FIRST_COMPLETED)
+        try:
+            async with answering(spec.name, "taking the lock"):
+                await asyncio.wait((acquired, task), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not acquired.done():
+                await cancel(self._held.pop(spec.name))
         if not acquired.done():
-            self._held.pop(spec.name).result()
+            task.result()
             raise UnreachableError(spec.name, "the lock could not be taken")
 
     async def _watch(self) -> None:
