@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -19,7 +18,6 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.events import Notice
 from raycluster_sdk.model.plan import Plan
-from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.updater.decide.diff import Diff
@@ -29,6 +27,7 @@ from raycluster_sdk.updater.decide.risk import check_allowed, check_idle
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import check_unmoved
 from raycluster_sdk.updater.execute.apply import Apply
+from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.rollback import images_in_use, rollback_intent
 from raycluster_sdk.updater.execute.roster import Registrar
@@ -49,6 +48,8 @@ class Operation:
     roster: Roster | None = None
     # Called once the plan can no longer be refused.
     on_accept: Callable[[], None] = lambda: None
+    # That of the latest attempt, with the losses of all before it.
+    _outcome: Outcome | None = attrs.field(default=None, init=False)
 
     async def look(self, intent: Intent) -> Snapshot:
         snapshot = await self.session.look(self.config, intent, self.roster)
@@ -73,8 +74,8 @@ class Operation:
             except StateLost as lost:
                 # A reviewed plan must not grow, as long as there is still a way back.
                 if saved is not None and not lost.head_stopped:
-                    raise StalePlanError([f"Ray's state cannot be kept ({lost.change})"]) from None
-                self._notice(snapshot, f"Ray's state cannot be kept ({lost.change})")
+                    raise StalePlanError([str(lost)]) from None
+                self._notice(snapshot, str(lost))
                 again = await self.diff(attrs.evolve(intent, state_lost=lost.change))
                 return await self._apply(again, force)
             if saved is not None and await compute(size, saved.__eq__, result.plan):
@@ -130,36 +131,33 @@ class Operation:
             intent = rollback_intent(attempt, before)
             if intent is None:
                 raise
-            restored, interrupted = await self._roll_back(intent, diff.snapshot)
+            restored = await self._roll_back(intent, diff.snapshot)
+            assert self._outcome is not None
             raise ApplyError(
                 error.failed,
                 error.succeeded,
                 error.skipped,
                 restored,
-                interrupted=tuple(dict.fromkeys((*error.interrupted, *interrupted))),
-                deleted=error.deleted,
+                interrupted=self._outcome.interrupted(),
+                deleted=self._outcome.deleted(),
             ) from error.__cause__
         finally:
             self.roster = attempt.roster
 
     async def _attempt(self, diff: Diff) -> Apply:
-        session = self.session
-        return await compute(
-            len(diff.plan.actions), Apply, session.provider, diff, session.hub.emit
-        )
+        provider, emit = self.session.provider, self.session.hub.emit
+        attempt = await compute(len(diff.plan.actions), Apply, provider, diff, emit, self._outcome)
+        self._outcome = attempt.outcome
+        return attempt
 
-    async def _roll_back(
-        self, intent: Intent, snapshot: Snapshot
-    ) -> tuple[tuple[str, ...], tuple[Work, ...]]:
-        """The nodes that were restored, and the work that this ended."""
-        with contextlib.suppress(StateLost):
-            try:
-                attempt = await self._attempt(await self.diff(intent))
-                result = await attempt.run(force=True, on_accept=self.on_accept)
-                return result.succeeded, result.interrupted
-            except RayClusterError as error:
-                self._notice(snapshot, f"the rollback failed: {error}")
-        return (), ()
+    async def _roll_back(self, intent: Intent, snapshot: Snapshot) -> tuple[str, ...]:
+        """Return the nodes that were restored."""
+        try:
+            attempt = await self._attempt(await self.diff(intent))
+            return (await attempt.run(force=True, on_accept=self.on_accept)).succeeded
+        except (RayClusterError, StateLost) as error:
+            self._notice(snapshot, f"the rollback failed: {error}")
+            return error.succeeded if isinstance(error, ApplyError) else ()
 
     def _notice(self, snapshot: Snapshot, message: str) -> None:
         self.session.hub.emit(Notice(self.config.cluster_name, snapshot.layout.head, message))

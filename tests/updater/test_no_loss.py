@@ -16,6 +16,7 @@ from raycluster_sdk import (
     StalePlanError,
     Updater,
 )
+from raycluster_sdk.events import ActionFailed
 from tests.support.clusters import changed, counted, eventually, hosts, kinds, node_ids, steps
 
 
@@ -226,3 +227,37 @@ async def test_a_saved_plan_with_a_wrong_type_is_refused_or_means_something(busy
             assert json.loads(loaded.to_json()) == edit
             assert str(loaded) and loaded._repr_html_() and attrs.evolve(loaded) == loaded
     assert refused > 200
+
+
+async def test_what_ended_before_the_state_proved_lost_is_in_the_result(running, fake, monkeypatch):
+    cluster = await running(hosts(ray={"persist_head": True}))
+    fake.on_job("train", seconds=1000)
+    await cluster.submit("train", job_id="run-1")
+    fake.place_work("a", "actor")
+    versions = fake.versions
+
+    async def newer_after_setup(node, source):
+        found = await versions(node, source)
+        return attrs.evolve(found, ray="2.62.0") if "h setup" in steps(fake) else found
+
+    monkeypatch.setattr(fake, "versions", newer_after_setup)
+    result = await cluster.up(changed(cluster.config, head_setup_commands=["upgrade"]), force=True)
+    assert result.plan.loses_state
+    assert {(each.kind, each.node) for each in result.interrupted} == {("job", "h"), ("actor", "a")}
+
+
+async def test_what_a_failed_rollback_ended_is_in_the_error(running, fake):
+    config = counted(update={"rollback": True, "drain_timeout_s": 0.05})
+
+    def on_event(event):
+        if isinstance(event, ActionFailed) and event.node == "worker-1":
+            fake.place_work("worker-0", "actor")
+            fake.fail("worker-0", "start")
+
+    cluster = await running(config, on_event=on_event)
+    fake.place_work("head")
+    fake.fail("worker-1", "start")
+    with pytest.raises(ApplyError) as raised:
+        await cluster.up(changed(config, docker={"worker_image": "app:2"}))
+    assert [(each.kind, each.node) for each in raised.value.interrupted] == [("actor", "worker-0")]
+    assert raised.value.rolled_back == ("worker-1",)

@@ -45,7 +45,9 @@ from raycluster_sdk.updater.observe.ray import with_work
 class Apply:
     """One attempt at a plan, under the cluster's lock."""
 
-    def __init__(self, provider: Provider, diff: Diff, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, provider: Provider, diff: Diff, emit: Callable[[Event], None], earlier: Outcome | None
+    ) -> None:
         snapshot = diff.snapshot
         self.plan = diff.plan
         self._head = snapshot.layout.head
@@ -75,8 +77,8 @@ class Apply:
             redact=diff.redact.plus(head.facts.token),
         )
         self.runs = {each.node: NodeRun(self._context, each) for each in self.plan.actions}
-        self._outcome = Outcome(self._context, self.runs)
-        self.failed = self._outcome.failed
+        self.outcome = Outcome(self._context, self.runs, earlier)
+        self.failed = self.outcome.failed
         self._halted = False
         self._gate = HealthGate(self._context)
 
@@ -90,17 +92,22 @@ class Apply:
         context.force = force
         context.emit(ApplyStarted(context.cluster, self._head, self.plan))
         try:
-            self._outcome.fail_unreachable()
+            self.outcome.fail_unreachable()
             if context.diff.intent.teardown:
                 await self._tear_down()
             else:
                 async with contextlib.aclosing(context.peers):
                     await self._change(force, on_accept)
-            result = await compute(len(self.runs), self._outcome.result)
+            result = await compute(len(self.runs), self.outcome.result)
             ok = True
             return result
         except asyncio.CancelledError:
-            self._outcome.report_losses()
+            self.outcome.report_losses()
+            raise
+        except StateLost as lost:
+            if lost.head_stopped:
+                # The next plan can no longer ask Ray what ran.
+                context.interrupted += work_at_risk(context.snapshot, (), ends_all=True)[0]
             raise
         finally:
             context.emit(ApplyFinished(context.cluster, self._head, ok))
@@ -114,7 +121,7 @@ class Apply:
         if not self._halted:
             unfit = await check_before_start(context, force=force)
             for name, error in unfit.items():
-                self._outcome.fail(name, error)
+                self.outcome.fail(name, error)
             if unfit and not can_do_without(context, self.failed):
                 return
             await check_before_stopping(context, force=force)
@@ -132,9 +139,9 @@ class Apply:
         if self._head not in self.failed:
             if self._starting and not self._halted:
                 await self._await_bystanders()
-            if self._outcome.is_ready():
+            if self.outcome.is_ready():
                 await self._run_phase(Phase.READY, even_if_halted=True)
-        if removed := self._outcome.removed():
+        if removed := self.outcome.removed():
             await compute(len(context.snapshot.specs), registrar.revise, strike=removed)
             try:
                 await registrar.publish()
@@ -187,9 +194,9 @@ class Apply:
                 self._refuse(batch, DeadlineError(problem + remedy * only_doubt))
 
     def _refuse(self, names: list[str], error: RayClusterError) -> None:
-        self._halted = self._outcome.refused = True
+        self._halted = self.outcome.refused = True
         for name in names:
-            self._outcome.fail(name, error)
+            self.outcome.fail(name, error)
 
     async def _check_for_new_jobs(self, force: bool) -> None:
         """Pulling, or a trial, may have taken minutes."""
@@ -204,7 +211,7 @@ class Apply:
             raise
         stopped = {each.node for each in self.plan.actions if Step.STOP in each.steps}
         ends_all = context.diff.starts_new_epoch
-        self._outcome.at_risk, killed = work_at_risk(now, stopped, ends_all=ends_all)
+        self.outcome.at_risk, killed = work_at_risk(now, stopped, ends_all=ends_all)
         if not force:
             check_undisturbed(killed)
 
@@ -234,7 +241,7 @@ class Apply:
         # A note on the head leads a later `down` to these, whatever its config lists.
         strays = [name for name in self.failed if name in snapshot.members]
         if strays and self._head in snapshot.states and self._head not in self.failed:
-            registrar.revise(add=strays, strike=self._outcome.removed())
+            registrar.revise(add=strays, strike=self.outcome.removed())
             await registrar.save(self._head, Record(roster=registrar.roster))
 
     async def _run_stage(self, stage: Stage) -> None:
@@ -252,7 +259,7 @@ class Apply:
             except DisruptionError as error:
                 self._refuse([run.name], error)
             except Exception as error:
-                self._outcome.fail(run.name, error)
+                self.outcome.fail(run.name, error)
                 # A host that goes away holds up nobody, unless our change may have done it.
                 lost = isinstance(error, UnreachableError) and error.node == run.name
                 lost |= isinstance(error, QueuedError)
@@ -283,14 +290,14 @@ class Apply:
             api = await context.api()
             alive = {node.node_id for node in await api.nodes()} if api else None
         except UnreachableError as error:
-            self._outcome.fail(self._head, error)
+            self.outcome.fail(self._head, error)
             return
 
         async def wait(name: str) -> None:
             try:
                 await await_bystander(context, name)
             except Exception as error:
-                self._outcome.fail(name, error)
+                self.outcome.fail(name, error)
 
         missing = [
             name

@@ -14,16 +14,15 @@ from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.observe.survey import as_node_error
 
-_DELETING_STEPS = {
-    "files": {Step.FILES},
-    "overwritten": {Step.FILES},
-    "volume": {Step.CONTAINER, Step.REMOVE},
-}
-
 
 class Outcome:
-    def __init__(self, context: ApplyContext, runs: Mapping[str, NodeRun]) -> None:
+    """`earlier` is that of the same call's attempt before this one, whose losses count too."""
+
+    def __init__(
+        self, context: ApplyContext, runs: Mapping[str, NodeRun], earlier: Outcome | None
+    ) -> None:
         self._context = context
+        self._earlier = earlier
         self._head = context.snapshot.layout.head
         self.runs = runs
         self.failed: dict[str, RayClusterError] = {}
@@ -55,7 +54,7 @@ class Outcome:
 
     def report_losses(self) -> None:
         """For an apply that is cancelled, and so has no result to list them in."""
-        if lost := [*map(str, self._interrupted()), *map(str, self._deleted())]:
+        if lost := [*map(str, self.interrupted()), *map(str, self.deleted())]:
             listed = ", ".join(lost[:20]) + ", ..." * (len(lost) > 20)
             self._context.notice(self._head, f"cancelled after it had ended or deleted {listed}")
 
@@ -83,7 +82,7 @@ class Outcome:
         )
         return not self.failed or (lenient and self.is_ready())
 
-    def _interrupted(self) -> tuple[Work, ...]:
+    def interrupted(self) -> tuple[Work, ...]:
         """What was on the nodes that stopped undrained, and what outlasted a drain."""
         diff, gcs = self._context.diff, self._context.snapshot.gcs_node
         runs = self.runs.items()
@@ -91,20 +90,23 @@ class Outcome:
         home = gcs.name if gcs else self._head
         all_ended = (diff.starts_new_epoch or diff.intent.teardown) and home in cut
         lost = [each for each in self.at_risk if all_ended or (each.node or home) in cut]
-        return tuple(dict.fromkeys((*lost, *self._context.interrupted)))
+        before = self._earlier.interrupted() if self._earlier else ()
+        return tuple(dict.fromkeys((*before, *lost, *self._context.interrupted)))
 
-    def _deleted(self) -> tuple[Deletion, ...]:
-        return tuple(
+    def deleted(self) -> tuple[Deletion, ...]:
+        gone = [
             each
             for each in self._context.diff.plan.deletions
-            if self.runs[each.node].begun & _DELETING_STEPS[each.kind]
-        )
+            if (Step.REMOVE if each.kind == "volume" else Step.FILES) in self.runs[each.node].begun
+        ]
+        before = self._earlier.deleted() if self._earlier else ()
+        return (*(each for each in before if each not in gone), *gone)
 
     def result(self) -> ApplyResult:
         context = self._context
         runs = self.runs.items()
         succeeded = tuple(name for name, run in runs if run.done and name not in self.failed)
-        interrupted, deleted = self._interrupted(), self._deleted()
+        interrupted, deleted = self.interrupted(), self.deleted()
         if not self._good_enough():
             raise ApplyError(
                 self.failed, succeeded, self.skipped(), interrupted=interrupted, deleted=deleted

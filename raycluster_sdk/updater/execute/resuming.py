@@ -25,6 +25,7 @@ class StateLost(Exception):
     """The head turns out unable to resume its state, so the plan must be made again."""
 
     def __init__(self, change: Change, *, head_stopped: bool) -> None:
+        super().__init__(f"Ray's state cannot be kept ({change})")
         self.change = change
         self.head_stopped = head_stopped
 
