@@ -21,7 +21,7 @@ from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.updater.decide.diff import Diff
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, skipping
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.risk import check_allowed, check_idle
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -93,7 +93,7 @@ class Operation:
                 raise NotRunningError(f"{host} is not a member of the cluster; it has {members}")
             await self._revise(snapshot, strike={host})
 
-        await self._locked(Intent(glance=True, skip=host), "forget", strike)
+        await self._locked(skipping(host), "forget", strike)
 
     async def uncordon(self, name: str) -> None:
         async def release(snapshot: Snapshot) -> None:
@@ -101,7 +101,7 @@ class Operation:
             assert snapshot.roster is not None
             await self._revise(snapshot, cordoned=sorted(set(snapshot.roster.cordoned) - {name}))
 
-        await self._locked(Intent(glance=True, skip=name), "uncordon", release)
+        await self._locked(skipping(name), "uncordon", release)
 
     async def _revise(self, snapshot: Snapshot, **changes: Any) -> None:
         """Change the roster, and no node."""

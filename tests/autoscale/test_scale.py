@@ -135,3 +135,12 @@ async def test_it_starts_no_cluster(config, connect, fake):
     with pytest.raises(NotRunningError, match="up"):
         await connect(config).scale(1)
     assert not steps(fake)
+
+
+async def test_release_takes_one_name_as_restart_does(running, fake):
+    cluster = await running(counted(0, initial_count=2))
+    async with Updater(fake) as updater:
+        with pytest.raises(ConfigError, match="release must be a list of node names"):
+            await updater.scale(cluster.config, 1, release=[0])
+        await updater.scale(cluster.config, 1, release="worker-0")
+    assert await workers(cluster) == ["worker-1"]

@@ -162,3 +162,21 @@ async def test_only_a_worker_of_a_running_cluster_can_be_drained(connect):
         for call in (cluster.drain, cluster.uncordon):
             with pytest.raises(ConfigError, match=message):
                 await call(name)
+
+
+async def test_a_list_is_no_name_of_a_node(running):
+    cluster = await running(hosts())
+    for call in (cluster.drain, cluster.uncordon, cluster.forget):
+        with pytest.raises(ConfigError, match=r"one node's name from status\(\), not \['a'\]"):
+            await call(["a"])
+
+
+async def test_draining_a_host_that_does_not_answer_says_so(running, fake):
+    events = []
+    cluster = await running(hosts(), on_event=events.append)
+    fake.outage("a")
+    result = await cluster.drain("a")
+    assert (list(dict(result.plan.unreachable)), result.failed) == (["a"], {})
+    assert "as far as it could be reached" in str(result)
+    assert "it is cordoned, but any Ray there was not stopped" in str(events)
+    assert not (await cluster.plan()).unreachable

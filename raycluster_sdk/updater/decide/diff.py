@@ -128,7 +128,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         conflicts=tuple(dict.fromkeys(found)),
         unreachable=tuple(
             (name, str(snapshot.unreachable[name]))
-            for name in concerned
+            for name in (*concerned, *filter(None, [intent.cordon]))
             if name in snapshot.unreachable
         ),
         idle=selection.idle,

@@ -79,18 +79,18 @@ def requesting(
         (ActionKind.REINIT, reinit),
         (ActionKind.REPLACE, replace),
     ):
-        names = [given] if isinstance(given, str) else given
-        if not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
-            raise ConfigError(f"{kind} must be a list of node names, not {given!r}")
-        requests += [(name, kind) for name in sorted(set(names))]
+        requests += [(name, kind) for name in sorted(_names(kind, given))]
     return Intent(requests=tuple(requests))
 
 
 def cordoning(node: str) -> Intent:
     """The intent of `drain`."""
-    if not (isinstance(node, str) and node):
-        raise ConfigError(f"node must be a worker's name from status(), not {node!r}")
-    return Intent(cordon=node)
+    return Intent(cordon=_name(node))
+
+
+def skipping(node: str) -> Intent:
+    """The intent of `uncordon` and `forget`, which do not contact their node."""
+    return Intent(glance=True, skip=_name(node))
 
 
 def scaling(
@@ -121,4 +121,17 @@ def scaling(
             f"cannot scale {group} to {count!r}: the count must be a whole number, at least"
             f" {least} (min_workers){upper}"
         )
-    return Intent(group=group, count=count, release=frozenset(release))
+    return Intent(group=group, count=count, release=_names("release", release))
+
+
+def _name(given: object) -> str:
+    if not (isinstance(given, str) and given):
+        raise ConfigError(f"expected one node's name from status(), not {given!r}")
+    return given
+
+
+def _names(argument: str, given: object) -> frozenset[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, Collection) or not all(isinstance(x, str) for x in names):
+        raise ConfigError(f"{argument} must be a list of node names, not {given!r}")
+    return frozenset(names)

@@ -47,6 +47,11 @@ class Outcome:
         snapshot = self._context.snapshot
         for name, _ in self._context.diff.plan.unreachable:
             error = snapshot.unreachable[name]
+            if name == self._context.diff.intent.cordon:
+                # A host that is down already can be drained too.
+                unseen = f"it is cordoned, but any Ray there was not stopped: {error}"
+                self._context.notice(name, unseen)
+                continue
             if isinstance(error, UnreachableError) and not snapshot.layout.allows(name):
                 remedy = f"It has left the config; if it is gone for good, call forget({name!r})"
                 error = UnreachableError(name, f"{error.reason.rstrip('.')}. {remedy}")
