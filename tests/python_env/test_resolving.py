@@ -236,3 +236,12 @@ async def test_a_cancelled_uv_takes_its_builds_along(tmp_path, monkeypatch):
     await asyncio.wait([exporting])
     build = Path("/proc", (tmp_path / "pid").read_text().strip(), "cwd")
     await eventually(lambda: not build.exists(), 3)
+
+
+async def test_an_included_url_is_refused_without_its_login(connect, config, tmp_path, monkeypatch):
+    monkeypatch.setenv("PASS", "hunter2hunter2")
+    (tmp_path / "main.txt").write_text("-r https://me:${PASS}@example.invalid/more.txt\n")
+    with pytest.raises(ConfigError) as raised:
+        await connect(config(requirements=tmp_path / "main.txt")).plan()
+    assert "hunter2" not in str(raised.value)
+    assert "main.txt, line 1: only files can be included" in str(raised.value)

@@ -64,6 +64,8 @@ class Wanted:
         for number, written in _lines(_text(path)):
             line = re.sub(r"\$\{(\w+)}", lambda found: env.get(found[1], found[0]), written)
             if include := _INCLUDE.fullmatch(line):
+                if "://" in include[2]:
+                    raise ConfigError(f"{path}, line {number}: only files can be included, no URL")
                 as_bounds = bounds or include[1] in ("-c", "--constraint")
                 self.read(path.parent / include[2], env, bounds=as_bounds, depth=depth + 1)
             elif line.startswith("-") and not line.startswith(("-e", "--editable")):
