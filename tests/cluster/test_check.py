@@ -153,3 +153,45 @@ def test_the_forms_put_problems_first_fold_alike_nodes_and_keep_text_as_text():
     assert "&lt;b&gt;" in report._repr_html_()
     bad = tuple(attrs.evolve(each, ok=False, message=each.node) for each in good)
     assert "and 440 more" in str(CheckReport(cluster="c", findings=bad))
+
+
+async def test_a_cordoned_host_may_be_off(running, fake):
+    cluster = await running(hosts())
+    await cluster.drain("a")
+    fake.outage("a")
+    report = await cluster.check()
+    assert report.ok and "it is cordoned" in str(report)
+    await cluster.uncordon("a")
+    assert problems(await cluster.check()) == [("a", "login")]
+
+
+async def test_any_error_about_an_idle_host_is_a_finding(running, fake):
+    cluster = await running(hosts(min_workers=1))
+    fake.fail("b", "observe", error=RuntimeError("odd"))
+    assert problems(await cluster.check()) == [("b", "login")]
+
+
+async def test_check_and_up_agree_on_a_groups_python_match_level(connect, fake):
+    fake.publish_image("patched", python="3.11.9")
+    env = {"RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor"}
+    group = {"min_workers": 1, "image": "patched", "env": env}
+    cluster = connect(counted(0, worker_groups={"gpu": group}))
+    assert (await cluster.check()).ok
+    # The fake's Ray knows no match level, so only get as far as the start.
+    with pytest.raises(ApplyError):
+        await cluster.up()
+    assert "gpu-0 start" in steps(fake)
+
+
+class WithKernelPorts(FakeProvider):
+    async def run(self, node, command):
+        await command.stdout(b"probe kernel_ports 32768 60999\n")
+        return await super().run(node, command)
+
+
+@pytest.mark.parametrize(("span", "warned"), [("32268-32767", False), ("32500-32999", True)])
+async def test_a_range_among_the_kernels_own_ports_is_pointed_out(span, warned):
+    async with Cluster(hosts(ray={"port_range": span}), provider=WithKernelPorts()) as cluster:
+        report = await cluster.check()
+    assert report.ok
+    assert ("kernel hands out (32768-60999)" in str(report)) == warned

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from raycluster_sdk.config.network import parse_port_range
 from raycluster_sdk.model.check import Finding
 from raycluster_sdk.model.network import pick_address
 from raycluster_sdk.model.state import Node
-from raycluster_sdk.updater.checks.probes import Answer
+from raycluster_sdk.updater.checks.probes import Answer, container_runs
 
 TOOLS = (
     "cat find flock grep head ls mktemp readlink sed sha256sum sleep sort stat tar timeout xargs"
@@ -83,7 +84,7 @@ def room(node: Node, answer: Answer) -> Iterator[Finding]:
         yield Finding(name, ok, "disk", message + ("" if ok else advice))
     shm, memory = _bytes(answer, "shm"), _bytes(answer, "memory")
     # A new container gets a /dev/shm of its own, which the host's says nothing about.
-    if shm >= 0 and (not settings.image or _in_container(node)):
+    if shm >= 0 and (not settings.image or container_runs(node)):
         given = str(settings.start_params.get("object-store-memory", ""))
         store = int(given) if given.isdecimal() else min(memory * _STORE_SHARE, _LARGEST_STORE)
         # A running node's store already takes up its room.
@@ -101,6 +102,19 @@ def room(node: Node, answer: Answer) -> Iterator[Finding]:
         )
         message = f"the hard limit on open files is {limit}{'' if ok else advice}"
         yield Finding(name, ok, "open files", message)
+
+
+def kernel_ports(node: Node, answer: Answer) -> Iterator[Finding]:
+    """An overlap is no problem as such, since it only makes a start fail now and then."""
+    written, bounds = node.spec.settings.port_range, " ".join(answer["kernel_ports"]).split()
+    if written and len(bounds) == 2 and all(map(str.isdecimal, bounds)):
+        span, (low, high) = parse_port_range(written), map(int, bounds)
+        if span[0] <= high and low <= span[-1]:
+            message = (
+                f"ray.port_range overlaps the ports that the kernel hands out ({low}-{high}), so"
+                " an outgoing connection may take one that Ray needs. Move the range outside them"
+            )
+            yield Finding(node.name, True, "ports", message)
 
 
 def gpus(node: Node, answer: Answer) -> Finding:
@@ -140,10 +154,6 @@ def _wants_dashboard(node: Node) -> bool:
     params = node.spec.config.ray.head_start_params
     given = [value for key, value in params.items() if "include-dashboard" in key.replace("_", "-")]
     return not any(str(value).lower() in ("false", "0", "no") for value in given)
-
-
-def _in_container(node: Node) -> bool:
-    return node.state.container is not None and node.state.container.running
 
 
 def _bytes(answer: Answer, key: str) -> int:

@@ -78,6 +78,10 @@ async def listening(
         await cancel(task)
 
 
+def container_runs(node: Node) -> bool:
+    return node.state.container is not None and node.state.container.running
+
+
 def target_text(target: Target) -> str:
     return f"{target[0]}/{target[1]}"
 
@@ -129,5 +133,4 @@ async def _run(
 
 
 def _usual_place(node: Node) -> Where:
-    container = node.state.container
-    return "host" if node.spec.has_host and not (container and container.running) else "auto"
+    return "host" if node.spec.has_host and not container_runs(node) else "auto"

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator
 
 import attrs
 
-from raycluster_sdk.concurrency import answering, compute, for_each
+from raycluster_sdk.concurrency import compute, for_each
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.network import parse_port_range
 from raycluster_sdk.config.python_env import has_python_env
@@ -30,13 +30,15 @@ from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.checks import hosts, links
 from raycluster_sdk.updater.checks.machines import machine_finding, with_machines_foreseen
-from raycluster_sdk.updater.checks.probes import Answer, Unchecked, ask
+from raycluster_sdk.updater.checks.probes import Answer, Unchecked, ask, container_runs
 from raycluster_sdk.updater.decide.conflicts import conflicts
+from raycluster_sdk.updater.decide.fields import recorded_image
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.ports import PortChooser
-from raycluster_sdk.updater.observe.survey import observe
+from raycluster_sdk.updater.observe.survey import try_observe
+from raycluster_sdk.updater.observe.versions import ask_versions, can_join
 
 # Beside one for each CPU: drivers, job supervisors and actors that ask for no CPU.
 _EXTRA_WORKER_PORTS = 8
@@ -81,10 +83,11 @@ async def _with_idle_hosts(provider: Provider, snapshot: Snapshot) -> Snapshot:
     states, unreachable = dict(snapshot.states), dict(snapshot.unreachable)
 
     async def visit(name: str) -> None:
-        try:
-            states[name] = await observe(provider, idle[name])
-        except (UnreachableError, EngineError, CommandError) as error:
-            unreachable[name] = error
+        found = await try_observe(provider, idle[name])
+        if isinstance(found, RayClusterError):
+            unreachable[name] = found
+        else:
+            states[name] = found
 
     await for_each(idle, visit)
     specs = {**snapshot.specs, **idle}
@@ -118,7 +121,9 @@ class _Check:
         found = self._found[name]
         if name not in self._nodes:
             error = self._snapshot.unreachable[name]
-            if isinstance(error, EngineError):
+            if name in self._snapshot.cordoned:
+                found.append(_unchecked(name, "login", f"it is cordoned, and may be off: {error}"))
+            elif isinstance(error, EngineError):
                 found.append(Finding(name, False, "engine", str(error)))
             elif "~/.bashrc" in str(error):
                 # The host has answered, and the error has its own advice.
@@ -132,7 +137,7 @@ class _Check:
             found.append(machine_finding(self._snapshot, name))
             del self._nodes[name]
             return
-        if node.spec.has_host or _container_runs(node):
+        if node.spec.has_host or container_runs(node):
             asked = time.time()
             try:
                 answer = await ask(self._provider, node, Probe("host"), tools=hosts.TOOLS)
@@ -146,6 +151,7 @@ class _Check:
             else:
                 found += [Finding(name, True, "login", "commands run"), hosts.tools(node, answer)]
                 found += [hosts.gpus(node, answer), *hosts.room(node, answer)]
+                found += hosts.kernel_ports(node, answer)
                 if offset := hosts.clock_offset(answer, asked, time.time()):
                     self._clocks[name] = offset
         found += await self._shared_software(node)
@@ -153,7 +159,7 @@ class _Check:
         found += self._address_and_ports(node, answer)
 
     async def _shared_software(self, node: Node) -> list[Finding]:
-        alike = not node.spec.has_host and not _container_runs(node)
+        alike = not node.spec.has_host and not container_runs(node)
         key = node.spec.settings if alike else node.name
         async with self._turns[key]:
             first = self._first_alike.setdefault(key, node.name)
@@ -165,8 +171,10 @@ class _Check:
 
     async def _check_software(self, node: Node) -> list[Finding]:
         """The engine, the image and Ray."""
-        name, settings, record = node.name, node.spec.settings, node.state.record
-        same_image = _container_runs(node) and record and record.shown("image") == settings.image
+        name, settings = node.name, node.spec.settings
+        same_image = (
+            container_runs(node) and recorded_image(node.spec, node.state) == settings.image
+        )
         in_image = bool(settings.image) and not same_image
         found: list[Finding] = []
         if settings.image:
@@ -199,9 +207,8 @@ class _Check:
         running = node.state.raylet is not None
         source: VersionSource = "image" if in_image else "running" if running else "installed"
         with contextlib.suppress(RayClusterError):
-            async with answering(name, "asking for its versions"):
-                if versions := await self._provider.versions(node, source):
-                    self._versions[name] = versions
+            if versions := await ask_versions(self._provider, node, source):
+                self._versions[name] = versions
         return found
 
     async def _check_image(self, node: Node, in_image: bool) -> tuple[list[Finding], bool]:
@@ -267,7 +274,7 @@ class _Check:
         except ConfigError as error:
             yield Finding(name, False, "ports", str(error).removeprefix(f"{name}: "))
             return
-        if state.address and (node.spec.has_host or _container_runs(node)):
+        if state.address and (node.spec.has_host or container_runs(node)):
             ports = links.planned_ports(node, chosen, agents=True)
             if stays:
                 # What the node really has counts, since the user's commands need not heed ours.
@@ -310,10 +317,8 @@ class _Check:
 
     def _version_finding(self, node: Node, model: str) -> Finding:
         own, wanted = self._versions[node.name], self._versions[model]
-        level = node.spec.settings.env.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL")
-        parts = 2 if level == "minor" else 3
         message = f"Ray {own.ray}, Python {own.python}"
-        if len({(each.ray, *each.python.split(".")[:parts]) for each in (own, wanted)}) == 1:
+        if can_join(node.spec, own, wanted):
             return Finding(node.name, True, "versions", message)
         excused = _may_install(node) or _may_install(self._nodes[model])
         advice = "The config's own commands must" if excused else "Install the same ones, to"
@@ -355,10 +360,6 @@ def _link_finding(worker: str, link: links.Link) -> Finding:
 
 def _unchecked(name: str, subject: str, why: object) -> Finding:
     return Finding(name, True, subject, f"could not be checked: {why}")
-
-
-def _container_runs(node: Node) -> bool:
-    return node.state.container is not None and node.state.container.running
 
 
 def _may_install(node: Node) -> bool:

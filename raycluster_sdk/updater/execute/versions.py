@@ -16,6 +16,7 @@ from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.resuming import check_resumable
 from raycluster_sdk.updater.observe.versions import (
     ask_versions,
+    can_join,
     foresee,
     running_versions,
     version_change,
@@ -62,13 +63,12 @@ async def has_own_folder(context: ApplyContext, name: str) -> bool:
 
 
 def _check_alike(context: ApplyContext, found: Mapping[str, Versions], outcome: str) -> None:
-    env = context.snapshot.layout.config.env
-    parts = 2 if env.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL") == "minor" else 3
-    if len({(each.ray, *each.python.split(".")[:parts]) for each in found.values()}) < 2:
+    names = [name for name in context.diff.selection.wanted if name in found]
+    if all(can_join(context.snapshot.specs[x], found[x], found[names[0]]) for x in names):
         return
     seen: collections.Counter[Versions] = collections.Counter()
     rows = [("node", "Ray", "Python")]
-    for name in filter(found.__contains__, context.diff.selection.wanted):
+    for name in names:
         seen[found[name]] += 1
         if seen[found[name]] <= 20:
             rows.append((name, found[name].ray, found[name].python))

@@ -32,6 +32,22 @@ async def observe(provider: Provider, spec: NodeSpec, *, thorough: bool = False)
         return await provider.observe(spec, thorough=thorough)
 
 
+async def try_observe(
+    provider: Provider, spec: NodeSpec, *, thorough: bool = False
+) -> NodeState | RayClusterError:
+    """The node's state, or why it counts as unreachable."""
+    try:
+        return await observe(provider, spec, thorough=thorough)
+    except (UnreachableError, EngineError) as error:
+        return error
+    except CommandError as error:
+        return UnreachableError(spec.name, Redactor.of(spec.config)(str(error)))
+    except RayClusterError:
+        raise
+    except Exception as error:
+        return as_node_error(spec.name, error, Redactor.of(spec.config))
+
+
 def as_node_error(node: str, error: Exception, redact: Redactor) -> RayClusterError:
     """Whatever a provider raises about one node is that node's failure, and no other's."""
     if isinstance(error, RayClusterError):
@@ -60,20 +76,14 @@ async def survey(
         if name == intent.skip:
             unreachable[name] = UnreachableError(name, "it was not visited")
             return
-        try:
-            closely = intent.thorough and layout.allows(name)
-            asked = attrs.evolve(spec, leaving=True) if giving_up else spec
-            states[name] = await observe(provider, asked, thorough=closely)
-            if states[name].lease is not None:
-                specs[name] = attrs.evolve(spec, leased=True)
-        except (UnreachableError, EngineError) as error:
-            unreachable[name] = error
-        except CommandError as error:
-            unreachable[name] = UnreachableError(name, Redactor.of(layout.config)(str(error)))
-        except RayClusterError:
-            raise
-        except Exception as error:
-            unreachable[name] = as_node_error(name, error, Redactor.of(layout.config))
+        asked = attrs.evolve(spec, leaving=True) if giving_up else spec
+        found = await try_observe(provider, asked, thorough=intent.thorough and layout.allows(name))
+        if isinstance(found, RayClusterError):
+            unreachable[name] = found
+            return
+        states[name] = found
+        if found.lease is not None:
+            specs[name] = attrs.evolve(spec, leased=True)
 
     def take_stock() -> tuple[Snapshot, list[Member]]:
         strays = _strays(layout, states, remembered)

@@ -13,6 +13,7 @@ while read -r key amount _; do
     [[ $key == MemAvailable: ]] && echo "probe memory $amount"
 done </proc/meminfo
 echo "probe open_files $(ulimit -Hn)"
+read -r range 2>/dev/null </proc/sys/net/ipv4/ip_local_port_range && echo "probe kernel_ports $range"
 echo "probe cpus $(nproc 2>/dev/null)"
 if type -P nvidia-smi >/dev/null; then
     if listed=$(timeout 20 nvidia-smi -L 2>&1); then
