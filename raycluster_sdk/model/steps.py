@@ -9,8 +9,8 @@ class Step(enum.StrEnum):
     """One thing that `Provider.perform` does to a node. Every step is safe to repeat.
 
     A step that runs the user's commands is performed once for each, with the command in
-    `StepContext.command`, and raises `CommandError` if that fails. A provider gets the steps from
-    `BUILD` on only if the config or its own `NodeState` asks for them.
+    `StepContext.command`, and raises `CommandError` if that fails. A provider gets those listed
+    after `REMOVE` only if the config or its own `NodeState` asks for them.
 
     Attributes:
         EVICT: Stop the `strangers`, and remove someone else's container that has our name.

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
-
 import attrs
 
-from raycluster_sdk.concurrency import compute, gather
+from raycluster_sdk.concurrency import compute, deadline, gather
 from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
@@ -94,8 +92,9 @@ async def _with_work_if_possible(
 ) -> Snapshot:
     """For a head that is about to be stopped, and that may be too broken to answer."""
     hurried = intent.teardown and not intent.if_idle
+    silent = UnreachableError(snapshot.layout.head, "Ray gave no answer in time")
     try:
-        async with asyncio.timeout(_TEARDOWN_PATIENCE_S if hurried else None):
+        async with deadline(_TEARDOWN_PATIENCE_S if hurried else None, lambda: silent):
             return await with_work(provider, snapshot)
     except Exception as error:
         reason = error.reason if isinstance(error, UnreachableError) else repr(error)

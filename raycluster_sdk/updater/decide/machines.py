@@ -14,7 +14,7 @@ from raycluster_sdk.updater.decide.fields import NEW_MACHINE, Rule
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
-_STOPPING = (Step.EVICT, Step.DRAIN, Step.PRE_STOP, Step.STOP)
+STOPPING = (Step.EVICT, Step.DRAIN, Step.PRE_STOP, Step.STOP)
 _ACQUIRE = Rule(ActionKind.CREATE, Step.ACQUIRE, loses_state=True)
 
 
@@ -43,7 +43,7 @@ def around_moving_head(actions: list[Action], head: str) -> list[Action]:
     if not any(each.node == head and moves_later(each) for each in actions):
         return actions
     return [
-        attrs.evolve(each, steps=tuple(sorted(each.steps, key=lambda step: step not in _STOPPING)))
+        attrs.evolve(each, steps=tuple(sorted(each.steps, key=lambda step: step not in STOPPING)))
         for each in actions
     ]
 

@@ -22,7 +22,7 @@ from raycluster_sdk.updater.decide.fields import (
     Rule,
     changes,
 )
-from raycluster_sdk.updater.decide.machines import machine_change, without_machine
+from raycluster_sdk.updater.decide.machines import STOPPING, machine_change, without_machine
 from raycluster_sdk.updater.decide.mounts import content_changes
 from raycluster_sdk.updater.decide.python_env import (
     changes_versions,
@@ -57,15 +57,14 @@ _IF_UNFINISHED = {
     Step.POST_START: ActionKind.HOOK,
     Step.ON_READY: ActionKind.HOOK,
 }
-_STOPPING = (Step.EVICT, Step.DRAIN, Step.PRE_STOP, Step.STOP)
-_MOVING = (*_STOPPING, Step.REMOVE, Step.RELEASE, Step.ACQUIRE)
+_MOVING = (*STOPPING, Step.REMOVE, Step.RELEASE, Step.ACQUIRE)
 _STARTING = (Step.SETUP, Step.START, Step.POST_START, Step.ON_READY)
 _PLACING = (Step.CONTAINER, Step.RESUME, Step.SWITCH, Step.FILES)
 _PREPARING = (Step.PULL, Step.BUILD)
-_ORDER = (*_PREPARING, *_STOPPING, *_PLACING, Step.INITIALIZE, *_STARTING)
-_ORDER_ON_HOST = (*_PREPARING, *_STOPPING, Step.INITIALIZE, *_PLACING, *_STARTING)
+_ORDER = (*_PREPARING, *STOPPING, *_PLACING, Step.INITIALIZE, *_STARTING)
+_ORDER_ON_HOST = (*_PREPARING, *STOPPING, Step.INITIALIZE, *_PLACING, *_STARTING)
 # Initialization may install the engine or Python, or log in to a registry.
-_ORDER_BEFORE_PULL = (Step.INITIALIZE, *_PREPARING, *_STOPPING, *_PLACING, *_STARTING)
+_ORDER_BEFORE_PULL = (Step.INITIALIZE, *_PREPARING, *STOPPING, *_PLACING, *_STARTING)
 
 
 @attrs.define

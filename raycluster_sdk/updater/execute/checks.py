@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import posixpath
 from collections.abc import Callable, Collection, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -14,15 +14,14 @@ from raycluster_sdk.concurrency import Ticks, alongside, for_each, gather
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.errors import ConfigError, RayClusterError, UnreachableError
 from raycluster_sdk.model.plan import Action
-from raycluster_sdk.model.requests import Probe, StepContext, Where
+from raycluster_sdk.model.requests import Probe, Where
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.checks import hosts, links
 from raycluster_sdk.updater.checks.probes import Unchecked, ask
 from raycluster_sdk.updater.decide.machines import moves_later
-
-if TYPE_CHECKING:
-    from raycluster_sdk.updater.execute.context import ApplyContext
+from raycluster_sdk.updater.execute.context import ApplyContext
+from raycluster_sdk.updater.execute.perform import perform
 
 # The user's own start commands may first bring up the network that Ray needs.
 _OWN_COMMANDS_GRACE_S = 15
@@ -124,7 +123,7 @@ async def _give_up(context: ApplyContext, name: str, blocked: list[links.Link]) 
     await context.head.wait(context.head.ready)
     # Until Ray gave the worker up, it would place tasks there that hang.
     with contextlib.suppress(RayClusterError):
-        await context.provider.perform(context.node(name), Step.STOP, StepContext())
+        await perform(context, name, Step.STOP)
     raise _network_error(blocked) from None
 
 

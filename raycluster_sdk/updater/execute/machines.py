@@ -61,11 +61,10 @@ class _Wait:
 
         def too_slow() -> QueuedError:
             held = ". It keeps its place: up() goes on waiting, and down() gives it up"
+            waited = self._context.elapsed() - began
             return QueuedError(
-                f"{self._name}: no machine came within {self._context.elapsed() - began:.0f} s"
-                f" (update.acquire_timeout_s is {self._seconds:g}): {self._reason.rstrip('.')}"
-                + held
-                * self._asked
+                f"{self._name}: no machine came within {waited:.0f} s (update.acquire_timeout_s is"
+                f" {self._seconds:g}): {self._reason.rstrip('.')}{held if self._asked else ''}"
             )
 
         async def keep_trying() -> None:
