@@ -10,6 +10,7 @@ import attrs
 
 from raycluster_sdk.cluster.cluster import Cluster, LocalPath
 from raycluster_sdk.cluster.jobs import Job, JobResult, new_job_id
+from raycluster_sdk.cluster.submission import Submission, prepare
 from raycluster_sdk.concurrency import check_timeout
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import JobError, NotRunningError, RayClusterError, UnreachableError
@@ -79,23 +80,26 @@ async def run_job(
     check_timeout(timeout)
     cluster = Cluster(config, provider=provider, on_event=on_event, progress=progress)
     stay = Stay(cluster, take_down=not keep)
+    given = Submission(
+        entrypoint=entrypoint,
+        working_dir=working_dir,
+        excludes=excludes,
+        env=env,
+        runtime_env=runtime_env,
+        job_id=new_job_id() if job_id is None else job_id,
+        metadata=metadata,
+        num_cpus=num_cpus,
+        num_gpus=num_gpus,
+        memory=memory,
+        resources=resources,
+        submitter=submitter,
+    )
+    # A job that can't be submitted must not start or change a cluster.
+    await prepare(cluster.config, given)
 
     async def work() -> JobResult:
         await cluster.up()
-        job = await stay.submit(
-            entrypoint,
-            new_job_id() if job_id is None else job_id,
-            working_dir=working_dir,
-            excludes=excludes,
-            env=env,
-            runtime_env=runtime_env,
-            metadata=metadata,
-            num_cpus=num_cpus,
-            num_gpus=num_gpus,
-            memory=memory,
-            resources=resources,
-            submitter=submitter,
-        )
+        job = await stay.submit(**attrs.asdict(given, recurse=False))
         return await with_logs(job, await job.wait(timeout))
 
     async with cluster:

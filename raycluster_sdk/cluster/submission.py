@@ -17,6 +17,7 @@ from raycluster_sdk.cluster.jobs import LITERAL_DOLLAR, PAYLOAD_KEY, Job, new_jo
 from raycluster_sdk.cluster.runtime_env import Upload, resolve_runtime_env
 from raycluster_sdk.concurrency import Ticks, cancel
 from raycluster_sdk.config.environment import checked_env
+from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.model.names import digest, join_address
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, RayApi
@@ -45,7 +46,7 @@ class Submission:
 
 
 async def submit(access: Access, given: Submission) -> Job:
-    request, packages = await _prepare(access, given)
+    request, packages = await prepare(access.config, given)
     head = await access.head_with_dashboard()
     env = {**request.runtime_env.get("env_vars", {}), **(given.env or {})}
     redact = access.redactor(head.head).plus(*secret_values(env))
@@ -81,7 +82,8 @@ async def submit(access: Access, given: Submission) -> Job:
     return Job(access, info, redact)
 
 
-async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, list[Upload]]:
+async def prepare(config: ClusterConfig, given: Submission) -> tuple[JobRequest, list[Upload]]:
+    """Check the arguments and read the local files. This needs no cluster."""
     job_id = new_job_id() if given.job_id is None else given.job_id
     if not (isinstance(job_id, str) and _JOB_ID.fullmatch(job_id)):
         raise JobError(f"job_id {job_id!r} must be 1 to 128 letters, digits or any of _.:@+=-")
@@ -93,7 +95,7 @@ async def _prepare(access: Access, given: Submission) -> tuple[JobRequest, list[
     if given.submitter is not None:
         _check_for_submitter(given)
     runtime_env, packages = await resolve_runtime_env(
-        given.runtime_env, given.working_dir, (given.excludes, access.config.rsync_exclude)
+        given.runtime_env, given.working_dir, (given.excludes, config.rsync_exclude)
     )
     env = checked_env(given.env, for_job=True)
     if env or "env_vars" in runtime_env:

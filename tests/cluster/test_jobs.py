@@ -245,9 +245,13 @@ async def test_run_job_cut_short_leaves_another_job_of_its_id(running, fake, mon
     assert not (await other.status()).is_terminal
 
 
-async def test_run_job_refuses_a_bad_timeout_before_it_starts_anything(fake):
-    with pytest.raises(ConfigError, match="timeout"):
-        await run_job(counted(), "train", provider=fake, timeout="60")
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("timeout", "60"), ("working_dir", "no/such"), ("job_id", "a b"), ("num_cpus", -1)],
+)
+async def test_run_job_refuses_a_bad_argument_before_it_starts_anything(fake, name, value):
+    with pytest.raises((ConfigError, JobError), match=f"{name}|{value}"):
+        await run_job(counted(), "train", provider=fake, **{name: value})
     assert not steps(fake)
 
 
