@@ -21,7 +21,6 @@ def parser(request, monkeypatch):
     [
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("utf-16-le"),
         lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
         lambda text: text.replace("\n", "\r\n"),
@@ -40,10 +39,11 @@ def test_a_windows_code_page_is_read_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a→©", "Ünï😀éééééÜnï\u200bÜnïüÜnïЖ", "═══", "Ã©"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_text_that_is_no_prose_is_read_exactly(tmp_path, name, encoding):
-    text = f"{FAKE}cluster_name: {name}\n"
-    assert load_text(tmp_path, text.encode(encoding)).cluster_name == name
+    for before in ("", f"# {name}\n" * 500, "# coding: cp1252\n"):
+        text = f"{before}{FAKE}cluster_name: {name}\n"
+        assert load_text(tmp_path, text.encode(encoding)).cluster_name == name
 
 
 def test_a_later_anchor_takes_over_a_name(tmp_path):
@@ -120,7 +120,9 @@ def test_a_tilde_is_a_path_as_a_key(tmp_path):
         (FAKE + "---\n" + FAKE, 2, "second YAML document"),
         (FAKE + "---\napiVersion: ray.io/v1\nkind: RayCluster\n", 1, "KubeRay"),
         (FAKE + "env: " + "[" * 5000, 2, "levels deep"),
-        (FAKE.encode() + "# é\n".encode() + b"# \xe9\n", 3, "UTF-8"),
+        (FAKE.encode() + b"# \x81\n", None, "save it as UTF-8"),
+        (FAKE.encode("utf-16-le"), 1, "save the file as UTF-8"),
+        ("a", 1, "got text"),
     ],
     ids=lambda value: ascii(value)[-30:],
 )
