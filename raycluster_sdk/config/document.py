@@ -28,6 +28,7 @@ _TAGS = (
     "!",
     *(_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq")),
 )
+_MAY_BE_SECRET = re.compile("pass|^text$")
 _DECIMAL = re.compile(r"[-+]?(?:0|[1-9][0-9_]*)")
 _EXPONENT = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?[eE][-+]?[0-9]+$")
 
@@ -174,7 +175,7 @@ class _Reader(Composer, SafeConstructor, Resolver):
 
     def _check_lone_key(self, key: Any, before: list[Any]) -> None:
         """A key with no colon in braces, as `b` in `{a: 1,b}`, is a slip or a placeholder."""
-        if before and (self._path[-1:] == ("env",) or "pass" in before[-1][0].value):
+        if before and (self._path[-1:] == ("env",) or _MAY_BE_SECRET.search(before[-1][0].value)):
             # The key would be the rest of a secret, so it is not named.
             raise self._refusal(key, "a comma cuts a value in two here; quote the value")
         alone = not before and self.check_event(yaml.MappingEndEvent)

@@ -348,7 +348,7 @@ class WorkerGroup(_Section):
     hooks: Hooks = attrs.field(factory=Hooks)
     python_env: PythonEnv | None = None
     sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
-    machine: Mapping[str, Any] = attrs.field(factory=dict)
+    machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -371,7 +371,7 @@ class HeadConfig(_Section):
     file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
     hooks: Hooks = attrs.field(factory=Hooks)
     sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
-    machine: Mapping[str, Any] = attrs.field(factory=dict)
+    machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
@@ -484,7 +484,7 @@ class ClusterConfig(_Section):
     initial_count: int | None = None
     secret_env: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     python_env: PythonEnv | None = None
-    machine: Mapping[str, Any] = attrs.field(factory=dict)
+    machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Iterator, Mapping
 
 from raycluster_sdk.config.findings import KeyPath
 from raycluster_sdk.config.model import ClusterConfig, FileMount, InlineFile, WorkerGroup
+from raycluster_sdk.config.scalars import from_base64
 
 
 def content_of(file: InlineFile) -> bytes:
-    return base64.b64decode(file.text) if file.base64 else file.text.encode()
+    return from_base64(file.text) if file.base64 else file.text.encode()
 
 
 def all_mounts(config: ClusterConfig) -> Iterator[tuple[KeyPath, FileMount]]:

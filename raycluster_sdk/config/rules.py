@@ -5,7 +5,6 @@ They also run on a section that could be read only in part, where an entry may b
 
 from __future__ import annotations
 
-import base64
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -16,7 +15,7 @@ from raycluster_sdk.config.hosts import split_target
 from raycluster_sdk.config.limits import MAX_DRAIN_S, MAX_PATH
 from raycluster_sdk.config.network import parse_port_range, parse_subnet
 from raycluster_sdk.config.python_env import check_python_env, check_requirement
-from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
+from raycluster_sdk.config.scalars import UNFILLED, from_base64, is_placeholder
 from raycluster_sdk.config.sizes import long_as_json, long_variables, long_word
 
 # An installed entry point of one of these names comes first, since it may be older than ours.
@@ -181,7 +180,7 @@ def _file_names(files: Mapping[str, object]) -> Iterator[Finding]:
 
 def _base64(text: str) -> Iterator[str]:
     try:
-        base64.b64decode("".join(text.split()), validate=True)
+        from_base64(text)
     except ValueError:
         yield "is not Base64"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 import os
 import re
@@ -120,6 +121,11 @@ def untyped(value: object) -> bool | int | float | str:
     if isinstance(value, bool):
         return value
     return number(value) if isinstance(value, int | float) else text(value)
+
+
+def from_base64(written: str) -> bytes:
+    """White space is skipped. Anything else that is not Base64 raises ValueError."""
+    return base64.b64decode("".join(written.split()), validate=True)
 
 
 def _unquote(value: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.config.mounts import content_of
 from raycluster_sdk.config.python_env import logins_in
 from raycluster_sdk.config.redaction import HIDDEN, redact, searchable, secret_params, secret_values
 
@@ -20,9 +21,9 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
             yield from secret_values(value)
             yield from (value[each] for each in secret_env if each in value)
         elif name == "secret" and value:
-            yield section.text
-        elif name.endswith("start_params"):
-            yield from secret_params(value).values()
+            yield from (section.text, content_of(section).decode(errors="replace"))
+        elif name.endswith("start_params") or name == "machine":
+            yield from secret_params({key.lower(): each for key, each in value.items()}).values()
         elif name in ("packages", "uv_args"):
             yield from logins_in(value)
         elif name in ("ssh_password", "ssh_passphrase") and isinstance(value, str):

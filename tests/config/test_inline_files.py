@@ -5,6 +5,7 @@ import pytest
 from raycluster_sdk import ClusterConfig, InlineFile
 from raycluster_sdk.files.inline import inline_tree
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.model.secrets import Redactor
 from tests.config.samples import load, refusal
 from tests.files.helpers import Node, write
 from tests.support.clusters import changed, counted, kinds
@@ -40,6 +41,17 @@ async def test_an_edit_is_synced_and_a_secret_is_not_shown(running):
     assert kinds(await cluster.plan(config)) == {"head": "sync"}
     config = changed(config, setup_commands=["echo hunter2"])
     assert "hunter2" not in repr(config) + (await cluster.plan(config)).to_json()
+
+
+def test_a_secret_in_base64_is_hidden_as_the_node_has_it():
+    file = InlineFile("aHVudGVyMg==", base64=True, secret=True)
+    redact = Redactor.of(load(file_mounts={"/in": {"files": {".": file}}}))
+    assert redact("hunter2 aHVudGVyMg==") == "<hidden> <hidden>"
+
+
+def test_base64_may_hold_any_kind_of_space():
+    tree = inline_tree("one", {".": InlineFile("aHVu\u00a0dGVy\nMg==", base64=True)})
+    assert tree.held == {b"": b"hunter2"}
 
 
 @pytest.mark.parametrize(

@@ -89,3 +89,12 @@ def test_a_near_miss_is_left_alone():
 )
 def test_which_variables_are_secret(name, value, secret):
     assert is_secret(name, value) is secret
+
+
+@pytest.mark.parametrize(
+    "place", [lambda it: it, lambda it: {"head": it}, lambda it: {"worker_groups": {"a": it}}]
+)
+def test_a_secret_among_the_settings_of_a_machine(place):
+    config = load(provider={"type": "custom"}, **place({"machine": {"API_KEY": "QxZy"}}))
+    assert "QxZy" not in repr(config)
+    assert_hidden(Redactor.of(config)("refused QxZy"))

@@ -139,6 +139,7 @@ def test_the_cause_is_named(tmp_path, text, line, words):
         "auth: {ssh_password:hunter2}",
         "auth: {ssh_password: a,hunter2}",
         "auth: {ssh_pasword: hunter2}",
+        "file_mounts: {/a: {files: {b: {text: a,hunter2, secret: true}}}}",
         "auth: {jump_host: 'me:hunter2@a'}",
         "auth:\n  ssh_password: *hunter2",
         "auth:\n  ssh_password: !hunter2",

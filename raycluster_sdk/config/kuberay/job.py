@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import re
 import shlex
@@ -198,9 +197,7 @@ def _runtime_env(spec: Field) -> dict[str, Any]:
     if field and encoded:
         encoded.fail("cannot stand beside runtimeEnvYAML; keep one")
     try:
-        text = (
-            field.raw() or base64.b64decode("".join(encoded.text().split()), validate=True).decode()
-        )
+        text = field.raw() or scalars.from_base64(encoded.text()).decode()
     except ValueError:
         encoded.fail("expected JSON in Base64")
         return {}

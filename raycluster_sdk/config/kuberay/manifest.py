@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import os
 import re
@@ -200,7 +199,7 @@ def _content(document: Field, keys: list[str] | None) -> dict[str, bytes]:
     for key, field in document.child(encoded).entries().items():
         if keys is None or key in keys:
             try:
-                found[key] = base64.b64decode("".join(field.text().split()), validate=True)
+                found[key] = scalars.from_base64(field.text())
             except ValueError:
                 found[key] = b""
                 field.fail(f"is not Base64; plain text belongs under {readable}")
