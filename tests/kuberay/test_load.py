@@ -10,6 +10,7 @@ from raycluster_sdk import ClusterConfig, ConfigError, Host, ProviderConfig, kub
 from raycluster_sdk.config.hosts import initial_counts, shared_hosts, worker_bounds
 from raycluster_sdk.config.mounts import content_of
 from raycluster_sdk.config.run_options.translation import portable_body
+from tests.files.helpers import write
 from tests.kuberay.manifests import (
     from_field,
     from_secret,
@@ -328,6 +329,33 @@ def test_config_maps_and_secrets_become_files(load, tmp_path):
     local = {"volumes": {"c": tmp_path}}
     assert mounts({"configMap": whole}, **local)["/in"].source == str(tmp_path)
     assert mounts({"configMap": items}, **local)["/in/d/e"].source == str(tmp_path / "b")
+
+
+@pytest.mark.parametrize("is_local", [False, True])
+@pytest.mark.parametrize("part", ["a", "b"])
+def test_a_sub_path_is_in_one_source_of_a_projected_volume(load, tmp_path, part, is_local):
+    given = {name: {name: "text"} for name in "ab"}
+    if is_local:
+        given = {name: write(tmp_path / name, keys) for name, keys in given.items()}
+    source = {"projected": {"sources": [{"configMap": {"name": name}} for name in given]}}
+    manifest = ray_cluster(role(**mounting("/in", source, {"subPath": part})))
+    mount = load(manifest, volumes=given).file_mounts["/in"]
+    if is_local:
+        assert mount.source == str(tmp_path / part / part)
+    else:
+        assert files(mount) == {".": (b"text", "644")}
+
+
+def test_a_command_takes_a_variable_whose_name_no_shell_would(load):
+    head = role(env=[{"name": "a.b", "value": "seen"}], command=["echo", "$(a.b)"])
+    assert "echo seen" in load(ray_cluster(head)).head_start_ray_commands[0]
+
+
+@pytest.mark.parametrize("use", [{"command": ["echo", "$(a.b)"]}, {"params": {"x": "$(a.b)"}}])
+def test_a_secret_is_never_pasted_into_a_command(load, use):
+    head = role(env=[from_secret("a.b", "s", "k")], **use)
+    error = load.refusal(ray_cluster(head), secrets={"s": {"k": "tiger"}})
+    assert "a name that a shell can set" in str(error)
 
 
 async def test_a_secret_is_on_no_disk_and_in_no_plan_and_another_process_agrees(

@@ -12,7 +12,7 @@ from raycluster_sdk.config.kuberay.commands import OVERWRITE, read_command
 from raycluster_sdk.config.kuberay.environment import Pod, exports
 from raycluster_sdk.config.kuberay.fields import Field
 from raycluster_sdk.config.kuberay.manifest import Manifest
-from raycluster_sdk.config.kuberay.pod import read_pod
+from raycluster_sdk.config.kuberay.pod import pass_odd_variables, read_pod
 from raycluster_sdk.config.kuberay.role import Role
 from raycluster_sdk.config.loading import load_data
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
@@ -59,6 +59,7 @@ class Translation:
             marks = (annotations, role.pod.template["metadata"].child("annotations"))
             overwrite = any(each.child(OVERWRITE).raw().lower() == "true" for each in marks)
             read_command(role, overwrite=overwrite)
+            pass_odd_variables(role)
         self._origins[()] = spec
 
     def _counts(self, section: Field) -> dict[str, Any]:

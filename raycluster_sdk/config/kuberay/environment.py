@@ -178,8 +178,12 @@ class Environment:
             if name not in self.values:
                 is_ours = name.startswith(("RAY_", "KUBERAY_")) and ALWAYS_SET.fullmatch(name)
                 return late(name) if for_command and is_ours else found[0]
-            if for_command and name in self.secret and SHELL_NAME.fullmatch(name):
-                return late(name)
+            if for_command and name in self.secret:
+                if SHELL_NAME.fullmatch(name):
+                    return late(name)
+                self.pod.spec["containers"].fail(
+                    f"$({name}) would put a secret in a command; give it a name that a shell can set"
+                )
             self.pod.manifest.reading.spend(self.values[name])
             return self.values[name]
 

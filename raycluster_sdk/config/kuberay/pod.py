@@ -24,7 +24,7 @@ def first_container(pod: Pod) -> Field:
 
 
 def read_pod(pod: Pod, section: Field, gcs_port: str) -> Role:
-    """All but the start command, which the cluster's options have a part in."""
+    """All but the start command, which the cluster's options have a part in, and odd variables."""
     container = first_container(pod)
     role = Role(pod, section, container, Environment.of(pod, container))
     role.env.add_operators(gcs_port)
@@ -45,7 +45,6 @@ def read_pod(pod: Pod, section: Field, gcs_port: str) -> Role:
     _network(role)
     if folder := container["workingDir"].data():
         role.option("--workdir", folder)
-    _odd_variables(role)
     read_hooks(role)
     read_init_containers(role)
     return role
@@ -127,7 +126,7 @@ def _network(role: Role) -> None:
             )
 
 
-def _odd_variables(role: Role) -> None:
+def pass_odd_variables(role: Role) -> None:
     """A shell cannot set a name such as `a.b`, but passes on one that the container has."""
     for name in [each for each in role.env.values if not SHELL_NAME.fullmatch(each)]:
         value = role.env.values.pop(name)

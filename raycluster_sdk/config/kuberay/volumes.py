@@ -148,11 +148,11 @@ class _Mount:
         mode = source["defaultMode"].mode()
         files: dict[str, dict[str, Any]] = {}
         if kind != "projected":
-            files = self._project(kind, source, mode)
+            files = self._project(kind, source, mode, alone=True)
         for each in source["sources"].items() if kind == "projected" else ():
             for key, inner in each.entries().items():
                 if key in _HELD[:3]:
-                    files |= self._project(key, inner, mode)
+                    files |= self._project(key, inner, mode, alone=False)
                 else:
                     inner.fail("only Kubernetes can issue this; mount a Secret in its place")
         if self.part:
@@ -174,8 +174,13 @@ class _Mount:
             target = posixpath.normpath(posixpath.join(self.path, name))
             mounts[target] = {**files[name], "on_change": "sync"}
 
-    def _project(self, key: str, source: Field, mode: str) -> dict[str, dict[str, Any]]:
-        """The files by their paths in the volume, each inline or with a local `source`."""
+    def _project(
+        self, key: str, source: Field, mode: str, *, alone: bool
+    ) -> dict[str, dict[str, Any]]:
+        """The files by their paths in the volume, each inline or with a local `source`.
+
+        Unless the source is `alone` in the volume, the `subPath` may be in another.
+        """
         items = {_inner_path(item["path"]): item for item in source["items"].items()}
         if key == "downwardAPI":
             return {
@@ -196,8 +201,11 @@ class _Mount:
                 name.fail(
                     "what was passed for it is not a local path; pass {key: value} or a folder"
                 )
+            if self.part and not (alone or keys) and os.path.exists(local):
+                # Each of its files keeps its name, so that only the right source supplies the part.
+                keys = {each: each for each in _names_in(local, name)}
             return self._local(local, keys)
-        wanted = list(keys.values()) or ([self.part] if self.part else None)
+        wanted = list(keys.values()) or ([self.part] if self.part and alone else None)
         found = self.manifest.content(kind, name, optional=optional, keys=wanted)
         return {
             path: _inline(found[key]) | {"mode": modes.get(path, mode), "secret": kind == "Secret"}
@@ -233,3 +241,11 @@ def _inline(data: bytes) -> dict[str, Any]:
     if text.encode() == data and "\0" not in text:
         return {"text": text}
     return {"text": base64.b64encode(data).decode(), "base64": True}
+
+
+def _names_in(path: str, at: Field) -> list[str]:
+    try:
+        return os.listdir(path) if os.path.isdir(path) else [os.path.basename(path)]
+    except OSError as error:
+        at.fail(f"cannot read the path that was passed for it: {error.strerror}")
+        return []
