@@ -53,7 +53,7 @@ async def compressed(
         async for block in blocks:
             yield block
         return
-    # gzip takes no input for an error, and any number of members for one.
+    # gzip fails on empty input, so an empty member comes first, in case no block is left.
     yield b"gzip\n" + zlib.compress(b"", wbits=_GZIP)
     async for block in blocks:
         yield await off_loop(functools.partial(_gzip, block))

@@ -26,7 +26,6 @@ safe. A name starts with `./`, at the first slash of its record.
 from __future__ import annotations
 
 import base64
-import binascii
 
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.files.local import readable
@@ -64,7 +63,7 @@ def parse_check(output: bytes) -> dict[str, MountState]:
             raise newer_format()
         try:
             target, digest, sealed, *names, _ = base64.b64decode(line, validate=True).split(b"\0")
-        except (binascii.Error, ValueError):
+        except ValueError:
             continue
         touched = names == [b"touched"]
         drifted = () if touched else tuple(readable(name.removeprefix(b"./")) for name in names)

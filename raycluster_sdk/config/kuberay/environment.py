@@ -233,9 +233,12 @@ def exports(values: Mapping[str, str]) -> str:
     return "export " + " ".join(f"{name}={as_word(value)}" for name, value in values.items())
 
 
+def is_text(data: bytes) -> bool:
+    return b"\0" not in data and data.decode(errors="replace").encode() == data
+
+
 def _decode(at: Field, data: bytes) -> str:
-    text = data.decode(errors="replace")
-    if text.encode() == data and "\0" not in text:
-        return text
+    if is_text(data):
+        return data.decode()
     at.fail("has a value that is not text, and so cannot be a variable")
     return ""

@@ -125,16 +125,16 @@ class _Export:
         return redact(text, self._secrets)
 
     def _dns_name(self, name: str, path: KeyPath) -> str:
-        fitting = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
-        fitting = (fitting if fitting[:1].isalpha() else f"ray-{fitting}")[:_LONGEST_NAME]
         if re.fullmatch("[a-z](?:[a-z0-9-]{0,51}[a-z0-9])?", name):
             return name
-        fitting = fitting.rstrip("-")
+        fitting = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
+        fitting = fitting if fitting[:1].isalpha() else f"ray-{fitting}"
+        fitting = fitting[:_LONGEST_NAME].rstrip("-")
         self._notices.append(Finding(path, f"becomes {fitting}, a name that Kubernetes takes"))
         return fitting
 
     def _ray_version(self) -> dict[str, str]:
-        """It only switches features on, and tokens need it."""
+        """The operator uses `rayVersion` only to switch features on, tokens among them."""
         image = self.docker.head_image or self.docker.image or ""
         tagged = re.search(r"(?:^|/)ray[\w-]*:((2)\.([0-9]{1,3})\.[0-9]+)", image)
         if self.config.auth_mode != "token":

@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from raycluster_sdk.config.kuberay.environment import Pod, is_late, late, resource_field
+from raycluster_sdk.config.kuberay.environment import Pod, is_late, is_text, late, resource_field
 from raycluster_sdk.config.kuberay.fields import Field
 from raycluster_sdk.config.kuberay.role import Role
 
@@ -237,9 +237,8 @@ def _downward(pod: Pod, item: Field, container: Field) -> str:
 
 
 def _inline(data: bytes) -> dict[str, Any]:
-    text = data.decode(errors="replace")
-    if text.encode() == data and "\0" not in text:
-        return {"text": text}
+    if is_text(data):
+        return {"text": data.decode()}
     return {"text": base64.b64encode(data).decode(), "base64": True}
 
 

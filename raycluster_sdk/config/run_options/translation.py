@@ -94,23 +94,14 @@ def files_read(words: Sequence[str]) -> list[str]:
 
 def reads_host(words: Sequence[Word]) -> bool:
     """Whether the translation depends on the host's shell, variables, files or directory."""
-    if any(word.expands for word in words):
-        return True
-    options = list(_options(words))
-    if any(
-        each.file or (each.name == "--env" and "=" not in (each.value or "")) for each in options
-    ):
-        return True
-    return _build(options, Host({}, {}, "/a/a")) != _build(options, Host({}, {}, "/b"))
+    return any(word.expands for word in words) or any(map(_needs_host, _options(words)))
 
 
 def portable_body(items: Iterable[str]) -> tuple[Body, list[str]]:
     """The create body of the options that mean the same on any host, and the other flags."""
     kept, others = [], []
     for option in _options(split_words(items)):
-        varies = _build([option], Host({}, {}, "/a/a")) != _build([option], Host({}, {}, "/b"))
-        inherits = option.name == "--env" and "=" not in (option.value or "")
-        if option.expands or option.file or varies or inherits:
+        if _needs_host(option):
             others.append(option.flag or "a variable")
         else:
             kept.append(option)
@@ -132,6 +123,13 @@ def describe_run_options(items: Iterable[str]) -> str:
         else:
             parts += filter(None, (option.flag, _shown(option)))
     return " ".join(parts)
+
+
+def _needs_host(option: _Option) -> bool:
+    inherits = option.name == "--env" and "=" not in (option.value or "")
+    if option.expands or option.file or inherits:
+        return True
+    return _build([option], Host({}, {}, "/a/a")) != _build([option], Host({}, {}, "/b"))
 
 
 def _shown(option: _Option) -> str:
