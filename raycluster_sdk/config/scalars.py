@@ -123,6 +123,10 @@ def untyped(value: object) -> bool | int | float | str:
     return number(value) if isinstance(value, int | float) else text(value)
 
 
+def is_text(data: bytes) -> bool:
+    return b"\0" not in data and data.decode(errors="replace").encode() == data
+
+
 def from_base64(written: str) -> bytes:
     """White space is skipped. Anything else that is not Base64 raises ValueError."""
     return base64.b64decode("".join(written.split()), validate=True)

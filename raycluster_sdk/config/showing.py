@@ -10,6 +10,7 @@ import attrs
 from raycluster_sdk.config.mounts import content_of
 from raycluster_sdk.config.python_env import logins_in
 from raycluster_sdk.config.redaction import HIDDEN, redact, searchable, secret_params, secret_values
+from raycluster_sdk.config.scalars import is_text
 
 
 def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
@@ -21,7 +22,9 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
             yield from secret_values(value)
             yield from (value[each] for each in secret_env if each in value)
         elif name == "secret" and value:
-            yield from (section.text, content_of(section).decode(errors="replace"))
+            yield section.text
+            if section.base64 and is_text(content := content_of(section)):
+                yield content.decode()
         elif name.endswith("start_params") or name == "machine":
             yield from secret_params({key.lower(): each for key, each in value.items()}).values()
         elif name in ("packages", "uv_args"):

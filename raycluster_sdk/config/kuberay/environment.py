@@ -15,6 +15,7 @@ import attrs
 
 from raycluster_sdk.config.kuberay.fields import VARIABLE, Field
 from raycluster_sdk.config.kuberay.manifest import Manifest
+from raycluster_sdk.config.scalars import is_text
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()$]{1,256})\)")
 SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -182,7 +183,7 @@ class Environment:
                 if SHELL_NAME.fullmatch(name):
                     return late(name)
                 self.pod.spec["containers"].fail(
-                    f"$({name}) would put a secret in a command; give it a name that a shell can set"
+                    f"$({name}) would put a secret in a command; use a name that a shell can set"
                 )
             self.pod.manifest.reading.spend(self.values[name])
             return self.values[name]
@@ -231,10 +232,6 @@ class Environment:
 
 def exports(values: Mapping[str, str]) -> str:
     return "export " + " ".join(f"{name}={as_word(value)}" for name, value in values.items())
-
-
-def is_text(data: bytes) -> bool:
-    return b"\0" not in data and data.decode(errors="replace").encode() == data
 
 
 def _decode(at: Field, data: bytes) -> str:

@@ -11,9 +11,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from raycluster_sdk.config.kuberay.environment import Pod, is_late, is_text, late, resource_field
+from raycluster_sdk.config.kuberay.environment import Pod, is_late, late, resource_field
 from raycluster_sdk.config.kuberay.fields import Field
 from raycluster_sdk.config.kuberay.role import Role
+from raycluster_sdk.config.scalars import is_text
 
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]+")
 _MUST_EXIST = ("Directory", "File", "Socket", "CharDevice", "BlockDevice")
@@ -149,10 +150,11 @@ class _Mount:
         files: dict[str, dict[str, Any]] = {}
         if kind != "projected":
             files = self._project(kind, source, mode, alone=True)
-        for each in source["sources"].items() if kind == "projected" else ():
+        sources = source["sources"].items() if kind == "projected" else []
+        for each in sources:
             for key, inner in each.entries().items():
                 if key in _HELD[:3]:
-                    files |= self._project(key, inner, mode, alone=False)
+                    files |= self._project(key, inner, mode, alone=len(sources) == 1)
                 else:
                     inner.fail("only Kubernetes can issue this; mount a Secret in its place")
         if self.part:
@@ -202,8 +204,9 @@ class _Mount:
                     "what was passed for it is not a local path; pass {key: value} or a folder"
                 )
             if self.part and not (alone or keys) and os.path.exists(local):
-                # Each of its files keeps its name, so that only the right source supplies the part.
+                # Each file keeps its name, so that only the right source supplies the part.
                 keys = {each: each for each in _names_in(local, name)}
+                return self._local(local, keys) if keys else {}
             return self._local(local, keys)
         wanted = list(keys.values()) or ([self.part] if self.part and alone else None)
         found = self.manifest.content(kind, name, optional=optional, keys=wanted)
