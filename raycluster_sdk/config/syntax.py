@@ -31,8 +31,7 @@ def explain(error: Exception, text: str) -> Finding:
         if match is None:
             return Finding((), "not valid YAML: a backslash escape names no character")
         line = text.count("\n", 0, match.start()) + 1
-        message = "the file has a control character; remove it, or save the file as UTF-8"
-        return Finding((), f"not valid YAML: {message}", line=line)
+        return Finding((), "not valid YAML: the file has a control character; remove it", line=line)
     lines = text.split("\n")
     at = min(error.problem_mark.line, len(lines) - 1)
     start = min(error.context_mark.line, at) if error.context_mark else at

@@ -23,6 +23,7 @@ def parser(request, monkeypatch):
         lambda text: text.encode("utf-16"),
         lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         lambda text: text.encode("utf-32"),
+        lambda text: codecs.BOM_UTF32_BE + text.encode("utf-32-be"),
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
         lambda text: f"---\n{text}---\n",
@@ -39,7 +40,9 @@ def test_a_windows_code_page_is_read_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a→©", "Ünï😀éééééÜnï\u200bÜnïüÜnïЖ", "═══", "Ã©"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
 def test_text_that_is_no_prose_is_read_exactly(tmp_path, name, encoding):
     for before in ("", f"# {name}\n" * 500, "# coding: cp1252\n"):
         text = f"{before}{FAKE}cluster_name: {name}\n"
@@ -121,7 +124,6 @@ def test_a_tilde_is_a_path_as_a_key(tmp_path):
         (FAKE + "---\napiVersion: ray.io/v1\nkind: RayCluster\n", 1, "KubeRay"),
         (FAKE + "env: " + "[" * 5000, 2, "levels deep"),
         (FAKE.encode() + b"# \x81\n", None, "save it as UTF-8"),
-        (FAKE.encode("utf-16-le"), 1, "save the file as UTF-8"),
         ("a", 1, "got text"),
     ],
     ids=lambda value: ascii(value)[-30:],

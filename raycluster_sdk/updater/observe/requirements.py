@@ -14,7 +14,9 @@ from urllib.request import url2pathname
 import attrs
 from packaging.requirements import InvalidRequirement, Requirement
 
+from raycluster_sdk.config.findings import Invalid
 from raycluster_sdk.config.python_env import check_requirement
+from raycluster_sdk.config.textfile import decode
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.python_env import Sources, package_name
 
@@ -244,12 +246,11 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _text(path: Path) -> str:
     try:
-        data = path.read_bytes()
         # PowerShell writes `pip freeze > requirements.txt` as UTF-16.
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode(path.read_bytes(), [])
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
+    except Invalid:
         raise ConfigError(f"{path} is not UTF-8 text") from None
 
 
