@@ -11,15 +11,7 @@ import attrs
 class Lease:
     """A node's hold on a machine. `Lease()` is a node that has none, and has asked for none.
 
-    Attributes:
-        id: What the source calls the machine or the request, such as a host's name or `job 12`.
-            It is shown to people, and tells one machine from another.
-        pending: Why the machine has not come yet; empty once it has.
-        lost: Why the machine is gone; empty while it is there. It is still released.
-        outdated: Why the machine is not what the config asks for. `up` moves the node.
-        expiring: Why the machine is about to be taken away. `up` and `watch` move a worker.
-        seconds_left: How long the node may keep the machine; None if there is no limit.
-        blocked: Why a pending machine will never come as it was asked for. `up` does not wait.
+    `Machine`, which is the public form of this, describes the attributes.
     """
 
     id: str = ""

@@ -15,6 +15,7 @@ from raycluster_sdk.errors import (
     NotRunningError,
     RayClusterError,
     StalePlanError,
+    some,
 )
 from raycluster_sdk.events import Notice
 from raycluster_sdk.model.plan import Plan
@@ -89,7 +90,7 @@ class Operation:
             if host in snapshot.layout.logins or host == snapshot.layout.head:
                 raise ConfigError(f"{host} is still in the config; take it out before forget()")
             if host not in snapshot.members:
-                members = ", ".join(sorted(snapshot.members)[:20]) or "none"
+                members = some(sorted(snapshot.members)) or "none"
                 raise NotRunningError(f"{host} is not a member of the cluster; it has {members}")
             await self._revise(snapshot, strike={host})
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -58,6 +59,15 @@ async def test_halt_kills_nothing_and_names_the_work(running, fake, keys):
     assert "it was drained" in (await cluster.status()).nodes[1].detail
     await cluster.up()
     assert not await cluster.plan()
+
+
+async def test_halt_spares_a_node_that_can_be_neither_drained_nor_asked(running, fake, monkeypatch):
+    cluster = await running(hosts(update=HALT))
+    monkeypatch.setattr(draining.ApplyContext, "api", AsyncMock(return_value=None))
+    fake.fail("a", "drain")
+    with pytest.raises(ApplyError, match="a cannot be drained"):
+        await cluster.up(restart=["a"])
+    assert "a stop" not in steps(fake)
 
 
 async def test_rays_own_helpers_hold_no_drain(running, fake, monkeypatch):

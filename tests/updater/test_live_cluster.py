@@ -10,9 +10,10 @@ from raycluster_sdk import (
     DisruptionError,
     FoundCluster,
     JobStatus,
+    Step,
     find_clusters,
 )
-from raycluster_sdk.events import ApplyFinished
+from raycluster_sdk.events import ApplyFinished, StepFinished
 from tests.support.clusters import changed, eventually, kinds, node_ids
 from tests.support.real import leftovers, on_engine, raylets, taken_down
 
@@ -101,6 +102,37 @@ async def test_a_mistyped_setup_maintenance_and_a_watch(rack, tmp_path):
         assert await node_ids(cluster) == {head.ip: before[head.ip]}
         assert kinds(await cluster.plan(config)) == {worker.ip: "reinit"}
         await cluster.down()
+
+
+@pytest.mark.slow
+async def test_a_busy_node_and_a_failing_health_check_each_halt_a_rollout(rack):
+    head, first, second = rack[0], rack[1], rack[2]
+    update = {"drain_timeout_s": 2, "on_drain_timeout": "halt", "health_timeout_s": 3}
+    config = rack.config(0, (1, 2), update=update, hooks={"health_check": ["test ! -e ~/sick"]})
+    new = changed(config, worker_setup_commands=["true"])
+    async with taken_down(config) as cluster:
+        await cluster.up()
+        before = await node_ids(cluster)
+        job = await cluster.submit(["python", "-c", HOLDS_AN_OBJECT % first.ip])
+        await until_printed(job, "HELD")
+        with pytest.raises(ApplyError, match=f"{first.ip} still has .* Nothing was killed"):
+            await cluster.up(new)
+        assert await node_ids(cluster) == before
+        assert await job.status() is JobStatus.RUNNING
+
+        await job.stop()
+        await eventually(lambda: not raylets(first), 60)
+        events = cluster.events()
+        rollout = asyncio.create_task(cluster.up(new))
+        async for event in events:
+            if isinstance(event, StepFinished) and event.step is Step.SETUP:
+                head.run("touch ~/sick")
+                break
+        with pytest.raises(ApplyError, match="health"):
+            await rollout
+        assert (await node_ids(cluster))[second.ip] == before[second.ip]
+        head.run("rm ~/sick")
+        assert kinds((await cluster.up()).plan) == {second.ip: "reinit"}
 
 
 @pytest.mark.slow

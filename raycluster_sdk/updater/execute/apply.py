@@ -14,6 +14,7 @@ from raycluster_sdk.errors import (
     QueuedError,
     RayClusterError,
     UnreachableError,
+    some,
 )
 from raycluster_sdk.events import ApplyFinished, ApplyStarted, Event
 from raycluster_sdk.model.plan import Health, Phase, Stage
@@ -188,7 +189,7 @@ class Apply:
             if context.diff.intent.is_rollback:
                 context.notice(self._head, f"the rollback goes on, though the cluster was {error}")
             else:
-                changed = ", ".join(batch[:20])
+                changed = some(batch)
                 remedy = "\nMend the cause, change those nodes back, or go on with force=True."
                 problem = f"after {changed}, the cluster was {error}"
                 self._refuse(batch, DeadlineError(problem + remedy * only_doubt))

@@ -7,7 +7,7 @@ import contextlib
 import math
 
 from raycluster_sdk.concurrency import ANSWER_TIMEOUT_S, Ticks
-from raycluster_sdk.errors import CommandError, DisruptionError
+from raycluster_sdk.errors import CommandError, DisruptionError, some
 from raycluster_sdk.model.ray_api import RayApi, Work
 from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.steps import Step
@@ -31,6 +31,12 @@ async def drain(context: ApplyContext, name: str) -> None:
     except (CommandError, TimeoutError) as error:
         accepted = False
         context.notice(name, f"Ray did not take the drain request, so new work may arrive: {error}")
+    halts = context.limits.on_drain_timeout == "halt"
+    if halts and api is None and not accepted:
+        raise DisruptionError(
+            f"{name} cannot be drained, and there is no dashboard to list its work. Nothing was"
+            " killed. Call again, or set update.on_drain_timeout to stop"
+        )
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(context.limits.drain_timeout_s):
             if api is not None:
@@ -42,9 +48,8 @@ async def drain(context: ApplyContext, name: str) -> None:
     left = name_work(there, {raylet.node_id: name}, context.redact)
     if api and not left and (there or not await api.nodes(raylet.node_id)):
         return
-    what = ", ".join(map(str, left[:_MOST_NAMED])) or "work that Ray does not list"
-    what += f" and {len(left) - _MOST_NAMED} more" * (len(left) > _MOST_NAMED)
-    if context.limits.on_drain_timeout == "halt":
+    what = some([str(work) for work in left], _MOST_NAMED) or "work that Ray does not list"
+    if halts:
         raise DisruptionError(
             f"{name} still has {what} after drain_timeout_s"
             f" ({context.limits.drain_timeout_s:g} s). Nothing was killed. The node takes no new"

@@ -9,7 +9,13 @@ from collections.abc import Collection, Mapping, Sequence
 import attrs
 
 from raycluster_sdk.concurrency import Ticks, for_each
-from raycluster_sdk.errors import CommandError, DeadlineError, RayClusterError, UnreachableError
+from raycluster_sdk.errors import (
+    CommandError,
+    DeadlineError,
+    RayClusterError,
+    UnreachableError,
+    some,
+)
 from raycluster_sdk.model.plan import Health
 from raycluster_sdk.model.ray_api import Deployment, Work
 from raycluster_sdk.model.steps import Step
@@ -105,7 +111,7 @@ class HealthGate:
             if each.running < each.target
             if each.starting or each.running < had.get(_key(each), 0)
         ]
-        return f"Serve's {', '.join(short[:_MOST_NAMED])}" if short else ""
+        return f"Serve's {some(short, _MOST_NAMED)}" if short else ""
 
     async def _hook_problem(self, commands: Sequence[str]) -> str:
         context = self._context

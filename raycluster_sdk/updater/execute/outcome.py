@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from raycluster_sdk.errors import ApplyError, RayClusterError, UnreachableError
+from raycluster_sdk.errors import ApplyError, RayClusterError, UnreachableError, some
 from raycluster_sdk.events import ActionFailed
 from raycluster_sdk.model.plan import ActionKind, Deletion
 from raycluster_sdk.model.ray_api import Work
@@ -60,8 +60,9 @@ class Outcome:
     def report_losses(self) -> None:
         """For an apply that is cancelled, and so has no result to list them in."""
         if lost := [*map(str, self.interrupted()), *map(str, self.deleted())]:
-            listed = ", ".join(lost[:20]) + ", ..." * (len(lost) > 20)
-            self._context.notice(self._head, f"cancelled after it had ended or deleted {listed}")
+            self._context.notice(
+                self._head, f"cancelled after it had ended or deleted {some(lost)}"
+            )
 
     def removed(self) -> set[str]:
         runs = self.runs.values()
