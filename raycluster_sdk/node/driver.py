@@ -26,6 +26,7 @@ from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.observing import ContainerOn, observe_node
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command, running_versions
 from raycluster_sdk.node.starting import start_ray
+from raycluster_sdk.runners.engine.pulling import registry_digest
 
 _SAME_GROUPS = r"""
 [[ $(printf '%s\n' $(id -G) | sort) == $(printf '%s\n' $(id -G "$(id -un)") | sort) ]] || echo new
@@ -97,7 +98,7 @@ class NodeDriver:
                     if not await callers_offer(self.spec):
                         raise ConfigError(f"neither the engine nor the calling machine has {image}")
                 # Podman cannot be asked about a registry.
-                elif box.kind == "docker" and not await box.engine.registry_digest(image):
+                elif box.kind == "docker" and not await registry_digest(box.engine, image):
                     raise ConfigError(
                         f"the engine does not have {image}, and its registry did not offer it."
                         " Check the name, the registry login and the way to the registry"

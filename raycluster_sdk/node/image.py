@@ -10,7 +10,8 @@ from raycluster_sdk.files.courier import Courier
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.callers_image import callers_image, is_same_build
 from raycluster_sdk.runners.engine import objects
-from raycluster_sdk.runners.engine.client import Engine, EngineRefusal, repo_digests
+from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.pulling import pull, registry_digest, repo_digests
 from raycluster_sdk.runners.engine.registry import split_image
 
 _HINT = ". The calling machine has this image; `docker.image_source: caller` sends it from there"
@@ -105,7 +106,7 @@ async def _send(
 
 async def _pull(engine: Engine, spec: NodeSpec, progress: Callable[[int, int], None]) -> None:
     try:
-        await engine.pull(spec.settings.image or "", progress)
+        await pull(engine, spec.settings.image or "", progress)
     except EngineRefusal as refusal:
         if await inspect_image(engine, spec) is None and (hint := await callers_offer(spec)):
             raise EngineRefusal(f"{refusal}{hint}", refusal.status, refusal.reason) from None
@@ -129,7 +130,7 @@ async def _newer_in_registry(
 
     async def ask(name: str) -> str | None:
         key = ("digest", name)
-        return await engine.batcher.run(key, lambda: engine.registry_digest(name), since=since)
+        return await engine.batcher.run(key, lambda: registry_digest(engine, name), since=since)
 
     remote = await ask(image)
     if remote is None or remote in known:

@@ -19,6 +19,7 @@ from raycluster_sdk.node.home import RECORD_FILE
 from raycluster_sdk.node.image import inspect_image, wanted_build
 from raycluster_sdk.node.node_shell import NodeShell, container_folder
 from raycluster_sdk.node.stopped import observe_stopped
+from raycluster_sdk.runners.engine.archives import read_file
 
 ContainerOn = Callable[[str], Awaitable[NodeContainer]]
 # A container is only called broken after this, since that has it replaced.
@@ -130,9 +131,9 @@ async def _stored_record(box: NodeContainer, container: Container | None) -> byt
     spec = box.spec
     path = f"{container_folder(spec)}/{RECORD_FILE}"
     if container is not None:
-        return await box.engine.read_file(container.id, path) or b""
+        return await read_file(box.engine, container.id, path) or b""
     # Only a persistent head has more to lose than its container.
     if spec.is_head and spec.settings.persist_head and await inspect_image(box.engine, spec):
         async with box.state_reader() as name:
-            return await box.engine.read_file(name, path) or b""
+            return await read_file(box.engine, name, path) or b""
     return b""

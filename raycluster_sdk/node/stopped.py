@@ -19,6 +19,7 @@ from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.facts import default_logs
 from raycluster_sdk.node.node_shell import container_folder
 from raycluster_sdk.node.ray_logs import last_telling_line, timestamp
+from raycluster_sdk.runners.engine.archives import read_archive, read_file
 from raycluster_sdk.runners.engine.client import EngineRefusal
 
 # The engine can only send a file whole, and a status should stay quick.
@@ -37,10 +38,10 @@ async def observe_stopped(box: NodeContainer, state: NodeState, details: Any) ->
     # A container that the engine is removing, or cannot mount, has nothing to read.
     with contextlib.suppress(EngineRefusal):
         folder, engine = container_folder(box.spec), box.engine
-        noted = await engine.read_file(details["Id"], f"{folder}/logs") or b""
+        noted = await read_file(engine, details["Id"], f"{folder}/logs") or b""
         logs = noted.decode(errors="replace").strip() or default_logs(state.record, folder)
         if logs:
-            log = await engine.read_file(details["Id"], f"{logs}/raylet.out", limit=_LARGEST_LOG)
+            log = await read_file(engine, details["Id"], f"{logs}/raylet.out", limit=_LARGEST_LOG)
             line = last_telling_line((log or b"")[-65536:].decode(errors="replace"))
     how = how_it_ended(details["State"], state.booted)
     return attrs.evolve(state, logs=logs, death=f"{how}: {line}" if how and line else how)
@@ -72,7 +73,7 @@ async def download_stopped(box: NodeContainer, container: str, source: str, targ
     node = box.spec.name
     try:
         with tempfile.TemporaryFile() as archive:
-            if not await box.engine.read_archive(container, source, archive):
+            if not await read_archive(box.engine, container, source, archive):
                 reason = f"{source} does not exist in the stopped container"
                 raise CommandError(node, "download", source, 1, reason)
             await off_loop(lambda stop: _unpack(archive, target, stop))

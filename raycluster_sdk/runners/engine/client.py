@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import contextlib
 import importlib
 import io
 import json
-import posixpath
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from raycluster_sdk.errors import EngineError, RayClusterError, UnreachableError
+from raycluster_sdk.errors import EngineError, UnreachableError
 from raycluster_sdk.runners.engine.address import (
     Endpoint,
     SshEndpoint,
@@ -27,20 +25,14 @@ from raycluster_sdk.runners.engine.on_host import reach_on_host
 from raycluster_sdk.runners.engine.registry import (
     CallerLogins,
     LoginStore,
-    auth_headers,
-    registry_of,
-    split_image,
 )
 from raycluster_sdk.runners.engine.replies import (
-    PullProgress,
     json_object,
-    only_file,
     podman_version,
 )
 from raycluster_sdk.runners.engine.socket import EngineSocket
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.runners.streams import CHUNK
 from raycluster_sdk.runners.tunnel import Tunnel
 
 if TYPE_CHECKING:
@@ -49,17 +41,6 @@ if TYPE_CHECKING:
 
 _OLDEST_API = (1, 41)
 _CONNECT_TIMEOUT_S = 30
-_DIGEST_TIMEOUT_S = 5
-# Podman says nothing while it fetches a layer.
-_PULL_SILENCE_S = 1800
-_MOST_LINKS = 8
-# Bits of Go's file mode.
-_SYMLINK = 1 << 27
-_DIRECTORY = 1 << 31
-# Registries also answer "not found" to hide a private image.
-_MAY_BE_LOGIN = re.compile(
-    "auth|denied|forbidden|credential|login|not found|40[134]", re.IGNORECASE
-)
 
 
 class EngineRefusal(EngineError):
@@ -82,6 +63,7 @@ class Engine:
         name: The engine's host or address, for errors.
         podman_version: Podman's major and minor version; None for Docker.
         batcher: Joins the equal requests of nodes that share this engine.
+        logins: Where to look for a registry's login, in order.
         cli: For `on_host`, the command with which the host reaches this engine.
     """
 
@@ -94,7 +76,7 @@ class Engine:
         self.cli: tuple[str, ...] = ()
         self._endpoint = endpoint
         self._tunnel: Tunnel | None = None
-        self._stores: list[LoginStore] = [CallerLogins(podman)]
+        self.logins: list[LoginStore] = [CallerLogins(podman)]
         self._resources = contextlib.AsyncExitStack()
 
     @classmethod
@@ -149,11 +131,11 @@ class Engine:
         cls, runner: CommandRunner, name: str, podman: bool, socket: str | None, sudo: bool
     ) -> Engine:
         found = await reach_on_host(runner, name, podman, socket, sudo)
-        tunnel = Tunnel(found.runner, found.address)
+        tunnel = Tunnel(found.sudo or found.runner, found.address)
         engine = cls(name, Endpoint(await tunnel.listen_unix()), podman)
         engine._tunnel, engine.cli = tunnel, found.cli
         engine._resources.push_async_callback(tunnel.close)
-        engine._stores.insert(0, found.logins)
+        engine.logins.insert(0, found.logins)
         try:
             await engine._connect()
         except UnreachableError as error:
@@ -189,8 +171,8 @@ class Engine:
         *,
         params: Mapping[str, Any] | None = None,
         body: Any = None,
+        headers: Mapping[str, str] | None = None,
         missing_ok: bool = False,
-        timeout: float | None = 60,
     ) -> Any:
         """Call an endpoint, or pass a parameter, for which aiodocker has no method.
 
@@ -198,98 +180,18 @@ class Engine:
         `path` has no leading slash, version or quoting. A mapping in `params` is sent as JSON.
         """
         try:
-            async with self.response(method, path, params, body, timeout=timeout) as response:
-                return await self._parse(response)
+            async with self.response(method, path, params, body, headers=headers) as response:
+                content = await response.read()
         except EngineRefusal as refusal:
             if missing_ok and refusal.status == 404:
                 return None
             raise
-
-    async def read_file(self, container: str, path: str, *, limit: int = 2**26) -> bytes | None:
-        """A file of a running or stopped container; None if it is missing, or over `limit`."""
-        archive = io.BytesIO()
-
-        def wanted(stat: Mapping[str, Any]) -> bool:
-            return not stat["mode"] & _DIRECTORY and stat["size"] <= limit
-
-        if await self.read_archive(container, path, archive, wanted):
-            return await asyncio.to_thread(only_file, archive.getvalue())
-        return None
-
-    async def read_archive(
-        self,
-        container: str,
-        path: str,
-        archive: IO[bytes],
-        wanted: Callable[[Mapping[str, Any]], bool] = lambda stat: True,
-    ) -> bool:
-        """Write a file or folder of a container to `archive`, as a tar. False if there is none.
-
-        aiodocker's `get_archive` holds everything in memory, and hides the header with the stat.
-        """
-        url = f"containers/{container}/archive"
-        for _ in range(_MOST_LINKS):
-            try:
-                async with self.response(
-                    "GET", url, {"path": path}, timeout=None, silence=60
-                ) as response:
-                    header = response.headers["X-Docker-Container-Path-Stat"]
-                    stat = json.loads(base64.urlsafe_b64decode(header))
-                    if not stat["mode"] & _SYMLINK:
-                        if not wanted(stat):
-                            return False
-                        async for chunk in response.content.iter_chunked(CHUNK):
-                            await asyncio.to_thread(archive.write, chunk)
-                        return True
-            except EngineRefusal as refusal:
-                if refusal.status == 404 or "not a directory" in refusal.reason:
-                    return False
-                raise
-            path = posixpath.join(posixpath.dirname(path), stat["linkTarget"])
-        return False
-
-    async def pull(self, image: str, on_progress: Callable[[int, int], None]) -> None:
-        """Pull an image, with each stored login in turn.
-
-        `on_progress` gets the bytes done and their total, which grows as layers start.
-        aiodocker's `pull` takes a broken stream for a finished one, leaves the pull running when
-        it is cancelled, and refuses a login for a name without a registry.
-        """
-        refusals: list[EngineRefusal] = []
+        if not content.strip() or response.content_type != "application/json":
+            return None
         try:
-            async for headers in auth_headers(self._stores, image):
-                try:
-                    await self._pull(image, headers, on_progress)
-                    return
-                except EngineRefusal as refusal:
-                    refusals.append(refusal)
-                    if not _MAY_BE_LOGIN.search(refusal.reason):
-                        break
-        except UnreachableError as error:
-            raise UnreachableError(error.node, f"while pulling {image}: {error.reason}") from None
-        reasons = "; then ".join(dict.fromkeys(refusal.reason for refusal in refusals))
-        raise EngineRefusal(
-            f"cannot pull {image} on {self.name}: {reasons}. Check the image's name; if it is "
-            f"private, run `docker login {registry_of(image)}`",
-            refusals[0].status,
-            reasons,
-        )
-
-    async def registry_digest(self, image: str) -> str | None:
-        """The digest that a pull would fetch, or None if it cannot be had in a few seconds.
-
-        aiodocker has no call for this.
-        """
-        with contextlib.suppress(TimeoutError, RayClusterError):
-            async with asyncio.timeout(_DIGEST_TIMEOUT_S):
-                async for headers in auth_headers(self._stores, image):
-                    with contextlib.suppress(EngineRefusal):
-                        path = f"distribution/{image}/json"
-                        async with self.response("GET", path, headers=headers) as response:
-                            match await self._parse(response):
-                                case {"Descriptor": {"digest": str(digest)}}:
-                                    return digest
-        return None
+            return json.loads(content)
+        except ValueError:
+            raise self._not_an_engine() from None
 
     async def attach(self, path: str, body: Any) -> EngineSocket:
         """POST a request that turns its connection into a stream. The caller closes it.
@@ -423,33 +325,6 @@ class Engine:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._unreachable(error) from None
 
-    async def _parse(self, response: aiohttp.ClientResponse) -> Any:
-        content = await response.read()
-        if not content.strip() or response.content_type != "application/json":
-            return None
-        try:
-            return json.loads(content)
-        except ValueError:
-            raise self._not_an_engine() from None
-
-    async def _pull(
-        self, image: str, headers: Mapping[str, str], on_progress: Callable[[int, int], None]
-    ) -> None:
-        repository, tag = split_image(image)
-        params = {"fromImage": repository, "tag": tag}
-        progress = PullProgress(on_progress)
-        async with self.response(
-            "POST", "images/create", params, headers=headers, timeout=None, silence=_PULL_SILENCE_S
-        ) as response:
-            async for line in response.content:
-                message = json_object(line)
-                match message:
-                    case {"errorDetail": {"message": str(reason)}} | {"error": str(reason)}:
-                        raise EngineRefusal(reason, 500)
-                progress.note(message)
-        if await self.request("GET", f"images/{image}/json", missing_ok=True) is None:
-            raise EngineRefusal("the pull ended without the image", 500)
-
     def _refusal(self, request: str, status: int, said: str) -> EngineRefusal:
         match json_object(said):
             case {"message": str(message)}:
@@ -473,8 +348,3 @@ class Engine:
             cause, self._tunnel.last_error = self._tunnel.last_error, None
             reason = cause.reason if isinstance(cause, UnreachableError) else str(cause)
         return UnreachableError(self.name, reason)
-
-
-def repo_digests(image_inspect: Mapping[str, Any]) -> set[str]:
-    """The digests, such as `sha256:...`, under which registries hold an inspected image."""
-    return {name.rpartition("@")[2] for name in image_inspect.get("RepoDigests") or ()}

@@ -16,7 +16,7 @@ from raycluster_sdk.runners.engine.address import (
 )
 from raycluster_sdk.runners.engine.login_shell import ask_login_shell
 from raycluster_sdk.runners.engine.registry import HostLogins
-from raycluster_sdk.runners.engine.sudo import SudoRunner
+from raycluster_sdk.runners.engine.sudo import SudoCarrier
 from raycluster_sdk.runners.platform import require_posix
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 from raycluster_sdk.runners.script import load_script, run_script
@@ -24,14 +24,14 @@ from raycluster_sdk.runners.script import load_script, run_script
 
 @attrs.frozen
 class HostEngine:
-    """The way to a host's engine: `runner.relay(address, ...)` reaches its API."""
+    """The way to a host's engine: `address`, through `sudo` or else through `runner`."""
 
     name: str
     runner: CommandRunner
     address: Address
     logins: HostLogins
     podman: bool
-    sudo: SudoRunner | None = None
+    sudo: SudoCarrier | None = None
 
     @property
     def cli(self) -> tuple[str, ...]:
@@ -80,8 +80,8 @@ async def reach_on_host(
     url, tls, state, path, looked_at, folder, user = answer
     logins = HostLogins(runner, name, folder, podman, sudo)
     if sudo:
-        as_root = SudoRunner(runner, name, podman)
-        return HostEngine(name, as_root, socket or "", logins, podman, as_root)
+        as_root = SudoCarrier(runner, name, podman)
+        return HostEngine(name, runner, socket or "", logins, podman, as_root)
     if url.startswith("tcp://") and not tls:
         return HostEngine(name, runner, tcp_address(url, tls=False), logins, podman)
     if url and not url.startswith("unix://"):

@@ -46,6 +46,14 @@ def json_object(text: str | bytes) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
+def error_in(message: Mapping[str, Any]) -> str | None:
+    """The failure that one line of a pull's or a load's stream reports, if it does."""
+    match message:
+        case {"errorDetail": {"message": str(reason)}} | {"error": str(reason)}:
+            return reason
+    return None
+
+
 def podman_version(version: Mapping[str, Any]) -> tuple[int, ...] | None:
     """The major and minor version in the reply to `version`, if the engine is Podman."""
     for component in version.get("Components") or ():

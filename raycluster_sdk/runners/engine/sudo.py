@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable
 
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
@@ -17,8 +17,8 @@ from raycluster_sdk.runners.streams import Buffer
 _MARK_AND_RUN = 'printf %s "$0"; LC_ALL=C exec sudo -n "$@"'
 
 
-class SudoRunner:
-    """A runner whose `relay` leads to the engine's API, as root.
+class SudoCarrier:
+    """Carries a tunnel's connections to the engine's API, as root.
 
     Each connection is one `docker system dial-stdio`, so sudoers need only allow `docker`. The
     address is the path of the engine's socket, or "" for the one that root's `docker` uses.
@@ -30,14 +30,6 @@ class SudoRunner:
         # Why the last connection could not be made, with the remedy.
         self.problem: str | None = None
 
-    async def open(self, *, fresh: bool = False) -> None:
-        await self._runner.open(fresh=fresh)
-
-    async def execute(
-        self, argv: Sequence[str], stdin: AsyncIterable[bytes], stdout: Sink, stderr: Sink
-    ) -> int:
-        return await self._runner.execute(argv, stdin, stdout, stderr)
-
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
         socket = [f"--{'url' if self._podman else 'host'}=unix://{address}"] if address else []
         mark, errors = secrets.token_hex(8), Buffer(ERROR_TAIL)
@@ -47,9 +39,6 @@ class SudoRunner:
         if status and not output.passed_any:
             self.problem = self._explain(" ".join(errors.text().split()) or f"exit status {status}")
             raise UnreachableError(self._name, self.problem)
-
-    async def close(self) -> None:
-        """The wrapped runner stays its owner's to close."""
 
     def _explain(self, said: str) -> str:
         program = self._program

@@ -15,7 +15,9 @@ from aiohttp import web
 
 from raycluster_sdk.errors import EngineError, UnreachableError
 from raycluster_sdk.runners.container import ContainerRunner
+from raycluster_sdk.runners.engine.archives import read_file
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.pulling import pull
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.tunnel import Tunnel
 from tests.support.containers import closing, free_port, run
@@ -86,8 +88,8 @@ async def test_reads_files_of_a_stopped_container(engine, start_container):
         "": None,
         "link/x": None,
     }
-    assert {path: await engine.read_file(name, f"/tmp/{path}") for path in expected} == expected
-    assert await engine.read_file(f"{name}-gone", "/etc/passwd") is None
+    assert {path: await read_file(engine, name, f"/tmp/{path}") for path in expected} == expected
+    assert await read_file(engine, f"{name}-gone", "/etc/passwd") is None
 
 
 async def test_the_client_chooses_as_the_docker_cli_does(home, mock_engine, monkeypatch):
@@ -204,7 +206,7 @@ async def test_a_dead_link_is_unreachable(docker_socket, home):
     ],
 )
 async def test_a_pull_that_stops_halfway_fails(mock_engine, ending, error, said):
-    async def pull(request):
+    async def answer(request):
         response = web.StreamResponse()
         await response.prepare(request)
         line = {"status": "Downloading", "id": "a", "progressDetail": {"current": 1, "total": 2}}
@@ -215,10 +217,10 @@ async def test_a_pull_that_stops_halfway_fails(mock_engine, ending, error, said)
             await response.write(ending)
         return response
 
-    url = await mock_engine("mock", pull=pull)
+    url = await mock_engine("mock", pull=answer)
     async with closing(await Engine.from_client(url)) as engine:
         with pytest.raises(error, match=said):
-            await engine.pull("app:1", lambda done, total: None)
+            await pull(engine, "app:1", lambda done, total: None)
 
 
 @pytest.fixture

@@ -7,8 +7,10 @@ import pytest
 
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.runners.container import ContainerRunner
+from raycluster_sdk.runners.engine.archives import read_file
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.engine.options import expand_run_options
+from raycluster_sdk.runners.engine.pulling import registry_digest
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.streams import Buffer, chunks
 from tests.support.containers import closing, free_port, never, run, serving, small_system
@@ -51,9 +53,9 @@ async def test_podman_runs_commands_and_relays(podman):
         assert out.data == b"PING"
         with pytest.raises(UnreachableError, match="refused"):
             await runner.relay(("127.0.0.1", free_port()), never(), out)
-        assert await engine.registry_digest(f"127.0.0.1:{free_port()}/app") is None
+        assert await registry_digest(engine, f"127.0.0.1:{free_port()}/app") is None
         await engine.request("POST", "containers/node/stop", params={"t": 0})
-        found = [await engine.read_file("node", f"/tmp/{name}") for name in ("a", "link", "none")]
+        found = [await read_file(engine, "node", f"/tmp/{name}") for name in ("a", "link", "none")]
         assert found == [b"hi\n", b"hi\n", None]
         with pytest.raises(UnreachableError):
             await run(runner, ":")

@@ -10,7 +10,8 @@ import urllib.request
 import bcrypt
 import pytest
 
-from raycluster_sdk.runners.engine.client import Engine, EngineRefusal, repo_digests
+from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.pulling import pull, registry_digest, repo_digests
 from raycluster_sdk.runners.engine.registry import (
     CallerLogins,
     HostLogins,
@@ -99,15 +100,15 @@ def ignore(done, total):
 async def test_a_new_build_is_seen_without_pulling_it(home, engine, registry, image):
     write_config(home / ".docker", auths={f"http://{registry}/v2/": {"auth": encoded(PASSWORD)}})
     first, progress = publish(image), []
-    assert await engine.registry_digest(image) == first
+    assert await registry_digest(engine, image) == first
     assert await engine.request("GET", f"images/{image}/json", missing_ok=True) is None
-    await engine.pull(image, lambda *pair: progress.append(pair))
+    await pull(engine, image, lambda *pair: progress.append(pair))
     assert progress == sorted(progress)
     assert progress[-1][0] == progress[-1][1] > 1_000_000
     second = publish(image)
-    assert await engine.registry_digest(image) == second != first
+    assert await registry_digest(engine, image) == second != first
     assert repo_digests(await engine.request("GET", f"images/{image}/json")) == {first}
-    await engine.pull(f"{split_image(image)[0]}@{first}", ignore)
+    await pull(engine, f"{split_image(image)[0]}@{first}", ignore)
 
 
 @pytest.mark.parametrize("password", [None, "hunter3", PASSWORD])
@@ -116,9 +117,9 @@ async def test_a_failed_pull_names_the_image_and_the_host(home, engine, registry
         write_config(home / ".docker", auths={registry: {"auth": encoded(password)}})
     if password != PASSWORD:
         publish(image)
-    assert await engine.registry_digest(image) is None
+    assert await registry_digest(engine, image) is None
     with pytest.raises(EngineRefusal, match=f"cannot pull {image} on this machine") as caught:
-        await engine.pull(image, ignore)
+        await pull(engine, image, ignore)
     assert f"docker login {registry}" in str(caught.value)
     assert "hunter" not in str(caught.value)
 
@@ -136,15 +137,15 @@ async def test_the_hosts_helper_or_the_callers_login_is_used(
     (home / ".bashrc").write_text(f"export {variables}")
     digest = publish(image)
     async with closing(await Engine.on_host(ProcessRunner(), "gpu1")) as engine:
-        await engine.pull(image, ignore)
+        await pull(engine, image, ignore)
         assert (home / "asked").read_text() == registry
-        assert await engine.registry_digest(image) == digest
+        assert await registry_digest(engine, image) == digest
 
 
 async def test_a_silent_registry_gives_no_digest(home, engine, monkeypatch):
-    monkeypatch.setattr("raycluster_sdk.runners.engine.client._DIGEST_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("raycluster_sdk.runners.engine.pulling._DIGEST_TIMEOUT_S", 0.5)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert await engine.registry_digest(f"127.0.0.1:{silent.getsockname()[1]}/app") is None
+        assert await registry_digest(engine, f"127.0.0.1:{silent.getsockname()[1]}/app") is None
 
 
 HUB = "https://index.docker.io/v1/"
