@@ -18,10 +18,10 @@ from raycluster_sdk.node.death import describe_death
 from raycluster_sdk.node.network import (
     host_fingerprint,
     interface_of,
+    listening_ports,
     network_script,
     own_addresses,
     ray_address,
-    raylet_ports,
 )
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import FUNCTIONS, RAY_MARKER
@@ -89,7 +89,7 @@ async def read_facts(
         glibc=int(glibc[1]) if (glibc := re.search(r" 2\.(\d+)", facts["glibc"])) else 0,
         has_python_env="python_env" in facts,
         python_envs=facts.get("python_envs", ""),
-        raylet=_raylet(raylet, raylet_ports(facts)) if raylet else None,
+        raylet=_raylet(raylet, listening_ports(facts, "raylet_sockets")) if raylet else None,
         head=head,
         logs=f"{raylet.flag('session-dir')}/logs" if raylet else logs,
         death=_death(shell, record, facts, ours),
@@ -190,7 +190,7 @@ def _head(
         return None
     joined = raylet and split_address(raylet.flag("gcs-address"))
     port = joined[1] if joined else int(gcs.flag("gcs-server-port") or 0)
-    port = port or min(_listening(gcs, facts), default=0)
+    port = port or min(listening_ports(facts, f"sockets {gcs.pid}"), default=0)
     if port not in ports:
         return None
     announced = gcs.flag("node-ip-address") or (raylet.flag("node-ip-address") if raylet else "")
@@ -223,7 +223,7 @@ def _dashboard(
     if not port or retries:
         # Ray chooses the port itself.
         if raylet is None:
-            held = _listening(server, facts)
+            held = listening_ports(facts, f"sockets {server.pid}")
             found = [each for each in held if not port or port <= each <= port + retries]
         else:
             url = re.search(r"--webui=(\S+)", raylet.flag("python-worker-command"))
@@ -235,13 +235,6 @@ def _dashboard(
     if host in ("", "0.0.0.0", "::"):
         host = raylet.flag("node-ip-address") if raylet else node_ip
     return host, port
-
-
-def _listening(process: _Process, facts: Mapping[str, str]) -> list[int]:
-    """The ports of one of the head's processes. They are only looked up while it has no raylet."""
-    held = set(re.findall(r"socket:\[(\d+)]", facts.get(f"sockets {process.pid}", "")))
-    rows = [row for row in map(str.split, facts["ports"].splitlines()) if len(row) > 9]
-    return [int(row[1][-4:], 16) for row in rows if row[9] in held]
 
 
 def _foreign_raylet(raylet: _Process) -> ForeignRaylet:

@@ -1,4 +1,4 @@
-"""Which of a host's addresses Ray uses, and which ports its raylet has."""
+"""Which of a host's addresses Ray uses, and which ports its processes have."""
 
 from __future__ import annotations
 
@@ -80,9 +80,9 @@ def host_fingerprint(login: Login, facts: Mapping[str, str]) -> str:
     return f"{facts['machine']} {address if login.ray_ip else ''}"
 
 
-def raylet_ports(facts: Mapping[str, str]) -> tuple[int, ...]:
-    """The ports on which our raylet listens, which Ray may have left to the kernel to choose."""
-    held = set(re.findall(r"socket:\[(\d+)]", facts.get("raylet_sockets", "")))
+def listening_ports(facts: Mapping[str, str], section: str) -> tuple[int, ...]:
+    """The ports on which a process listens, given the section that lists its open files."""
+    held = set(re.findall(r"socket:\[(\d+)]", facts.get(section, "")))
     rows = [row for row in map(str.split, facts["ports"].splitlines()) if len(row) > 9]
     return tuple(sorted({int(row[1][-4:], 16) for row in rows if row[9] in held}))
 
