@@ -16,7 +16,7 @@ from raycluster_sdk.model.requests import Command, StepContext, VersionSource, W
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.node import home, processes, python_env
+from raycluster_sdk.node import home, new_container, processes, python_env
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.facts import read_facts
 from raycluster_sdk.node.image import callers_offer, comes_from_caller, inspect_image
@@ -25,6 +25,7 @@ from raycluster_sdk.node.mounts import with_mount_changes
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.observing import ContainerOn, observe_node
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command, running_versions
+from raycluster_sdk.node.side_containers import builder, probe
 from raycluster_sdk.node.starting import start_ray
 from raycluster_sdk.runners.engine.pulling import registry_digest
 
@@ -85,7 +86,7 @@ class NodeDriver:
         with contextlib.suppress(EngineError):
             box = await self.container_on(self.spec.settings.engine or "docker")
             if await inspect_image(box.engine, self.spec):
-                async with box.probe() as shell:
+                async with probe(box) as shell:
                     return await ask_versions(shell, node)
         return None
 
@@ -105,7 +106,7 @@ class NodeDriver:
                         + await callers_offer(self.spec)
                     )
                 raise NotRunningError(f"{node.name} does not have its image yet")
-            async with box.probe() as shell:
+            async with probe(box) as shell:
                 call = invocation(node, command.text, activate=command.activate)
                 return await invoke(shell, call, command.stdout, command.stderr)
         shell = await self.shell(node.state, command.where)
@@ -126,14 +127,14 @@ class NodeDriver:
             case Step.PULL:
                 box = await self.container_on(settings.engine or "docker")
                 courier = self._courier(self.host, node, context) if self.host else None
-                await box.prepare(context, courier)
+                await new_container.prepare(box, context, courier)
             case Step.TRIAL:
                 box = await self.container_on(settings.engine or "docker")
-                async with box.trial(await self.networking()) as shell:
+                async with new_container.trial(box, await self.networking()) as shell:
                     await _try_setup(shell, node, context)
             case Step.BUILD if settings.engine:
                 box = await self.container_on(settings.engine)
-                async with box.builder(await self.networking(), state) as (shell, image_id):
+                async with builder(box, await self.networking(), state) as (shell, image_id):
                     await python_env.build(shell, node, context, image_id)
             case Step.BUILD:
                 await python_env.build(await self.shell(state, "host"), node, context)
@@ -148,7 +149,7 @@ class NodeDriver:
                 await self._discard_containers(state, with_volumes=False)
                 if settings.engine:
                     box = await self.container_on(settings.engine)
-                    await box.create(await self.networking(), state, context.notice)
+                    await new_container.create(box, await self.networking(), state, context.notice)
             case Step.RESUME:
                 assert state.container is not None
                 await (await self.container_on(state.container.engine)).start(state.container.id)

@@ -61,6 +61,12 @@ class NodeShell:
         runner = self.as_root if root and self.as_root else self.runner
         return await run_script(runner, self.spec.name, purpose, self.preamble + script)
 
+    async def owner(self) -> str:
+        """The `uid:gid` that commands run as."""
+        return (
+            await self.script("asking for the user", 'printf %s:%s "$UID" "${GROUPS[0]}"')
+        ).decode()
+
 
 async def with_lifeline(
     run: Callable[[AsyncIterable[bytes]], Coroutine[Any, Any, int]],

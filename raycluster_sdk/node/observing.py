@@ -18,6 +18,7 @@ from raycluster_sdk.node.facts import read_facts
 from raycluster_sdk.node.home import RECORD_FILE
 from raycluster_sdk.node.image import inspect_image, wanted_build
 from raycluster_sdk.node.node_shell import NodeShell, container_folder
+from raycluster_sdk.node.side_containers import state_reader
 from raycluster_sdk.node.stopped import observe_stopped
 from raycluster_sdk.runners.engine.archives import read_file
 
@@ -134,6 +135,6 @@ async def _stored_record(box: NodeContainer, container: Container | None) -> byt
         return await read_file(box.engine, container.id, path) or b""
     # Only a persistent head has more to lose than its container.
     if spec.is_head and spec.settings.persist_head and await inspect_image(box.engine, spec):
-        async with box.state_reader() as name:
+        async with state_reader(box) as name:
             return await read_file(box.engine, name, path) or b""
     return b""

@@ -40,8 +40,7 @@ async def build(shell: NodeShell, node: Node, context: StepContext, image_id: st
     environment = node.spec.settings.python_env
     assert environment is not None
     if shell.in_container:
-        owner = await shell.script("asking for the user", 'printf %s:%s "$UID" "${GROUPS[0]}"')
-        script = node_script("env_own_folder", owner=owner.decode())
+        script = node_script("env_own_folder", owner=await shell.owner())
         await shell.script("preparing the volume", script, root=True)
     files = await asyncio.to_thread(_distributions, environment)
     paths = shlex.join([*environment.sources.folders, *map(str, files)])
