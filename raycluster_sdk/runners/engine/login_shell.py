@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import shlex
 
+from raycluster_sdk.errors import CommandTimeoutError
 from raycluster_sdk.model.requests import discard
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import load_script, run_script
 from raycluster_sdk.runners.streams import Buffer, chunks
 
+_TIMEOUT_S = 60.0
 _END = "end of the answer"
 _DONE = "end of the script"
 
@@ -28,7 +31,17 @@ async def ask_login_shell(
     """
 
     async def run(text: str) -> bytes:
-        return await (run_script(runner, node, purpose, text) if runner else _run_on_caller(text))
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                if runner is None:
+                    return await _run_on_caller(text)
+                return await run_script(runner, node, purpose, text)
+        except TimeoutError:
+            said = (
+                f"The login shell gave no answer in {_TIMEOUT_S:g} s. A start-up file, such as"
+                " ~/.bashrc, must not wait for anything without a terminal (`[ -t 0 ]`)."
+            )
+            raise CommandTimeoutError(node, purpose, "bash", None, said) from None
 
     asked = f"unset _rc_ask; cd; (eval {shlex.quote(script)}); printf '{_END}'"
     # The environment, unlike a command line, is hidden from other users.

@@ -7,7 +7,7 @@ import pytest
 
 from raycluster_sdk.config.run_options.flags import FLAGS
 from raycluster_sdk.config.run_options.merge import merge_bodies
-from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.errors import CommandTimeoutError, ConfigError
 from raycluster_sdk.runners.engine.options import expand_run_options
 from raycluster_sdk.runners.process import ProcessRunner
 from tests.support.containers import docker, unique
@@ -148,3 +148,11 @@ async def test_what_goes_wrong_on_the_host_names_it(home, line, said):
     with pytest.raises(ConfigError, match=f"on gpu1: .*{said}") as caught:
         await expand_run_options(ProcessRunner(), "gpu1", [line])
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("runner", [None, ProcessRunner()])
+async def test_a_start_up_file_that_hangs_is_not_waited_for(home, monkeypatch, runner):
+    monkeypatch.setattr("raycluster_sdk.runners.engine.login_shell._TIMEOUT_S", 0.3)
+    (home / ".bashrc").write_text("[[ $- == *i* ]] && sleep 2\n")
+    with pytest.raises(CommandTimeoutError, match=r"(?s)node: expanding the run options.*bashrc"):
+        await expand_run_options(runner, "node", ["-v $HOME:/h"])
