@@ -124,7 +124,8 @@ async def test_the_example_runs_a_real_cluster(tmp_path):
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     first, plan, up, status, connect, primes, link, *rest = map(plain, cells)
     job, logs, change, applied, settled, down, last = rest
-    assert first == last == []
+    # Importing Ray in a notebook prints its advice to install this.
+    assert [text for text in first if "ipywidgets" not in text] == last == []
     assert re.fullmatch(r"http://127[\d.]+:\d+/\w{32}\n", "".join(link))
     assert "2 nodes, " in "".join(connect)
     assert "5,761,455 primes below 100,000,000" in "".join(primes)
