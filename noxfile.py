@@ -81,7 +81,8 @@ def one_life(session: nox.Session, version: str, *, with_serve: bool) -> None:
     kept = "".join(line for line in lines if not line.startswith(free))
     # An older Serve reads FieldDescriptor.label, which protobuf 7 has dropped.
     pins.write_text(kept + ("" if version == "newest" else "protobuf<7\n"))
-    tools = ("pip", "pytest", "pytest-asyncio", "pytest-timeout")
+    # Serve 2.57 imports jinja2 without asking for it.
+    tools = ("pip", "pytest", "pytest-asyncio", "pytest-timeout", "jinja2")
     session.install("--upgrade", "-c", str(pins), "-e", ".", ray, *tools, env=COMPILED)
     chosen = () if with_serve else ("-k", "not serve_hook and not late_dashboard")
     session.run("pytest", "tests/matrix", *chosen, *session.posargs)
