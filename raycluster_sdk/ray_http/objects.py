@@ -34,12 +34,16 @@ _TASK_LAG_S = 2
 
 @attrs.define
 class Store:
-    """The objects that would be lost with one node. `exact` is false if there may be more."""
+    """The objects that would be lost with one node.
+
+    `exact` is false if there may be more, and `internal` is true if none of them is the user's.
+    """
 
     count: int = 0
     size: float = 0
     job_ids: set[str] = attrs.field(factory=set)
     exact: bool = True
+    internal: bool = False
 
     def __str__(self) -> str:
         if not self.exact:
@@ -87,15 +91,18 @@ async def references(http: Http) -> References:
 async def locate(
     http: Http, seen: References, actors: Sequence[Row], helpers: Sequence[Row]
 ) -> dict[str, Store]:
-    """By node id. What belongs to Ray's own `helpers` is left out."""
+    """By node id. What Ray's own `helpers` own only shows where a node holds nothing else."""
     objects = await asyncio.to_thread(_finished, seen.rows)
     if not (objects or seen.truncated or seen.partial):
         return {}
     nodes = await http.rows("nodes", state="ALIVE")
     processes = await _Processes.of(http, nodes, actors, objects)
-    objects = [each for each in objects if not processes.is_among(each, helpers)]
     homes = {each.id: processes.home(each) for each in objects if each.in_store}
     homes |= await _by_task(http, homes)
+    of_helpers = {
+        each.id: homes.pop(each.id, None) for each in objects if processes.is_among(each, helpers)
+    }
+    objects = [each for each in objects if each.id not in of_helpers]
     unplaced = seen.truncated or None in homes.values()
     reported = await _reported(http, nodes, wait=unplaced) if unplaced or seen.partial else {}
     # A task that has just ended is listed by now, whereas its node's figures may still be older.
@@ -111,6 +118,9 @@ async def locate(
     for node_id, size in reported.items():
         if node_id not in stores or seen.truncated:
             stores[node_id] = Store(size=size, exact=False)
+    # They keep a drained raylet from leaving, so a drain has to know that it need not wait.
+    for node_id, count in collections.Counter(filter(None, of_helpers.values())).items():
+        stores.setdefault(node_id, Store(count=count, internal=True))
     return {row["node_id"]: stores[row["node_id"]] for row in nodes if row["node_id"] in stores}
 
 

@@ -41,7 +41,8 @@ async def list_work(http: Http) -> list[Work]:
     jobs, actors, tasks, references = tables
     owners = {row["job_id"]: _job_id(row) for row in jobs if row.get("job_id")}
     running = [row for row in jobs if not JobStatus(row["status"]).is_terminal]
-    helpers = [row for row in actors if _is_helper(row)]
+    # Serve's controller goes on holding the replies that it has read, wherever they were made.
+    helpers = [row for row in actors if _is_helper(row) or _is_serve_controller(row)]
     stores = await objects.locate(http, references, actors, helpers)
     deployments = await _deployments(http, actors) if any(map(_is_serve_controller, actors)) else ()
     return [
@@ -141,4 +142,5 @@ def _task(row: Row, owners: Mapping[str, str]) -> Work:
 
 def _objects(node_id: str, store: objects.Store, owners: Mapping[str, str]) -> Work:
     jobs = {owners.get(job_id) for job_id in store.job_ids}
-    return Work("objects", node_id, str(store), node_id, job=jobs.pop() if len(jobs) == 1 else None)
+    job = jobs.pop() if len(jobs) == 1 else None
+    return Work("objects", node_id, str(store), node_id, job=job, internal=store.internal)

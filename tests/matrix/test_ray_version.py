@@ -122,7 +122,8 @@ async def site(home):
 
             async def work(kind):
 
-                return [each for each in await provider.api.work() if each.kind == kind]
+                found = [each for each in await provider.api.work() if each.kind == kind]
+                return [each for each in found if kind == "actor" or not each.internal]
 
             yield types.SimpleNamespace(
                 rack=rack, config=config, cluster=cluster, work=work, heard=heard

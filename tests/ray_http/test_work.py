@@ -101,7 +101,7 @@ async def test_an_incomplete_table_is_made_up_from_the_report(server, fault):
     assert await objects(server) == {"b": "objects, 1 MiB"}
 
 
-async def test_rays_helpers_are_marked_and_their_objects_left_out(server):
+async def test_rays_helpers_and_their_objects_are_marked(server):
     server.tables["actors"] = [
         actor("datasets_stats_actor", "_dataset_stats_actor"),
         actor("_ray_internal_job_actor_a", "SUPERVISOR_ACTOR_RAY_NAMESPACE", pid=8),
@@ -111,7 +111,19 @@ async def test_rays_helpers_are_marked_and_their_objects_left_out(server):
     assert [(each.name, each.internal) for each in await server.api.work()] == [
         ("datasets_stats_actor", True),
         ("datasets_stats_actor_of_mine", False),
+        ("1 object", True),
     ]
+
+
+async def test_what_serves_controller_holds_is_not_the_users_and_hides_nothing_that_is(server):
+    server.tables["actors"] = [
+        actor("SERVE_CONTROLLER_ACTOR", "serve", class_name="ServeController")
+    ]
+    server.routes["/api/serve/applications/"] = lambda _: web.Response(status=503)
+    server.tables["objects"] = [reference(PUT, type="WORKER")]
+    assert [each.internal for each in await server.api.work() if each.kind == "objects"] == [True]
+    server.tables["objects"].append(reference(f"ab{PUT[2:]}", pid=99))
+    assert [each.internal for each in await server.api.work() if each.kind == "objects"] == [False]
 
 
 async def test_a_task_without_a_job_counts_while_its_process_lives(server):
