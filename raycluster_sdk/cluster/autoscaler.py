@@ -125,10 +125,15 @@ class Autoscaler(Poller):
     async def _view(self, api: RayApi, inventory: WorkerInventory, load: Load) -> View:
         groups, now = inventory.groups.values(), time.monotonic()
         group_of = {node.node_id: group for group in groups for node in group.running.values()}
-        idle = {each for each in group_of if each in load.used and not load.used[each]}
-        # An actor may hold no resources. Listing them is slow, so only ask where it matters.
-        if any(len(group_of[each].running) > group_of[each].least for each in idle):
-            idle -= {work.node for work in await api.work() if not work.internal}
+        used = {each: load.used[each].keys() for each in group_of if each in load.used}
+        quiet = {each for each in used if used[each] <= {"object_store_memory"}}
+        idle = {each for each in quiet if not used[each]}
+        # An actor may hold no resources, and objects may be Ray's own. Listing work is slow, so
+        # only ask where it matters.
+        if any(len(group_of[each].running) > group_of[each].least for each in quiet):
+            listed = await api.work()
+            idle |= quiet & {work.node for work in listed if work.kind == "objects"}
+            idle -= {work.node for work in listed if not work.internal}
         self._idle_since = {each: self._idle_since.get(each, now) for each in idle}
         in_demand = {name for shape in _shapes(load) for name in shape}
         return View(

@@ -6,6 +6,7 @@ import pytest
 from raycluster_sdk import ConfigError, NotRunningError
 from raycluster_sdk.autoscale import Decision, default_policy
 from raycluster_sdk.events import StepStarted, UnmetDemand
+from raycluster_sdk.model.ray_api import Work
 from tests.autoscale.tools import (
     NO_CPU_ON_HEAD,
     NODE,
@@ -75,6 +76,19 @@ async def test_a_worker_in_use_stays(kind, resources, running, fake):
     async with cluster.autoscale(interval=TICK):
         await fake.polls()
     assert await workers(cluster) == ["worker-2"]
+
+
+async def test_objects_keep_a_worker_unless_they_are_rays_own(running, fake):
+    cluster = await running(counted(0, **ELASTIC))
+    await cluster.scale(2)
+    for name, internal in (("worker-0", True), ("worker-1", False)):
+        node = fake._running(name, None)
+        work = Work("objects", node.node_id, "1 object", node.node_id, internal=internal)
+        node.ray.placed[work] = math.inf, {"object_store_memory": 1}
+    async with cluster.autoscale(interval=TICK):
+        await until(lambda: "worker-0 remove" in steps(fake))
+        await fake.polls()
+    assert await workers(cluster) == ["worker-1"]
 
 
 async def test_idle_time_must_pass_and_starts_again_after_work(running, fake, heard):
