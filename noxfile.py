@@ -115,7 +115,9 @@ def lowest(session: nox.Session) -> None:
     project = PROJECT["project"]
     ours = (*project["dependencies"], *project["optional-dependencies"]["progress"])
     floors = [re.sub(r">=([\w.]+).*", r"==\1", each) for each in ours]
-    session.install("-e", ".", *floors, *requirements("test"), env=COMPILED)
+    # Ray asks for more than our floors, and neither the caller nor these tests need it.
+    tools = [each for each in requirements("test") if not each.startswith("ray")]
+    session.install("-e", ".", *floors, *tools, env=COMPILED)
     pytest(session, NO_SERVERS, 2)
 
 
