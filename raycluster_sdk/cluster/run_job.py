@@ -10,7 +10,6 @@ import attrs
 
 from raycluster_sdk.cluster.cluster import Cluster, LocalPath
 from raycluster_sdk.cluster.jobs import Job, JobResult, new_job_id
-from raycluster_sdk.cluster.submission import Submission, prepare
 from raycluster_sdk.concurrency import check_timeout
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import JobError, NotRunningError, RayClusterError, UnreachableError
@@ -77,6 +76,9 @@ async def run_job(
         JobError: The job could not be submitted.
         DeadlineError: The job had not ended at `timeout`.
     """
+    # This loads the updater and PyYAML, which the library's import does without.
+    from raycluster_sdk.cluster.submission import Submission, prepare
+
     check_timeout(timeout)
     cluster = Cluster(config, provider=provider, on_event=on_event, progress=progress)
     stay = Stay(cluster, take_down=not keep)

@@ -13,7 +13,7 @@ _SEALED = "RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1
 # What raycluster_sdk.node.ray_start generates for the rack's config.
 _START = (
     f"{_SEALED} ray start --node-ip-address=$(hostname -i) --temp-dir=/tmp/ray"
-    " --dashboard-agent-listen-port=0 --min-worker-port=0 --max-worker-port=0 "
+    " --dashboard-agent-listen-port=0 "
     + " ".join(f"--{name}={value}" for name, value in SMALL_NODE.items())
 )
 _START_HEAD = (
