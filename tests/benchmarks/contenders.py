@@ -11,10 +11,8 @@ from tests.support.rack import SMALL_NODE
 DASHBOARD_PORT = 8265
 _SEALED = "RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/"
 # What raycluster_sdk.node.ray_start generates for the rack's config.
-_START = (
-    f"{_SEALED} ray start --node-ip-address=$(hostname -i) --temp-dir=/tmp/ray"
-    " --dashboard-agent-listen-port=0 "
-    + " ".join(f"--{name}={value}" for name, value in SMALL_NODE.items())
+_START = f"{_SEALED} ray start --node-ip-address=$(hostname -i) --temp-dir=/tmp/ray " + " ".join(
+    f"--{name}={value}" for name, value in SMALL_NODE.items()
 )
 _START_HEAD = (
     f"{_START} --head --port=6379 --include-dashboard=true --dashboard-host=0.0.0.0"
