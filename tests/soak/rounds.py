@@ -180,7 +180,9 @@ class Soak:
         members = [self.rack[n] for n in (self.head, *self.workers)]
         assert [node.name for node in status.nodes] == [host.ip for host in members], status
         assert [len(raylets(host)) for host in members] == [1] * len(members)
-        results = await cluster.run_all("cat ~/app/version ~/hook; cat ~/setup; ls ~/overlap; :")
+        # Files that outlived a `down` are the host's own, and stay when the mount goes.
+        mounted = "~/app/version" * self.mounted
+        results = await cluster.run_all(f"cat {mounted} ~/hook; cat ~/setup; ls ~/overlap; :")
         version = (self.folder / "version").read_text() if self.mounted else ""
         expected = f"{version}{self.marks['hook']}\n"
         for name, result in results.items():
