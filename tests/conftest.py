@@ -24,7 +24,7 @@ _NEEDS = {
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Fixtures bring their markers. A test that starts Ray, or makes its own rack, says so."""
+    """Fixtures bring their markers. A test that needs Ray, or makes its own rack, says so."""
     for item in items:
         for marker in {each for name in item.fixturenames for each in _NEEDS.get(name, ())}:
             item.add_marker(marker)

@@ -86,6 +86,7 @@ async def test_on_the_fake(connect):
         await cluster.init_ray(address="auto")
 
 
+@pytest.mark.ray
 def test_what_goes_wrong_is_named():
     code = """
         import os, platform, sys

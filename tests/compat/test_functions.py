@@ -26,6 +26,7 @@ def starts(fake):
     return sum(call.step == "start" for call in fake.calls)
 
 
+@pytest.mark.ray
 @pytest.mark.parametrize("name", compat.__all__)
 def test_signatures_are_rays(name):
     # Read, since importing Ray takes seconds.
