@@ -55,7 +55,11 @@ class LocalProvider(RealProvider):
     def _runner(self, spec: NodeSpec) -> CommandRunner:
         login = spec.login
         if login is None:
-            raise ConfigError("LocalProvider needs hosts; give provider.head_ip and worker_ips")
+            raise ConfigError(
+                f"LocalProvider needs hosts, and the node {spec.name!r} has none. Give"
+                " provider.head_ip and worker_ips or, if the cluster was started from a pool,"
+                " `provider.type: pool`"
+            )
         return self._connect(login, spec.config.auth)
 
     def _connect(self, login: Login, auth: AuthConfig) -> CommandRunner:

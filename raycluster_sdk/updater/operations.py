@@ -153,6 +153,7 @@ class Operation:
 
     async def _roll_back(self, intent: Intent, snapshot: Snapshot) -> tuple[str, ...]:
         """Return the nodes that were restored."""
+        self._notice(snapshot, f"rolling back {some(sorted(intent.only or ()))} to the old image")
         try:
             attempt = await self._attempt(await self.diff(intent))
             return (await attempt.run(force=True, on_accept=self.on_accept)).succeeded

@@ -80,12 +80,15 @@ async def test_what_cannot_be_resolved_is_named(connect, config):
         await connect(config(uv_args=["--no-index", "-f", "/no/wheels"])).plan()
 
 
+@pytest.mark.ray
 async def test_match_caller(connect, fake, wheels, config):
     wheels.add_hollow_ray(metadata.version("ray"))
     wheels.add_hollow_ray("99.0")
     await connect(config(match_caller=True)).up()
     pins = fake.environment.pins
     assert (pins.python, pins.ray) == (platform.python_version(), metadata.version("ray"))
+    with pytest.raises(ConfigError, match=r"have ray==99\.\*, but the calling process has Ray"):
+        await connect(config(match_caller=True, packages=["ray==99.*"])).plan()
 
 
 async def test_a_requirements_file_with_includes_and_hashes(

@@ -163,7 +163,7 @@ async def test_the_autoscaler_works_around_a_cordoned_worker(running, fake, conf
     assert steps(fake, name) == [] and locks <= 2
 
 
-async def test_only_a_worker_of_a_running_cluster_can_be_drained(connect):
+async def test_only_a_worker_of_a_running_cluster_can_be_drained(connect, fake):
     cluster = connect(hosts())
     with pytest.raises(NotRunningError):
         await cluster.drain("a")
@@ -172,6 +172,8 @@ async def test_only_a_worker_of_a_running_cluster_can_be_drained(connect):
         for call in (cluster.drain, cluster.uncordon):
             with pytest.raises(ConfigError, match=message):
                 await call(name)
+    # A real provider has no login for these, and would fail before the name is judged.
+    assert not {"head", "z"} & {call.node for call in fake.calls}
 
 
 async def test_a_list_is_no_name_of_a_node(running):

@@ -103,8 +103,11 @@ async def test_a_failed_image_is_rolled_back(running, fake, whole_cluster):
     cluster = await running(config)
     fake.fail("worker-1", "start")
     key = "image" if whole_cluster else "worker_image"
+    events = cluster.events()
     with pytest.raises(ApplyError) as raised:
         await cluster.up(changed(config, docker={key: "app:2"}))
+    events.close()
+    assert any(["rolling back" in str(event) async for event in events])
     assert list(raised.value.failed) == ["worker-1"]
     assert "worker-1" in raised.value.rolled_back
     assert await images(cluster) == ["app:1"] * 4

@@ -42,9 +42,12 @@ async def pull(engine: Engine, image: str, on_progress: Callable[[int, int], Non
     except UnreachableError as error:
         raise UnreachableError(error.node, f"while pulling {image}: {error.reason}") from None
     reasons = "; then ".join(dict.fromkeys(refusal.reason for refusal in refusals))
+    registry = registry_of(image)
+    advice = f", and that the host reaches {registry}"
+    if _MAY_BE_LOGIN.search(reasons):
+        advice = f"; if it is private, run `docker login {registry}`"
     raise EngineRefusal(
-        f"cannot pull {image} on {engine.name}: {reasons}. Check the image's name; if it is "
-        f"private, run `docker login {registry_of(image)}`",
+        f"cannot pull {image} on {engine.name}: {reasons}. Check the image's name{advice}",
         refusals[0].status,
         reasons,
     )

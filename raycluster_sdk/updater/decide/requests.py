@@ -26,7 +26,8 @@ def requested(
                 f"cannot {kind} {name}: it is cordoned; call uncordon({name!r}) first"
             )
         if name not in wanted:
-            raise ConfigError(f"cannot {kind} {name!r}: {_no_such('node', selection.wanted)}")
+            known = (*selection.wanted, *selection.cordoned)
+            raise ConfigError(f"cannot {kind} {name!r}: {_no_such('node', known)}")
         found.append((name, kind))
     return found
 
@@ -36,10 +37,8 @@ def check_worker(snapshot: Snapshot, name: str, verb: str) -> None:
     layout = snapshot.layout
     workers = list(filter(layout.group_of, {**layout.logins, **dict.fromkeys(snapshot.members)}))
     if name in (HEAD, layout.head) and name not in workers:
-        raise ConfigError(
-            f"cannot {verb} the head, which the cluster cannot do without; to free its host, move"
-            " it with provider.head_ip"
-        )
+        advice = "" if layout.counted else "; to free its host, move it with provider.head_ip"
+        raise ConfigError(f"cannot {verb} the head, which the cluster cannot do without{advice}")
     if snapshot.roster is None:
         raise NotRunningError(f"cluster {layout.config.cluster_name} is not running; call up()")
     if name not in workers and name not in snapshot.cordoned:

@@ -31,7 +31,8 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
     busy = {work.node for work in snapshot.work or ()}
     with_objects = {work.node for work in snapshot.work or () if work.kind == "objects"}
     parked = {each.name for each in snapshot.roster.parked} if snapshot.roster else set()
-    cordoned = snapshot.cordoned | ({intent.cordon} if intent.cordon else set())
+    # A name that is no worker's must not be visited; `check_worker` refuses it.
+    cordoned = snapshot.cordoned.union(filter(layout.group_of, filter(None, [intent.cordon])))
     wanted, idle, targets = [layout.head], [], {}
 
     def reluctance(name: str) -> tuple[bool, ...]:

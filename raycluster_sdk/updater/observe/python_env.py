@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 import attrs
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from raycluster_sdk.concurrency import compute
@@ -99,7 +100,9 @@ class _Resolver:
         sources, choices = self._sources(wanted.flags)
         if choices and not (self._config.python_env and self._config.python_env.project):
             raise ConfigError(f"uv_args has {choices[0]}, which only applies to a project")
-        ray = self._required_ray()
+        if ray := self._required_ray():
+            for line in wanted.requirements:
+                self._check_allows_ray(line, ray)
         wanted.requirements.append(f"ray[default]=={ray}" if ray else "ray[default]")
         self.redact = self.redact.plus(*logins_in(wanted.requirements))
         python = self._required_python()
@@ -197,6 +200,18 @@ class _Resolver:
             raise ConfigError(
                 "match_caller needs Ray in the calling process; run `pip install 'ray[default]'`"
             ) from None
+
+    def _check_allows_ray(self, line: str, ray: str) -> None:
+        """uv would show two pins in conflict, without saying where ours comes from."""
+        try:
+            asked = Requirement(line)
+        except InvalidRequirement:
+            return  # uv accepts more forms, and explains the others.
+        allowed = asked.marker or asked.specifier.contains(ray, prereleases=True)
+        if asked.name.lower() == "ray" and not allowed:
+            raise ConfigError(
+                f"the packages have {line}, but {self._model} has Ray {ray}; leave the version out"
+            )
 
     def _usual_python(self, allowed: SpecifierSet) -> str:
         """The cluster's own comes first, so that a client with another Python changes nothing."""
