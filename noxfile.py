@@ -145,6 +145,8 @@ def pin(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Run the tests that wait for Ray's own time-outs, or start many clusters."""
     install(session, "test")
+    # Ray's `pip` runtime environments use the pip of the environment that Ray runs in.
+    session.install("-c", str(CONSTRAINTS), "pip")
     elsewhere = ("--ignore", "tests/matrix", "--ignore", "tests/workloads")
     session.run("pytest", "-m", "slow", *elsewhere, *session.posargs)
 

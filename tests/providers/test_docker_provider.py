@@ -149,11 +149,12 @@ async def test_a_persistent_head_versions_and_rollback(images, tmp_path):
         assert plan.loses_state
         assert (await node_ids(cluster))["worker-0"] == before["worker-0"]
 
-        broken = images.build("broken", "ENV PATH=/usr/bin")
+        # Only a start shows this, so the worker is stopped for it.
+        broken = images.build("broken", "ENV RAY_START_HOOK=absent.hook")
         plan = await cluster.plan(changed(config, docker={"worker_image": broken}))
         assert [(work.name, work.node) for work in plan.at_risk] == [("counter", "worker-0")]
         events = cluster.events()
-        with pytest.raises(ApplyError, match="ray: command not found") as raised:
+        with pytest.raises(ApplyError, match="No module named 'absent'") as raised:
             await cluster.apply(plan)
         events.close()
         assert raised.value.rolled_back == ("worker-0",)

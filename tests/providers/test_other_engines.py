@@ -125,7 +125,8 @@ async def test_a_newer_podman_gets_gpus_by_cdi(docker_rack):
     host.run("ln -s /usr/bin/true /usr/bin/nvidia-smi; mkdir -p /etc/cdi", "root")
     limits = ["--ulimit nofile=4096 --ulimit nproc=4096"]
     docker = {"image": images.v1, "use_podman": True, "run_options": limits}
-    config = docker_rack.config(0, (), docker=docker, setup_commands=["echo ${!GPU_*}.; false"])
+    listing = "shopt -s nullglob; cd /dev; echo gpu-* .; false"
+    config = docker_rack.config(0, (), docker=docker, setup_commands=[listing])
     events = []
 
     def asking(option):
@@ -136,16 +137,18 @@ async def test_a_newer_podman_gets_gpus_by_cdi(docker_rack):
         assert any("gets none" in each.message for each in events if isinstance(each, Notice))
         with pytest.raises(ApplyError, match="nvidia-ctk cdi generate"):
             await cluster.up(asking("--gpus all"))
+        # Device files, since Podman 5.8 gives a device's variables to the first process alone.
+        null = {"hostPath": "/dev/null"}
         devices = [
-            {"name": name, "containerEdits": {"env": [f"GPU_{name}=1"]}}
-            for name in ("0", "1", "all")
+            {"name": x, "containerEdits": {"deviceNodes": [{"path": f"/dev/gpu-{x}", **null}]}}
+            for x in ("0", "1", "all")
         ]
         spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
         host.path("/etc/cdi/nvidia.json").write_text(json.dumps(spec))
         for option, seen in (
-            ("--gpus 2", "GPU_0 GPU_1."),
-            ("--runtime nvidia -e NVIDIA_VISIBLE_DEVICES=1", "GPU_1."),
-            ("-e NOTHING=asked", "GPU_all."),
+            ("--gpus 2", "gpu-0 gpu-1 ."),
+            ("--runtime nvidia -e NVIDIA_VISIBLE_DEVICES=1", "gpu-1 ."),
+            ("-e NOTHING=asked", "gpu-all ."),
         ):
             assert await said_by_setup(cluster, asking(option)) == seen
         await cluster.down()
