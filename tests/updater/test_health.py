@@ -130,3 +130,32 @@ async def test_a_correction_begins_with_the_worker_that_failed(running, fake):
     await cluster.up(changed(config, docker=NEW), force=True)
     assert [each for each in steps(fake) if "stop" in each] == ["worker-1 stop", "worker-0 stop"]
     assert not await cluster.plan()
+
+
+async def halted_at_a_drain(running, fake, name):
+    """A rollout of both workers is left to do, and Ray is draining one."""
+    config = counted(update={"drain_timeout_s": 0.05, "on_drain_timeout": "halt"})
+    cluster = await running(config)
+    fake.place_work(name, "actor", seconds=0.5)
+    with pytest.raises(ApplyError, match="Nothing was killed"):
+        await cluster.up(restart=[name])
+    fake.calls.clear()
+    return cluster, changed(counted(), docker=NEW, hooks={"health_check": ["probe"]})
+
+
+async def test_a_worker_that_left_after_a_halt_is_healthy_before_the_next_goes(running, fake):
+    cluster, new = await halted_at_a_drain(running, fake, "worker-1")
+
+    async def has_left():
+        return (await cluster.status()).nodes[2].state == "stopped"
+
+    await eventually(has_left, 5)
+    await cluster.up(new)
+    order = ["worker-1 start", "head health_check", "worker-0 stop"]
+    assert [each for each in steps(fake) if each in order][:3] == order
+
+
+async def test_a_worker_that_is_still_draining_goes_first(running, fake):
+    cluster, new = await halted_at_a_drain(running, fake, "worker-1")
+    await cluster.up(new)
+    assert steps(fake).index("worker-1 start") < steps(fake).index("worker-0 stop")

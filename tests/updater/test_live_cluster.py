@@ -132,7 +132,7 @@ async def test_a_busy_node_and_a_failing_health_check_each_halt_a_rollout(rack):
             await rollout
         assert (await node_ids(cluster))[second.ip] == before[second.ip]
         head.run("rm ~/sick")
-        assert kinds((await cluster.up()).plan) == {second.ip: "reinit"}
+        assert kinds((await cluster.up()).plan) == {first.ip: "hook", second.ip: "reinit"}
 
 
 @pytest.mark.slow

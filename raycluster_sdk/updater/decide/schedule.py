@@ -53,13 +53,16 @@ def schedule(
     doubtful = {
         each.node for each in others if intent.is_whole and snapshot.awaits_health(each.node)
     }
-    rolling.sort(key=lambda name: name not in doubtful)
+    # So is a worker that it had drained, whether or not its Ray has left since.
+    begun = {each.node for each in others if snapshot.was_drained(each.node)}
+    rolling.sort(key=lambda name: (name not in begun, name not in doubtful))
     # New workers come up before old ones go, so that running work has somewhere to move.
     leave_later = not idle or head_restarts
     leaving = [each.node for each in removals if leave_later and Step.DRAIN in each.steps]
     at_once += [each.node for each in removals if not (leave_later and Step.DRAIN in each.steps)]
     stages.append(Stage("start", tuple(at_once)))
-    if (trial.worker or (doubtful and doubtful.isdisjoint(rolling))) and not loses_state:
+    unsettled = (doubtful and doubtful.isdisjoint(rolling)) or (rolling and begun & set(at_once))
+    if (trial.worker or unsettled) and not loses_state:
         stages[-1] = attrs.evolve(stages[-1], health=Health.RESTORED)
     if idle:
         rest = _batch([*rolling[1:], *leaving], Health.RESTORED if rolling[1:] else None)

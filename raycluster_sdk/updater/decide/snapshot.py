@@ -58,9 +58,13 @@ class Snapshot:
         record = self.states[name].record
         return record is not None and record.awaited_replicas is not None
 
-    def is_draining(self, name: str) -> bool:
+    def was_drained(self, name: str) -> bool:
+        """Whether Ray's latest start on the node was drained."""
         record = self.states[name].record
-        return self.is_running(name) and bool(record and record.drain_reason)
+        return bool(record and record.drain_reason)
+
+    def is_draining(self, name: str) -> bool:
+        return self.is_running(name) and self.was_drained(name)
 
     def is_foreign(self, name: str) -> bool:
         """Whether the node runs for another cluster of the same name."""
