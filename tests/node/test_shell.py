@@ -78,6 +78,17 @@ async def test_cancelling_or_a_time_out_kills_the_whole_tree(rack, deaf):
     await eventually(lambda: not rack[0].processes())
 
 
+async def test_a_command_that_is_cut_off_does_not_go_on_to_its_next_part(rack):
+    many = "for n in {1..200}; do (sleep 1000 || : >~/went-on) & done; wait"
+    async with Cluster(rack.config()) as cluster:
+        task = asyncio.create_task(cluster.run(many))
+        await eventually(lambda: len(sleepers(rack[0])) == 200)
+        task.cancel()
+        await asyncio.wait([task])
+    assert sleepers(rack[0]) == []
+    assert not rack[0].path("~/went-on").exists()
+
+
 async def test_what_a_command_leaves_in_the_background_lives_on(rack):
     async with Cluster(rack.config()) as cluster:
         await cluster.run("(until [ -e go ]; do echo tick; sleep 0.05; done; echo; touch done) &")

@@ -24,9 +24,10 @@ _rc_matching() {
     for file in $(grep -lszE -e "$1" /proc/[0-9]*/cmdline); do echo "${file//[^0-9]}"; done
 }
 # Prints the processes with the variable $1, those in $2, and their children and session mates.
+# Parents come first, since a shell that saw its child killed would go on to its next command.
 _rc_family() {
     local -A found sessions parent session
-    local line pid grew=1 marked=
+    local line pid up depth grew=1 marked='' by_depth=()
     for line in $(grep -lszxF -- "$1" /proc/[0-9]*/environ); do marked+=" ${line//[^0-9]}"; done
     [[ $marked$2 ]] || return 0
     for pid in $marked $2; do found[$pid]=1; done
@@ -47,7 +48,11 @@ _rc_family() {
             [[ ${found[${parent[$pid]}]}${sessions[${session[$pid]}]} ]] && found[$pid]=1 grew=1
         done
     done
-    echo "${!found[@]}"
+    for pid in "${!found[@]}"; do
+        for ((up = pid, depth = 0; up && depth < 100; depth++)); do up=${parent[$up]:-0}; done
+        by_depth[depth]+=" $pid"
+    done
+    echo "${by_depth[@]}"
 }
 
 # With $_rc_use_sudo, processes that a command of ours started as another user are ended too.
