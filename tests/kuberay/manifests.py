@@ -10,6 +10,30 @@ from raycluster_sdk.updater.decide.resolve import Layout
 
 IMAGE = "example/ray:1"
 
+PLAIN = """\
+apiVersion: ray.io/v1alpha1
+kind: RayCluster
+metadata: {name: demo}
+spec:
+  headGroupSpec:
+    template:
+      spec:
+        nodeSelector: {pool: "${UNUSED}"}
+        containers:
+        - image: ${REGISTRY}/ray:1
+          env:
+          - {name: A, valueFrom: {secretKeyRef: {name: keys, key: a}}}
+          - {name: B, valueFrom: {secretKeyRef: {name: keys, key: b}}}
+          - {name: C, value: $BUCKET}
+          - {name: D, value: "/opt:$PATH"}
+          volumeMounts:
+          - {name: data, mountPath: /data}
+          - {name: code, mountPath: /code}
+        volumes:
+        - {name: data, persistentVolumeClaim: {claimName: shared}}
+        - {name: code, configMap: {name: scripts, defaultMode: 0755}}
+"""
+
 
 def role(pod=None, params=None, section=None, **container):
     containers = [{"name": "ray", "image": IMAGE, **container}]
