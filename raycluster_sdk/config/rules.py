@@ -361,7 +361,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "idle_timeout_minutes": _count,
         "env": check_variables,
         "file_mounts": _entries(_path),
-        "secret_env": _each(_variable_name),
+        "secret_env": _each(_form("[^=]+", "list the variables' names, without their values")),
         "cluster_synced_files": _each(_path),
         "worker_groups": _entries(_group_name),
     },

@@ -19,8 +19,11 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
     for field in attrs.fields(type(section)):
         name, value = field.name, getattr(section, field.name)
         if name == "env":
-            yield from secret_values(value)
-            yield from (value[each] for each in secret_env if each in value)
+            yield from _secret_variables(value, secret_env)
+        elif name.endswith("run_options") and value:
+            from raycluster_sdk.config.run_options.translation import variables_in
+
+            yield from _secret_variables(variables_in(value), secret_env)
         elif name == "secret" and value:
             yield section.text
             if section.base64 and is_text(content := content_of(section)):
@@ -35,6 +38,10 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
             for part in value.values() if isinstance(value, Mapping) else [value]:
                 if attrs.has(type(part)):
                     yield from secrets_in(part, secret_env)
+
+
+def _secret_variables(env: Mapping[str, str], named: Sequence[str]) -> list[str]:
+    return [*secret_values(env), *(env[name] for name in named if name in env)]
 
 
 def shown_fields(section: Any) -> dict[str, object]:

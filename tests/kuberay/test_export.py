@@ -89,7 +89,7 @@ def there_and_back(config, load):
     for section in (spec["headGroupSpec"], *spec["workerGroupSpecs"]):
         group, pod = section.get("groupName"), section["template"]["spec"]
         (container,) = pod["containers"]
-        env = {"a.b": "c", **settings(config, f"{group}-0" if group else "head").env}
+        env = settings(config, f"{group}-0" if group else "head").env
         for entry in container.get("env", ()):
             if ref := entry.get("valueFrom", {}).get("secretKeyRef"):
                 value = env[entry["name"]]

@@ -10,6 +10,7 @@ from raycluster_sdk import ClusterConfig, ConfigError, Host, ProviderConfig, kub
 from raycluster_sdk.config.hosts import initial_counts, shared_hosts, worker_bounds
 from raycluster_sdk.config.mounts import content_of
 from raycluster_sdk.config.run_options.translation import portable_body
+from raycluster_sdk.model.secrets import Redactor
 from tests.files.helpers import write
 from tests.kuberay.manifests import (
     PLAIN,
@@ -327,6 +328,13 @@ def test_a_sub_path_is_in_one_source_of_a_projected_volume(load, tmp_path, part,
 def test_a_command_takes_a_variable_whose_name_no_shell_would(load):
     head = role(env=[{"name": "a.b", "value": "seen"}], command=["echo", "$(a.b)"])
     assert "echo seen" in load(ray_cluster(head)).head_start_ray_commands[0]
+
+
+def test_a_secret_stays_one_under_a_name_that_no_shell_would_take(load):
+    head = role(env=[from_secret("a.b", "s", "k")])
+    config = load(ray_cluster(head), secrets={"s": {"k": "tiger"}})
+    assert engine_sees(config)["Env"] == ["a.b=tiger"]
+    assert Redactor.of(config)("it said tiger") == "it said <hidden>"
 
 
 @pytest.mark.parametrize("use", [{"command": ["echo", "$(a.b)"]}, {"params": {"x": "$(a.b)"}}])

@@ -237,8 +237,6 @@ class _Export:
         secret, entries = f"{self.name}-env", []
         for name, value in pod.env.items():
             declared = name in self.config.secret_env or name in pod.secret_env
-            # `secret_env` cannot list a name that a shell does not take.
-            declared |= not name.isidentifier()
             entry: dict[str, Any] = {"name": name, "value": value.replace("$", "$$")}
             if declared or is_secret(name, value) or self._shown(value) != value:
                 # The role tells apart two values of one variable.

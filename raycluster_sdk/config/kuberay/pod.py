@@ -130,7 +130,6 @@ def pass_odd_variables(role: Role) -> None:
     """A shell cannot set a name such as `a.b`, but passes on one that the container has."""
     for name in [each for each in role.env.values if not SHELL_NAME.fullmatch(each)]:
         value = role.env.values.pop(name)
-        role.env.secret.discard(name)
         if is_late(value):
             role.container["env"].fail(f"{name!r} is set on the node, so it needs a shell's name")
         role.option("-e", f"{name}={value}")

@@ -108,6 +108,16 @@ def portable_body(items: Iterable[str]) -> tuple[Body, list[str]]:
     return _build(kept, Host({}, {}, "/"))[0], others
 
 
+def variables_in(items: Iterable[str]) -> dict[str, str]:
+    """The variables that `-e` sets to a value which is known without the host."""
+    try:
+        options = list(_options(split_words(items)))
+    except ConfigError:
+        return {}
+    texts = (each.value or "" for each in options if each.name == "--env" and not each.expands)
+    return {name: value for name, _, value in (text.partition("=") for text in texts)}
+
+
 def describe_run_options(items: Iterable[str]) -> str:
     """One line for people, without the values of variables or other likely secrets."""
     try:
