@@ -382,7 +382,8 @@ class UpdateConfig(_Section):
         batch_size: Running workers that are changed at a time.
         drain_timeout_s: Seconds that a worker gets to finish its work.
         ready_timeout_s: Seconds to wait for nodes to join.
-        command_timeout_s: Seconds for each initialization, setup, start or hook command.
+        command_timeout_s: Seconds for each initialization, setup, start or hook command, and
+            for resolving a `python_env`.
         pre_stop_timeout_s: Seconds for `pre_stop` hooks.
         lock_timeout_s: Seconds that a second caller waits before `ClusterBusyError`.
         min_ready: The number of workers that lets `up` succeed. None means all of them.

@@ -8,6 +8,7 @@ from raycluster_sdk import (
     ApplyError,
     ClusterConfig,
     ConfigError,
+    DeadlineError,
     Plan,
     StalePlanError,
     VersionMismatchError,
@@ -204,3 +205,10 @@ async def test_the_fake_upgrades_when_asked(running, fake, flags, moved):
         fake.publish_package(name, version)
     plan = await cluster.plan(hosts(python_env=env("a", "b", uv_args=flags)))
     assert [each.partition(" -> ")[2] for each in reasons(plan, "h")] == moved
+
+
+async def test_resolving_has_a_deadline(connect, fake):
+    fake.delay("h", "resolve", seconds=1000)
+    cluster = connect(hosts(python_env=env("slow"), update={"command_timeout_s": 0.05}))
+    with pytest.raises(DeadlineError, match=r"resolving the packages outlasted update\.command"):
+        await cluster.plan()

@@ -1,8 +1,17 @@
 """Hosts that join, leave, change roles or cannot be reached."""
 
+import asyncio
+
 import pytest
 
-from raycluster_sdk import ApplyError, ConfigError, ConflictError, NotRunningError, UnreachableError
+from raycluster_sdk import (
+    ApplyError,
+    ConfigError,
+    ConflictError,
+    NotRunningError,
+    UnreachableError,
+    concurrency,
+)
 from tests.support.clusters import hosts, kinds, node_ids, reasons, steps
 
 
@@ -198,3 +207,10 @@ async def test_a_listed_host_cannot_be_forgotten(running):
     for host in "ha":
         with pytest.raises(ConfigError, match="still in the config"):
             await cluster.forget(host)
+
+
+async def test_a_provider_that_never_lists_its_nodes_is_unreachable(connect, fake, monkeypatch):
+    monkeypatch.setattr(concurrency, "ANSWER_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(fake, "discover", lambda config: asyncio.sleep(1000))
+    with pytest.raises(UnreachableError, match="listing the cluster's nodes took over"):
+        await connect(hosts()).plan()

@@ -13,11 +13,11 @@ import attrs
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from raycluster_sdk.concurrency import compute
+from raycluster_sdk.concurrency import compute, deadline
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import PythonEnv
 from raycluster_sdk.config.python_env import SOURCES, logins_in, python_envs
-from raycluster_sdk.errors import ConfigError, Problem
+from raycluster_sdk.errors import ConfigError, DeadlineError, Problem
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.python_env import (
     Environment,
@@ -163,7 +163,10 @@ class _Resolver:
         snapshot, head = self._snapshot, self._snapshot.layout.head
         node = Node(snapshot.specs[head], snapshot.states.get(head, NodeState()), Head())
         context = StepContext(unresolved=unresolved, pinned=found.extend)
-        await self._provider.perform(node, Step.RESOLVE, context)
+        seconds = self._config.update.command_timeout_s
+        too_slow = f"resolving the packages outlasted update.command_timeout_s ({seconds:g} s)"
+        async with deadline(seconds, lambda: DeadlineError(too_slow)):
+            await self._provider.perform(node, Step.RESOLVE, context)
         if not found:
             raise ConfigError("this provider does not build Python environments")
         return tuple(map(without_logins, found))

@@ -102,7 +102,8 @@ async def survey(
             wave = [Member(x) for x in (*chosen.wanted, *chosen.cordoned) if x not in specs]
         return seen, wave
 
-    found = await provider.discover(layout.config)
+    async with answering(layout.head, "listing the cluster's nodes"):
+        found = await provider.discover(layout.config)
     snapshot = Snapshot(layout=layout)
     wanted = (await compute(size, select, snapshot, intent)).wanted or layout.logins
     wave = [Member(name) for name in dict.fromkeys((layout.head, *wanted, *found))]
