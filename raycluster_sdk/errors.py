@@ -152,7 +152,7 @@ class ApplyError(RayClusterError):
 
     Attributes:
         failed: The error of each node that failed.
-        succeeded: The nodes whose actions were completed.
+        succeeded: The nodes whose actions were completed, and not rolled back.
         skipped: The nodes whose actions were not begun, or not finished.
         rolled_back: The nodes that went back to their earlier image.
         interrupted: The `Work` that was ended before the failure.

@@ -136,7 +136,7 @@ class Operation:
             assert self._outcome is not None
             raise ApplyError(
                 error.failed,
-                error.succeeded,
+                [name for name in error.succeeded if name not in restored],
                 error.skipped,
                 restored,
                 interrupted=self._outcome.interrupted(),

@@ -109,7 +109,8 @@ async def test_a_failed_image_is_rolled_back(running, fake, whole_cluster):
     events.close()
     assert any(["rolling back" in str(event) async for event in events])
     assert list(raised.value.failed) == ["worker-1"]
-    assert "worker-1" in raised.value.rolled_back
+    assert {"worker-0", "worker-1"} <= set(raised.value.rolled_back)
+    assert not set(raised.value.succeeded) & set(raised.value.rolled_back)
     assert await images(cluster) == ["app:1"] * 4
     assert not await cluster.plan(config)
 
