@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from raycluster_sdk.display.markup import GREEN, RED, Html, badge, card, folded, muted, table
+from raycluster_sdk.display.markup import GREEN, GREY, RED, Html, badge, card, folded, muted, table
 from raycluster_sdk.display.text import counted, printable, span_of
 
 if TYPE_CHECKING:
     from raycluster_sdk.model.check import CheckReport, Finding
 
 _MOST_ROWS = 60
+_MARKS = ("FAIL", "skip", "ok")
 _Row = tuple[str, str, str]
 
 
 def check_text(report: CheckReport) -> str:
     lines = [f"Check of cluster {report.cluster}: {_summary(report)}"]
-    for ok, mark in ((False, "FAIL"), (True, "ok")):
-        rows = _rows(report.findings, ok)
+    for mark in _MARKS:
+        rows = _rows(report.findings, mark)
         shown = rows[:_MOST_ROWS]
         widths = [max((len(row[column]) for row in shown), default=0) for column in (0, 1)]
         lines += [
@@ -31,11 +32,12 @@ def check_text(report: CheckReport) -> str:
 
 
 def check_html(report: CheckReport) -> str:
-    problems, passed = (_rows(report.findings, ok) for ok in (False, True))
+    problems, unchecked, passed = (_rows(report.findings, mark) for mark in _MARKS)
     return card(
         f"Check of cluster {report.cluster}",
         badge(_summary(report), GREEN if report.ok else RED),
         _table(problems, RED) if problems else "",
+        folded("What could not be checked", _table(unchecked, GREY)) if unchecked else "",
         folded("What passed", _table(passed, GREEN)) if passed else "",
     )
 
@@ -53,11 +55,15 @@ def _summary(report: CheckReport) -> str:
     return f"{counted(problems, 'problem') if problems else 'no problems'} ({nodes} checked)"
 
 
-def _rows(findings: Iterable[Finding], ok: bool) -> list[_Row]:
+def _mark(finding: Finding) -> str:
+    return "FAIL" if not finding.ok else "ok" if finding.checked else "skip"
+
+
+def _rows(findings: Iterable[Finding], mark: str) -> list[_Row]:
     """By subject, with the nodes that have the same message in one row."""
     subjects: dict[str, dict[str, list[str]]] = {}
     for each in findings:
-        if each.ok == ok:
+        if _mark(each) == mark:
             message = " ".join(line.strip() for line in each.message.splitlines())
             subjects.setdefault(each.subject, {}).setdefault(message, []).append(each.node)
     return [

@@ -131,8 +131,11 @@ async def test_a_provider_that_cannot_run_probes_fails_nothing():
         await cluster.up()
         report = await cluster.check()
     assert report.ok
-    unchecked = {each.subject for each in report.findings if "not be checked" in each.message}
+    unchecked = {each.subject for each in report.findings if not each.checked}
     assert unchecked == {"tools", "ray", "network"}
+    marks = {line.split()[0] for line in str(report).splitlines() if "not be checked" in line}
+    assert marks == {"skip"}
+    assert "What could not be checked" in report._repr_html_()
 
 
 async def test_a_report_holds_no_secret(connect, fake):

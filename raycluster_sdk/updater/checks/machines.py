@@ -32,6 +32,8 @@ def machine_finding(snapshot: Snapshot, name: str) -> Finding:
     if lease and lease.blocked:
         return Finding(name, False, "machine", f"{lease.id} cannot start: {lease.blocked}")
     if lease and lease.pending:
-        return Finding(name, True, "machine", f"{lease.id} is pending ({lease.pending})")
+        return Finding(
+            name, True, "machine", f"{lease.id} is pending ({lease.pending})", checked=False
+        )
     message = "up() will ask for one, and the other checks need it first."
-    return Finding(name, True, "machine", " ".join((message, *forecast.notes)))
+    return Finding(name, True, "machine", " ".join((message, *forecast.notes)), checked=False)

@@ -355,11 +355,11 @@ def _link_finding(worker: str, link: links.Link) -> Finding:
             f"{links.ports_text(unsure)} of {link.target.name} could not be checked, since nothing"
             " could be made to listen there (that takes python3)"
         )
-    return Finding(worker, True, "network", "; ".join(parts))
+    return Finding(worker, True, "network", "; ".join(parts), checked=not unsure)
 
 
 def _unchecked(name: str, subject: str, why: object) -> Finding:
-    return Finding(name, True, subject, f"could not be checked: {why}")
+    return Finding(name, True, subject, f"could not be checked: {why}", checked=False)
 
 
 def _may_install(node: Node) -> bool:
