@@ -19,7 +19,7 @@ from raycluster_sdk.errors import (
     UnreachableError,
     some,
 )
-from raycluster_sdk.model.plan import Plan
+from raycluster_sdk.model.plan import Action, Plan
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.intent import Intent
@@ -53,6 +53,8 @@ class Watcher(Poller):
         super().__init__(access, interval, layout.head)
         self._layout = layout
         self._backoff = Backoff(2 * interval)
+        # The nodes whose latest mending failed.
+        self._failed: set[str] = set()
         # Digests that our sources have had since the nodes last matched them.
         self._ours = _digests(files)
         # The signs at the last survey that left nothing to do, and the rounds since.
@@ -111,10 +113,14 @@ class Watcher(Poller):
 
     async def _triage(self, snapshot: Snapshot) -> Triage:
         def decide() -> Triage:
-            paused = set(filter(self._backoff.holds, snapshot.specs))
-            return triage(snapshot, set(self._with_others_files(snapshot)), paused)
+            return triage(snapshot, set(self._with_others_files(snapshot)), self._is_paused)
 
         return await compute(len(snapshot.specs), decide)
+
+    def _is_paused(self, action: Action) -> bool:
+        """A node that started well must not run older files than the others meanwhile."""
+        waits = action.node in self._failed or Step.START in action.steps
+        return waits and self._backoff.holds(action.node)
 
     def _with_others_files(self, snapshot: Snapshot) -> Iterable[str]:
         for name, state in snapshot.states.items():
@@ -163,6 +169,9 @@ class Watcher(Poller):
             # The workers may yet be mended without the head.
             pausing = [self.head] if self.head in pausing else pausing
             self.notice(f"watching could not mend {some(pausing)}, and will try again: {error}")
+            self._failed.update(pausing)
+        else:
+            self._failed.difference_update(names)
         for name in pausing:
             self._backoff.add(name)
 

@@ -131,6 +131,32 @@ async def test_an_edited_sync_mount_is_copied(watched, fake, heard, tmp_path):
     assert not await cluster.plan()
 
 
+async def test_a_node_that_was_just_started_gets_edits_but_no_second_start(
+    watched, fake, heard, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(backoff, "now", lambda: 0)
+    cluster = await watched(with_mount(tmp_path, "sync"))
+    fake.crash("a")
+    async with cluster.watch(TICK):
+        await mended(heard)
+        (tmp_path / "more.py").touch()
+        await mended(heard, 2)
+        fake.crash("a")
+        await rounds(fake)
+    assert steps(fake, "a") == ["stop", "start", "files"]
+
+
+async def test_a_node_whose_copy_failed_gets_a_pause(watched, fake, heard, tmp_path, monkeypatch):
+    monkeypatch.setattr(backoff, "now", lambda: 0)
+    cluster = await watched(with_mount(tmp_path, "sync"))
+    fake.fail("a", "files")
+    (tmp_path / "more.py").touch()
+    async with cluster.watch(TICK):
+        await told(heard, "could not mend a")
+        await rounds(fake)
+    assert steps(fake, "a") == ["files"]
+
+
 async def test_an_edit_that_needs_a_restart_is_left_to_up(watched, fake, heard, tmp_path):
     cluster = await watched(with_mount(tmp_path, "reinit"))
     (tmp_path / "code.py").write_text("edited")

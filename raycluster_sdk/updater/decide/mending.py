@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import attrs
 
@@ -26,7 +26,9 @@ class Triage:
     deferred: bool = False
 
 
-def triage(snapshot: Snapshot, others_files: Collection[str], paused: Collection[str]) -> Triage:
+def triage(
+    snapshot: Snapshot, others_files: Collection[str], is_paused: Callable[[Action], bool]
+) -> Triage:
     """`others_files` are the nodes whose mounts another client has sent since we did."""
     layout, head = snapshot.layout, snapshot.layout.head
     if head in snapshot.unreachable:
@@ -69,8 +71,8 @@ def triage(snapshot: Snapshot, others_files: Collection[str], paused: Collection
         sends_held = action.node in held and Step.FILES in action.steps
         return not (action.node in differing or action.node in halted or sends_held or unsure)
 
-    allowed = [action.node for action in diff.plan.actions if is_allowed(action)]
-    now = frozenset(allowed).difference(paused)
+    allowed = list(filter(is_allowed, diff.plan.actions))
+    now = frozenset(action.node for action in allowed if not is_paused(action))
     if head not in now and (head in halted or snapshot.running_head() is None):
         now = frozenset()
     elif head not in now:
