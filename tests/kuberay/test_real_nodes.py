@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from raycluster_sdk import Cluster, blocking
+from raycluster_sdk import Cluster, DeadlineError, JobStatus, blocking
+from raycluster_sdk.events import ApplyStarted
 from tests.kuberay.manifests import (
     cluster_spec,
     from_field,
@@ -167,3 +168,27 @@ async def test_a_job_with_a_folder_of_the_head_on_hosts(load, docker_rack):
     async with Cluster(job.config) as cluster:
         assert await node_ids(cluster) == {}
     assert engine_leftovers(lambda line: docker_rack[0].run(f"docker {line}"), "demo-job") == []
+
+
+@pytest.mark.slow
+async def test_a_failed_job_gets_a_new_cluster_and_a_late_one_is_stopped(load, images):
+    name, events = f"{images.repository}-kuberay", []
+    manifest = job_of_its_own(images, name, None, entrypoint="exit 3", backoffLimit=1)
+    manifest["spec"]["shutdownAfterJobFinishes"] = False
+    job = load.job(manifest, CODE, provider=ENGINE, secrets=SECRETS)
+    async with taken_down(job.config) as cluster:
+        assert (await job.run(on_event=events.append)).exit_code == 3
+        applied = [set(kinds(e.plan).values()) for e in events if isinstance(e, ApplyStarted)]
+        assert applied == [{"create"}, {"remove"}, {"create"}]
+
+        late = ray_job(
+            clusterSelector={"ray.io/cluster": job.config.cluster_name},
+            entrypoint="sleep 1000",
+            jobId="late",
+            activeDeadlineSeconds=20,
+        )
+        with pytest.raises(DeadlineError, match="late had not ended"):
+            await load.job(late, provider=ENGINE).run()
+        ends = {each.id: await each.status() for each in await cluster.jobs()}
+        assert (ends.pop("late"), *ends.values()) == (JobStatus.STOPPED, JobStatus.FAILED)
+    assert engine_leftovers(local_docker, job.config.cluster_name) == []

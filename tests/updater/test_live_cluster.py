@@ -10,7 +10,9 @@ from raycluster_sdk import (
     DisruptionError,
     FoundCluster,
     JobStatus,
+    LocalProvider,
     Step,
+    Updater,
     find_clusters,
 )
 from raycluster_sdk.events import ApplyFinished, StepFinished
@@ -66,6 +68,25 @@ async def test_a_job_and_its_object_are_never_lost_unasked(rack):
             await cluster.up()
         assert "could not be listed" in str(await cluster.down())
     assert leftovers(head) == leftovers(worker) == []
+
+
+@pytest.mark.slow
+async def test_a_job_outlives_a_refused_config_and_the_end_of_a_cluster_of_the_same_name(rack):
+    ours, other = rack.config(0, (1,), min_workers=0), rack.config(2, ())
+    async with Updater(LocalProvider()) as updater, Cluster(ours) as cluster:
+        await updater.up(ours)
+        job = await cluster.submit("sleep 1000")
+        await updater.up(other)
+        await updater.down(other)
+        assert leftovers(rack[2]) == []
+
+        refused = cluster.up(changed(ours, env={"VERSION": "new"}))
+        refusal, _ = await asyncio.gather(refused, cluster.scale(1), return_exceptions=True)
+        assert isinstance(refusal, DisruptionError)
+        assert (await cluster.run("echo ${VERSION-old}", rack[1].ip)).stdout == "old\n"
+        assert not await cluster.plan(ours)
+        assert await job.status() is JobStatus.RUNNING
+        await cluster.down()
 
 
 async def test_a_mistyped_setup_maintenance_and_a_watch(rack, tmp_path):
