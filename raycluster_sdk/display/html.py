@@ -92,7 +92,7 @@ def plan_html(plan: Plan) -> str:
 
 def result_html(result: ApplyResult) -> str:
     plan = result.plan
-    if not plan and not result.failed:
+    if not (plan or result.failed or plan.unreachable):
         return card(f"Cluster {plan.cluster}", muted("No changes."))
     done = [
         tag("div", _kind(kind), " ", _names(nodes), style=_SIDE_BY_SIDE)

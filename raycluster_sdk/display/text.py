@@ -86,7 +86,7 @@ def plan_summary(plan: Plan) -> str:
 
 def result_text(result: ApplyResult) -> str:
     plan = result.plan
-    if not plan and not result.failed:
+    if not (plan or result.failed or plan.unreachable):
         return printable(plan_summary(plan))
     lines = [f"Applied to cluster {plan.cluster} in {duration(result.seconds)}"]
     lines += [
@@ -110,6 +110,8 @@ def result_notes(result: ApplyResult) -> list[str]:
         for node, error in result.failed.items()
     ]
     notes = _capped(failed, "Went on without")
+    unseen = (each for each in result.plan.unreachable if each[0] not in result.failed)
+    notes += _capped([f"Not reached: {about(*each)}" for each in unseen], "Not reached")
     if result.interrupted:
         notes += [f"Interrupted: {x}" for x in _capped(work_lines(result.interrupted), "and")]
     if result.plan.work_unknown:

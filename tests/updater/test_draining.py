@@ -189,6 +189,8 @@ async def test_draining_a_host_that_does_not_answer_says_so(running, fake):
     fake.outage("a")
     result = await cluster.drain("a")
     assert (list(dict(result.plan.unreachable)), result.failed) == (["a"], {})
-    assert "as far as it could be reached" in str(result)
+    for shown in (str(result), result._repr_html_()):
+        assert "Not reached: " in shown
+        assert "No changes" not in shown
     assert "it is cordoned, but any Ray there was not stopped" in str(events)
     assert not (await cluster.plan()).unreachable
