@@ -10,14 +10,26 @@ is_stale() {
     local probe now beat
     probe=$(mktemp "$file.XXXXXX") || return
     now=$(stat -c %Y "$probe"); rm -f "$probe"
-    beat=$(stat -c %Y "$file") && ((now - beat > expiry))
+    beat=$(stat -c %Y "$1") && ((now - beat > expiry))
 } 2>/dev/null
+give_way() { printf %s "${1#* }"; exit "$busy"; }
+# One client at a time, or a second would remove the link that the first has just made.
+break_lock() {
+    local turn=$file.breaking other
+    if ln -sT "$ours" "$turn" 2>/dev/null; then
+        [[ $(readlink "$file") == "$1" ]] && rm -f "$file"
+        rm -f "$turn"
+    elif other=$(readlink "$turn"); then
+        is_stale "$turn" || give_way "$other"
+        rm -f "$turn"
+    fi
+}
 for attempt in 1 2 3 4 5; do
     # Another cluster's `down` may take away the empty folder in between.
     said=$({ mkdir -p "$folder" && ln -sT "$ours" "$file"; } 2>&1) && break
     if theirs=$(readlink "$file"); then
-        is_stale || { printf %s "${theirs#* }"; exit "$busy"; }
-        [[ $(readlink "$file") == "$theirs" ]] && rm -f "$file"
+        is_stale "$file" || give_way "$theirs"
+        break_lock "$theirs"
     fi
     ((attempt < 5)) || { echo "$said" >&2; exit 1; }
 done
