@@ -10,7 +10,7 @@ from raycluster_sdk.errors import CommandTimeoutError
 from raycluster_sdk.model.requests import discard
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.runners.script import load_script, run_script
+from raycluster_sdk.runners.script import run_script, script_with
 from raycluster_sdk.runners.streams import Buffer, chunks
 
 _TIMEOUT_S = 60.0
@@ -44,8 +44,9 @@ async def ask_login_shell(
             raise CommandTimeoutError(node, purpose, "bash", None, said) from None
 
     asked = f"unset _rc_ask; cd; (eval {shlex.quote(script)}); printf '{_END}'"
+    # Later than our own deadline, since a killed shell reads like one that a start-up file ended.
+    login = script_with("runners", "login_shell", limit=_TIMEOUT_S + 1)
     # The environment, unlike a command line, is hidden from other users.
-    login = load_script("runners", "login_shell")
     output = await run(f"export _rc_ask={shlex.quote(asked)}\n{login}")
     if not output.endswith(_END.encode()):
         # A start-up file replaced or ended the shell.

@@ -10,6 +10,7 @@ from raycluster_sdk.config.run_options.merge import merge_bodies
 from raycluster_sdk.errors import CommandTimeoutError, ConfigError
 from raycluster_sdk.runners.engine.options import expand_run_options
 from raycluster_sdk.runners.process import ProcessRunner
+from tests.support.clusters import eventually
 from tests.support.containers import docker, unique
 
 LINES = [
@@ -151,8 +152,10 @@ async def test_what_goes_wrong_on_the_host_names_it(home, line, said):
 
 
 @pytest.mark.parametrize("runner", [None, ProcessRunner()])
-async def test_a_start_up_file_that_hangs_is_not_waited_for(home, monkeypatch, runner):
-    monkeypatch.setattr("raycluster_sdk.runners.engine.login_shell._TIMEOUT_S", 0.3)
-    (home / ".bashrc").write_text("[[ $- == *i* ]] && sleep 2\n")
+async def test_a_start_up_file_that_hangs_is_named_and_ended(home, monkeypatch, runner):
+    monkeypatch.setattr("raycluster_sdk.runners.engine.login_shell._TIMEOUT_S", 1)
+    (home / ".bashrc").write_text("[[ $- == *i* ]] && flock ~/hanging sleep 20\n")
     with pytest.raises(CommandTimeoutError, match=r"(?s)node: expanding the run options.*bashrc"):
         await expand_run_options(runner, "node", ["-v $HOME:/h"])
+    lock = ["flock", "-n", home / "hanging", "true"]
+    await eventually(lambda: subprocess.run(lock, check=False).returncode == 0, 5)
