@@ -55,6 +55,7 @@ def test_a_flag_and_its_value_may_be_spelled_any_way(items):
         ("--pull always", "docker.pull_before_run"),
         ("--init ubuntu", "a word after --init"),
         ("--shm-size", "--shm-size has no value"),
+        ("--memory 1024", "at least 6m"),
         ("--shm-size lots", "--shm-size takes a size such as 512m or 8g, not lots"),
         ("--gpus device=0,1", "'\"device=0,1\"'"),
         ("--volume=~/data:/data", "~ is expanded only"),

@@ -4,6 +4,7 @@ import pytest
 
 from tests.kuberay.manifests import (
     PLAIN,
+    from_secret,
     group,
     held,
     mounting,
@@ -25,6 +26,12 @@ from tests.kuberay.manifests import (
         (ray_cluster(role(params={"num-cpus": "1; id"})), "num-cpus", "quote it"),
         (ray_cluster(role(params={"num-gpus": "$GPUS"})), "num-gpus", "variables="),
         (ray_cluster(role(resources={"limits": {"memory": "1GB"}})), "memory", "quantity"),
+        (ray_cluster(role(resources={"limits": {"memory": 1024}})), "memory", "write a unit"),
+        (ray_cluster(role(resources={"limits": {"cpus": 1}})), "cpus", "unknown resource"),
+        (ray_cluster(role(resources={"requests": {"mem": "1Gi"}})), "mem", "unknown resource"),
+        (ray_cluster(role(**mounting("/a", {"emptydir": {}}))), "emptydir", "'emptyDir'"),
+        (ray_cluster(role(**mounting("/a", {"emptyDir": {"medium": "ram"}}))), "medium", "Memory"),
+        (ray_cluster(role(**mounting("/a", {"secret": {"name": "a"}}))), "secretName", "required"),
         (ray_cluster(role(volumeMounts=[{"name": "a", "mountPath": "/a"}])), "name", "no volume"),
         (ray_cluster(role(**mounting("/a", {"nfs": {}}))), "name", "volumes="),
         (ray_cluster(role(**mounting("/a", {}, {"subPath": "../b"}))), "subPath", "inside"),
@@ -50,6 +57,29 @@ def test_one_mistake_gives_one_problem(manifest, key, words, load):
     assert problem.path.endswith(key)
     assert words in problem.message
     assert (problem.file, bool(problem.line)) == (str(load.path), True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "written", "meant"),
+    [
+        ("ConfigMap", {"configMap": {"name": "a"}}, "Data", "data"),
+        ("Secret", {"secret": {"secretName": "a"}}, "stringdata", "stringData"),
+    ],
+)
+def test_a_slip_in_a_mounted_object_loses_no_file_unsaid(kind, source, written, meant, load):
+    manifest = ray_cluster(role(**mounting("/in", source)))
+    refusal = load.refusal(manifest, held(kind, "a", **{written: {"app.ini": "tiger"}}))
+    assert f"{written}: unknown key; did you mean {meant!r}?" in str(refusal)
+    load(manifest, held(kind, "a", **{meant: {}, "app.ini": "tiger"}))
+    assert "app.ini" in load.warnings
+    assert "tiger" not in load.warnings + str(refusal)
+
+
+def test_a_variable_that_a_secret_cannot_give_names_the_key(load):
+    stored = held("Secret", "db", data={"dbword": "password"})
+    for key, words in (("dbwrd", "did you mean 'dbword'?"), ("dbword", "'dbword' is not text")):
+        manifest = ray_cluster(role(env=[from_secret("A", "db", key)]))
+        assert words in str(load.refusal(manifest, stored))
 
 
 def test_the_limits_apply(load):

@@ -121,7 +121,7 @@ class Environment:
                     optional = reference["optional"].boolean()
                     found = pod.manifest.content(kind, reference["name"], optional=optional)
                     for name, data in found.items():
-                        env._set(prefix + name, _decode(reference, data), kind == "Secret")
+                        env._set(prefix + name, _decode(reference, name, data), kind == "Secret")
         for entry in container["env"].items():
             name = entry["name"].required().text()
             if "=" in name:
@@ -151,7 +151,7 @@ class Environment:
         """Set a variable to one key of a ConfigMap or a Secret."""
         found = self.pod.manifest.content(kind, of, optional=optional, keys=[key])
         if key in found or not optional:
-            self._set(name, _decode(of, found.get(key, b"")), kind == "Secret")
+            self._set(name, _decode(of, key, found.get(key, b"")), kind == "Secret")
 
     def add_operators(self, port: str) -> None:
         """Add those of the operator's variables that the file uses and the library does not set."""
@@ -234,8 +234,11 @@ def exports(values: Mapping[str, str]) -> str:
     return "export " + " ".join(f"{name}={as_word(value)}" for name, value in values.items())
 
 
-def _decode(at: Field, data: bytes) -> str:
+def _decode(at: Field, key: str, data: bytes) -> str:
     if is_text(data):
         return data.decode()
-    at.fail("has a value that is not text, and so cannot be a variable")
+    at.fail(
+        f"the value of {key!r} is not text, and so cannot be a variable."
+        " In a Secret, data takes Base64 and stringData takes plain text"
+    )
     return ""

@@ -136,20 +136,24 @@ class Manifest:
     ) -> dict[str, bytes]:
         """The keys of a ConfigMap or a Secret: these, or all. The caller's win over the file's."""
         wanted = name.required().text()
-        given = self.supplied(kind, wanted)
+        given, known = self.supplied(kind, wanted), list[str]()
         if isinstance(given, Mapping):
             found = {k: v.encode() if isinstance(v, str) else v for k, v in given.items()}
         elif given is not None:
             found = _read_files(name, Path(os.path.expanduser(given)), keys)
         elif document := self._object(kind, wanted):
             found = _content(document, keys)
+            known = [key for part in _parts(kind) for key in document[part].entries()]
         else:
             what = f"the {kind} {wanted!r} is not in the file"
             if not optional:
                 self.reading.miss(name, what, _ARGUMENTS[kind], wanted, keys or ())
             return {}
         if not optional and (lacking := [key for key in keys or () if key not in found]):
-            what = f"the {kind} {wanted!r} lacks a key"
+            meant = closest(lacking[0], {*found, *known})
+            what = f"the {kind} {wanted!r} lacks a key" + f" (did you mean {meant!r}?)" * bool(
+                meant
+            )
             self.reading.miss(name, what, _ARGUMENTS[kind], wanted, lacking)
         found = {key: data for key, data in found.items() if keys is None or key in keys}
         for data in found.values():
@@ -192,18 +196,23 @@ def _variables_in(value: object) -> Iterator[str]:
             yield from _variables_in(part)
 
 
+def _parts(kind: str) -> tuple[str, str]:
+    """The keys under which an object holds Base64, and plain text."""
+    return ("data", "stringData") if kind == "Secret" else ("binaryData", "data")
+
+
 def _content(document: Field, keys: list[str] | None) -> dict[str, bytes]:
-    is_secret = document.value["kind"] == "Secret"
-    encoded, readable = ("data", "stringData") if is_secret else ("binaryData", "data")
+    document.accept("apiVersion", "kind", "metadata", "immutable", "type")
+    encoded, readable = _parts(document.value["kind"])
     found = {}
-    for key, field in document.child(encoded).entries().items():
+    for key, field in document[encoded].entries().items():
         if keys is None or key in keys:
             try:
                 found[key] = scalars.from_base64(field.text())
             except ValueError:
                 found[key] = b""
                 field.fail(f"is not Base64; plain text belongs under {readable}")
-    for key, field in document.child(readable).entries().items():
+    for key, field in document[readable].entries().items():
         if keys is None or key in keys:
             # A script has variables of its own, whereas a value that is one is a placeholder.
             is_placeholder = re.fullmatch(r"\$\{\w+\}", str(field.value))

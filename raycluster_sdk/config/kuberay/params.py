@@ -11,6 +11,7 @@ from typing import Any
 from raycluster_sdk.config.kuberay.environment import ALWAYS_SET, as_code, is_late
 from raycluster_sdk.config.kuberay.fields import VARIABLE, Field
 from raycluster_sdk.config.kuberay.role import Role
+from raycluster_sdk.config.run_options.values import LEAST_MEMORY
 from raycluster_sdk.config.run_options.words import split_words
 from raycluster_sdk.errors import ConfigError
 
@@ -20,6 +21,7 @@ _ACCELERATORS = {"google.com/tpu": "TPU", "aws.amazon.com/neuroncore": "neuron_c
 _ONE_VARIABLE = re.compile(r'("?)\$(?:(\w+)|\{(\w+)\})\1')
 _RESOURCES_FORM = r"""expected JSON inside a second pair of quotes, as in '"{\"A\": 1}"'"""
 # The period in which the kubelet measures CPU time.
+_RESOURCE = re.compile("cpu|memory|ephemeral-storage|hugepages-.+|.+/.+")
 _PERIOD_US = 100_000
 
 
@@ -73,6 +75,9 @@ def read_limits(role: Role) -> int:
     """Limit the container, and fill in the flags that are missing. Returns its memory in bytes."""
     resources = role.container["resources"]
     limits, requests = resources["limits"].entries(), resources["requests"].entries()
+    for name, field in (*limits.items(), *requests.items()):
+        if not (_RESOURCE.fullmatch(name) or _is_gpu(name)):
+            field.fail("unknown resource; write cpu, memory, or a name such as nvidia.com/gpu")
     if cpus := limits["cpu"].quantity() if "cpu" in limits else 0:
         # Unlike --cpus, a quota may be more than the machine has, as it may in Kubernetes.
         role.option("--cpu-period", _PERIOD_US)
@@ -81,7 +86,10 @@ def read_limits(role: Role) -> int:
         role.default_flag("num-cpus", math.ceil(cpus))
     requested = requests["memory"].size() if "memory" in requests else 0
     if memory := limits["memory"].size() if "memory" in limits else 0:
-        role.option("--memory", memory)
+        if memory < LEAST_MEMORY:
+            limits["memory"].fail(f"{memory} bytes is too little; write a unit, as in 4Gi")
+        else:
+            role.option("--memory", memory)
         role.default_flag("memory", memory)
     for name, field in sorted(limits.items()):
         if name == "ephemeral-storage":

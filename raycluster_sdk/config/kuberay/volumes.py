@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from raycluster_sdk.config.findings import closest
 from raycluster_sdk.config.kuberay.environment import Pod, is_late, late, resource_field
 from raycluster_sdk.config.kuberay.fields import Field
 from raycluster_sdk.config.kuberay.role import Role
@@ -19,6 +20,7 @@ from raycluster_sdk.config.scalars import is_text
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]+")
 _MUST_EXIST = ("Directory", "File", "Socket", "CharDevice", "BlockDevice")
 _HELD = ("configMap", "secret", "downwardAPI", "projected")
+_KINDS = (*_HELD, "emptyDir", "hostPath", "persistentVolumeClaim")
 _RAY_FOLDER = "/tmp/ray"
 
 
@@ -62,7 +64,9 @@ class _Mount:
         name = volume["name"].text()
         kind = next((key for key in volume.entries() if key != "name"), "emptyDir")
         source = volume[kind]
-        if kind in _HELD:
+        if kind not in _KINDS and (meant := closest(kind, _KINDS)):
+            source.fail(f"unknown key; did you mean {meant!r}?")
+        elif kind in _HELD:
             self._files(kind, source)
         elif kind == "persistentVolumeClaim":
             self.read_only |= source["readOnly"].boolean()
@@ -98,7 +102,8 @@ class _Mount:
         return posixpath.normpath(part) if part.strip("./") else ""
 
     def _empty(self, source: Field) -> None:
-        in_memory = source["medium"].text().startswith(("Memory", "HugePages"))
+        medium = source["medium"]
+        in_memory = medium.text().startswith("HugePages") or bool(medium.choice("Memory"))
         if self.path == "/dev/shm":
             if size := source["sizeLimit"].size() or self.shm_bytes:
                 self.role.option("--shm-size", size)
@@ -191,7 +196,8 @@ class _Mount:
                 for path, item in items.items()
             }
         kind = "Secret" if key == "secret" else "ConfigMap"
-        name = source["secretName"] or source["name"] if key == "secret" else source["name"]
+        is_projected = source.parent is not self.volume
+        name = source["secretName" if key == "secret" and not is_projected else "name"]
         keys = {path: item["key"].required().text() for path, item in items.items()}
         modes = {path: item["mode"].mode(mode) for path, item in items.items()}
         optional = source["optional"].boolean()

@@ -167,7 +167,7 @@ FLAGS: Mapping[str, Flag] = {
     "--label-file": Flag(_label_file, _LINES),
     "--log-driver": _host("LogConfig.Type"),
     "--log-opt": _host("LogConfig.Config", *_SETTING),
-    "--memory": _host("Memory", *_SIZE),
+    "--memory": _host("Memory", values.memory_size, "a size such as 8g, and at least 6m"),
     "--memory-reservation": _host("MemoryReservation", *_SIZE),
     "--memory-swap": _host("MemorySwap", values.swap_size, "a size such as 8g, or -1"),
     "--memory-swappiness": _host("MemorySwappiness", *_INTEGER),

@@ -11,6 +11,8 @@ from fractions import Fraction
 
 from raycluster_sdk.config.run_options.merge import Body, merge_into
 
+# An engine refuses a lower limit, but only once the old container has been stopped.
+LEAST_MEMORY = 6 * 2**20
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _ULIMITS = (
@@ -46,6 +48,12 @@ def _int64(number: int | Fraction) -> int:
 def size(text: str) -> int:
     number, unit = match(rf"({_NUMBER}) ?(?:([kmgtp])(?:i?b)?|b)?", text.lower()).groups()
     return _int64(Fraction(number) * 1024 ** " kmgtp".index(unit or " "))
+
+
+def memory_size(text: str) -> int:
+    if 0 < (amount := size(text)) < LEAST_MEMORY:
+        raise ValueError(text)
+    return amount
 
 
 def swap_size(text: str) -> int:
