@@ -11,7 +11,7 @@ from raycluster_sdk.errors import CommandError, UnreachableError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.providers.pool.claims import Claim, Sighting
 from raycluster_sdk.providers.pool.survey import Survey
-from raycluster_sdk.providers.slurm.queue import Job, why_blocked
+from raycluster_sdk.providers.slurm.queue import Job, why_blocked, why_too_long
 from raycluster_sdk.providers.sourced import SourceProvider
 from raycluster_sdk.runners.ssh.login import Handshake
 from raycluster_sdk.updater.decide.resolve import Layout
@@ -39,6 +39,26 @@ def test_a_job_over_the_time_limit_is_blocked(partition, reason, blocked):
     slurm = config({"type": "slurm", "sbatch": {"partition": partition}})
     job = Job(1, "head", "PENDING", reason, "", None, None)
     assert bool(why_blocked(slurm, job)) == blocked
+
+
+@pytest.mark.parametrize(
+    ("limit", "most", "more"),
+    [
+        ("30:00", 30, 31),
+        ("30:00", "30:00", "30:01"),
+        ("2:00:00", "2:00:00", "0-3"),
+        ("1-02:00:00", "1-2", "1-2:01"),
+        ("1-02:00:00", "26:00:00", "1-2:00:01"),
+    ],
+)
+def test_each_form_of_a_time_is_held_against_the_partitions_limit(limit, most, more):
+    said = f"limit {limit} of main\n"
+    assert not why_too_long({"time": most}, said)
+    assert f"{more}, is above the {limit}" in why_too_long({"time": more}, said)
+    assert not why_too_long({"time": more, "qos": "long"}, said)
+    assert not why_too_long({"time": more, "partition": "main,long"}, said)
+    assert not why_too_long({"time": more}, "limit infinite of main\n")
+    assert not why_too_long({}, said)
 
 
 async def test_a_blocked_machine_is_not_waited_for(connect, fake):

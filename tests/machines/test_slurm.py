@@ -63,9 +63,20 @@ async def test_a_plan_submits_nothing_and_fails_where_slurm_would_refuse(slurm, 
     assert slurm.jobs() == {}
 
 
+async def test_a_time_over_the_partitions_limit_is_refused_before_a_job_ends(slurm, client, hold):
+    await hold(slurm.config(0), "head")
+    jobs, cluster = slurm.jobs(), client(slurm.config(0, {"time": "2:00:01"}))
+    with pytest.raises(ConfigError, match="above the 2:00:00 that partition main allows"):
+        await cluster.up()
+    assert "partition main allows" in str(await cluster.check())
+    assert slurm.jobs() == jobs
+    for options in ({"time": 120}, {"time": "9-0", "partition": "urgent"}):
+        assert await client(slurm.config(0, options)).plan()
+
+
 @pytest.mark.slow
-async def test_a_job_over_its_partitions_time_limit_is_not_waited_for(slurm, client):
-    cluster = client(slurm.config(0, {"time": "3:00:00"}))
+async def test_a_job_over_a_limit_that_the_plan_could_not_see_is_not_waited_for(slurm, client):
+    cluster = client(slurm.config(0, {"time": "3:00:00", "qos": "normal"}))
     with pytest.raises(ApplyError, match=r"head: job \d+ cannot start.*PartitionTimeLimit"):
         await cluster.up()
     await cluster.down()

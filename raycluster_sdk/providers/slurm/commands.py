@@ -60,6 +60,8 @@ class LoginNode:
             if _PASSING.search(error.output):
                 return _gist(error.output)
             raise self._refusal(spec, error) from None
+        if why := queue.why_too_long(spec.settings.sbatch, said):
+            raise ConfigError(f"Slurm would never start the job of {spec.name}: {why}")
         times = re.findall(r"(?:start at|now) (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)", said)
         if len(times) != 2:
             return ""

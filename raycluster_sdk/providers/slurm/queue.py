@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 import attrs
 
@@ -116,6 +117,21 @@ def why_blocked(config: ClusterConfig, job: Job) -> str:
     return f"its time is above Slurm's limit ({job.pending}); lower `time` in sbatch and call up()"
 
 
+def why_too_long(options: Mapping[str, object], said: str) -> str:
+    """Most sites take a job over its partition's limit, and keep it queued. See try_out.sh."""
+    limit = re.search(r"(?m)^limit (\S+) of (.+)$", said)
+    may_exceed = any(options.get(name) for name in ("qos", "reservation", "time-min"))
+    if not limit or may_exceed or "," in str(options.get("partition")):
+        return ""
+    wanted, most = _asked_seconds(str(options.get("time"))), _seconds(limit[1])
+    if wanted is None or most is None or wanted <= most:
+        return ""
+    return (
+        f"its time, {options['time']}, is above the {limit[1]} that partition {limit[2]} allows."
+        " Lower `time` in sbatch, or name a `qos` that lifts the limit"
+    )
+
+
 def _group(node: str) -> str | None:
     return None if node == HEAD else node.rpartition("-")[0]
 
@@ -157,3 +173,10 @@ def _seconds(text: str) -> int | None:
         return None
     days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _asked_seconds(text: str) -> int | None:
+    """To `sbatch`, a lone number is minutes, and what follows the days starts with hours."""
+    if match := re.fullmatch(r"(\d+-\d+)(:\d+)?", text):
+        return _seconds(f"{match[1]}{match[2] or ':0'}:0")
+    return _seconds(f"{text}:0" if text.isdecimal() else text)

@@ -1,4 +1,4 @@
-"""What `Cluster.check` can say of a node that has no machine to look at."""
+"""What `Cluster.check` can say of a node that is yet to get its machine."""
 
 from __future__ import annotations
 
@@ -15,8 +15,11 @@ from raycluster_sdk.updater.observe.machines import with_forecast
 
 
 async def with_machines_foreseen(provider: Provider, snapshot: Snapshot) -> Snapshot:
-    states, wanted = snapshot.states, select(snapshot, Intent()).wanted
-    names = [name for name in wanted if name in states and states[name].lacks_machine]
+    def needs_one(name: str) -> bool:
+        state = snapshot.states.get(name)
+        return bool(state and state.lease and (state.lacks_machine or state.lease.outdated))
+
+    names = list(filter(needs_one, select(snapshot, Intent()).wanted))
     try:
         return await with_forecast(provider, snapshot, names) if names else snapshot
     except RayClusterError as error:

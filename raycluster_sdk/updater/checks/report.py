@@ -137,6 +137,8 @@ class _Check:
             found.append(machine_finding(self._snapshot, name))
             del self._nodes[name]
             return
+        if name in self._snapshot.forecast.shortages:
+            found.append(machine_finding(self._snapshot, name))
         if node.spec.has_host or container_runs(node):
             asked = time.time()
             try:
