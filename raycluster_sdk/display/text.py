@@ -165,7 +165,7 @@ def deletion_lines(deletions: Iterable[Deletion], delete: str, overwrite: str) -
         nodes.setdefault((each.kind, each.target, each.detail), []).append(each.node)
     verbs = {
         "files": f"{delete} mounted files",
-        "overwritten": f"{overwrite} the host's own files",
+        "overwritten": f"{overwrite} the node's own files",
         "volume": f"{delete} the volume",
     }
     return [

@@ -140,7 +140,7 @@ class Deletion:
 
     Attributes:
         node: The node that holds it.
-        kind: `files` that a mount put there, the host's own files that are `overwritten`, or a
+        kind: `files` that a mount put there, the node's own files that are `overwritten`, or a
             container's `volume`.
         target: The mount's target.
         detail: How much it is: a count of files with the first few names, or a size.
@@ -152,7 +152,7 @@ class Deletion:
     detail: str
 
     def __str__(self) -> str:
-        what = {"files": "mounted files", "overwritten": "the host's own files"}
+        what = {"files": "mounted files", "overwritten": "the node's own files"}
         return f"{what.get(self.kind, self.kind)} at {self.target} on {self.node} ({self.detail})"
 
 

@@ -105,6 +105,13 @@ async def test_files_that_cannot_be_seen_count_as_there(running, fake, source):
     }
 
 
+async def test_an_empty_source_overwrites_nothing_even_unseen(running, fake):
+    cluster = await running(counted(1, file_mounts={"/scratch": {"files": {}}}))
+    fake.crash("worker-0")
+    plan = await cluster.plan(replace=["worker-0"])
+    assert (kinds(plan), plan.deletions) == ({"worker-0": "replace"}, ())
+
+
 async def test_up_has_touched_files_recorded_and_plan_does_not(config):
     class Touched(FakeProvider):
         async def observe(self, spec, *, thorough):

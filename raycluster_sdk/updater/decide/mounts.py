@@ -81,7 +81,7 @@ def _deletions(action: Action, spec: NodeSpec, state: NodeState) -> Iterator[Del
         mount = spec.settings.file_mounts.get(target)
         if _recorded(state, target) not in (None, mount and mount.tree.digest):
             yield Deletion(action.node, "files", target, f"any that left the mount; {_UNSEEN}")
-        if mount:
+        if mount and mount.tree.entries:
             detail = f"any that differ from the source; {_UNSEEN}"
             yield Deletion(action.node, "overwritten", target, detail)
 
