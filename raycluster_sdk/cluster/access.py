@@ -122,6 +122,11 @@ class Access:
         head = await self.running_head()
         if head.head.dashboard is None:
             self.forget()
+            if head.state.record and head.state.record.has_dashboard:
+                raise NotRunningError(
+                    f"{head.name}: Ray's dashboard has stopped, so jobs cannot be reached."
+                    " status() tells why, and up() starts the head again"
+                )
             raise NotRunningError(
                 f"{head.name}: Ray's dashboard is not running. It needs ray[default] on the head,"
                 " and no --include-dashboard=false"

@@ -162,6 +162,13 @@ async def test_the_fake_rejects_what_is_not_scripted(running, connect):
             await call
 
 
+async def test_a_dashboard_that_has_died_is_not_called_missing(running, connect, fake):
+    await running(hosts())
+    fake.kill("h", "dashboard")
+    with pytest.raises(NotRunningError, match="dashboard has stopped"):
+        await connect(hosts()).jobs()
+
+
 async def test_commands(running, fake):
     cluster = await running(hosts())
     fake.on_command("ls", stdout="0123456789", stderr="oops", exit_code=2)
