@@ -59,6 +59,7 @@ class Work:
         internal: Whether it is one of Ray's own helpers, such as a Serve proxy. Plans and results
             leave these out.
         deployments: For Serve's controller, its deployments; None if it gave no answer.
+        driver: Whether it is a job that a program began with `ray.init`, and nobody submitted.
     """
 
     kind: Literal["job", "actor", "task", "objects"]
@@ -70,6 +71,7 @@ class Work:
     class_name: str | None = attrs.field(default=None, kw_only=True)
     internal: bool = attrs.field(default=False, kw_only=True, repr=False)
     deployments: tuple[Deployment, ...] | None = attrs.field(default=(), kw_only=True, repr=False)
+    driver: bool = attrs.field(default=False, kw_only=True, repr=False)
 
     def __str__(self) -> str:
         name = f" ({self.name})" if self.name and self.name != self.id else ""

@@ -45,8 +45,9 @@ async def list_work(http: Http) -> list[Work]:
     helpers = [row for row in actors if _is_helper(row) or _is_serve_controller(row)]
     stores = await objects.locate(http, references, actors, helpers)
     deployments = await _deployments(http, actors) if any(map(_is_serve_controller, actors)) else ()
+    drivers = await _driver_nodes(http) if any(map(_is_driver, running)) else {}
     return [
-        *map(_job, running),
+        *(_job(row, drivers) for row in running),
         *(_actor(row, owners, deployments) for row in actors if not _runs_a_job(row)),
         *(_task(row, owners) for row in await _live_tasks(http, tasks, running)),
         *(_objects(node_id, store, owners) for node_id, store in sorted(stores.items())),
@@ -61,6 +62,12 @@ async def _live_tasks(http: Http, rows: Sequence[Row], running_jobs: Sequence[Ro
         return tasks
     alive = {row["worker_id"] for row in await http.rows("workers", is_alive="true")}
     return [row for row in tasks if row["job_id"] in job_ids or row.get("worker_id") in alive]
+
+
+async def _driver_nodes(http: Http) -> dict[tuple[str, str], str]:
+    """Node ids by address and process id. Ray tells the node only of a job that was submitted."""
+    rows = await http.rows("workers", worker_type="DRIVER", is_alive="true")
+    return {(row["ip"], str(row["pid"])): row["node_id"] for row in rows}
 
 
 async def _deployments(http: Http, actors: Sequence[Row]) -> tuple[Deployment, ...] | None:
@@ -115,9 +122,16 @@ def _job_id(job: Row) -> str:
     return str(job.get("submission_id") or job["job_id"])
 
 
-def _job(row: Row) -> Work:
+def _is_driver(job: Row) -> bool:
+    return not job.get("submission_id")
+
+
+def _job(row: Row, drivers: Mapping[tuple[str, str], str]) -> Work:
     entrypoint = Redactor(secret_values(replies.job_env(row)))(row.get("entrypoint") or "")
-    return Work("job", _job_id(row), entrypoint, row.get("driver_node_id"), job=_job_id(row))
+    node = row.get("driver_node_id")
+    if not node and (process := row.get("driver_info")):
+        node = drivers.get((process["node_ip_address"], str(process["pid"])))
+    return Work("job", _job_id(row), entrypoint, node, job=_job_id(row), driver=_is_driver(row))
 
 
 def _actor(row: Row, owners: Mapping[str, str], deployments: tuple[Deployment, ...] | None) -> Work:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from raycluster_sdk import Cluster
+from raycluster_sdk import ApplyError, Cluster
 from raycluster_sdk.model.ray_api import Deployment
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.local import LocalProvider
@@ -83,6 +83,17 @@ def wait():
         time.sleep(0.1)
 
 ray.get(wait.remote())
+"""
+
+DRIVER = """
+import os, time, ray
+
+ray.init()
+print("connected", flush=True)
+while not os.path.exists(os.path.expanduser("~/go-on")):
+    time.sleep(0.1)
+time.sleep(4)
+print(ray.get(ray.put("finished")), flush=True)
 """
 
 
@@ -231,6 +242,24 @@ async def test_objects_are_found_where_they_are_at_once(site):
 async def test_the_manuals_submitter(site):
     (submitter,) = re.findall(r"(?m)^    (ray job submit .*)", MANUAL)
     assert "42\n" in await succeeds(await site.cluster.submit("expr 6 '*' 7", submitter=submitter))
+
+
+async def test_a_driver_that_nobody_submitted_holds_its_worker(site):
+    worker, cluster = site.rack[1], site.cluster
+    worker.path("~/driver.py").write_text(DRIVER)
+    await cluster.run("nohup python driver.py >driver.log 2>&1 &", worker.ip)
+    (job,) = await eventually(lambda: site.work("job"))
+    await eventually(lambda: "connected" in worker.path("~/driver.log").read_text())
+    plan = await cluster.plan(restart=[worker.ip])
+    assert [(each.id, each.node) for each in plan.at_risk] == [(job.id, worker.ip)]
+
+    halting = changed(site.config, update={"drain_timeout_s": 1, "on_drain_timeout": "halt"})
+    with pytest.raises(ApplyError, match=f"still has job {job.id}"):
+        await cluster.up(halting, restart=[worker.ip])
+    assert not await cluster.plan()
+    worker.run("touch ~/go-on")
+    assert not (await cluster.up(site.config, restart=[worker.ip])).interrupted
+    assert "finished" in worker.path("~/driver.log").read_text()
 
 
 async def test_a_drain_lets_a_task_finish(site):

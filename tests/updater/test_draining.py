@@ -183,6 +183,16 @@ async def test_a_list_is_no_name_of_a_node(running):
             await call(["a"])
 
 
+async def test_a_driver_is_spared_by_scale_and_named_when_it_is_stopped(running, fake):
+    cluster = await running(hosts(min_workers=0, initial_count=2, update={"drain_timeout_s": 0}))
+    ray, node_id = fake._running("b", None).ray, (await node_ids(cluster))["b"]
+    ray.placed[Work("job", "01000000", "python x.py", node_id, driver=True)] = math.inf, {}
+    assert kinds((await cluster.scale(1)).plan) == {"a": "remove"}
+    result = await cluster.scale(0)
+    assert [str(each) for each in result.interrupted] == ["job 01000000 (python x.py) on b"]
+    assert result.drain_timeouts == ("b",)
+
+
 async def test_draining_a_host_that_does_not_answer_says_so(running, fake):
     events = []
     cluster = await running(hosts(), on_event=events.append)

@@ -282,6 +282,7 @@ class Apply:
         except UnreachableError:
             work = None
         context.busy = work is None or any(not each.internal for each in work)
+        context.with_drivers = {each.node for each in work or () if each.driver and each.node}
         if work is not None:
             self._gate.note(work)
 

@@ -41,6 +41,8 @@ class ApplyContext:
     dialer: Dialer
     # Whether anything ran on the cluster when the present stage began.
     busy: bool = True
+    # Ray's ids of the nodes that then ran a driver which nobody had submitted.
+    with_drivers: set[str] = attrs.field(factory=set)
     interrupted: list[Work] = attrs.field(factory=list)
     drain_timeouts: list[str] = attrs.field(factory=list)
     timings: list[Timing] = attrs.field(factory=list)

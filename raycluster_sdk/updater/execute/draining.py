@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+from collections.abc import Sequence
 
 from raycluster_sdk.concurrency import ANSWER_TIMEOUT_S, Ticks
 from raycluster_sdk.errors import CommandError, DisruptionError, some
@@ -17,6 +18,23 @@ from raycluster_sdk.updater.observe.ray import name_work
 # Listing work is slow on a busy cluster, and Ray reports a new task a second late.
 _LISTING_PAUSE_S = 2
 _MOST_NAMED = 5
+
+
+async def await_drivers(context: ApplyContext, name: str) -> bool:
+    """Tell whether they have ended. Ray would not wait for them, so this comes before a drain."""
+    raylet = context.states[name].raylet
+    if not (raylet and raylet.node_id in context.with_drivers and (api := await context.api())):
+        return True
+    give_up = context.elapsed() + context.limits.drain_timeout_s
+    async for _ in Ticks(0.2, _LISTING_PAUSE_S):
+        there = await _work_on(api, raylet.node_id)
+        if not any(work.driver for work in there):
+            return True
+        if context.elapsed() >= give_up:
+            break
+    left = name_work(there, {raylet.node_id: name}, context.redact)
+    _time_out(context, name, left, drained=False)
+    return False
 
 
 async def drain(context: ApplyContext, name: str) -> None:
@@ -48,12 +66,17 @@ async def drain(context: ApplyContext, name: str) -> None:
     left = name_work(there, {raylet.node_id: name}, context.redact)
     if api and not left and (there or not await api.nodes(raylet.node_id)):
         return
+    _time_out(context, name, left, drained=True)
+
+
+def _time_out(context: ApplyContext, name: str, left: Sequence[Work], *, drained: bool) -> None:
     what = some([str(work) for work in left], _MOST_NAMED) or "work that Ray does not list"
-    if halts:
+    if context.limits.on_drain_timeout == "halt":
+        closed = ", and the node takes no new work" * drained
         raise DisruptionError(
             f"{name} still has {what} after drain_timeout_s"
-            f" ({context.limits.drain_timeout_s:g} s). Nothing was killed. The node takes no new"
-            " work; call again once that has ended, or set update.on_drain_timeout to stop"
+            f" ({context.limits.drain_timeout_s:g} s). Nothing was killed{closed}. Call again once"
+            " that has ended, or set update.on_drain_timeout to stop"
         )
     context.interrupted += left
     context.drain_timeouts.append(name)

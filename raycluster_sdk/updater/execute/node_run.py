@@ -26,7 +26,7 @@ from raycluster_sdk.updater.decide.conflicts import evictees
 from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_volumes
 from raycluster_sdk.updater.execute.building import build
 from raycluster_sdk.updater.execute.context import ApplyContext
-from raycluster_sdk.updater.execute.draining import drain
+from raycluster_sdk.updater.execute.draining import await_drivers, drain
 from raycluster_sdk.updater.execute.machines import acquire
 from raycluster_sdk.updater.execute.peers import SHARED_STEPS
 from raycluster_sdk.updater.execute.perform import perform
@@ -103,7 +103,8 @@ class NodeRun:
         context, settings = self._context, self._spec.settings
         facts: dict[str, Any] = {}
         if step is Step.DRAIN:
-            if context.busy and context.states[self.name].raylet:
+            has_work = context.busy and context.states[self.name].raylet
+            if has_work and await await_drivers(context, self.name):
                 await self._mark_drained()
                 await drain(context, self.name)
         elif step is Step.BUILD:
