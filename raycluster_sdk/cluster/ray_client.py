@@ -24,8 +24,9 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.model.record import Versions
 
-# Ray's proxy forks beside gRPC's threads, and now and then the child dies of that.
-_FLAKY = "Starting Ray client server failed"
+# Ray's proxy forks beside gRPC's threads, and now and then the child dies of that. What the
+# proxy then says depends on whether the child has been reaped when it looks.
+_FLAKY = ("Starting Ray client server failed", "psutil.ZombieProcess", "psutil.NoSuchProcess")
 _TRIES = 4
 
 
@@ -151,7 +152,7 @@ def _init(ray: Any, server: Server, options: Mapping[str, Any]) -> Any:
         try:
             return ray.init(server.address, **options)
         except ConnectionAbortedError as error:
-            if _FLAKY not in str(error):
+            if not any(sign in str(error) for sign in _FLAKY):
                 raise RayClusterError(f"{server.node}: Ray refused the driver: {error}") from None
         except ConnectionError as error:
             reason = f"its Ray Client server gave no answer ({error})"

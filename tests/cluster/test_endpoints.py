@@ -109,8 +109,12 @@ def test_what_goes_wrong_is_named():
         import ray
         ray.init = init
         attempt("2.0.0", "3.1.1")
-        flaky = ConnectionAbortedError("Starting Ray client server failed. See")
-        failures = [flaky] * 5
+        deaths = [
+            "RuntimeError: Starting Ray client server failed. See",
+            "psutil.ZombieProcess: PID still exists but it's a zombie (pid=7)",
+            "psutil.NoSuchProcess: process no longer exists (pid=7)",
+        ]
+        failures = [ConnectionAbortedError(each) for each in deaths * 2]
         failures += [ConnectionAbortedError("bad runtime_env"), ConnectionError("late")]
         for _ in range(3):
             attempt(ray.__version__, platform.python_version().rpartition(".")[0] + ".999")
