@@ -160,7 +160,8 @@ def _init(ray: Any, server: Server, options: Mapping[str, Any]) -> Any:
     raise UnreachableError(
         server.node,
         f"Ray failed {_TRIES} times to start a server for this client; see"
-        " ray_client_server*.err from download_logs()",
+        " ray_client_server*.err from download_logs(). If that is empty or blames gRPC, set"
+        ' `head: {env: {GRPC_ENABLE_FORK_SUPPORT: "0"}}` and call up()',
     )
 
 
