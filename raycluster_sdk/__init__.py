@@ -74,6 +74,8 @@ else:
         return __all__
 
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Action",
     "ActionKind",
