@@ -19,7 +19,7 @@ from raycluster_sdk.kuberay import Supply, export, load
 from raycluster_sdk.providers.protocol import Provider
 
 if TYPE_CHECKING:
-    from raycluster_sdk.config.kuberay.job import JobSpec
+    from raycluster_sdk.kuberay.job_spec import JobSpec
 
 __all__ = ["RayJob", "export", "load", "load_job"]
 

@@ -45,8 +45,8 @@ def load(
             cannot be done here. Every problem is listed with its line.
     """
     # The translation is loaded on use, to keep the import of `blocking` quick.
-    from raycluster_sdk.config.kuberay.loading import load_cluster
-    from raycluster_sdk.config.kuberay.manifest import Manifest
+    from raycluster_sdk.kuberay.loading import load_cluster
+    from raycluster_sdk.kuberay.manifest import Manifest
 
     return load_cluster(Manifest(path, provider, volumes, secrets, variables), name)
 
@@ -77,8 +77,8 @@ def load_job(
     Raises:
         ConfigError: As for `load`.
     """
-    from raycluster_sdk.config.kuberay import loading
-    from raycluster_sdk.config.kuberay.manifest import Manifest
+    from raycluster_sdk.kuberay import loading
+    from raycluster_sdk.kuberay.manifest import Manifest
 
     return RayJob(*loading.load_job(Manifest(path, provider, volumes, secrets, variables), name))
 
@@ -98,6 +98,6 @@ def export(config: ClusterConfig) -> dict[str, Any]:
     Raises:
         ConfigError: The config names no image.
     """
-    from raycluster_sdk.config.kuberay.export import export_cluster
+    from raycluster_sdk.kuberay.exporting import export_cluster
 
     return export_cluster(config)

@@ -25,7 +25,7 @@ from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.providers.protocol import Provider
 
 if TYPE_CHECKING:
-    from raycluster_sdk.config.kuberay.job import JobSpec
+    from raycluster_sdk.kuberay.job_spec import JobSpec
 
 
 @interruptible

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from raycluster_sdk.config.findings import Finding, KeyPath, warn
-from raycluster_sdk.config.kuberay import options
-from raycluster_sdk.config.kuberay.commands import OVERWRITE, read_command
-from raycluster_sdk.config.kuberay.environment import Pod, exports
-from raycluster_sdk.config.kuberay.fields import Field
-from raycluster_sdk.config.kuberay.manifest import Manifest
-from raycluster_sdk.config.kuberay.pod import pass_odd_variables, read_pod
-from raycluster_sdk.config.kuberay.role import Role
 from raycluster_sdk.config.loading import load_data
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import Problem
+from raycluster_sdk.kuberay import options
+from raycluster_sdk.kuberay.commands import OVERWRITE, read_command
+from raycluster_sdk.kuberay.environment import Pod, exports
+from raycluster_sdk.kuberay.fields import Field
+from raycluster_sdk.kuberay.manifest import Manifest
+from raycluster_sdk.kuberay.pod import pass_odd_variables, read_pod
+from raycluster_sdk.kuberay.role import Role
 
 # KubeRay's default for maxReplicas.
 NO_BOUND = 2**31 - 1

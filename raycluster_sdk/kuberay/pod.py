@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from raycluster_sdk.config.kuberay.commands import OVERWRITE, read_hooks, read_init_containers
-from raycluster_sdk.config.kuberay.environment import SHELL_NAME, Environment, Pod, is_late
-from raycluster_sdk.config.kuberay.fields import Field
-from raycluster_sdk.config.kuberay.params import read_limits, read_params
-from raycluster_sdk.config.kuberay.role import Role
-from raycluster_sdk.config.kuberay.volumes import read_mounts
+from raycluster_sdk.kuberay.commands import OVERWRITE, read_hooks, read_init_containers
+from raycluster_sdk.kuberay.environment import SHELL_NAME, Environment, Pod, is_late
+from raycluster_sdk.kuberay.fields import Field
+from raycluster_sdk.kuberay.params import read_limits, read_params
+from raycluster_sdk.kuberay.role import Role
+from raycluster_sdk.kuberay.volumes import read_mounts
 
 # The library's own commands run as root in the container, to hand its folders to the user.
 NEEDED_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER")

@@ -12,12 +12,12 @@ from typing import Any
 from raycluster_sdk.config import scalars
 from raycluster_sdk.config.document import parse_all
 from raycluster_sdk.config.findings import Finding, Invalid, KeyPath, closest
-from raycluster_sdk.config.kuberay.fields import Field, Reading
 from raycluster_sdk.config.limits import MAX_BYTES, check_size
 from raycluster_sdk.config.model import ProviderConfig
 from raycluster_sdk.config.textfile import read_text
 from raycluster_sdk.config.writing import plain
 from raycluster_sdk.errors import ConfigError, Problem
+from raycluster_sdk.kuberay.fields import Field, Reading
 
 _VERSIONS = ("ray.io/v1", "ray.io/v1alpha1")
 _READ = ("RayCluster", "RayJob", "ConfigMap", "Secret", "PersistentVolumeClaim")

@@ -13,16 +13,16 @@ import attrs
 from raycluster_sdk.config import scalars
 from raycluster_sdk.config.document import parse_all
 from raycluster_sdk.config.findings import Invalid
-from raycluster_sdk.config.kuberay.cluster import Translation
-from raycluster_sdk.config.kuberay.commands import in_shell
-from raycluster_sdk.config.kuberay.environment import SHELL_NAME, Environment, Pod
-from raycluster_sdk.config.kuberay.fields import VARIABLE, Field
-from raycluster_sdk.config.kuberay.pod import first_container
-from raycluster_sdk.config.kuberay.role import Role
-from raycluster_sdk.config.kuberay.volumes import read_mounts
 from raycluster_sdk.config.limits import check_size
 from raycluster_sdk.config.run_options.words import split_words
 from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.kuberay.cluster import Translation
+from raycluster_sdk.kuberay.commands import in_shell
+from raycluster_sdk.kuberay.environment import SHELL_NAME, Environment, Pod
+from raycluster_sdk.kuberay.fields import VARIABLE, Field
+from raycluster_sdk.kuberay.pod import first_container
+from raycluster_sdk.kuberay.role import Role
+from raycluster_sdk.kuberay.volumes import read_mounts
 
 _MODES = ("K8sJobMode", "HTTPMode", "SidecarMode", "InteractiveMode")
 _RUNTIME_ENV = "RAY_JOB_RUNTIME_ENV"

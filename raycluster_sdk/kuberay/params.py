@@ -8,12 +8,12 @@ import math
 import re
 from typing import Any
 
-from raycluster_sdk.config.kuberay.environment import ALWAYS_SET, as_code, is_late
-from raycluster_sdk.config.kuberay.fields import VARIABLE, Field
-from raycluster_sdk.config.kuberay.role import Role
 from raycluster_sdk.config.run_options.values import LEAST_MEMORY
 from raycluster_sdk.config.run_options.words import split_words
 from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.kuberay.environment import ALWAYS_SET, as_code, is_late
+from raycluster_sdk.kuberay.fields import VARIABLE, Field
+from raycluster_sdk.kuberay.role import Role
 
 # The operator writes these out with their `true` or `false`.
 _VALUED = ("log-color", "include-dashboard", "include-log-monitor")

@@ -13,10 +13,6 @@ import attrs
 
 from raycluster_sdk.config.findings import Finding, KeyPath, warn
 from raycluster_sdk.config.hosts import initial_counts, worker_bounds
-from raycluster_sdk.config.kuberay.cluster import NO_BOUND
-from raycluster_sdk.config.kuberay.commands import EACH_HOOK
-from raycluster_sdk.config.kuberay.export_options import PodDraft, apply_run_options
-from raycluster_sdk.config.kuberay.options import FIRST_RAY_WITH_TOKENS, FT_ENABLED, UNCAPPED_SPEED
 from raycluster_sdk.config.model import (
     DEFAULT_GROUP,
     ClusterConfig,
@@ -30,6 +26,10 @@ from raycluster_sdk.config.redaction import is_secret, redact, searchable, secre
 from raycluster_sdk.config.showing import secrets_in
 from raycluster_sdk.config.structure import default_of, keys_of
 from raycluster_sdk.errors import ConfigError, Problem
+from raycluster_sdk.kuberay.cluster import NO_BOUND
+from raycluster_sdk.kuberay.commands import EACH_HOOK
+from raycluster_sdk.kuberay.export_options import PodDraft, apply_run_options
+from raycluster_sdk.kuberay.options import FIRST_RAY_WITH_TOKENS, FT_ENABLED, UNCAPPED_SPEED
 
 _LONGEST_NAME = 53
 # The keys that are translated. Any other that is set, also one of a later release, is named.

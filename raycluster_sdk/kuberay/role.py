@@ -7,8 +7,8 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.config.kuberay.environment import Environment, Pod
-from raycluster_sdk.config.kuberay.fields import Field
+from raycluster_sdk.kuberay.environment import Environment, Pod
+from raycluster_sdk.kuberay.fields import Field
 
 
 @attrs.define(repr=False)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from raycluster_sdk.config import scalars
 from raycluster_sdk.config.findings import Invalid
-from raycluster_sdk.config.kuberay.cluster import Translation
-from raycluster_sdk.config.kuberay.fields import Field
-from raycluster_sdk.config.kuberay.job import JobSpec, read_job
-from raycluster_sdk.config.kuberay.manifest import Manifest
 from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.kuberay.cluster import Translation
+from raycluster_sdk.kuberay.fields import Field
+from raycluster_sdk.kuberay.job_spec import JobSpec, read_job
+from raycluster_sdk.kuberay.manifest import Manifest
 
 # Reaching a cluster takes no image, but a config for one engine must name one.
 _NO_IMAGE = "localhost/the-image-is-not-in-this-manifest"

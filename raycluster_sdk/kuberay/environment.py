@@ -13,9 +13,9 @@ from collections.abc import Mapping
 
 import attrs
 
-from raycluster_sdk.config.kuberay.fields import VARIABLE, Field
-from raycluster_sdk.config.kuberay.manifest import Manifest
 from raycluster_sdk.config.scalars import is_text
+from raycluster_sdk.kuberay.fields import VARIABLE, Field
+from raycluster_sdk.kuberay.manifest import Manifest
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()$]{1,256})\)")
 SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

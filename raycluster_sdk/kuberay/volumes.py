@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from raycluster_sdk.config.findings import closest
-from raycluster_sdk.config.kuberay.environment import Pod, is_late, late, resource_field
-from raycluster_sdk.config.kuberay.fields import Field
-from raycluster_sdk.config.kuberay.role import Role
 from raycluster_sdk.config.scalars import is_text
+from raycluster_sdk.kuberay.environment import Pod, is_late, late, resource_field
+from raycluster_sdk.kuberay.fields import Field
+from raycluster_sdk.kuberay.role import Role
 
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]+")
 _MUST_EXIST = ("Directory", "File", "Socket", "CharDevice", "BlockDevice")

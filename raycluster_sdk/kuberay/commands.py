@@ -6,15 +6,15 @@ import re
 import shlex
 from importlib import resources
 
-from raycluster_sdk.config.kuberay.environment import (
+from raycluster_sdk.kuberay.environment import (
     SHELL_NAME,
     Environment,
     as_code,
     as_word,
     exports,
 )
-from raycluster_sdk.config.kuberay.fields import Field
-from raycluster_sdk.config.kuberay.role import Role
+from raycluster_sdk.kuberay.fields import Field
+from raycluster_sdk.kuberay.role import Role
 
 OVERWRITE = "ray.io/overwrite-container-cmd"
 # An export runs several hooks as the arguments of this.

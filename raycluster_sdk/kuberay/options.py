@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from raycluster_sdk.config.kuberay.fields import Field
-from raycluster_sdk.config.kuberay.params import set_param
-from raycluster_sdk.config.kuberay.role import Role
+from raycluster_sdk.kuberay.fields import Field
+from raycluster_sdk.kuberay.params import set_param
+from raycluster_sdk.kuberay.role import Role
 
 FT_ENABLED = "ray.io/ft-enabled"
 # What the operator gives Ray's autoscaler for the modes that have no cap.

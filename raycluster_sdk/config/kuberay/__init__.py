@@ -1,1 +1,0 @@
-"""The translation between KubeRay's manifests and a `ClusterConfig`. It runs nothing."""
