@@ -21,6 +21,14 @@ ANSWER_TIMEOUT_S = 120
 _MANY_NODES = 200
 
 
+def now() -> float:
+    """The library's one clock: that of the running loop, which sleeps and deadlines follow too."""
+    try:
+        return asyncio.get_running_loop().time()
+    except RuntimeError:
+        return time.monotonic()
+
+
 async def gather(*work: Coroutine[Any, Any, T]) -> list[T]:
     """Like `asyncio.gather`, but nothing is left running when one part fails."""
     tasks = [asyncio.create_task(part) for part in work]
@@ -84,27 +92,27 @@ class Latest(Generic[T]):
         self._answer: T | None = None
         self._error: UnreachableError | None = None
         self._began = self._ended = -math.inf
-        self._expired = time.monotonic()
+        self._expired = now()
 
     async def get(self, max_age: float = 0) -> T:
         """With no `max_age`, the question is put after this call began. A failure lasts 1 s."""
-        now = time.monotonic()
+        asked = now()
         async with self._turn:
             age = min(max_age, 1) if self._error else max_age
-            recent = self._ended >= now - age if age else self._began >= now
+            recent = self._ended >= asked - age if age else self._began >= asked
             if not recent or self._began < self._expired:
-                began = time.monotonic()
+                began = now()
                 try:
                     self._answer, self._error = await self._ask(), None
                 except UnreachableError as error:
                     self._error = error
-                self._began, self._ended = began, time.monotonic()
+                self._began, self._ended = began, now()
             if self._error:
                 raise self._error
             return cast("T", self._answer)
 
     def expire(self) -> None:
-        self._expired = time.monotonic()
+        self._expired = now()
 
 
 async def for_each(items: Collection[T], work: Callable[[T], Awaitable[object]]) -> None:

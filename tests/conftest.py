@@ -1,5 +1,6 @@
 """Fixtures for every test: a home of its own, racks of SSH hosts, images, and the fake."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import subprocess
 import pytest
 
 from raycluster_sdk import Cluster, FakeProvider
+from tests.support.clock import Clock, VirtualClock
 from tests.support.images import Images
 from tests.support.needs import require
 from tests.support.rack import Rack
@@ -87,6 +89,18 @@ def images(tmp_path_factory):
         yield images
     finally:
         images.remove()
+
+
+@pytest.fixture
+async def virtual_time():
+    """Time passes only while the loop is idle, and then at once. Not for real hosts."""
+    return VirtualClock(asyncio.get_running_loop())
+
+
+@pytest.fixture
+async def clock():
+    """Real time, which `clock.skip(seconds)` moves forward."""
+    return Clock(asyncio.get_running_loop())
 
 
 @pytest.fixture
