@@ -24,10 +24,11 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.model.record import Versions
 
-# Ray's proxy forks beside gRPC's threads, and now and then the child dies of that. What the
+# On a head that began without our start hook, the child of Ray's proxy dies now and then. What the
 # proxy then says depends on whether the child has been reaped when it looks.
 _FLAKY = ("Starting Ray client server failed", "psutil.ZombieProcess", "psutil.NoSuchProcess")
 _TRIES = 4
+_UV_HOOK = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
 @attrs.frozen
@@ -90,7 +91,7 @@ def connect(server: Server, options: Mapping[str, Any]) -> tuple[Connection, boo
                 f" {server.cluster} is another; give the clusters the same env.RAY_AUTH_TOKEN"
             )
         try:
-            with _without_thread_warning():
+            with _without_thread_warning(), _without_uv_hook():
                 context = _init(ray, server, options)
         except BaseException:
             if not ray.util.client.num_connected_contexts():
@@ -157,12 +158,29 @@ def _init(ray: Any, server: Server, options: Mapping[str, Any]) -> Any:
         except ConnectionError as error:
             reason = f"its Ray Client server gave no answer ({error})"
             raise UnreachableError(server.node, reason) from None
+    advice = f". With {_UV_HOOK} set, the nodes need uv" if _wants_uv_hook() else ""
     raise UnreachableError(
         server.node,
         f"Ray failed {_TRIES} times to start a server for this client; see"
-        " ray_client_server*.err from download_logs(). If that is empty or blames gRPC, set"
-        ' `head: {env: {GRPC_ENABLE_FORK_SUPPORT: "0"}}` and call up()',
+        f" ray_client_server*.err from download_logs(){advice}",
     )
+
+
+def _wants_uv_hook() -> bool:
+    return os.environ.get(_UV_HOOK, "").lower() in ("1", "true")
+
+
+@contextlib.contextmanager
+def _without_uv_hook() -> Iterator[None]:
+    """Under `uv run`, Ray would upload this folder, and have the nodes `uv run` in it."""
+    from ray._private import ray_constants
+
+    before = getattr(ray_constants, _UV_HOOK, False)
+    setattr(ray_constants, _UV_HOOK, before and _wants_uv_hook())
+    try:
+        yield
+    finally:
+        setattr(ray_constants, _UV_HOOK, before)
 
 
 @contextlib.contextmanager

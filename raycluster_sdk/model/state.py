@@ -148,6 +148,7 @@ class NodeState:
         has_python_env: Whether a Python environment of ours is in use, and whole.
         python_envs: The folder on the host with the cluster's Python environments, if it has one.
         host_home: The home folder on the host, if `home` is that of a container there.
+        spare_home: Where the library's files are on a host whose home is missing or read-only.
         lease: The node's hold on its machine, if the provider obtains machines; otherwise None.
         forecast: The answer to a spec's `acquiring`.
     """
@@ -186,6 +187,12 @@ class NodeState:
     host_home: str = ""
     lease: Lease | None = None
     forecast: Forecast | None = None
+    spare_home: str = ""
+
+    @property
+    def own_home(self) -> str:
+        """The folder below which the library keeps the node's files."""
+        return self.spare_home or self.home
 
     @property
     def present(self) -> bool:

@@ -66,7 +66,7 @@ async def read_facts(
     _require_linux(spec.name, facts["system"])
     if "record" in facts:
         record = decode(facts["record"].encode(errors="surrogateescape"), spec.name)
-    folder = shell.folder(facts["home"])
+    folder = shell.folder(facts["spare_home"] or facts["home"])
     processes = [_process(text) for key, text in sections if key == b"process"]
     ours = [each for each in processes if each.env.get(RAY_MARKER) == folder]
     raylets = [each for each in processes if each.is_a("raylet/raylet")]
@@ -84,6 +84,7 @@ async def read_facts(
         interface=interface_of(address, facts),
         addresses=own_addresses(facts),
         home=facts["home"],
+        spare_home=facts["spare_home"],
         owner=facts["owner"],
         architecture=facts["architecture"],
         glibc=int(glibc[1]) if (glibc := re.search(r" 2\.(\d+)", facts["glibc"])) else 0,

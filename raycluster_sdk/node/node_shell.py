@@ -45,10 +45,13 @@ class NodeShell:
 
     @property
     def preamble(self) -> str:
-        """Bash that sets `$state` to the node's folder. Slugs need no quoting."""
-        return "state=" + self.folder(home='"${HOME%/}"') + "\n"
+        """Bash that sets `$state` to the node's folder, and the variables of `own_home.sh`."""
+        if self.in_container:
+            return f"state={container_folder(self.spec)} spare_home='' own_home=''\n"
+        return node_script("own_home", place=self.folder("")) + "state=$own_home/$place\n"
 
     def folder(self, home: str) -> str:
+        """The node's folder, given its state's `own_home`."""
         if self.in_container:
             return container_folder(self.spec)
         return posixpath.join(home, _HOST_ROOT, slug(self.spec.cluster), slug(self.spec.name))

@@ -34,6 +34,7 @@ _OF_THE_OUTSIDE = (
     "volumes",
     "other_volumes",
     "python_envs",
+    "spare_home",
 )
 
 

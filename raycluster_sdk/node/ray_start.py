@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
+from importlib.resources import files
 
 import attrs
 
@@ -28,20 +29,7 @@ _DASHBOARD_PATIENCE = {
     "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "86400",
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "86400",
 }
-
-# With the launcher's `--autoscaling-config`, Ray's monitor would log in to our workers, or die
-# and leave `ray status` empty. `ray start` calls this first, whatever wraps it.
-_HOOK = """\
-import os
-
-def passive_monitor(params, head):
-    params.autoscaling_config = None
-    del os.environ["RAY_START_HOOK"]
-    folder = os.path.dirname(__file__)
-    rest = [each for each in os.environ.pop("PYTHONPATH", "").split(":") if each != folder]
-    if any(rest):
-        os.environ["PYTHONPATH"] = ":".join(rest)
-"""
+_HOOK = (files("raycluster_sdk.node") / "scripts/start_hook.py").read_text()
 
 
 def temp_dir(folder: str) -> str:
@@ -52,7 +40,7 @@ def temp_dir(folder: str) -> str:
 
 def is_default_temp(path: str) -> bool:
     """Whether a temp folder is Ray's default or one of ours, rather than the user's choice."""
-    return bool(re.fullmatch(r"/tmp/ray|.*/ray-[0-9a-f]{10}(/[0-9a-f]{8})?", path))
+    return bool(re.fullmatch(r"/tmp/ray|.*/ray-[0-9a-f]{10}(/[0-9a-f]{8}(1/ray)?)?", path))
 
 
 def start_invocation(
@@ -60,7 +48,7 @@ def start_invocation(
 ) -> Invocation:
     """For one of the user's start commands or, given none, for the generated one."""
     spec, settings = node.spec, node.spec.settings
-    folder = shell.folder(node.state.home)
+    folder = shell.folder(node.state.own_home)
     # As under Ray, a worker follows the temp folder that the user chose for the head.
     heads = (
         ""
@@ -85,7 +73,7 @@ def start_invocation(
         ours["RAY_gcs_storage"] = "rocksdb"
         paths["RAY_gcs_storage_path"] = f"gcs/{gcs_epoch}"
         prelude += 'mkdir -p "$state/gcs/$gcs_epoch" || exit\n'
-    if command and spec.is_head and hook:
+    if spec.is_head and hook:
         module = f'"$state"/hook/{HOOK_MODULE}.py'
         prelude += f'mkdir -p "$state/hook" && printf %s {shlex.quote(_HOOK)} >{module} || exit\n'
         after_activate += node_script("use_start_hook")
@@ -123,6 +111,7 @@ def _use_temp(folder: str, temp: str, chosen: str, *, generated: bool) -> str:
         generated="1" if generated else "",
     )
     script = f"_rc_choose_temp() (\n{choose})\n_rc_temp=$(_rc_choose_temp) || exit\n"
+    script += 'eval "${_rc_temp%%;;*}"; _rc_temp=${_rc_temp#*;;}\n'
     if not chosen:
         script += f"_rc_usual={temp}\n"
         for name in ("RAY_START_COMMAND", "_rc_command") if generated else ("RAY_START_COMMAND",):

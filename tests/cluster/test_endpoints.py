@@ -129,7 +129,7 @@ def test_what_goes_wrong_is_named():
     assert other.startswith("VersionMismatchError cluster demo runs Ray 2.0.0 on Python 3.1.1")
     assert all(each in other for each in ("match_caller", "use Python 3.1,", "client]==2.0.0"))
     assert flaky.startswith("UnreachableError cannot reach h: Ray failed 4 times")
-    assert "GRPC_ENABLE_FORK_SUPPORT" in flaky
+    assert "ray_client_server*.err" in flaky
     assert refused == "RayClusterError h: Ray refused the driver: bad runtime_env"
     assert silent.endswith("gave no answer (late)")
     assert leaked == "False"

@@ -1,5 +1,6 @@
-# Makes Ray's temp folder, and prints the path to give to `ray start`. It runs in a subshell of the
-# user's shell, since a start-up file or `activate` may set RAY_TMPDIR or TMPDIR.
+# Makes Ray's temp folder. Prints variables to export, `;;`, and the path to give to `ray start`. It
+# runs in a subshell of the user's shell, since a start-up file or `activate` may set RAY_TMPDIR or
+# TMPDIR.
 #   $usual      the path under /tmp
 #   $name       the folder's name under one of those variables
 #   $chosen     a path that the user chose, which is theirs to look after
@@ -39,8 +40,21 @@ elif [[ $generated ]]; then
     echo "$variable is $base, but must be the absolute path of a folder that can be written to" >&2
     exit 1
 fi
+
+# Points the variable $1 at a link to the folder $2, if that path has more than $3 bytes.
+shorten() {
+    local LC_ALL=C link=$usual$4
+    [[ $2 == /* ]] && ((${#2} > $3)) || return 0
+    remember "$link" && make_private "${usual%/*}" && mkdir -p "$2" && ln -sfn "$2" "$link" || exit
+    printf 'export %s=%s\n' "$1" "$link"
+}
+# The dashboard, like many jobs, uses Python's multiprocessing, whose sockets lie in TMPDIR.
+shorten TMPDIR "$TMPDIR" 70 0
+# The user's own command may leave it to Ray to choose, which adds /ray.
+[[ $generated ]] || shorten RAY_TMPDIR "$base" 32 1
+
 # Its time is that of the latest start.
 touch "$_rc_state/temp" || exit
 # Where that start's logs may be.
 { echo "$path"; [[ $generated ]] || echo "$base/ray"; } >"$_rc_state/temp_candidates"
-echo "$path"
+echo ";;$path"

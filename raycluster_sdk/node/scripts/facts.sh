@@ -1,9 +1,10 @@
 # Prints what runs on a host or in a container, in sections that facts.py parses. Changes nothing.
-: "${state?}"
+: "${state?}" "${spare_home?}"
 export LC_ALL=C
 say() { printf '\036\037%s\n%s' "$1" "$2"; }
 say system "$OSTYPE"
 say home "$HOME"
+say spare_home "$spare_home"
 say architecture "$HOSTTYPE"
 say owner "$UID:${GROUPS[0]}"
 say ssh "$SSH_CONNECTION"

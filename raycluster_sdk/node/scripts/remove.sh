@@ -1,9 +1,9 @@
 # Removes the node's files from a host, the record last. Needs bootstrap_file.sh.
-: "${state?}"
+: "${state?}" "${spare_home?}"
 release
 if [[ -d $state ]]; then
     find "$state" -mindepth 1 -maxdepth 1 ! -name record.json -exec rm -rf {} + &&
         rm -rf "$state" || exit
 fi
-rmdir "${state%/*}" "${state%/*/*}" "${state%/*/*/*}" "${state%/*/*/*/*}" 2>/dev/null
+rmdir "${state%/*}" "${state%/*/*}" "${state%/*/*/*}" "${state%/*/*/*/*}" "$spare_home" 2>/dev/null
 exit 0
