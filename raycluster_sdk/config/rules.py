@@ -28,8 +28,8 @@ _LABEL_FORM = "at most 63 letters, digits and -_. with a letter or digit at both
 _CONTROL = "\x00-\x1f\x7f-\x9f\u2028\u2029"
 _MOST_OF_A_RESOURCE = 100e12
 _OUR_SBATCH_OPTIONS = (
-    *("array", "cluster", "clusters", "help", "job-name", "parsable", "quiet", "requeue"),
-    *("signal", "test-only", "usage", "version", "wait", "wrap"),
+    *("array", "clusters", "help", "job-name", "nodes", "parsable", "quiet", "requeue", "signal"),
+    *("test-only", "usage", "version", "wait", "wrap"),
 )
 
 # A rule yields what is wrong with a value, as a message or as a finding about a part of it.
@@ -220,12 +220,15 @@ def _flag(name: str) -> Iterator[str]:
 
 def _sbatch(options: Mapping[str, Any]) -> Iterator[Finding]:
     for name, value in options.items():
+        # sbatch takes abbreviations.
+        ours = next((full for full in _OUR_SBATCH_OPTIONS if full.startswith(name)), None)
         if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
             yield Finding((name,), "is not the long name of an option, such as cpus-per-task")
-        elif name.startswith("container"):
+        elif name.startswith("conta"):
             yield Finding((name,), "containers are not supported on Slurm; use python_env")
-        elif name in _OUR_SBATCH_OPTIONS or (name == "nodes" and str(value) != "1"):
-            yield Finding((name,), "is decided by the library, which runs one job for each node")
+        elif ours and (name, str(value)) != ("nodes", "1"):
+            what = "is" if name == ours else f"is short for {ours}, which is"
+            yield Finding((name,), f"{what} decided by the library: it runs one job for each node")
         elif isinstance(value, Mapping):
             yield Finding((name,), "must be text, a number, or true for a bare flag")
 

@@ -23,6 +23,10 @@ POOL = {"type": "pool", "hosts": ["a", "b", {"host": "c", "group": "gpu"}]}
         ({"provider": {**SLURM, "sbatch": {"container-image": "x"}}}, "containers are not"),
         ({"provider": {**SLURM, "sbatch": {"nodes": 4}}}, "one job for each node"),
         ({"provider": {**SLURM, "sbatch": {"job_name": "x"}}}, "decided by the library"),
+        ({"provider": {**SLURM, "sbatch": {"arr": "1-3"}}}, "arr: is short for array"),
+        ({"provider": SLURM, "head": {"sbatch": {"wr": "x"}}}, "short for wrap"),
+        ({"provider": SLURM, "worker_groups": {"a": {"sbatch": {"test": True}}}}, "test-only"),
+        ({"provider": {**SLURM, "sbatch": {"contai": "x"}}}, "containers are not"),
         ({"provider": {**SLURM, "sbatch": {"c": 4}}}, "long name"),
         ({"provider": {"type": "local", "coordinator_address": "a:1"}}, "type: pool"),
     ],
@@ -30,6 +34,11 @@ POOL = {"type": "pool", "hosts": ["a", "b", {"host": "c", "group": "gpu"}]}
 def test_mistakes(data, message):
     with pytest.raises(ConfigError, match=message):
         ClusterConfig.from_dict(data)
+
+
+def test_options_that_only_begin_like_refused_ones_are_taken():
+    sbatch = {"nodes": 1, "wait-all-nodes": 1, "contiguous": True, "part": "a", "nodelist": "b"}
+    assert ClusterConfig.from_dict({"provider": {**SLURM, "sbatch": sbatch}}).provider.sbatch
 
 
 def test_a_time_stays_as_it_is_written_and_ports_are_free_ones(tmp_path):
