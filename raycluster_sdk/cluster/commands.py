@@ -44,28 +44,69 @@ _ERROR_TAIL = 4000
 _UNREACHABLE_STATUS = 255
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class CommandResult:
     """How a command ended, and what it printed.
 
+    A stream is whole. If it was longer than `max_output`, reading it raises `RayClusterError`.
+
     Attributes:
         exit_code: Its exit status.
-        stdout: Its standard output, with bytes that are not UTF-8 replaced.
-        stderr: Its standard error, likewise.
-        truncated: Whether a stream was longer than `max_output`, so that only its end is here.
-        stdout_bytes: Its standard output, exactly.
+        stdout_tail: The end of its standard output, up to `max_output` bytes.
+        stderr_tail: The same of its standard error.
     """
 
     exit_code: int
-    stdout: str
-    stderr: str
-    truncated: bool = attrs.field(default=False, kw_only=True)
-    stdout_bytes: bytes = attrs.field(default=b"", kw_only=True, repr=False, eq=False)
+    stdout_tail: str = attrs.field(alias="stdout")
+    stderr_tail: str = attrs.field(alias="stderr")
+    _stdout_bytes: bytes = attrs.field(default=b"", kw_only=True, eq=False)
+    # The streams that were longer than the limit.
+    _cut: tuple[Stream, ...] = attrs.field(default=(), kw_only=True)
+    _limit: int = attrs.field(default=MAX_OUTPUT, kw_only=True, eq=False)
+
+    def __repr__(self) -> str:
+        stdout, stderr = (
+            f"{name}{'_tail' * (name in self._cut)}={text!r}"
+            for name, text in (("stdout", self.stdout_tail), ("stderr", self.stderr_tail))
+        )
+        return f"CommandResult(exit_code={self.exit_code}, {stdout}, {stderr})"
+
+    @property
+    def stdout(self) -> str:
+        """Its standard output, with bytes that are not UTF-8 replaced."""
+        self._require_whole("stdout")
+        return self.stdout_tail
+
+    @property
+    def stderr(self) -> str:
+        """Its standard error, with bytes that are not UTF-8 replaced."""
+        self._require_whole("stderr")
+        return self.stderr_tail
+
+    @property
+    def stdout_bytes(self) -> bytes:
+        """Its standard output, exactly."""
+        self._require_whole("stdout")
+        return self._stdout_bytes
+
+    @property
+    def truncated(self) -> bool:
+        """Whether a stream was longer than `max_output`, so that only its tail can be read."""
+        return bool(self._cut)
 
     @property
     def ok(self) -> bool:
         """Whether the exit status is 0."""
         return self.exit_code == 0
+
+    def _require_whole(self, stream: Stream) -> None:
+        if stream in self._cut:
+            mebibytes, rest = divmod(self._limit, 2**20)
+            limit = f"{self._limit:,} bytes" if rest or not mebibytes else f"{mebibytes} MiB"
+            raise RayClusterError(
+                f"the command's {stream} was longer than max_output ({limit}). Pass on_output to"
+                f" get all of it as it comes, raise max_output, or read {stream}_tail for its end"
+            )
 
 
 def _byte_count(limit: float | None) -> int:
@@ -163,12 +204,14 @@ async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
         raise failure
     if status != 0 and request.check:
         raise CommandError(node.name, request.step, redact(text), status, tail())
+    streams: dict[Stream, Buffer] = {"stdout": stdout, "stderr": stderr}
     return CommandResult(
         status,
         stdout.text(),
         stderr.text(),
-        truncated=stdout.truncated or stderr.truncated,
         stdout_bytes=bytes(stdout.data),
+        cut=tuple(name for name, buffer in streams.items() if buffer.truncated),
+        limit=request.max_output,
     )
 
 

@@ -174,7 +174,7 @@ async def test_commands(running, fake):
     fake.on_command("ls", stdout="0123456789", stderr="oops", exit_code=2)
     fake.on_command("sleep", seconds=1000)
     result = await cluster.run("ls", "a", check=False, max_output=4)
-    assert (result.exit_code, result.stdout, result.truncated) == (2, "6789", True)
+    assert (result.exit_code, result.stdout_tail, result.truncated) == (2, "6789", True)
     with pytest.raises(CommandError, match="h: command failed with exit status 2: ls"):
         await cluster.run("ls")
     with pytest.raises(CommandTimeoutError):
@@ -330,7 +330,19 @@ async def test_a_bad_option_is_refused_before_the_command_runs(running, fake, gi
 
 async def test_a_limit_on_output_may_be_a_float(running, fake):
     fake.on_command("*", stdout="said")
-    assert (await (await running(hosts())).run("ls", max_output=2.0)).stdout == "id"
+    assert (await (await running(hosts())).run("ls", max_output=2.0)).stdout_tail == "id"
+
+
+@pytest.mark.parametrize(("long", "short"), [("stdout", "stderr"), ("stderr", "stdout")])
+async def test_output_is_whole_or_an_error(running, fake, long, short):
+    cluster, most = await running(hosts("")), "x" * 16 * 2**20
+    fake.on_command("dump", **{long: most + "y", short: most})
+    result = await cluster.run("dump")
+    assert result.ok and getattr(result, short) == most
+    assert f"{long}_tail=" in repr(result)
+    for name in {"stdout": ["stdout", "stdout_bytes"], "stderr": ["stderr"]}[long]:
+        with pytest.raises(RayClusterError, match=r"max_output \(16 MiB\).*on_output"):
+            getattr(result, name)
 
 
 async def test_a_wait_refuses_what_is_no_time(running, fake):

@@ -112,7 +112,7 @@ async def test_output_is_streamed_in_bounded_memory(rack):
             _, peak = tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
-    assert (result.stdout, result.truncated, sum(sizes)) == ("y\nend\n", True, 200_000_004)
+    assert (result.stdout_tail, result.truncated, sum(sizes)) == ("y\nend\n", True, 200_000_004)
     assert peak < 50_000_000
 
 
