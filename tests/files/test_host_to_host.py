@@ -1,11 +1,14 @@
 """Large mounts and images on real hosts. A setup command fails, so that no Ray is started."""
 
 import random
+import shlex
 
 import pytest
 
 from raycluster_sdk import ApplyError
 from raycluster_sdk.events import Notice
+from raycluster_sdk.files import depot
+from tests.support.host_disk import python_folders
 from tests.support.real import taken_down
 from tests.support.uplink import bytes_sent
 
@@ -23,7 +26,29 @@ def direct_copies(events):
     return [each.node for each in events if isinstance(each, Notice) and "directly" in each.message]
 
 
-async def test_a_mount_crosses_the_uplink_once(rack, tmp_path):
+@pytest.fixture
+def depot_keys(monkeypatch):
+    """A line of each private key that is made for a depot."""
+    keys, make = [], depot._make_identity
+
+    def noted():
+        key, certificate = make()
+        keys.append(key.splitlines()[2])
+        return key, certificate
+
+    monkeypatch.setattr(depot, "_make_identity", noted)
+    return keys
+
+
+def files_with(host, keys):
+    """Among the host's own files. The Python that it borrows may be mounted in these folders."""
+    borrowed = "".join(f"-path {shlex.quote(each)} -prune -o " for each in python_folders())
+    patterns = shlex.join(f"-e{each}" for each in ("PRIVATE KEY", *keys))
+    search = f"find ~ /tmp /var/tmp /dev/shm {borrowed}-type f -exec grep -lsF {patterns} {{}} +"
+    return host.run(search, check=False).split()
+
+
+async def test_a_mount_crosses_the_uplink_once(rack, tmp_path, depot_keys):
     source, chance, events = tmp_path / "weights", random.Random(0), []
     config = rack.config(
         file_mounts={"~/weights": str(source)},
@@ -41,7 +66,9 @@ async def test_a_mount_crosses_the_uplink_once(rack, tmp_path):
                 assert host.path("~/weights").read_bytes() == source.read_bytes()
                 assert not host.listening()
                 assert not [line for line in host.processes().values() if "python" in line]
-                assert not host.run("grep -rls 'PRIVATE KEY' ~ /tmp /var/tmp /dev/shm", check=False)
+                assert files_with(host, depot_keys) == []
+    rack[0].run(f"echo {depot_keys[0]} >/tmp/left")
+    assert files_with(rack[0], depot_keys) == ["/tmp/left"]
 
 
 @pytest.mark.slow
