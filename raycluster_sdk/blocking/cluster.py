@@ -100,13 +100,21 @@ class Cluster:
         config: ClusterConfig | None = None,
         *,
         force: bool = False,
+        wait_for_idle: float | None = None,
         restart: Collection[str] = (),
         reinit: Collection[str] = (),
         replace: Collection[str] = (),
     ) -> ApplyResult:
-        """Plan and apply. `force` allows killing jobs on the head and taking over from others."""
+        """Plan and apply. Work that is in the way is waited for, or ended, only if you ask."""
         return self._listening.wait(
-            self._cluster.up(config, force=force, restart=restart, reinit=reinit, replace=replace)
+            self._cluster.up(
+                config,
+                force=force,
+                wait_for_idle=wait_for_idle,
+                restart=restart,
+                reinit=reinit,
+                replace=replace,
+            )
         )
 
     def scale(self, count: int, *, group: str | None = None) -> ApplyResult:

@@ -33,6 +33,7 @@ from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.status import ClusterStatus
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.providers.registry import provider_for
+from raycluster_sdk.updater.decide.consent import Consent, consent_to_up
 from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
 from raycluster_sdk.updater.updater import check_config, check_plan, check_provider
 
@@ -151,7 +152,7 @@ class Cluster:
 
         Args:
             plan: From `plan`, or from `Plan.from_json` if it was made for the present config.
-            force: Allow killing the jobs, and overriding the conflicts, that the plan names.
+            force: End the work, and take over the things, that the plan names. It waives no check.
 
         Returns:
             What was done, ended and deleted.
@@ -163,7 +164,7 @@ class Cluster:
         check_plan(plan)
         async with self._access.changing(self._same_cluster(plan.config)) as operation:
             return await operation.change(
-                Intent(requests=plan.requests), "apply", force=force, saved=plan
+                Intent(requests=plan.requests), "apply", Consent(force=force, reviewed=plan)
             )
 
     async def up(
@@ -171,6 +172,7 @@ class Cluster:
         config: ClusterConfig | None = None,
         *,
         force: bool = False,
+        wait_for_idle: float | None = None,
         restart: Collection[str] = (),
         reinit: Collection[str] = (),
         replace: Collection[str] = (),
@@ -179,7 +181,9 @@ class Cluster:
 
         Args:
             config: A new config. It becomes the cluster's unless the plan is refused.
-            force: Allow killing jobs by a restart of the head, and overriding conflicts.
+            force: End the work, and take over the things, that the plan names. It waives no check.
+            wait_for_idle: Pull, build and check, and then wait up to so many seconds for the work
+                in the way to end. With `force`, what is left after that is ended.
             restart: As for `plan`.
             reinit: As for `plan`.
             replace: As for `plan`.
@@ -188,16 +192,18 @@ class Cluster:
             What was done, ended and deleted.
 
         Raises:
-            ApplyError: Some nodes failed. It has each one's error; calling again goes on.
-            DisruptionError: Running jobs would be killed. Nothing was stopped.
+            ApplyError: Some nodes failed, or a worker's work outlasted its drain. It has each
+                one's error; calling again goes on.
+            DisruptionError: Running work would end with the head, or has outlasted
+                `wait_for_idle`. It runs on.
             ConflictError: Something of someone else's is in the way. Nothing was changed.
             VersionMismatchError: Nodes would differ in their Ray or Python. Nothing was stopped.
             ConfigError: The config is for another cluster, or a file that it names is unusable.
             UnreachableError: The head does not answer.
         """
-        intent = requesting(restart, reinit, replace)
+        intent, consent = requesting(restart, reinit, replace), consent_to_up(force, wait_for_idle)
         async with self._access.changing(self._same_cluster(config)) as operation:
-            return await operation.change(intent, "up", force=force)
+            return await operation.change(intent, "up", consent)
 
     async def scale(self, count: int, *, group: str | None = None) -> ApplyResult:
         """Set a group's number of workers, and change nothing else. The cluster remembers it.
@@ -214,7 +220,7 @@ class Cluster:
         Raises:
             ConfigError: The group does not exist, or the count is out of its bounds.
             NotRunningError: The head is not running.
-            ApplyError: Some workers failed.
+            ApplyError: Some workers failed, or are still busy after `update.drain_timeout_s`.
         """
         async with self._access.changing() as operation:
             return await operation.change(scaling(operation.config, count, group), "scale")
@@ -268,12 +274,12 @@ class Cluster:
             node: A worker's name, as in the status.
 
         Returns:
-            A result with the work that was `interrupted` at `update.drain_timeout_s`.
+            What was done. With `update.on_drain_timeout: stop`, work may have been `interrupted`.
 
         Raises:
             ConfigError: The node is the head, or does not exist.
             NotRunningError: The cluster has not been brought up.
-            ApplyError: It could not be stopped, or is still busy with `on_drain_timeout: halt`.
+            ApplyError: It could not be stopped, or is still busy after `update.drain_timeout_s`.
                 It is cordoned all the same, and the next `drain` or `up` goes on.
         """
         async with self._access.changing() as operation:
@@ -296,7 +302,8 @@ class Cluster:
         """Stop and clean every node, also hosts that have left the config. Safe to repeat.
 
         Args:
-            if_idle: Stop nothing while jobs run, or cannot be listed.
+            if_idle: Stop nothing while there are jobs, connected drivers, Serve applications or
+                detached actors, or while they cannot be listed.
 
         Returns:
             A result with the work that was `interrupted` and the volumes that were `deleted`.

@@ -22,6 +22,7 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.model.plan import Action, Plan
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.mending import Triage, triage
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
@@ -158,7 +159,7 @@ class Watcher(Poller):
         pausing = [action.node for action in plan.actions if Step.START in action.steps]
         try:
             async with self.access.changing() as operation:
-                await operation.change(intent, "watch", saved=plan)
+                await operation.change(intent, "watch", Consent(reviewed=plan))
         except StalePlanError:
             return
         except ClusterBusyError as error:

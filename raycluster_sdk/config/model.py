@@ -390,7 +390,7 @@ class UpdateConfig(_Section):
         rollback: Undoes a change of image that fails.
         health_timeout_s: Seconds for `hooks.health_check` to pass.
         on_drain_timeout: What happens to a worker that is still busy after `drain_timeout_s`.
-            `stop` stops it; `halt` kills nothing, and ends the rollout with an error.
+            `halt` kills nothing, and ends the rollout with an error; `stop` stops it.
         acquire_timeout_s: Seconds that a node waits for its machine. None means an hour, and no
             wait at all for a pool.
     """
@@ -404,8 +404,15 @@ class UpdateConfig(_Section):
     min_ready: int | None = None
     rollback: bool = False
     health_timeout_s: float = 600
-    on_drain_timeout: Literal["stop", "halt"] = "stop"
+    on_drain_timeout: Literal["stop", "halt"] = "halt"
     acquire_timeout_s: float | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "version": 2}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        # An unversioned pickle holds `stop` whether or not anybody asked for it.
+        super().__setstate__(state if "version" in state else {**state, "on_drain_timeout": "halt"})
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)

@@ -53,7 +53,8 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
         dangers.append(f"Running work could not be listed: {plan.work_unknown}")
     dangers += _capped(deletion_lines(plan.deletions, "Deletes", "Overwrites"), "Deletions")
     if plan.killed_jobs:
-        dangers.append("Running jobs would be killed, so this needs force=True.")
+        what = "jobs" if all(each.kind == "job" for each in plan.killed_jobs) else "work"
+        dangers.append(f"Running {what} would be killed, so this needs force=True.")
     conflicts = [
         f"Conflict on {each.node}: {each.message}"
         + (" (force=True goes ahead)" if each.forceable else "")
@@ -131,13 +132,15 @@ def work_lines(work: Iterable[Work]) -> list[str]:
     for each in work:
         if each.kind == "objects":
             lines.append(str(each))
+        elif each.kind == "application":
+            parts.setdefault(str(each), {})
         elif each.kind == "job":
             titles[f"job {each.id}"] = str(each)
             parts.setdefault(f"job {each.id}", {})
         else:
-            owner = f"job {each.job}" if each.job else ""
+            owner = f"job {each.job}" if each.job and not each.detached else ""
             owner = f"Serve application {each.application}" if each.application else owner
-            kind = "replica" if each.application else each.kind
+            kind = "replica" if each.application else "detached " * each.detached + each.kind
             label = (each.class_name or each.name).rpartition(":")[2]
             parts.setdefault(owner, {}).setdefault((label, kind), []).append(each)
 
@@ -146,7 +149,7 @@ def work_lines(work: Iterable[Work]) -> list[str]:
         if len(alike) == 1 and not (label or first.job):
             return str(first)
         nodes = list(dict.fromkeys(each.node for each in alike if each.node))
-        is_named = len(alike) == 1 and kind == "actor" and first.name != label
+        is_named = len(alike) == 1 and kind.endswith("actor") and first.name != label
         name = f" named {first.name}" if is_named else ""
         where = f" on {some(nodes)}" if nodes else ""
         return counted(len(alike), f"{label} {kind}".strip()) + name + where

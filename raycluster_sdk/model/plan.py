@@ -92,7 +92,7 @@ class Action:
 
 
 class Phase(enum.StrEnum):
-    """The parts of an apply, in order. Checks run between them."""
+    """The parts of an apply, in order."""
 
     # Nothing stops, and the plan can still be refused afterwards.
     PREPARE = "prepare"
@@ -101,6 +101,21 @@ class Phase(enum.StrEnum):
     CHANGE = "change"
     # Only once Ray lists the wanted nodes.
     READY = "ready"
+
+
+class Gate(enum.StrEnum):
+    """What must hold before an apply goes on. No consent waives one."""
+
+    # The nodes that will start have Ray, their ports, and a way to each other.
+    HOSTS = "hosts"
+    # All nodes will run the same Ray and Python.
+    VERSIONS = "versions"
+    # No work is in the way that the caller has not given up.
+    WORK = "work"
+    # Serve has no replica still loading, as after a rollout that was cut short.
+    REPLICAS = "replicas"
+    # Ray lists the wanted nodes, also those that the apply did not start.
+    JOINED = "joined"
 
 
 class Health(enum.StrEnum):
@@ -114,7 +129,7 @@ class Health(enum.StrEnum):
 
 @attrs.frozen
 class Stage:
-    """Nodes that take their next steps together.
+    """Nodes that take their next steps together, or a gate.
 
     Attributes:
         name: A label for people.
@@ -124,6 +139,7 @@ class Stage:
         rolling: Whether it changes running workers. Losing one of them then halts the rollout,
             since the change may be the cause.
         health: What to wait for before the next stage, if anything.
+        gate: What is checked, in a stage that has no nodes.
     """
 
     name: str
@@ -132,6 +148,7 @@ class Stage:
     phase: Phase = attrs.field(default=Phase.CHANGE, kw_only=True, repr=False)
     rolling: bool = attrs.field(default=False, kw_only=True, repr=False)
     health: Health | None = attrs.field(default=None, kw_only=True, repr=False)
+    gate: Gate | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
 @attrs.frozen
@@ -192,8 +209,9 @@ class Plan:
         actions: One action for each node that changes.
         stages: The order in which nodes take their steps.
         loses_state: Whether Ray's state ends, and with it all jobs, actors and objects.
-        at_risk: The jobs, actors and objects on nodes that stop.
-        killed_jobs: The jobs that the head's restart kills. With any, applying needs `force`.
+        at_risk: The jobs, Serve applications, actors and objects on nodes that stop.
+        killed_jobs: The jobs, drivers, Serve applications and detached actors that the head's
+            restart ends. With any, applying needs `force`.
         conflicts: What belongs to someone else and is in the way.
         unreachable: The nodes whose state is unknown, each with the reason.
         idle: Listed hosts that the worker counts leave unused.
@@ -252,9 +270,8 @@ class Plan:
             share is stored once.
         """
         body = attrs.asdict(self, filter=attrs.filters.exclude(Origin))
-        # Earlier releases can read a plan that needs no table of texts.
-        version = FORMAT_VERSION if fold(body) else 1
-        return json.dumps({"format_version": version, **body}, indent=1)
+        fold(body)
+        return json.dumps({"format_version": FORMAT_VERSION, **body}, indent=1)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

@@ -1,13 +1,12 @@
 """Long texts that a saved plan would repeat, kept once in a table.
 
-Format 2 is format 1 with a list `texts`. A reason's `before` or `after` may then be a number: a
+From format 2 on, a plan has a list `texts`. A reason's `before` or `after` may be a number: a
 place in that list. An item of the list is a text, or `[count, rest]` for one that begins with so
 many characters of the item before it.
 """
 
 from __future__ import annotations
 
-import collections
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -17,27 +16,25 @@ _LONG = 1000
 _SIDES = ("before", "after")
 
 
-def fold(body: dict[str, Any]) -> bool:
-    """Move the long texts of a plan's JSON body into a table, if that saves any. Tell whether."""
+def fold(body: dict[str, Any]) -> None:
+    """Move the long texts of a plan's JSON body into a table."""
     slots = [(reason, side) for reason, side in _slots(body) if len(reason[side] or "") >= _LONG]
-    uses = collections.Counter(reason[side] for reason, side in slots)
-    texts = sorted(uses)
+    texts = sorted({reason[side] for reason, side in slots})
     table: list[str | tuple[int, str]] = []
     for earlier, text in zip(["", *texts], texts, strict=False):
         count = len(os.path.commonprefix([earlier, text]))  # noqa: RUF071
         table.append((count, text[count:]) if count >= _LONG else text)
-    if len(slots) == len(texts) and table == texts:
-        return False
     places = {text: place for place, text in enumerate(texts)}
     for reason, side in slots:
         reason[side] = places[reason[side]]
     body["texts"] = table
-    return True
 
 
 def unfold(body: dict[str, Any]) -> None:
     """Undo `fold`. A damaged body raises `KeyError`, `TypeError` or `ValueError`."""
     texts: list[str] = []
+    if not isinstance(body["texts"], list):
+        raise TypeError("its texts are no list")
     for item in body["texts"]:
         match item:
             case str():

@@ -45,24 +45,26 @@ class Deployment:
 
 @attrs.frozen
 class Work:
-    """Something that lives on a cluster: a job, an actor, a task, or the objects on one node.
+    """Something that lives on a cluster: a job, an actor, a task, objects or a Serve application.
 
     Attributes:
-        kind: Which of those it is.
-        id: Ray's id for it; for a submitted job, the submission id; for objects, their node's id.
+        kind: Which of those it is. The objects on one node count as one.
+        id: Ray's id for it; for a submitted job, the submission id; for objects, their node's id;
+            for an application, its name.
         name: The job's entrypoint, the actor's or task's name, or the objects' count and size.
         node: Where it runs, if that is known. A `RayApi` gives Ray's id of the node; plans and
             results give the node's name.
         job: The id of the job that owns an actor or a task.
-        application: The Serve application of a replica.
+        application: The Serve application that it is, or is a replica of.
         class_name: The class of an actor.
         internal: Whether it is one of Ray's own helpers, such as a Serve proxy. Plans and results
             leave these out.
         deployments: For Serve's controller, its deployments; None if it gave no answer.
         driver: Whether it is a job that a program began with `ray.init`, and nobody submitted.
+        detached: Whether it is an actor that outlives the job that made it.
     """
 
-    kind: Literal["job", "actor", "task", "objects"]
+    kind: Literal["job", "actor", "task", "objects", "application"]
     id: str
     name: str
     node: str | None = None
@@ -72,8 +74,11 @@ class Work:
     internal: bool = attrs.field(default=False, kw_only=True, repr=False)
     deployments: tuple[Deployment, ...] | None = attrs.field(default=(), kw_only=True, repr=False)
     driver: bool = attrs.field(default=False, kw_only=True, repr=False)
+    detached: bool = attrs.field(default=False, kw_only=True, repr=False)
 
     def __str__(self) -> str:
+        if self.kind == "application":
+            return f"Serve application {self.id}"
         name = f" ({self.name})" if self.name and self.name != self.id else ""
         what = self.name or "objects" if self.kind == "objects" else f"{self.kind} {self.id}{name}"
         return what + (f" on {self.node}" if self.node else "")

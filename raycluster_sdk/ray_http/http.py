@@ -57,14 +57,16 @@ class Http:
         """The rows of one of Ray's state tables whose columns have these values."""
         return (await self.table(kind, equal))["result"]
 
-    async def table(self, kind: str, equal: Mapping[str, str | None], **params: str) -> Any:
+    async def table(
+        self, kind: str, values: Mapping[str, str | None], predicate: str = "=", **params: str
+    ) -> Any:
         """The rows, under `result`, with Ray's remarks on how complete they are."""
         query = [("limit", str(MOST_ROWS)), *params.items()]
-        for key, value in equal.items():
+        for key, value in values.items():
             if value is not None:
                 query += [
                     ("filter_keys", key),
-                    ("filter_predicates", "="),
+                    ("filter_predicates", predicate),
                     ("filter_values", value),
                 ]
         return (await self.get(f"api/v0/{kind}", query))["data"]["result"]

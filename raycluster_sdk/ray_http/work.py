@@ -28,17 +28,26 @@ _HELPER_NAMESPACES = frozenset(
 )
 # A replica on a draining node serves on until its successor is ready.
 _TAKES_REQUESTS = ("RUNNING", "PENDING_MIGRATION")
+# An application has no deployments until its code has been imported.
+_NOT_BUILT: Mapping[str, Row] = {"": {"replicas": [], "target_num_replicas": 0}}
 _SERVE_REPLICA = re.compile(r"SERVE_REPLICA::([^#]+)#[^#]*#")
 
 
 async def list_work(http: Http) -> list[Work]:
     tables: list[Any] = await gather(
         http.get("api/jobs/"),
-        http.rows("actors", state="ALIVE"),
+        http.table("actors", {"state": "DEAD"}, predicate="!=", detail="true"),
         http.rows("tasks", state="RUNNING"),
         objects.references(http),
     )
-    jobs, actors, tasks, references = tables
+    jobs, living, tasks, references = tables
+    actors = [row for row in living["result"] if row["state"] == "ALIVE"]
+    # A job stands for its own actors that wait for a node, and an application for its replicas.
+    unplaced = [
+        {**row, "node_id": None}
+        for row in living["result"]
+        if row["state"] != "ALIVE" and row.get("is_detached") and row["ray_namespace"] != "serve"
+    ]
     owners = {row["job_id"]: _job_id(row) for row in jobs if row.get("job_id")}
     running = [row for row in jobs if not JobStatus(row["status"]).is_terminal]
     # Serve's controller goes on holding the replies that it has read, wherever they were made.
@@ -48,7 +57,7 @@ async def list_work(http: Http) -> list[Work]:
     drivers = await _driver_nodes(http) if any(map(_is_driver, running)) else {}
     return [
         *(_job(row, drivers) for row in running),
-        *(_actor(row, owners, deployments) for row in actors if not _runs_a_job(row)),
+        *(_actor(row, owners, deployments) for row in (*actors, *unplaced) if not _runs_a_job(row)),
         *(_task(row, owners) for row in await _live_tasks(http, tasks, running)),
         *(_objects(node_id, store, owners) for node_id, store in sorted(stores.items())),
     ]
@@ -95,7 +104,7 @@ async def _deployments(http: Http, actors: Sequence[Row]) -> tuple[Deployment, .
             target=row["target_num_replicas"],
         )
         for application, details in applications.items()
-        for name, row in details["deployments"].items()
+        for name, row in (details["deployments"] or _NOT_BUILT).items()
     )
 
 
@@ -144,8 +153,9 @@ def _actor(row: Row, owners: Mapping[str, str], deployments: tuple[Deployment, .
         job=owners.get(row["job_id"], row["job_id"]),
         application=replica[1] if replica else None,
         class_name=row["class_name"],
-        internal=_is_helper(row),
+        internal=_is_helper(row) or (_is_serve_controller(row) and deployments == ()),
         deployments=deployments if _is_serve_controller(row) else (),
+        detached=bool(row.get("is_detached")),
     )
 
 

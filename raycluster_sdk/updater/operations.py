@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, TypeVar
 
 import attrs
@@ -18,13 +19,12 @@ from raycluster_sdk.errors import (
     some,
 )
 from raycluster_sdk.events import Notice
-from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.result import ApplyResult
+from raycluster_sdk.updater.decide.consent import Consent, check_idle
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.intent import Intent, skipping
 from raycluster_sdk.updater.decide.requests import check_worker
-from raycluster_sdk.updater.decide.risk import check_allowed, check_idle
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import check_unmoved
 from raycluster_sdk.updater.execute.apply import Apply
@@ -32,6 +32,7 @@ from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.rollback import images_in_use, rollback_intent
 from raycluster_sdk.updater.execute.roster import Registrar
+from raycluster_sdk.updater.execute.waiting import WorkInTheWay, wait_for_work
 from raycluster_sdk.updater.lock import ClusterLock
 from raycluster_sdk.updater.planner import make_diff
 from raycluster_sdk.updater.session import Session
@@ -61,29 +62,33 @@ class Operation:
         return await make_diff(self.session.provider, await self.look(intent), intent)
 
     async def change(
-        self, intent: Intent, name: str, *, force: bool = False, saved: Plan | None = None
+        self, intent: Intent, name: str, consent: Consent | None = None
     ) -> ApplyResult:
-        """Plan and apply under the lock. With `saved`, only if the plan is still that one."""
-
-        async def act(snapshot: Snapshot) -> ApplyResult:
-            diff = await make_diff(self.session.provider, snapshot, intent)
-            size = len(snapshot.specs)
-            if saved is not None:
-                await compute(size, check_unmoved, saved, diff.plan, force=force)
+        """Plan and apply under the lock. Without `consent`, nothing may be ended or taken over."""
+        consent = consent or Consent()
+        while True:
             try:
-                result = await self._apply(diff, force)
-            except StateLost as lost:
-                # A reviewed plan must not grow, as long as there is still a way back.
-                if saved is not None and not lost.head_stopped:
-                    raise StalePlanError([str(lost)]) from None
-                self._notice(snapshot, str(lost))
-                again = await self.diff(attrs.evolve(intent, state_lost=lost.change))
-                return await self._apply(again, force)
-            if saved is not None and await compute(size, saved.__eq__, result.plan):
-                return attrs.evolve(result, plan=saved)
-            return result
+                return await self._locked(intent, name, partial(self._change, intent, consent))
+            except WorkInTheWay as busy:
+                notice = partial(self._notice, busy.diff.snapshot)
+                consent = await wait_for_work(self.session.provider, busy, notice)
 
-        return await self._locked(intent, name, act)
+    async def _change(self, intent: Intent, consent: Consent, snapshot: Snapshot) -> ApplyResult:
+        diff = await make_diff(self.session.provider, snapshot, intent)
+        size, saved = len(snapshot.specs), consent.reviewed
+        await compute(size, check_unmoved, consent, diff.plan)
+        try:
+            result = await self._apply(diff, consent)
+        except StateLost as lost:
+            # A reviewed plan must not grow, as long as there is still a way back.
+            if saved is not None and not lost.head_stopped:
+                raise StalePlanError([str(lost)]) from None
+            self._notice(snapshot, str(lost))
+            again = await self.diff(attrs.evolve(intent, state_lost=lost.change))
+            return await self._apply(again, consent)
+        if saved is not None and await compute(size, saved.__eq__, result.plan):
+            return attrs.evolve(result, plan=saved)
+        return result
 
     async def forget(self, host: str) -> None:
         async def strike(snapshot: Snapshot) -> None:
@@ -120,19 +125,21 @@ class Operation:
         lock = ClusterLock(session.provider, layout, name, session.hub.emit)
         return await lock.run(lambda: self.look(intent), act, intent)
 
-    async def _apply(self, diff: Diff, force: bool) -> ApplyResult:
+    async def _apply(self, diff: Diff, consent: Consent) -> ApplyResult:
         if diff.intent.if_idle:
             check_idle(diff.snapshot, diff.plan)
-        check_allowed(diff.plan, force=force)
+        consent.check_conflicts(diff.plan)
+        if not consent.wait_s:
+            consent.check_killed(diff.plan.killed_jobs)
         before = images_in_use(diff) if self.config.update.rollback else {}
-        attempt = await self._attempt(diff)
+        attempt = await self._attempt(diff, consent)
         try:
-            return await attempt.run(force=force, on_accept=self.on_accept)
+            return await attempt.run(self.on_accept)
         except ApplyError as error:
             intent = rollback_intent(attempt, before)
             if intent is None:
                 raise
-            restored = await self._roll_back(intent, diff.snapshot)
+            restored = await self._roll_back(intent, diff.snapshot, consent)
             assert self._outcome is not None
             raise ApplyError(
                 error.failed,
@@ -145,18 +152,21 @@ class Operation:
         finally:
             self.roster = attempt.roster
 
-    async def _attempt(self, diff: Diff) -> Apply:
+    async def _attempt(self, diff: Diff, consent: Consent) -> Apply:
+        diff = attrs.evolve(diff, consent=consent)
         provider, emit = self.session.provider, self.session.hub.emit
         attempt = await compute(len(diff.plan.actions), Apply, provider, diff, emit, self._outcome)
         self._outcome = attempt.outcome
         return attempt
 
-    async def _roll_back(self, intent: Intent, snapshot: Snapshot) -> tuple[str, ...]:
+    async def _roll_back(
+        self, intent: Intent, snapshot: Snapshot, consent: Consent
+    ) -> tuple[str, ...]:
         """Return the nodes that were restored."""
         self._notice(snapshot, f"rolling back {some(sorted(intent.only or ()))} to the old image")
         try:
-            attempt = await self._attempt(await self.diff(intent))
-            return (await attempt.run(force=True, on_accept=self.on_accept)).succeeded
+            attempt = await self._attempt(await self.diff(intent), attrs.evolve(consent, wait_s=0))
+            return (await attempt.run(self.on_accept)).succeeded
         except (RayClusterError, StateLost) as error:
             self._notice(snapshot, f"the rollback failed: {error}")
             return error.succeeded if isinstance(error, ApplyError) else ()

@@ -11,6 +11,7 @@ from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.consent import Consent, consent_to_up
 from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class Updater:
         Args:
             plan: From `plan`, or from `Plan.from_json`.
             config: For a loaded plan, the config that it was made for.
-            force: Allow killing the jobs, and overriding the conflicts, that the plan names.
+            force: End the work, and take over the things, that the plan names. It waives no check.
 
         Returns:
             What was done, ended and deleted.
@@ -112,13 +113,14 @@ class Updater:
                 "a saved plan holds no config; pass the one it was made for as config="
             )
         intent = Intent(requests=plan.requests)
-        return await self._change(config, intent, "apply", force=force, saved=plan)
+        return await self._change(config, intent, "apply", Consent(force=force, reviewed=plan))
 
     async def up(
         self,
         config: ClusterConfig,
         *,
         force: bool = False,
+        wait_for_idle: float | None = None,
         restart: Collection[str] = (),
         reinit: Collection[str] = (),
         replace: Collection[str] = (),
@@ -127,7 +129,9 @@ class Updater:
 
         Args:
             config: What the cluster should be.
-            force: Allow killing jobs by a restart of the head, and overriding conflicts.
+            force: End the work, and take over the things, that the plan names. It waives no check.
+            wait_for_idle: Pull, build and check, and then wait up to so many seconds for the work
+                in the way to end. With `force`, what is left after that is ended.
             restart: As for `plan`.
             reinit: As for `plan`.
             replace: As for `plan`.
@@ -137,13 +141,14 @@ class Updater:
 
         Raises:
             ApplyError: Some nodes failed.
-            DisruptionError: Running jobs would be killed.
+            DisruptionError: Running work would end with the head, or outlasted `wait_for_idle`.
             ConflictError: Something of someone else's is in the way.
             VersionMismatchError: Nodes would differ in their Ray or Python.
             ClusterBusyError: Someone else holds the lock.
             UnreachableError: The head does not answer.
         """
-        return await self._change(config, requesting(restart, reinit, replace), "up", force=force)
+        consent = consent_to_up(force, wait_for_idle)
+        return await self._change(config, requesting(restart, reinit, replace), "up", consent)
 
     async def scale(
         self,
@@ -207,7 +212,7 @@ class Updater:
 
         Args:
             config: A config that lists at least one of the cluster's hosts.
-            if_idle: Stop nothing while jobs run, or cannot be listed.
+            if_idle: Stop nothing while work runs, or cannot be listed.
 
         Returns:
             What was ended and deleted.
@@ -234,17 +239,11 @@ class Updater:
             await operation.forget(host)
 
     async def _change(
-        self,
-        config: ClusterConfig,
-        intent: Intent,
-        name: str,
-        *,
-        force: bool = False,
-        saved: Plan | None = None,
+        self, config: ClusterConfig, intent: Intent, name: str, consent: Consent | None = None
     ) -> ApplyResult:
         operation = self._operation(config)
         async with self._session.turn(config.cluster_name):
-            return await operation.change(intent, name, force=force, saved=saved)
+            return await operation.change(intent, name, consent)
 
     def _operation(self, config: ClusterConfig) -> Operation:
         from raycluster_sdk.updater.operations import Operation

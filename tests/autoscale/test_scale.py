@@ -69,7 +69,8 @@ async def test_idle_workers_go_first(config, running, fake):
 
 @pytest.mark.parametrize(("seconds", "patience", "lost"), [(0.3, 60, 0), (600, 0.05, 1)])
 async def test_a_busy_worker_is_drained(seconds, patience, lost, running, fake):
-    cluster = await running(hosts("a", min_workers=0, update={"drain_timeout_s": patience}))
+    update = {"drain_timeout_s": patience, "on_drain_timeout": "stop"}
+    cluster = await running(hosts("a", min_workers=0, update=update))
     await cluster.scale(1)
     fake.place_work("a", seconds=seconds)
     assert len((await cluster.scale(0)).interrupted) == lost

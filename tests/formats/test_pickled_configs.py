@@ -22,6 +22,13 @@ def test_a_stored_pickle_is_the_config_that_is_built_now(path):
     assert (repr(stored), stored.to_dict()) == (repr(built), built.to_dict())
 
 
+def test_a_pickle_ends_work_at_the_drain_timeout_only_if_that_was_a_choice():
+    old = Path(__file__).with_name("config_with_old_drain_default.pickle").read_bytes()
+    assert pickle.loads(old).update == model.UpdateConfig(batch_size=2, on_drain_timeout="halt")
+    chosen = model.UpdateConfig(on_drain_timeout="stop")
+    assert pickle.loads(pickle.dumps(chosen)) == chosen
+
+
 @pytest.mark.parametrize("kind", SECTIONS)
 def test_any_key_that_a_pickle_lacks_gets_its_default(kind):
     required = [f.name for f in attrs.fields(kind) if f.default is attrs.NOTHING]

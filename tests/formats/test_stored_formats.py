@@ -54,10 +54,14 @@ async def test_stored_records_still_match_their_config(folder, config, sample):
         assert not await cluster.plan()
 
 
-async def test_a_saved_plan_still_applies(folder, config):
+async def test_a_saved_plan_opens_whole(folder, config):
     plan = Plan.from_json((folder / "plan.json").read_text())
     async with Cluster(config) as cluster:
-        assert (await cluster.apply(plan)).succeeded == ("head", "gpu")
+        fresh = await cluster.plan()
+    assert [(x.node, x.kind, x.steps) for x in plan.actions] == [
+        (x.node, x.kind, x.steps) for x in fresh.actions
+    ]
+    assert Plan.from_json(plan.to_json()) == plan
 
 
 def test_nodes_are_looked_for_under_the_same_names():

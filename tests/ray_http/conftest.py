@@ -26,11 +26,11 @@ async def server(monkeypatch):
             return reply if isinstance(reply, web.StreamResponse) else web.json_response(reply)
         kind = request.path.removeprefix("/api/v0/")
         keys, values = (request.query.getall(f"filter_{part}", []) for part in ("keys", "values"))
-        equal = dict(zip(keys, values, strict=True))
+        wanted = list(zip(keys, request.query.getall("filter_predicates", []), values, strict=True))
         rows = [
             row
             for row in state.tables.get(kind, [])
-            if all(row.get(key, value) == value for key, value in equal.items())
+            if all(key not in row or (row[key] == x) == (how == "=") for key, how, x in wanted)
         ]
         table = {"result": rows, "total": len(rows), **state.remarks.get(kind, {})}
         return web.json_response({"data": {"result": table}})

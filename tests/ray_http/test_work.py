@@ -18,7 +18,7 @@ def reference(object_id, size=2**20, **other):
 
 def actor(name, namespace, **other):
     row = {"actor_id": name, "name": name, "ray_namespace": namespace, "class_name": "C"}
-    return {**row, "job_id": JOB, "node_id": "a", "pid": 7, **other}
+    return {**row, "state": "ALIVE", "job_id": JOB, "node_id": "a", "pid": 7, **other}
 
 
 def task(**other):
@@ -146,3 +146,28 @@ async def test_a_jobs_name_hides_its_secrets(server):
     job = {"submission_id": "a", "status": "RUNNING", "entrypoint": "login hunter2"}
     server.routes["/api/jobs/"] = [{**job, "runtime_env": {"env_vars": {"TOKEN": "hunter2"}}}]
     assert [each.name for each in await server.api.work()] == ["login <hidden>"]
+
+
+async def test_detached_actors_are_marked_also_while_they_wait_for_a_node(server):
+    server.tables["actors"] = [
+        actor("owned", "mine"),
+        actor("kept", "mine", is_detached=True),
+        actor("queued", "mine", is_detached=True, state="PENDING_CREATION"),
+        actor("a job's", "mine", state="PENDING_CREATION"),
+        actor("killed", "mine", is_detached=True, state="DEAD"),
+    ]
+    assert [(each.name, each.detached, each.node) for each in await server.api.work()] == [
+        ("owned", False, "a"),
+        ("kept", True, "a"),
+        ("queued", True, None),
+    ]
+
+
+@pytest.mark.parametrize("names", [[], ["importing"]])
+async def test_serve_is_work_only_while_it_has_an_application(server, names):
+    server.tables["actors"] = [actor("CONTROLLER", "serve", class_name="ServeController")]
+    applications = {name: {"deployments": {}} for name in names}
+    server.routes["/api/serve/applications/"] = {"applications": applications}
+    (controller,) = await server.api.work()
+    assert controller.internal == (not names)
+    assert [each.application for each in controller.deployments] == names

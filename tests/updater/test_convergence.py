@@ -65,7 +65,7 @@ async def attempt(before, after, point, how, took_effect):
         async with Cluster(before, provider=fake) as cluster:
             await cluster.up()
         # Work that is not on a worker makes for drains that end at once.
-        fake.place_work("head", "actor")
+        fake.place_work("head")
 
     async def fault(node):
         hit.append(node.name)

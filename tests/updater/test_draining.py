@@ -20,7 +20,8 @@ from tests.support.clusters import (
     steps,
 )
 
-HALT = {"drain_timeout_s": 0.05, "on_drain_timeout": "halt"}
+HALT = {"drain_timeout_s": 0.05}
+STOP = HALT | {"on_drain_timeout": "stop"}
 
 
 async def states(cluster):
@@ -72,7 +73,7 @@ async def test_halt_spares_a_node_that_can_be_neither_drained_nor_asked(running,
 
 async def test_rays_own_helpers_hold_no_drain(running, fake, monkeypatch):
     monkeypatch.setattr(draining, "_LISTING_PAUSE_S", 0)
-    cluster = await running(hosts(update={"on_drain_timeout": "halt"}))
+    cluster = await running(hosts())
     node = fake._running("a", None)
     node.ray.placed[Work("actor", "1", "proxy", node.node_id, internal=True)] = math.inf, {}
     fake.place_work("b")
@@ -123,7 +124,7 @@ async def test_a_drain_changes_no_other_node_and_up_finishes_it(running, connect
     fake.place_work("a", "actor")
     with pytest.raises(ApplyError):
         await connect(hosts(env={"A": "1"}, update=HALT)).drain("a")
-    cluster = connect(hosts(update={"drain_timeout_s": 0.05}))
+    cluster = connect(hosts(update=STOP))
     assert await states(cluster) == {"h": "ready", "a": "draining", "b": "ready"}
     result = await cluster.up()
     assert (kinds(result.plan), len(result.interrupted)) == ({"a": "stop"}, 1)
@@ -184,7 +185,7 @@ async def test_a_list_is_no_name_of_a_node(running):
 
 
 async def test_a_driver_is_spared_by_scale_and_named_when_it_is_stopped(running, fake):
-    cluster = await running(hosts(min_workers=0, initial_count=2, update={"drain_timeout_s": 0}))
+    cluster = await running(hosts(min_workers=0, initial_count=2, update=STOP))
     ray, node_id = fake._running("b", None).ray, (await node_ids(cluster))["b"]
     ray.placed[Work("job", "01000000", "python x.py", node_id, driver=True)] = math.inf, {}
     assert kinds((await cluster.scale(1)).plan) == {"a": "remove"}

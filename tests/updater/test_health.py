@@ -104,7 +104,7 @@ async def halted(running, fake):
 
 
 async def test_calling_up_again_does_not_get_past_the_hook(halted, fake):
-    with pytest.raises(ApplyError, match="force=True"):
+    with pytest.raises(ApplyError, match="Mend the cause"):
         await halted.up()
     assert "worker-1 stop" not in steps(fake)
     fake.on_command("probe")
@@ -112,11 +112,11 @@ async def test_calling_up_again_does_not_get_past_the_hook(halted, fake):
     assert not await halted.plan()
 
 
-async def test_force_gets_past_the_earlier_failure_and_no_further(halted, fake):
+async def test_force_does_not_get_past_the_hook_either(halted, fake):
     with pytest.raises(ApplyError) as raised:
         await halted.up(force=True)
-    assert list(raised.value.failed) == ["worker-1"]
-    assert kinds(await halted.plan()) == {"worker-1": "hook"}
+    assert list(raised.value.failed) == ["worker-0"]
+    assert "worker-1 stop" not in steps(fake)
 
 
 async def test_a_correction_begins_with_the_worker_that_failed(running, fake):

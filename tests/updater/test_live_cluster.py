@@ -49,7 +49,9 @@ async def test_a_job_and_its_object_are_never_lost_unasked(rack):
         with pytest.raises(DisruptionError, match=job.id):
             await cluster.down(if_idle=True)
 
-        result = await cluster.scale(0)
+        with pytest.raises(ApplyError, match=r"still has 1 object.*Nothing was killed"):
+            await cluster.scale(0)
+        result = await cluster.up(force=True)
         for listed in (result.plan.at_risk, result.interrupted):
             assert ("objects", worker.ip) in [(work.kind, work.node) for work in listed]
         assert result.drain_timeouts == (worker.ip,)
@@ -128,7 +130,7 @@ async def test_a_mistyped_setup_maintenance_and_a_watch(rack, tmp_path):
 @pytest.mark.slow
 async def test_a_busy_node_and_a_failing_health_check_each_halt_a_rollout(rack):
     head, first, second = rack[0], rack[1], rack[2]
-    update = {"drain_timeout_s": 2, "on_drain_timeout": "halt", "health_timeout_s": 3}
+    update = {"drain_timeout_s": 2, "health_timeout_s": 3}
     config = rack.config(0, (1, 2), update=update, hooks={"health_check": ["test ! -e ~/sick"]})
     new = changed(config, worker_setup_commands=["true"])
     async with taken_down(config) as cluster:

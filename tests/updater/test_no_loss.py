@@ -115,7 +115,8 @@ async def test_a_head_that_has_died_is_mended_without_force(busy, fake):
 
 
 async def test_shrinking_spares_objects_and_names_those_that_it_loses(running, fake):
-    cluster = await running(hosts("abc", min_workers=0, update={"drain_timeout_s": 0.05}))
+    update = {"drain_timeout_s": 0.05, "on_drain_timeout": "stop"}
+    cluster = await running(hosts("abc", min_workers=0, update=update))
     await cluster.scale(3)
     fake.place_work("c", "objects")
     fake.place_work("a", "actor")
@@ -247,7 +248,7 @@ async def test_what_ended_before_the_state_proved_lost_is_in_the_result(running,
 
 
 async def test_what_a_failed_rollback_ended_is_in_the_error(running, fake):
-    config = counted(update={"rollback": True, "drain_timeout_s": 0.05})
+    config = counted(update={"rollback": True, "drain_timeout_s": 0.05, "on_drain_timeout": "stop"})
 
     def on_event(event):
         if isinstance(event, ActionFailed) and event.node == "worker-1":

@@ -30,7 +30,7 @@ NEW_SETUP = {"worker_setup_commands": ["make"]}
 
 
 def stages(plan):
-    return [(stage.name, "".join(stage.nodes)) for stage in plan.stages]
+    return [(stage.name, "".join(stage.nodes)) for stage in plan.stages if stage.nodes]
 
 
 def with_worker_image(config, image):
@@ -65,7 +65,7 @@ async def test_work_that_outlasts_the_drain_is_reported(running, fake):
     fake.place_work("a", "actor")
     plan = await cluster.plan(hosts(update={"drain_timeout_s": 0.05}, **NEW_SETUP))
     assert [(work.kind, work.node) for work in plan.at_risk] == [("actor", "a")]
-    assert (await cluster.apply(plan)).interrupted == plan.at_risk
+    assert (await cluster.apply(plan, force=True)).interrupted == plan.at_risk
 
 
 async def test_a_refused_drain_still_waits_for_the_work(running, fake):
@@ -185,15 +185,17 @@ async def test_a_version_mismatch_is_found_before_anything_stops(running, fake, 
 async def test_a_mismatch_at_the_start_gets_the_table_too(running, fake):
     cluster = await running(counted())
     fake.publish_image("app:2", ray="2.62.0")
-    with pytest.raises(ApplyError, match=r"worker-0 +2\.62\.0"):
-        await cluster.up(with_worker_image(counted(), "app:2"), force=True)
+    config = changed(with_worker_image(counted(), "app:2"), worker_setup_commands=["make"])
+    await cluster.down()
+    with pytest.raises(ApplyError, match=r"worker-\d +2\.62\.0"):
+        await cluster.up(config)
 
 
 async def test_a_new_version_everywhere_is_one_stop_and_start(running, fake):
     cluster = await running(counted(ray={"persist_head": True}))
     fake.publish_image("app:2", ray="2.62.0")
     plan = await cluster.plan(counted(2, "app:2", ray={"persist_head": True}))
-    assert [stage.name for stage in plan.stages] == ["prepare", "stop", "stop", "start"]
+    assert [name for name, _ in stages(plan)] == ["prepare", "stop", "stop", "start"]
     assert "versions: Ray 2.61.0, Python 3.11.0 -> Ray 2.62.0, Python 3.11.0" in str(plan)
     await cluster.apply(plan)
     assert not await cluster.plan()

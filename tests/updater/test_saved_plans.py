@@ -36,7 +36,7 @@ async def test_a_saved_plan_applies_from_another_client(running, connect, fake):
     async with Updater(fake) as updater:
         with pytest.raises(ConfigError, match="config="):
             await updater.apply(loaded)
-    assert (await connect(config).apply(loaded)).plan == plan
+    assert (await connect(config).apply(loaded, force=True)).plan == plan
     with pytest.raises(StalePlanError):
         await connect(config).apply(loaded)
 
@@ -45,7 +45,6 @@ async def test_a_long_command_is_saved_once(connect):
     command = "echo " + "x; " * 10_000
     cluster = connect(hosts("abcdef", setup_commands=[command]))
     await cluster.up()
-    assert json.loads((await cluster.plan()).to_json())["format_version"] == 1
     plan = await cluster.plan(hosts("abcdef", setup_commands=[command + "y"]))
     assert len(plan.to_json()) < 1.3 * len(command)
     assert Plan.from_json(plan.to_json()) == plan

@@ -22,7 +22,7 @@ async def survivors(cluster, config):
 
 async def test_a_mistake_costs_one_idle_worker_and_the_correction_no_other(running, fake):
     cluster = await running(hosts("abc"))
-    fake.place_work("a", "actor")
+    fake.place_work("a")
     assert await survivors(cluster, hosts("abc", setup_commands=["pip tocrh"])) == ["h", "a", "c"]
     assert steps(fake) == ["b drain", "b stop", "b setup"]
     assert await survivors(cluster, hosts("abc", setup_commands=["pip tocrh2"])) == ["h", "a", "c"]

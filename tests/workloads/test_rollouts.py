@@ -112,7 +112,7 @@ async def test_tune_resumes_after_a_restart_and_datas_helpers_hold_no_drain():
             await cluster.up()
             job = await cluster.submit(["python", "-c", TUNE])
             await eventually(lambda: (home / "step").exists(), 180)
-            result = await cluster.up(restart=[worker])
+            result = await cluster.up(restart=[worker], force=True)
             assert [work.job for work in result.interrupted if work.kind == "actor"] == [job.id]
             await eventually(lambda: len((home / "starts").read_text().split()) > 1, 180)
             (home / "enough").touch()
@@ -121,7 +121,7 @@ async def test_tune_resumes_after_a_restart_and_datas_helpers_hold_no_drain():
 
             await cluster.run(["python", "-c", DATA], worker, timeout=180)
             await cluster.submit("sleep 1000")
-            patient = changed(config, update={"drain_timeout_s": 600, "on_drain_timeout": "halt"})
+            patient = changed(config, update={"drain_timeout_s": 600})
             before = await node_ids(cluster)
             async with asyncio.timeout(200):
                 result = await cluster.up(patient, restart=[worker])

@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping
 import attrs
 
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Conflict, Origin, Plan
+from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.record import Fields, Record
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import Settings
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees, neighbours
+from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.fields import Rule, fields_of, is_recorded
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.machines import (
@@ -49,6 +51,12 @@ class Diff:
     redact: Redactor
     # Whether the head starts without its old state, if it had any.
     starts_new_epoch: bool
+    consent: Consent = attrs.field(factory=Consent)
+
+    def at_risk_in(self, later: Snapshot) -> tuple[tuple[Work, ...], tuple[Work, ...]]:
+        """The plan's `at_risk` and `killed_jobs`, for the work of a later look."""
+        stopped = {each.node for each in self.plan.actions if Step.STOP in each.steps}
+        return work_at_risk(later, stopped, ends_all=self.starts_new_epoch)
 
 
 def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
@@ -123,7 +131,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         else schedule(snapshot, intent, actions, new_epoch, trial),
         loses_state=new_epoch and any(map(snapshot.is_running, snapshot.states)),
         at_risk=at_risk,
-        # Ending jobs is what a teardown is for, and needs no force.
+        # Ending work is what a teardown is for, and needs no force.
         killed_jobs=() if intent.teardown else killed_jobs,
         conflicts=tuple(dict.fromkeys(found)),
         unreachable=tuple(

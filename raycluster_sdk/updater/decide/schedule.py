@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from raycluster_sdk.model.plan import Action, ActionKind, Health, Phase, Stage
+from raycluster_sdk.model.plan import Action, ActionKind, Gate, Health, Phase, Stage
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.machines import acquiring_stages, preparing_early
@@ -25,11 +25,20 @@ def schedule(
     on_heads = [action for action in actions if action.node in heads]
     on_workers = [action for action in actions if action.node not in heads]
     in_place = preparing_early(actions, head)
-    stages = [
+    planned = {step for action in actions for step in action.steps}
+    starts = Step.START in planned
+    preparing = [
         *acquiring_stages(actions),
         _through("prepare", in_place, Step.PULL, Phase.PREPARE),
         _through("build", in_place, Step.BUILD, Phase.PREPARE),
-        *trial_stages(trial, head, {action.node: action for action in actions}),
+        *_gates(Phase.PREPARE, Gate.HOSTS, Gate.VERSIONS, needed=starts),
+        *_gates(Phase.PREPARE, Gate.WORK, needed=Step.STOP in planned),
+    ]
+    trials = trial_stages(trial, head, {action.node: action for action in actions})
+    stages = [
+        *trials,
+        # A trial shows what the setup installs, and may take minutes.
+        *_gates(Phase.TRIAL, Gate.VERSIONS, Gate.WORK, needed=bool(trials)),
         # The launcher's head would bring back its workers.
         _through("take over", on_heads, Step.EVICT),
         _through("take over", on_workers, Step.EVICT),
@@ -74,8 +83,15 @@ def schedule(
         for i in range(0, len(leaving), size):
             is_last = i + size >= len(leaving)
             stages.append(_batch(leaving[i : i + size], None if is_last else Health.SETTLED))
-    stages.append(_through("ready", on_heads, Step.ON_READY, Phase.READY))
-    return tuple(stage for stage in stages if stage.nodes)
+    awaits_health = any(stage.health and stage.nodes for stage in stages)
+    in_order = (
+        *preparing,
+        *_gates(Phase.CHANGE, Gate.REPLICAS, needed=awaits_health),
+        *stages,
+        *_gates(Phase.CHANGE, Gate.JOINED, needed=starts),
+        _through("ready", on_heads, Step.ON_READY, Phase.READY),
+    )
+    return tuple(stage for stage in in_order if stage.nodes or stage.gate)
 
 
 def schedule_teardown(snapshot: Snapshot, actions: Sequence[Action]) -> tuple[Stage, ...]:
@@ -98,6 +114,10 @@ def _through(
 ) -> Stage:
     nodes = tuple(action.node for action in actions if step in action.steps)
     return Stage(name, nodes, step, phase=phase)
+
+
+def _gates(phase: Phase, *gates: Gate, needed: bool) -> list[Stage]:
+    return [Stage(f"check {gate}", (), phase=phase, gate=gate) for gate in gates if needed]
 
 
 def _batch(nodes: Sequence[str], health: Health | None, name: str = "batch") -> Stage:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from raycluster_sdk.concurrency import ANSWER_TIMEOUT_S, Ticks
+from raycluster_sdk.display.text import work_lines
 from raycluster_sdk.errors import CommandError, DisruptionError, some
 from raycluster_sdk.model.ray_api import RayApi, Work
 from raycluster_sdk.model.requests import StepContext
@@ -18,6 +19,7 @@ from raycluster_sdk.updater.observe.ray import name_work
 # Listing work is slow on a busy cluster, and Ray reports a new task a second late.
 _LISTING_PAUSE_S = 2
 _MOST_NAMED = 5
+_TO_END_IT = "end it with up(force=True) or update.on_drain_timeout: stop"
 
 
 async def await_drivers(context: ApplyContext, name: str) -> bool:
@@ -25,7 +27,7 @@ async def await_drivers(context: ApplyContext, name: str) -> bool:
     raylet = context.states[name].raylet
     if not (raylet and raylet.node_id in context.with_drivers and (api := await context.api())):
         return True
-    give_up = context.elapsed() + context.limits.drain_timeout_s
+    give_up = context.elapsed() + _seconds_to_wait(context)
     async for _ in Ticks(0.2, _LISTING_PAUSE_S):
         there = await _work_on(api, raylet.node_id)
         if not any(work.driver for work in there):
@@ -49,34 +51,56 @@ async def drain(context: ApplyContext, name: str) -> None:
     except (CommandError, TimeoutError) as error:
         accepted = False
         context.notice(name, f"Ray did not take the drain request, so new work may arrive: {error}")
-    halts = context.limits.on_drain_timeout == "halt"
-    if halts and api is None and not accepted:
+    if api is None and not accepted and not _may_end(context, ()):
         raise DisruptionError(
             f"{name} cannot be drained, and there is no dashboard to list its work. Nothing was"
-            " killed. Call again, or set update.on_drain_timeout to stop"
+            f" killed. Call again, or {_TO_END_IT}"
         )
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(context.limits.drain_timeout_s):
-            if api is not None:
-                await _await_work(context, api, raylet.node_id, accepted)
-            elif accepted:
-                await _await_exit(context, name)
-            return
-    there = await _work_on(api, raylet.node_id) if api else []
-    left = name_work(there, {raylet.node_id: name}, context.redact)
-    if api and not left and (there or not await api.nodes(raylet.node_id)):
-        return
-    _time_out(context, name, left, drained=True)
+
+    async def what_stays(seconds: float) -> Sequence[Work] | None:
+        """None once the node is free."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if api is not None:
+                    await _await_work(context, api, raylet.node_id, accepted)
+                elif accepted:
+                    await _await_exit(context, name)
+                return None
+        there = await _work_on(api, raylet.node_id) if api else []
+        left = name_work(there, {raylet.node_id: name}, context.redact)
+        return None if api and not left and (there or not await api.nodes(raylet.node_id)) else left
+
+    left = await what_stays(_seconds_to_wait(context))
+    if left and accepted and _only_replicas(left) and not _may_end(context, left):
+        # Serve has begun to stop them by now, and lets their requests finish.
+        left = await what_stays(context.limits.health_timeout_s)
+    if left is not None:
+        _time_out(context, name, left, drained=True)
+
+
+def _seconds_to_wait(context: ApplyContext) -> float:
+    return max(context.limits.drain_timeout_s, context.diff.consent.wait_s - context.elapsed())
+
+
+def _only_replicas(work: Sequence[Work]) -> bool:
+    """Objects may be the replicas' own."""
+    return {bool(each.application) for each in work if each.kind != "objects"} == {True}
+
+
+def _may_end(context: ApplyContext, work: Sequence[Work]) -> bool:
+    consent = context.diff.consent
+    forced = consent.force and all(map(consent.covers, work))
+    return forced or context.limits.on_drain_timeout == "stop"
 
 
 def _time_out(context: ApplyContext, name: str, left: Sequence[Work], *, drained: bool) -> None:
-    what = some([str(work) for work in left], _MOST_NAMED) or "work that Ray does not list"
-    if context.limits.on_drain_timeout == "halt":
+    what = some(work_lines(left), _MOST_NAMED) or "work that Ray does not list"
+    if not _may_end(context, left):
         closed = ", and the node takes no new work" * drained
         raise DisruptionError(
             f"{name} still has {what} after drain_timeout_s"
-            f" ({context.limits.drain_timeout_s:g} s). Nothing was killed{closed}. Call again once"
-            " that has ended, or set update.on_drain_timeout to stop"
+            f" ({context.limits.drain_timeout_s:g} s). Nothing was killed{closed}. Wait for that"
+            f" work with up(wait_for_idle=seconds), or {_TO_END_IT}"
         )
     context.interrupted += left
     context.drain_timeouts.append(name)

@@ -48,7 +48,7 @@ class HealthGate:
         """Whether a replica was still on its way at the last `note`."""
         return any(each.starting and each.running < each.target for each in self._before)
 
-    async def pass_batch(self, health: Health, names: Sequence[str], *, skip: bool) -> None:
+    async def pass_batch(self, health: Health, names: Sequence[str]) -> None:
         """Wait after a batch. Until that succeeds, its records hold back any later rollout too."""
         context = self._context
         records = {name: record for name in names if (record := context.states[name].record)}
@@ -58,7 +58,7 @@ class HealthGate:
         # The hook may not pass until every node is back, and a rollback has to reach them all.
         with_hook = not context.diff.intent.is_rollback
         has_hook = with_hook and context.snapshot.layout.config.hooks.health_check
-        if (self._serves or has_hook) and not skip:
+        if self._serves or has_hook:
             if health is Health.RESTORED:
                 await self._mark(records, dict(self._had))
             await self.wait(health, with_hook=with_hook)

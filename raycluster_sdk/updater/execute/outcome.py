@@ -26,7 +26,9 @@ class Outcome:
         self._head = context.snapshot.layout.head
         self.runs = runs
         self.failed: dict[str, RayClusterError] = {}
-        # Halted for the sake of the user's work, which `min_ready` does not excuse.
+        # No further stage begins.
+        self.halted = False
+        # Halted by a gate or for the sake of the user's work, which `min_ready` does not excuse.
         self.refused = False
         # What the plan puts at risk, as last seen before anything stopped.
         self.at_risk = context.diff.plan.at_risk
@@ -41,6 +43,11 @@ class Outcome:
             context.emit(ActionFailed(context.cluster, name, kind, context.redact(str(error))))
         else:
             context.notice(name, str(error))
+
+    def refuse(self, errors: Mapping[str, RayClusterError]) -> None:
+        self.halted = self.refused = True
+        for name, error in errors.items():
+            self.fail(name, error)
 
     def fail_unreachable(self) -> None:
         """The nodes that the plan could not see count as failed from the start."""
@@ -67,6 +74,12 @@ class Outcome:
     def removed(self) -> set[str]:
         runs = self.runs.values()
         return {run.name for run in runs if run.action.kind is ActionKind.REMOVE and run.done}
+
+    def set_up(self) -> list[str]:
+        """The nodes that have run all of their setup in this apply."""
+        commands = {Step.INITIALIZE, Step.SETUP}
+        runs = self.runs.values()
+        return [x.name for x in runs if commands & x.begun and commands.isdisjoint(x.remaining)]
 
     def skipped(self) -> list[str]:
         return [name for name, run in self.runs.items() if not run.done and name not in self.failed]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from raycluster_sdk.concurrency import for_each
-from raycluster_sdk.errors import VersionMismatchError
+from raycluster_sdk.errors import RayClusterError, VersionMismatchError
 from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.steps import Step
@@ -23,29 +23,59 @@ from raycluster_sdk.updater.observe.versions import (
 )
 
 
-async def check_before_stopping(context: ApplyContext, *, force: bool) -> None:
-    diff, snapshot = context.diff, context.snapshot
-    starting = [each for each in diff.plan.actions if Step.START in each.steps]
-    spares_work = any(snapshot.is_running(each.node) for each in starting)
-    images = {snapshot.specs[name].settings.image for name in diff.selection.wanted}
-    if not spares_work and len(images) == 1 and not context.built:
-        return
-    running, found = running_versions(diff), dict(context.built)
+class VersionGate:
+    """Learns what each node will run: before anything stops, and again after a trial."""
 
-    async def ask(action: Action) -> None:
-        # A node that cannot be asked fails at its own first step, or not at all.
-        with contextlib.suppress(Exception):
-            if versions := await foresee(context.provider, diff, action):
-                found[action.node] = versions
+    def __init__(self, context: ApplyContext) -> None:
+        self._context = context
+        self._found: dict[str, Versions] = {}
 
-    await for_each(starting, ask)
-    if running and not diff.starts_new_epoch:
-        kept = set(diff.selection.wanted) - {each.node for each in starting}
-        found |= {name: running for name in kept if snapshot.is_running(name)}
-    if not force:
-        _check_alike(context, found, "Nothing was stopped; force=True goes on regardless.")
-    if running and not diff.starts_new_epoch:
-        check_resumable(version_change(running, found.get(snapshot.layout.head)), stopped=False)
+    async def before_stopping(self) -> None:
+        context, diff, snapshot = self._context, self._context.diff, self._context.snapshot
+        starting = [each for each in diff.plan.actions if Step.START in each.steps]
+        spares_work = any(snapshot.is_running(each.node) for each in starting)
+        images = {snapshot.specs[name].settings.image for name in diff.selection.wanted}
+        if not spares_work and len(images) == 1 and not context.built:
+            return
+        self._found |= context.built
+
+        async def ask(action: Action) -> None:
+            # A node that cannot be asked fails at its own first step, or not at all.
+            with contextlib.suppress(Exception):
+                if versions := await foresee(context.provider, diff, action):
+                    self._found[action.node] = versions
+
+        await for_each(starting, ask)
+        if (running := running_versions(diff)) and not diff.starts_new_epoch:
+            kept = set(diff.selection.wanted) - {each.node for each in starting}
+            self._found |= {name: running for name in kept if snapshot.is_running(name)}
+        self._judge("Nothing was stopped.")
+
+    async def after_trial(self, set_up: Collection[str]) -> None:
+        """The nodes that are `set_up` have run their commands, and show what those install."""
+        context = self._context
+        await for_each(set_up, self._ask_installed)
+        if not _are_alike(context, self._found):
+            # Hosts that share a home folder may share what was installed.
+            bare = (x for x in self._found if not context.snapshot.specs[x].settings.image)
+            await for_each([x for x in bare if x not in context.built], self._ask_installed)
+        self._judge("The setup was tried, and the head was not stopped.")
+
+    async def _ask_installed(self, name: str) -> None:
+        node = self._context.node(name)
+        if not node.spec.settings.start_commands:
+            with contextlib.suppress(RayClusterError):
+                if versions := await ask_versions(self._context.provider, node, "installed"):
+                    self._found[name] = versions
+
+    def _judge(self, outcome: str) -> None:
+        diff, found, head = self._context.diff, self._found, self._context.snapshot.layout.head
+        _check_alike(self._context, found, outcome)
+        if (running := running_versions(diff)) and not diff.starts_new_epoch:
+            # A head whose setup is still to run has to end up with the Ray of its workers.
+            others = (each for each in found.values() if each.ray != running.ray)
+            coming = found.get(head) or next(others, None)
+            check_resumable(version_change(running, coming), stopped=False)
 
 
 async def explain_failed_start(context: ApplyContext, name: str) -> None:
@@ -62,10 +92,15 @@ async def has_own_folder(context: ApplyContext, name: str) -> bool:
     return versions is None or [int(n) for n in re.findall(r"\d+", versions.ray)[:2]] >= [2, 61]
 
 
-def _check_alike(context: ApplyContext, found: Mapping[str, Versions], outcome: str) -> None:
+def _are_alike(context: ApplyContext, found: Mapping[str, Versions]) -> bool:
     names = [name for name in context.diff.selection.wanted if name in found]
-    if all(can_join(context.snapshot.specs[x], found[x], found[names[0]]) for x in names):
+    return all(can_join(context.snapshot.specs[x], found[x], found[names[0]]) for x in names)
+
+
+def _check_alike(context: ApplyContext, found: Mapping[str, Versions], outcome: str) -> None:
+    if _are_alike(context, found):
         return
+    names = [name for name in context.diff.selection.wanted if name in found]
     seen: collections.Counter[Versions] = collections.Counter()
     rows = [("node", "Ray", "Python")]
     for name in names:

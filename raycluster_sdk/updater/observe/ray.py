@@ -41,13 +41,13 @@ async def with_work(provider: Provider, snapshot: Snapshot) -> Snapshot:
 
 def name_work(work: Iterable[Work], names: Mapping[str, str], redact: Redactor) -> tuple[Work, ...]:
     """The user's work as plans and results show it, given our `names` for Ray's node ids."""
-    return tuple(
-        attrs.evolve(
-            each,
-            name=redact(each.name)[:_LONGEST_NAME],
-            node=names.get(each.node or ""),
-            deployments=(),
-        )
-        for each in work
-        if not each.internal
-    )
+    named = []
+    for each in work:
+        if each.deployments:
+            # Serve's controller stands for its applications, which need not have a replica.
+            applications = dict.fromkeys(deployment.application for deployment in each.deployments)
+            named += [Work("application", x, x, job=each.job, application=x) for x in applications]
+        elif not each.internal:
+            name, node = redact(each.name)[:_LONGEST_NAME], names.get(each.node or "")
+            named.append(attrs.evolve(each, name=name, node=node, deployments=()))
+    return tuple(named)

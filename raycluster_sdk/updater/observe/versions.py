@@ -34,7 +34,7 @@ async def foresee(provider: Provider, diff: Diff, action: Action) -> Versions | 
     if Step.BUILD in action.steps:
         return None  # The build tells.
     own_commands = bool(node.spec.settings.start_commands)
-    may_install = own_commands or Step.SETUP in action.steps
+    may_install = own_commands or not {Step.INITIALIZE, Step.SETUP}.isdisjoint(action.steps)
     if Step.PULL not in action.steps:
         return None if may_install else await ask_versions(provider, node, "installed")
     if may_install:
