@@ -15,13 +15,13 @@ from raycluster_sdk.cluster.jobs import JobResult
 from raycluster_sdk.config.model import ClusterConfig, ProviderConfig
 from raycluster_sdk.events import Listener
 from raycluster_sdk.interrupts import interruptible
-from raycluster_sdk.kuberay import Supply, export, load
+from raycluster_sdk.kuberay import Supply, export, export_yaml, load
 from raycluster_sdk.providers.protocol import Provider
 
 if TYPE_CHECKING:
     from raycluster_sdk.kuberay.job_spec import JobSpec
 
-__all__ = ["RayJob", "export", "load", "load_job"]
+__all__ = ["RayJob", "export", "export_yaml", "load", "load_job"]
 
 
 @interruptible

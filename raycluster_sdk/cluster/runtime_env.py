@@ -18,6 +18,7 @@ from typing import Any
 import attrs
 import yaml
 
+from raycluster_sdk.config.textfile import NOT_UTF_8, UNDECODED, decode
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.files.package import MIB, build_package
 
@@ -96,19 +97,21 @@ def _read_dependencies(env: Mapping[str, Any]) -> dict[str, Any]:
     # Any other string names an environment that the nodes have.
     if isinstance(conda, str | os.PathLike) and Path(conda).suffix in (".yaml", ".yml"):
         try:
-            read["conda"] = yaml.safe_load(_read("conda", conda))
+            read["conda"] = yaml.safe_load(decode(_read("conda", conda)))
         except yaml.YAMLError as error:
             raise JobError(f"conda: {conda} is not valid YAML: {error}") from None
         if not isinstance(read["conda"], dict):
             raise JobError(f"conda: {conda} does not describe an environment")
+        if UNDECODED in str(read["conda"]):
+            raise JobError(f"conda: {conda} {NOT_UTF_8}")
     return read
 
 
 def _requirements(key: str, file: str | os.PathLike[str]) -> list[str]:
-    try:
-        text = _read(key, file).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise JobError(f"{key}: {file} is not UTF-8 text") from None
+    text = decode(_read(key, file))
+    for number, line in enumerate(text.splitlines(), 1):
+        if UNDECODED in line.partition("#")[0]:
+            raise JobError(f"{key}: line {number} of {file} {NOT_UTF_8}")
     # Ray drops repeated lines, which would break a requirement that is continued over several.
     return "\n".join(text.splitlines()).replace("\\\n", " ").strip().splitlines()
 

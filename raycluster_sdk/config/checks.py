@@ -40,7 +40,7 @@ def check_cluster(config: ClusterConfig, faults: list[Finding]) -> list[Finding]
     if checks.is_valid("ray"):
         choose_free_ports(config)
     faults += checks.groups()
-    notices = _drop_repeats(config) if checks.is_valid("provider") else []
+    notices = _drop_repeats(config, faults) if checks.is_valid("provider") else []
     faults += checks.counts()
     faults += checks.initial_counts()
     faults += checks.total_count()
@@ -228,19 +228,24 @@ def _beside(commands: str) -> str:
     )
 
 
-def _drop_repeats(config: ClusterConfig) -> list[Finding]:
+def _drop_repeats(config: ClusterConfig, faults: list[Finding]) -> list[Finding]:
     provider = config.provider
     if provider.head_ip is None:
         return []
     seen = dict.fromkeys(_identities(config, provider.head_ip), "the head")
-    kept, notices = [], []
+    kept, notices, groups = [], [], dict[str, str]()
     for index, host in enumerate(provider.worker_ips):
         identities = _identities(config, host)
+        name, group = (host, None) if isinstance(host, str) else (host.host, host.group)
+        group = group or DEFAULT_GROUP
         if first := next((seen[each] for each in identities if each in seen), None):
-            name = host if isinstance(host, str) else host.host
-            message = f"{name} is already listed as {first}; this repeat was dropped"
-            notices.append(Finding(("provider", "worker_ips", index), message))
+            path, said = ("provider", "worker_ips", index), f"{name} is already listed as {first}"
+            if groups.get(first, group) == group:
+                notices.append(Finding(path, f"{said}; this repeat was dropped"))
+            else:
+                faults.append(Finding(path, f"{said}, in another group; keep one of the two"))
         else:
+            groups[f"worker_ips[{index}]"] = group
             seen.update(dict.fromkeys(identities, f"worker_ips[{index}]"))
             kept.append(host)
     if notices:

@@ -20,6 +20,7 @@ from raycluster_sdk.config.findings import Finding, Invalid, KeyPath
 from raycluster_sdk.config.limits import MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY
 from raycluster_sdk.config.scalars import UNFILLED, Unquoted
 from raycluster_sdk.config.syntax import explain
+from raycluster_sdk.config.textfile import NOT_UTF_8, UNDECODED
 
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _TAG = "tag:yaml.org,2002:"
@@ -29,6 +30,7 @@ _TAGS = (
     *(_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq")),
 )
 _MAY_BE_SECRET = re.compile("pass|^text$")
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")
 _DECIMAL = re.compile(r"[-+]?(?:0|[1-9][0-9_]*)")
 _EXPONENT = re.compile(r"[-+]?[0-9]+(?:\.[0-9]*)?[eE][-+]?[0-9]+$")
 
@@ -41,9 +43,9 @@ class _Items(list[Any]):
     lines: dict[Any, int]
 
 
-def parse(text: str, notices: list[Finding]) -> Any:
+def parse(text: str, faults: list[Finding], notices: list[Finding]) -> Any:
     """The file's one document."""
-    documents = parse_all(text, notices)
+    documents = parse_all(text, faults, notices)
     if not documents:
         raise Invalid("the file is empty; a config needs at least a provider section")
     manifests = (each for _, each in documents if isinstance(each, dict))
@@ -54,10 +56,10 @@ def parse(text: str, notices: list[Finding]) -> Any:
     raise Invalid([Finding((), message, line=documents[1][0])])
 
 
-def parse_all(text: str, notices: list[Finding]) -> list[tuple[int, Any]]:
-    """Each document that is not empty, after its first line."""
+def parse_all(text: str, faults: list[Finding], notices: list[Finding]) -> list[tuple[int, Any]]:
+    """Each document that is not empty, after its first line. Reading goes on past `faults`."""
     try:
-        return list(_Reader(text, notices).documents())
+        return list(_Reader(text, faults, notices).documents())
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         failure = explain(error, text)
     # Raised out here so that it does not carry the parser's error, which quotes the file.
@@ -81,13 +83,14 @@ class _Reader(Composer, SafeConstructor, Resolver):
     place for a limit.
     """
 
-    def __init__(self, text: str, notices: list[Finding]) -> None:
+    def __init__(self, text: str, faults: list[Finding], notices: list[Finding]) -> None:
         for base in (Composer, SafeConstructor, Resolver):
             base.__init__(self)
         parser: Any = _LOADER(text)
         self.check_event, self.peek_event = parser.check_event, parser.peek_event
         self.get_event = parser.get_event
-        self._notices = notices
+        self._faults, self._notices = faults, notices
+        self._rows = [*_LINE_BREAK.split(text), ""] if UNDECODED in text else []
         self._path: KeyPath = ()
         self._values = 0
 
@@ -125,14 +128,36 @@ class _Reader(Composer, SafeConstructor, Resolver):
                 merged |= self._to_merge(key, value)
                 continue
             if key.value in own:
-                message = (
-                    f"duplicate key, on line {_line(own[key.value][0])} and line {_line(key)}; "
-                    "the later one is used"
-                )
-                self._notices.append(Finding((*self._path, key.value), message, line=_line(key)))
+                self._judge_duplicate(*own[key.value], key, value)
             own[key.value] = key, value
         node.value = list((merged | own).values())
         return node
+
+    def _judge_duplicate(self, first: Any, earlier: Any, key: Any, later: Any) -> None:
+        """YAML keeps the later value, which is a slip unless nothing is lost by it."""
+        harmless = not earlier.value or earlier.tag == _TAG + "null" or self._same(earlier, later)
+        found, outcome = (
+            (self._notices, "the later one is used")
+            if harmless
+            else (self._faults, "the first value would be lost, so merge them or remove one")
+        )
+        message = f"duplicate key, on line {_line(first)} and line {_line(key)}; {outcome}"
+        found.append(Finding((*self._path, key.value), message, line=_line(key)))
+
+    def _same(self, one: Any, other: Any) -> bool:
+        self._spend(1, other)
+        if type(one) is not type(other):
+            return False
+        if isinstance(one, yaml.ScalarNode):
+            values = [self.construct_located(each) for each in (one, other)]
+            if one.tag == other.tag == _TAG + "bool":
+                values = [each.value for each in values]
+            return bool(values[0] == values[1])
+        parts = [one.value, other.value]
+        if isinstance(one, yaml.MappingNode):
+            in_order = (sorted(each, key=lambda pair: pair[0].value) for each in parts)
+            parts = [[node for pair in each for node in pair] for each in in_order]
+        return len(parts[0]) == len(parts[1]) and all(map(self._same, *parts))
 
     def _admit(self, event: Any) -> None:
         self._spend(1, event)
@@ -153,6 +178,11 @@ class _Reader(Composer, SafeConstructor, Resolver):
             if not event.style:
                 raise self._refusal(event, "YAML would drop the leading !; quote the text")
             event.tag = _TAG + "str"
+        if self._rows and UNDECODED in getattr(event, "value", ""):
+            # No row has it if it was written as an escape.
+            rows = range(event.start_mark.line, event.end_mark.line + 1)
+            if line := next((n + 1 for n in rows if UNDECODED in self._rows[n]), None):
+                raise Invalid([Finding(self._path, NOT_UTF_8, line=line)])
 
     def _to_merge(self, key: Any, value: Any) -> dict[str, Any]:
         """PyYAML's own merging has no limit, and some releases drop all but the last `<<`."""

@@ -60,10 +60,10 @@ def _step(key: str | int) -> str:
     return f".{shown}" if re.fullmatch(r"[\w-]+", shown) else f"[{shown!r}]"
 
 
-def closest(word: str, known: Iterable[str]) -> str | None:
+def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     by_lower = {name.lower(): name for name in known}
     word = unicodedata.normalize("NFKC", word[:80]).lower()
-    matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=0.7)
+    matches = difflib.get_close_matches(word, by_lower, n=1, cutoff=cutoff)
     return by_lower[matches[0]] if matches else None
 
 

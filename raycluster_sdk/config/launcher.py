@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from raycluster_sdk.config import scalars
-from raycluster_sdk.config.findings import Finding, Invalid, KeyPath
+from raycluster_sdk.config.findings import Finding, Invalid, KeyPath, closest
 from raycluster_sdk.config.machines import OWN_KEYS
 from raycluster_sdk.config.model import DockerConfig, ProviderConfig
 from raycluster_sdk.config.rules import is_built_in, third_party_providers
-from raycluster_sdk.config.structure import keys_of, unknown_key
+from raycluster_sdk.config.structure import homes, keys_of, unknown_key
 
 CONFIG_VERSION = 1
 
@@ -29,6 +29,9 @@ IGNORED: Mapping[KeyPath, str] = {
     ("provider", "disable_node_updaters"): "workers are always set up by this library",
 }
 _PREPARED_TYPE = "local.cluster.node"
+_NEEDED = ("type", "head_ip", "worker_ips")
+# Files for Ray have keys of their own making, so only a near miss counts as a misspelling.
+_NEAR = 0.85
 
 
 def refuse_other_formats(data: object) -> Mapping[Any, Any]:
@@ -66,12 +69,28 @@ class Translation:
         for name in ("provider", "auth"):
             if isinstance(self.data.get(name), Mapping):
                 self.data[name] = dict(self.data[name])
+        self._cluster_name()
         self._drop_ignored()
         self._continuous_sync()
         self._node_types()
         self._docker_switched_off()
         if isinstance(self.data.get("provider"), dict):
             self._provider(self.data["provider"])
+
+    def _cluster_name(self) -> None:
+        """A slip here would lead to another cluster."""
+        key, name = "cluster_name", self.data.get("cluster_name")
+        if isinstance(name, Mapping) and list(name) == ["text"]:
+            self.data[key] = name["text"]
+        elif isinstance(name, str) and scalars.is_template(name):
+            message = f'{scalars.UNFILLED}. If it is the name, write {{text: "..."}}'
+            self.faults.append(Finding((key,), message))
+        elif name is None:
+            message = (
+                "is indented, so the cluster would be the one called default; move it to the top"
+                " level or, if it is meant here, give the cluster's name there too"
+            )
+            self.faults += [Finding(path, message) for path in places_of(key, self.data)]
 
     def _drop_ignored(self) -> None:
         for path, reason in IGNORED.items():
@@ -159,13 +178,33 @@ class Translation:
                         " (see docs/pool.md), or give head_ip and worker_ips"
                     )
                     self.faults.append(Finding(unknown.path, message, meant="head_ip"))
-            elif key in OWN_KEYS:
+            elif not self._is_slip(provider, key, unknown.meant):
+                # Ray lets any key pass here.
                 del provider[key]
-                message = f"ignored: it is for type: {OWN_KEYS[key]}"
-                self.notices.append(Finding(unknown.path, message))
-            elif (
-                unknown.meant not in ("type", "head_ip", "worker_ips") or unknown.meant in provider
-            ):
-                # Ray lets any key pass here, unless a required one is missing for it.
-                del provider[key]
-                self.notices.append(Finding(unknown.path, f"ignored: {unknown.message}"))
+                reason = f"it is for type: {OWN_KEYS[key]}" if key in OWN_KEYS else unknown.message
+                self.notices.append(Finding(unknown.path, f"ignored: {reason}"))
+
+    def _is_slip(self, provider: Mapping[Any, Any], key: str, meant: str | None) -> bool:
+        """Whether the key stands for one of ours, which would have changed the cluster."""
+        value = provider[key]
+        if meant in _NEEDED and meant not in provider:
+            return True
+        if value in (None, "", [], {}):
+            return False
+        if key in OWN_KEYS:
+            return True
+        if near := closest(key, keys_of(ProviderConfig), _NEAR):
+            return bool(provider.get(near) != value)
+        near = closest(key, homes(), _NEAR)
+        if near is None:
+            return False
+        sections = (self.data.get(home) if home else self.data for home in homes()[near])
+        return not any(isinstance(each, Mapping) and each.get(near) == value for each in sections)
+
+
+def places_of(key: str, section: Mapping[Any, Any], path: KeyPath = ()) -> Iterator[KeyPath]:
+    for name, value in section.items():
+        if name == key and path and value is not None:
+            yield (*path, key)
+        elif isinstance(value, Mapping) and isinstance(name, str):
+            yield from places_of(key, value, (*path, name))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from raycluster_sdk.config.checks import check_cluster
@@ -19,7 +19,7 @@ from raycluster_sdk.errors import ConfigError, Problem
 
 
 def load_dict(data: object) -> ClusterConfig:
-    return load_data(data, [], Finding.problem)
+    return load_data(data, Finding.problem)
 
 
 def load_file(path: str | os.PathLike[str]) -> ClusterConfig:
@@ -30,18 +30,24 @@ def load_file(path: str | os.PathLike[str]) -> ClusterConfig:
     name = os.fsdecode(path)
     if "\n" in name and not os.path.exists(name):
         raise ConfigError("from_yaml takes a path, not YAML text; write the text to a file")
+    faults: list[Finding] = []
     notices: list[Finding] = []
     try:
-        document = parse(read_text(Path(name), notices), notices)
+        document = parse(read_text(Path(name)), faults, notices)
     except Invalid as invalid:
         raise ConfigError(fault.problem(name) for fault in invalid.findings) from None
-    config = load_data(document, notices, lambda it: it.problem(name, line_of(document, it.path)))
+    config = load_data(
+        document, lambda it: it.problem(name, line_of(document, it.path)), faults, notices
+    )
     object.__setattr__(config, "base_dir", str(Path(name).expanduser().absolute().parent))
     return config
 
 
 def load_data(
-    data: object, notices: list[Finding], place: Callable[[Finding], Problem]
+    data: object,
+    place: Callable[[Finding], Problem],
+    faults_of_text: Sequence[Finding] = (),
+    notices_of_text: Sequence[Finding] = (),
 ) -> ClusterConfig:
     """`place` says where each finding was written."""
 
@@ -54,8 +60,10 @@ def load_data(
     except Invalid as invalid:
         raise ConfigError(in_order(invalid.findings)) from None
     config, faults = structure(translation.data)
-    faults += translation.faults
-    notices += translation.notices + check_cluster(config, faults)
+    placed = {fault.path for fault in faults}
+    faults += [fault for fault in translation.faults if fault.path not in placed]
+    notices = [*notices_of_text, *translation.notices, *check_cluster(config, faults)]
+    faults += faults_of_text
     if faults:
         raise ConfigError(in_order(faults))
     warn(in_order([*notices, *notices_about(config)]))

@@ -9,7 +9,7 @@ from raycluster_sdk.config.findings import Finding, KeyPath
 from raycluster_sdk.config.hosts import pool_sizes, written_counts, written_initial_counts
 from raycluster_sdk.config.model import AuthConfig, ClusterConfig
 from raycluster_sdk.config.mounts import all_mounts
-from raycluster_sdk.config.scalars import is_placeholder, is_sample
+from raycluster_sdk.config.scalars import is_placeholder, is_sample, is_template
 
 
 def notices_about(config: ClusterConfig) -> Iterator[Finding]:
@@ -50,7 +50,8 @@ def _hosts(count: int) -> str:
 
 def _placeholders(config: ClusterConfig) -> Iterator[Finding]:
     values: dict[KeyPath, object] = {
-        ("cluster_name",): config.cluster_name,
+        # One that is surely a template has been refused, unless it was marked as meant.
+        ("cluster_name",): not is_template(config.cluster_name) and config.cluster_name,
         ("provider", "head_ip"): config.provider.head_ip,
         ("provider", "external_head_ip"): config.provider.external_head_ip,
         ("auth", "ssh_user"): config.auth.ssh_user,

@@ -12,6 +12,7 @@ from raycluster_sdk.config.findings import Invalid, closest
 
 UNFILLED = "holds a template placeholder; fill it in, since nothing is substituted on loading"
 _PLACEHOLDER = re.compile(r"\{\{|\{%|\$[{(A-Za-z_]|<[\w .-]{1,80}>|\{\w{1,80}\}|%\(\w{1,80}\)s")
+_TEMPLATE = re.compile(r"\$\{\w|\{\{ ?[\w.]|\$[A-Z][A-Z0-9_]+\b")
 _SAMPLE = re.compile(r"(?:YOUR|TYPICALLY|REPLACE)_[A-Z0-9_]+|[A-Z0-9_]+_(?:HOSTNAME|IP)|CHANGE_?ME")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _LARGEST = 2**63
@@ -30,6 +31,11 @@ class Unquoted(str):
 
 def is_placeholder(text: str) -> bool:
     return _PLACEHOLDER.search(text) is not None
+
+
+def is_template(text: str) -> bool:
+    """Stricter than `is_placeholder`, for text that may hold any character."""
+    return _TEMPLATE.search(text) is not None
 
 
 def is_sample(text: str) -> bool:

@@ -72,22 +72,23 @@ def unknown_key(key: object, kind: type) -> Finding:
     if not isinstance(key, str):
         return Finding((), f"keys must be text, got {scalars.describe(key)}")
     # Under provider, `head` is far more often short for `head_ip`.
-    if (kind, key) != (model.ProviderConfig, "head") and (home := _homes().get(key)):
-        return Finding((key,), f"unknown key here; it belongs {' or '.join(home)}")
+    if (kind, key) != (model.ProviderConfig, "head") and key in homes():
+        places = (f"under {home}" if home else "at the top level" for home in homes()[key])
+        return Finding((key,), f"unknown key here; it belongs {' or '.join(places)}")
     if meant := closest(key, keys_of(kind)):
         return Finding((key,), f"unknown key; did you mean {meant!r}?", meant)
     return Finding((key,), f"unknown key; the keys here are {', '.join(keys_of(kind))}")
 
 
 @functools.cache
-def _homes() -> Mapping[str, list[str]]:
-    """Where each key belongs, for one that was indented wrongly."""
-    homes = {key: ["at the top level"] for key in keys_of(model.ClusterConfig)}
+def homes() -> Mapping[str, list[str]]:
+    """The sections that have each key, for one that was indented wrongly. "" is the top level."""
+    found = {key: [""] for key in keys_of(model.ClusterConfig)}
     for name, hint in typing.get_type_hints(model.ClusterConfig).items():
         for kind in (hint, *typing.get_args(hint)[:1]):
             for key in keys_of(kind) if attrs.has(kind) else ():
-                homes.setdefault(key, []).append(f"under {name}")
-    return homes
+                found.setdefault(key, []).append(name)
+    return found
 
 
 def _section(value: object, kind: type) -> Any:

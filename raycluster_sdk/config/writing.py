@@ -11,8 +11,11 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.config.launcher import places_of
 from raycluster_sdk.config.model import ClusterConfig, FileMount, ProviderConfig, RayConfig
+from raycluster_sdk.config.scalars import is_template
 from raycluster_sdk.config.structure import default_of, keys_of
+from raycluster_sdk.config.textfile import UNDECODED
 from raycluster_sdk.errors import ConfigError, Problem
 
 
@@ -21,7 +24,11 @@ def to_dict(config: ClusterConfig) -> dict[str, Any]:
     secrets = ("ssh_passphrase", "ssh_password")
     if callbacks := [key for key in secrets if callable(getattr(config.auth, key))]:
         raise ConfigError(Problem(message, f"auth.{key}") for key in callbacks)
-    return dict(plain(config))
+    written = dict(plain(config))
+    if any(places_of("cluster_name", written)):
+        # Without its own, a variable or a label of that name would be taken for a slip.
+        written.setdefault("cluster_name", config.cluster_name)
+    return written
 
 
 def plain(value: Any) -> Any:
@@ -35,6 +42,8 @@ def plain(value: Any) -> Any:
         for key in keys_of(kind):
             if (item := getattr(value, key)) != default_of(fields[key]):
                 written[key] = plain(item)
+        if isinstance(value, ClusterConfig) and is_template(value.cluster_name):
+            written["cluster_name"] = {"text": value.cluster_name}
         if isinstance(value, RayConfig) and value.port_range:
             # Left out, it would be read as auto.
             written["dashboard_port"] = value.dashboard_port
@@ -50,15 +59,14 @@ def to_yaml(config: ClusterConfig, path: str | os.PathLike[str] | None) -> str:
     class Dumper(yaml.SafeDumper):
         def represent_text(self, text: str) -> yaml.ScalarNode:
             # Only double quotes keep every odd line break and control character.
-            style = (
-                '"' if not text.replace("\n", "").isprintable() else "|" if "\n" in text else None
-            )
+            odd = UNDECODED in text or not text.replace("\n", "").isprintable()
+            style = '"' if odd else "|" if "\n" in text else None
             return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     Dumper.add_representer(str, Dumper.represent_text)
     text = yaml.dump(
         to_dict(config), Dumper=Dumper, sort_keys=False, allow_unicode=True, width=2**30
-    )
+    ).replace(UNDECODED, r"\uFFFD")
     if path is not None:
         try:
             _replace(Path(os.path.realpath(os.path.expanduser(path))), text)

@@ -9,7 +9,7 @@ from typing import Any
 from raycluster_sdk.config.model import ClusterConfig, ProviderConfig
 from raycluster_sdk.kuberay.job import RayJob
 
-__all__ = ["RayJob", "export", "load", "load_job"]
+__all__ = ["RayJob", "export", "export_yaml", "load", "load_job"]
 
 # A path, or the content of each key.
 Supply = str | os.PathLike[str] | Mapping[str, str | bytes]
@@ -93,7 +93,7 @@ def export(config: ClusterConfig) -> dict[str, Any]:
         config: A config whose nodes run in containers.
 
     Returns:
-        The manifest, as plain values for `yaml.safe_dump` or `json.dumps`.
+        The manifest, as plain values. For YAML, call `export_yaml`.
 
     Raises:
         ConfigError: The config names no image.
@@ -101,3 +101,23 @@ def export(config: ClusterConfig) -> dict[str, Any]:
     from raycluster_sdk.kuberay.exporting import export_cluster
 
     return export_cluster(config)
+
+
+def export_yaml(config: ClusterConfig) -> str:
+    """Write a config as the text of a RayCluster, for `kubectl apply`.
+
+    Text such as `1e-3` or `y` is quoted. `yaml.safe_dump` leaves it bare, and Kubernetes then reads
+    a number or a boolean.
+
+    Args:
+        config: A config whose nodes run in containers.
+
+    Returns:
+        What `export` returns, as YAML, with the same warnings.
+
+    Raises:
+        ConfigError: The config names no image.
+    """
+    from raycluster_sdk.kuberay.text import manifest_text
+
+    return manifest_text(export(config))

@@ -138,7 +138,7 @@ class Translation:
 
     def finish(self) -> ClusterConfig:
         """Check the keys as those of any config, and give the warnings."""
-        config = load_data(self.data, [], self._problem)
+        config = load_data(self.data, self._problem)
         warn(self.manifest.notices())
         return config
 

@@ -102,8 +102,7 @@ class _Export:
         ]
         spec |= self._autoscaling(any(most and most > least for least, most in bounds.values()))
         spec |= self._ray_version()
-        if config.auth_mode == "token":
-            spec["authOptions"] = {"mode": "token"}
+        spec["authOptions"] = {"mode": config.auth_mode}
         metadata: dict[str, Any] = {"name": self.name}
         if config.ray.persist_head:
             spec["gcsFaultToleranceOptions"] = {"backend": "rocksdb"}

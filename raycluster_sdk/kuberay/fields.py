@@ -48,6 +48,8 @@ class Reading:
     faults: list[Finding] = attrs.Factory(list)
     # What means nothing outside Kubernetes, in the order in which it was met.
     ignored: dict[str, None] = attrs.Factory(dict)
+    # The documents that are not Kubernetes objects.
+    strays: list[Field] = attrs.Factory(list)
     _failed: set[tuple[int, KeyPath]] = attrs.Factory(set)
     _missing: dict[tuple[str, str], tuple[Field, str, dict[str, None]]] = attrs.Factory(dict)
     _asked: dict[tuple[int, KeyPath], tuple[Field, set[str]]] = attrs.Factory(dict)
@@ -76,15 +78,25 @@ class Reading:
         for (argument, name), (at, what, keys) in self._missing.items():
             value = "{" + ", ".join(f"{key!r}: ..." for key in keys) + "}" if keys else "..."
             self.faults.append(at.finding(f"{what}; pass {argument}={{{name!r}: {value}}}"))
+        known = {key for _, asked in self._asked.values() for key in asked}
         for field, asked in list(self._asked.values()):
             for key in [] if "*" in asked else [key for key in field.value if key not in asked]:
-                self._judge_unread(field.child(key), key, asked)
+                self._judge_unread(field.child(key), key, asked, known)
+        for stray in self.strays:
+            if isinstance(stray.value, dict) and not known.isdisjoint(stray.value):
+                stray.fail("a --- seems to cut this off from its object; remove it, or add kind")
+            else:
+                stray.warn("ignored: this document is not a Kubernetes object")
 
-    def _judge_unread(self, field: Field, key: str, asked: set[str]) -> None:
+    def _judge_unread(self, field: Field, key: str, asked: set[str], known: set[str]) -> None:
         if key in _IGNORED:
             self.ignored.update({key: None} if field else {})
         elif meant := closest(key, asked - field.siblings):
             self.faults.append(field.finding(f"unknown key; did you mean {meant!r}?"))
+        elif key in known and field:
+            # Beside a key that is at fault, it probably stands for that one.
+            if self._failed.isdisjoint((field.document, (*field.path[:-1], x)) for x in asked):
+                self.faults.append(field.finding("unknown key here; check its indentation"))
         else:
             field.warn("ignored: this key is not known here")
 

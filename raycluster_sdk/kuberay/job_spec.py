@@ -12,7 +12,7 @@ import attrs
 
 from raycluster_sdk.config import scalars
 from raycluster_sdk.config.document import parse_all
-from raycluster_sdk.config.findings import Invalid
+from raycluster_sdk.config.findings import Finding, Invalid
 from raycluster_sdk.config.limits import check_size
 from raycluster_sdk.config.run_options.words import split_words
 from raycluster_sdk.errors import ConfigError
@@ -219,7 +219,10 @@ def _document(field: Field, text: str) -> dict[str, Any]:
         return None if value is None else (scalars.text if as_text else scalars.untyped)(value)
 
     try:
-        documents = [value for _, value in parse_all(text, [])] or [{}]
+        faults: list[Finding] = []
+        documents = [value for _, value in parse_all(text, faults, [])] or [{}]
+        if faults:
+            raise Invalid(faults)
         check_size(documents)
         if len(documents) > 1 or not isinstance(documents[0], dict):
             raise Invalid("expected one mapping")

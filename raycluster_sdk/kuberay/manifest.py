@@ -62,6 +62,7 @@ class Manifest:
             self._parse()
             yield
             reading.finish()
+            reading.faults += [Finding((), text) for text, is_slip in self._unused() if is_slip]
         except Invalid as invalid:
             reading.faults += invalid.findings
         if reading.faults:
@@ -74,16 +75,23 @@ class Manifest:
         for notice in sorted(self.reading.notices, key=lambda notice: notice.line or 0):
             first.setdefault((notice.path[-1:], notice.message), notice)
         found = [notice.problem(self.file) for notice in first.values()]
-        for argument, given in self._given.items():
-            sought = self._sought[argument]
-            for name in (each for each in given if each not in sought):
-                meant = closest(name, sought - given.keys())
-                message = f"ignored: {name!r} in {argument}= matches nothing that is loaded"
-                hint = f"; did you mean {meant!r}?" if meant else ""
-                found.append(Problem(message + hint, file=self.file))
+        found += [Problem(text, file=self.file) for text, _ in self._unused()]
         if names := ", ".join(self.reading.ignored):
             found.append(Problem(f"ignored, as only Kubernetes uses them: {names}", file=self.file))
         return found
+
+    def _unused(self) -> Iterator[tuple[str, bool]]:
+        """What to say of each supply that nothing asked for, and whether it is misspelt."""
+        for argument, given in self._given.items():
+            sought = self._sought[argument]
+            for name in (each for each in given if each not in sought):
+                said = f"{name!r} in {argument}= matches nothing that is loaded"
+                # One that the file has is meant for another of its resources.
+                is_known = any((kind, name) in self._objects for kind in _ARGUMENTS)
+                if not is_known and (meant := closest(name, sought - given.keys())):
+                    yield f"{said}; did you mean {meant!r}?", True
+                else:
+                    yield f"ignored: {said}", False
 
     def resources(self, kind: str) -> list[Field]:
         return [each for each in self._documents if each.value.get("kind") == kind]
@@ -169,7 +177,7 @@ class Manifest:
 
     def _parse(self) -> None:
         reading = self.reading
-        parsed = parse_all(read_text(Path(self.file), reading.notices), reading.notices)
+        parsed = parse_all(read_text(Path(self.file)), reading.faults, reading.notices)
         check_size([value for _, value in parsed])
         for number, (line, value) in enumerate(parsed):
             self._named.update(_variables_in(value))
@@ -178,7 +186,7 @@ class Manifest:
             for each in top.child("items").items() if is_list else [top]:
                 kind = each.child("kind").value
                 if not isinstance(kind, str):
-                    each.warn("ignored: this document is not a Kubernetes object")
+                    reading.strays.append(each)
                     continue
                 self._documents.append(each)
                 if kind in _ARGUMENTS:

@@ -23,16 +23,12 @@ def read_auth(spec: Field, roles: list[Role]) -> str:
     secret = options["secretName"]
     if options["enableK8sTokenAuth"].boolean():
         options["enableK8sTokenAuth"].fail("needs Kubernetes; remove it to use a shared token")
-    if options["mode"].choice("token", "disabled") != "token":
-        head = roles[0]
-        if not head.pod.manifest.on_one_engine and "RAY_AUTH_MODE" not in head.env.values:
-            options.warn(
-                "as under KubeRay, there is no authentication without `mode: token`, so whoever"
-                " can reach Ray's ports on the hosts can run code there"
-            )
-        return "disabled"
+    # KubeRay's default is none, but here no pod network shields the cluster.
+    mode = options["mode"].choice("token", "disabled")
+    if mode == "disabled":
+        return mode
     numbers = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", version)
-    if numbers and tuple(map(int, numbers.groups())) < FIRST_RAY_WITH_TOKENS:
+    if mode and numbers and tuple(map(int, numbers.groups())) < FIRST_RAY_WITH_TOKENS:
         options["mode"].fail("tokens need a rayVersion of 2.52 or later")
     for role in roles if secret else ():
         role.env.take("RAY_AUTH_TOKEN", "Secret", secret, "auth_token")

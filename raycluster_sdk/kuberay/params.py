@@ -18,6 +18,8 @@ from raycluster_sdk.kuberay.role import Role
 # The operator writes these out with their `true` or `false`.
 _VALUED = ("log-color", "include-dashboard", "include-log-monitor")
 _ACCELERATORS = {"google.com/tpu": "TPU", "aws.amazon.com/neuroncore": "neuron_cores"}
+# What ROCm opens: the compute interface, and the folder of the cards.
+AMD_DEVICES = ("/dev/kfd", "/dev/dri")
 _ONE_VARIABLE = re.compile(r'("?)\$(?:(\w+)|\{(\w+)\})\1')
 _RESOURCES_FORM = r"""expected JSON inside a second pair of quotes, as in '"{\"A\": 1}"'"""
 # The period in which the kubelet measures CPU time.
@@ -110,6 +112,9 @@ def _device(role: Role, name: str, field: Field, count: int) -> None:
     if name == "nvidia.com/gpu":
         role.option("--gpus", count)
         role.asks_for_gpus = True
+    elif name == "amd.com/gpu":
+        for device in AMD_DEVICES:
+            role.option("--device", device)
     else:
         field.warn("no device is passed to the container for this; add --device run options")
 

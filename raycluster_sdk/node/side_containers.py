@@ -29,6 +29,7 @@ _PROBED = (
     "SecurityOpt",
     "UsernsMode",
     "Ulimits",
+    "PidsLimit",
 )
 _NETWORK = ("NetworkMode", "Dns", "DnsOptions", "DnsSearch", "ExtraHosts")
 
@@ -84,7 +85,10 @@ async def temporary(box: NodeContainer, body: Mapping[str, Any]) -> AsyncIterato
 
 def base_body(box: NodeContainer) -> dict[str, Any]:
     """As under Ray's launcher: the image's entrypoint runs a bash that waits on its terminal."""
+    # Podman's own limit is 2,048 threads, which Ray passes on a host with many cores.
+    limits = {"HostConfig": {"PidsLimit": -1}} if box.engine.podman_version else {}
     return {
+        **limits,
         "Image": box.spec.image_id or box.spec.settings.image,
         "Cmd": ["bash"],
         "Tty": True,

@@ -18,6 +18,8 @@ auth: {ssh_user: me, ssh_private_key: ~/.ssh/id_rsa}
 setup_commands: []
 setup_commands: [conda activate ray && echo hi]
 """
+RAYS_OWN = """region module worker_liveness_check worker_rpc_drain foreground_node_launch
+disable_launch_config_check external_worker_ips"""
 
 
 def test_an_old_file_loads_as_a_lone_head(tmp_path):
@@ -44,7 +46,9 @@ def test_an_old_file_loads_as_a_lone_head(tmp_path):
         ({"file_mounts_sync_continuously": True}, "for continuous sync"),
         ({"auth": {"ssh_public_key": "k.pub"}}, "auth.ssh_public_key: ignored"),
         ({"provider": {**HOSTS, "cache_stopped_nodes": True}}, "cache_stopped_nodes: ignored"),
-        ({"provider": {**HOSTS, "use_internal_ip": True}}, "did you mean 'use_internal_ips'"),
+        ({"provider": {**HOSTS, "setup_commands": []}}, "setup_commands: ignored"),
+        ({"provider": {**HOSTS, "auth_mode": "token"}, "auth_mode": "token"}, "mode: ignored"),
+        *(({"provider": {**HOSTS, key: "x"}}, f"{key}: ignored") for key in RAYS_OWN.split()),
         ({"provider": {**HOSTS, "worker_ips": ["b", "c", "A"]}}, "listed as the head"),
         ({"provider": {**HOSTS, "worker_ips": ["b", "c", "me@b:22"]}}, r"as worker_ips\[0\]"),
         ({"docker": {"container_name": "", "run_options": ["--init"]}}, "Docker is not used"),
@@ -79,6 +83,14 @@ def test_a_file_that_ray_prepared_keeps_its_counts():
     types = {"local.cluster.node": {"min_workers": 1, "max_workers": 2, "node_config": {}}}
     with pytest.warns(ConfigWarning, match="only the worker counts"):
         assert worker_bounds(load(available_node_types=types)) == {"worker": (1, 2)}
+
+
+def test_what_looks_like_a_slip_but_is_meant_loads_again_once_written():
+    named = load(cluster_name={"text": "a-${B}"})
+    labelled = load(cluster_name="default", env={"cluster_name": "x"})
+    assert named.cluster_name == "a-${B}"
+    for config in (named, labelled):
+        assert ClusterConfig.from_dict(config.to_dict()) == config
 
 
 def test_sample_names_are_pointed_out():

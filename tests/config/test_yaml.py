@@ -9,6 +9,8 @@ from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigWarning
 from tests.config.samples import FAKE, FULL, load, load_text, refusal
 
+LOCAL = "provider:\n  head_ip: a\n"
+
 
 @pytest.fixture(autouse=True, params=["installed", "pure"])
 def parser(request, monkeypatch):
@@ -34,9 +36,30 @@ def test_ways_of_saving_give_the_same_config(tmp_path, save):
     assert load_text(tmp_path, save(FULL)) == load_text(tmp_path, FULL)
 
 
-def test_a_windows_code_page_is_read_with_a_warning(tmp_path):
-    with pytest.warns(ConfigWarning, match="Windows-1252"):
-        assert load_text(tmp_path, FULL.encode("cp1252")) == load_text(tmp_path, FULL)
+@pytest.mark.parametrize("comment", [b"# caf\xe9\n", b"# \x81\xff\n", b"env: {} # \xe9\n"])
+def test_a_stray_byte_in_a_comment_changes_no_value(tmp_path, comment):
+    text = f"{FAKE}cluster_name: zürich\n".encode() + comment
+    assert load_text(tmp_path, text).cluster_name == "zürich"
+
+
+def test_the_replacement_character_can_be_written_and_read(tmp_path):
+    config = load(env={"A": "a\ufffd", "B": "\ufffd\nb\n"})
+    assert load_text(tmp_path, config.to_yaml().encode() + b"# \xe9") == config
+
+
+@pytest.mark.parametrize(
+    "first", ["", "~", "[]", "{}", "''", "{B: [x], A: yes}", "{'A': true, B: ['x']}"]
+)
+def test_a_duplicate_key_that_loses_nothing_loads(tmp_path, first):
+    text = f"{FAKE}docker:\n  image: x\n  engine_options: {first}\n"
+    with pytest.warns(ConfigWarning, match="line 4 and line 5"):
+        config = load_text(tmp_path, text + "  engine_options: {A: true, B: [x]}")
+    assert config.docker.engine_options == {"A": True, "B": ("x",)}
+
+
+def test_slips_are_listed_with_the_other_problems(tmp_path):
+    text = f"{FAKE}env: {{A: a, A: b}}\nmin_workers: x\nactivate: a\nactivate:\n"
+    assert [each.line for each in refusal(load_text, tmp_path, text).problems] == [2, 3, 5]
 
 
 @pytest.mark.parametrize("name", ["a→©", "Ünï😀éééééÜnï\u200bÜnïüÜnïЖ", "═══", "Ã©"])
@@ -123,7 +146,25 @@ def test_a_tilde_is_a_path_as_a_key(tmp_path):
         (FAKE + "---\n" + FAKE, 2, "second YAML document"),
         (FAKE + "---\napiVersion: ray.io/v1\nkind: RayCluster\n", 1, "KubeRay"),
         (FAKE + "env: " + "[" * 5000, 2, "levels deep"),
-        (FAKE.encode() + b"# \x81\n", None, "save it as UTF-8"),
+        (FAKE.encode() + b"cluster_name: z\xfcrich\n", 2, "save the file as UTF-8"),
+        (FAKE.encode() + b"activate: |\n  a\n  \xfc\n  b", 4, "save the file as UTF-8"),
+        (FAKE.encode() + b"file_mounts:\n  /\xfc: .", 3, "save the file as UTF-8"),
+        (LOCAL + "  worker_ips: [b]\n  worker_ips: [c]\n", 4, "line 3 and line 4"),
+        (LOCAL + "  worker_ips: [b]\n  worker_ips: []\n", 4, "would be lost"),
+        (LOCAL + "  worker_ips: [b]\n  worker_ip: [c]\n", 4, "did you mean 'worker_ips'"),
+        (LOCAL + "  hosts: [b]\n", 3, "type: pool"),
+        (LOCAL + "  cluster_name: prod\n", 3, "at the top level"),
+        (LOCAL + "  max_workers: 0\n", 3, "at the top level"),
+        (LOCAL + "  ssh_port: 2222\n", 3, "under auth"),
+        (LOCAL + "  use_internal_ip: true\n", 3, "did you mean 'use_internal_ips'"),
+        (
+            LOCAL + "  worker_ips: [b, {host: b, group: g}]\nworker_groups: {g: }",
+            3,
+            "another group",
+        ),
+        (FAKE + "env:\n  A: a\n  cluster_name: prod\n", 4, "called default"),
+        (FAKE + "cluster_name: train-${USER}\n", 2, "placeholder"),
+        (FAKE + "cluster_name: $NAME\n", 2, "placeholder"),
         ("a", 1, "got text"),
     ],
     ids=lambda value: ascii(value)[-30:],

@@ -5,6 +5,7 @@ import os
 import random
 
 import pytest
+import yaml
 
 from raycluster_sdk import ClusterConfig, ConfigError, kuberay
 from raycluster_sdk.config.hosts import initial_counts, worker_bounds
@@ -184,3 +185,14 @@ def test_what_has_no_counterpart_is_named_and_no_secret_is_written(load):
 def test_a_config_without_images_is_refused():
     with pytest.raises(ConfigError, match=r"docker\.image"):
         kuberay.export(ClusterConfig.local())
+
+
+def test_text_stays_text_for_the_reader_of_kubernetes(load):
+    texts = ["1e-3", "y", "N", "0o17", "08", "1_0", "+.5", "1e3", "~", "null", "On", "é\u2028", ""]
+    env = {f"V{number}": text for number, text in enumerate(texts)} | {"Y": "x"}
+    config = counted(docker={"image": "a"}, env=env, auth_mode="disabled")
+    text = kuberay.export_yaml(config)
+    assert yaml.safe_load(text) == kuberay.export(config)
+    bare = {x.value for x in yaml.scan(text) if isinstance(x, yaml.ScalarToken) and x.plain}
+    assert bare.isdisjoint({*texts, "Y"})
+    assert (load(text).env, load(text).auth_mode) == (env, "disabled")

@@ -50,7 +50,6 @@ def test_a_plain_manifest_gives_a_plain_config(load):
     assert config.to_dict() == {
         "cluster_name": "demo",
         "provider": {"type": "docker"},
-        "auth_mode": "disabled",
         "max_workers": 0,
         "docker": {"image": "example/ray:1", "pull_before_run": False},
         "worker_groups": {"small": {"image": "example/gpu:1", "min_workers": 1, "max_workers": 1}},
@@ -135,7 +134,6 @@ def test_a_dashboard_is_not_opened_on_hosts(load):
     config = load(manifest, provider={"head_ip": "h"})
     assert (config.ray.dashboard_host, config.ray.port) == (None, 7000)
     assert "stays on loopback" in load.warnings
-    assert "no authentication" in load.warnings
 
 
 def test_params_are_shell_text_and_limits_fill_the_gaps(load):
@@ -387,7 +385,23 @@ def test_cluster_options(load):
     assert (config.idle_timeout_minutes, config.upscaling_speed) == (0.5, 1)
     assert "cluster.autoscale()" in load.warnings
     assert load(ray_cluster(gcsFaultToleranceOptions={"backend": "rocksdb"})).ray.persist_head
-    assert load(ray_cluster(authOptions={})).auth_mode == "disabled"
+
+
+@pytest.mark.parametrize("provider", ["docker", {"head_ip": "h"}])
+def test_a_cluster_has_a_token_unless_the_manifest_says_not(load, provider):
+    for spec in ({}, {"authOptions": {}}, {"rayVersion": "2.46.0"}):
+        assert load(ray_cluster(**spec), provider=provider).auth_mode == "token"
+    assert load.job(ray_job(), provider=provider).config.auth_mode == "token"
+    unguarded = ray_cluster(authOptions={"mode": "disabled"})
+    assert load(unguarded, provider=provider).auth_mode == "disabled"
+
+
+def test_amd_gpus_are_passed_as_devices(load):
+    config = load(ray_cluster(groups=[group(resources={"limits": {"amd.com/gpu": 2}})]))
+    worker = settings(config, "small-0")
+    assert worker.run_options == ("--device /dev/kfd", "--device /dev/dri")
+    assert worker.start_params == {"num-gpus": 2}
+    assert (settings(config).run_options, load.warnings) == ((), "")
 
 
 def test_init_containers(load):

@@ -111,12 +111,29 @@ def test_arguments_that_match_nothing_are_named(load):
     load(manifest, secrets={"keys": {"k": "tiger"}})
     assert load.warnings == ""
     stored = held("Secret", "keys", stringData={"k": "v"})
-    load(manifest, stored, secrets={"kyes": {"k": "tiger"}}, volumes={"data": "/mine"})
-    assert (
-        "'kyes' in secrets= matches nothing that is loaded; did you mean 'keys'?" in load.warnings
-    )
+    error = str(load.refusal(manifest, stored, secrets={"kyes": {"k": "tiger"}}))
+    assert "'kyes' in secrets= matches nothing that is loaded; did you mean 'keys'?" in error
+    load(manifest, stored, volumes={"data": "/mine"})
     assert "'data' in volumes= matches nothing" in load.warnings
-    assert "tiger" not in load.warnings
+    assert "tiger" not in error
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ("  workerGroupSpecs: []\n  rayVersion: a\n  rayVersion: b\n", "duplicate key"),
+        ("  workerGroupSpecs: []\n  rayVersion: a\n---\n  authOptions: {mode: token}\n", "---"),
+        ("  rayVersion: a\n\nworkerGroupSpecs: [{groupName: a}]\n", "indentation"),
+    ],
+)
+def test_a_slip_that_would_drop_a_part_is_an_error(load, more, words):
+    text = (
+        "apiVersion: ray.io/v1\nkind: RayCluster\nmetadata: {name: demo}\nspec:\n"
+        "  headGroupSpec: {template: {spec: {containers: [{image: a}]}}}\n"
+    )
+    (problem,) = load.refusal(text + more).problems
+    assert words in problem.message
+    assert problem.line == 8
 
 
 def test_too_many_replicas_are_lowered_aloud(load):

@@ -21,6 +21,7 @@ from raycluster_sdk.config.run_options.flags import (
 )
 from raycluster_sdk.config.run_options.merge import Body, merge_bodies, merge_into
 from raycluster_sdk.config.run_options.words import Word, split_words
+from raycluster_sdk.config.textfile import NOT_UTF_8, UNDECODED
 from raycluster_sdk.errors import ConfigError, Problem
 
 _MASK = "***"
@@ -213,6 +214,11 @@ def _unknown(flag: str) -> str:
     )
 
 
+def _undecoded_line(text: str) -> int | None:
+    lines = enumerate(text.split("\n"), 1)
+    return next((n for n, x in lines if UNDECODED in x and not x.lstrip().startswith("#")), None)
+
+
 def _build(options: Sequence[_Option], host: Host) -> tuple[Body, list[str]]:
     body: Body = {}
     problems = []
@@ -222,6 +228,8 @@ def _build(options: Sequence[_Option], host: Host) -> tuple[Body, list[str]]:
             problems.append(option.problem)
         elif option.file is not None and option.file not in host.files:
             problems.append(f"{option.flag} {_shown(option)}: no such readable file on the host")
+        elif option.file is not None and (line := _undecoded_line(host.files[option.file])):
+            problems.append(f"{option.flag} {_shown(option)}: line {line} {NOT_UTF_8}")
         elif flag := FLAGS.get(option.name):
             try:
                 merge_into(body, flag.build("true" if option.value is None else option.value, host))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import contextlib
 import os
 import shlex
@@ -19,6 +20,7 @@ from raycluster_sdk.config.run_options.translation import (
     translate,
 )
 from raycluster_sdk.config.run_options.words import Word, split_words
+from raycluster_sdk.config.textfile import decode
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.runners.engine.login_shell import ask_login_shell
 from raycluster_sdk.runners.protocol import CommandRunner
@@ -85,8 +87,8 @@ async def _read_files(
         return await asyncio.to_thread(_read_on_caller, paths)
     script = f"set -- {shlex.join(paths)}\n{load_script('runners', 'read_files')}"
     output = await run_script(runner, node, "reading the files of the run options", script)
-    texts = output.decode(errors="replace").split("\0")
-    return {path: text[1:] for path, text in zip(paths, texts, strict=False) if text}
+    found = zip(paths, output.split(b"\0"), strict=False)
+    return {path: decode(base64.b64decode(data[1:])) for path, data in found if data}
 
 
 def _read_on_caller(paths: Sequence[str]) -> dict[str, str]:
@@ -94,5 +96,5 @@ def _read_on_caller(paths: Sequence[str]) -> dict[str, str]:
     for path in paths:
         with contextlib.suppress(OSError):
             if (file := Path.home() / path).is_file():
-                texts[path] = file.read_bytes().replace(b"\0", b"").decode(errors="replace")
+                texts[path] = decode(file.read_bytes())
     return texts

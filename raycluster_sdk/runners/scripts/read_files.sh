@@ -1,6 +1,6 @@
-# Prints each file that is named, after a + and before a NUL. An unreadable one gives only the NUL.
+# Prints each file that is named in Base64, between a + and a NUL. An unreadable one gives the NUL.
 cd || :
 for path; do
-    if [ -f "$path" ] && [ -r "$path" ]; then printf +; tr -d '\000' <"$path"; fi
+    if [ -f "$path" ] && [ -r "$path" ]; then printf +; base64 <"$path"; fi
     printf '\0'
 done

@@ -14,10 +14,9 @@ from urllib.request import url2pathname
 import attrs
 from packaging.requirements import InvalidRequirement, Requirement
 
-from raycluster_sdk.config.findings import Invalid
 from raycluster_sdk.config.python_env import check_requirement
-from raycluster_sdk.config.textfile import decode
-from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.config.textfile import NOT_UTF_8, UNDECODED, decode
+from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.python_env import Sources, package_name
 
 # The flags that take an address, with the variable that uv reads in the place of each.
@@ -247,11 +246,13 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 def _text(path: Path) -> str:
     try:
         # PowerShell writes `pip freeze > requirements.txt` as UTF-16.
-        return decode(path.read_bytes(), [])
+        text = decode(path.read_bytes())
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except Invalid:
-        raise ConfigError(f"{path} is not UTF-8 text") from None
+    for number, line in enumerate(text.splitlines(), 1):
+        if UNDECODED in line.partition("#")[0]:
+            raise ConfigError([Problem(NOT_UTF_8, file=str(path), line=number)])
+    return text
 
 
 def _toml(path: Path) -> dict[str, Any]:
