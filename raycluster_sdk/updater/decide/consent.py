@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from raycluster_sdk.display.text import work_lines
+from raycluster_sdk.display.text import printable, work_lines
 from raycluster_sdk.errors import ConfigError, ConflictError, DisruptionError, UnlistedJobsError
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import Work
@@ -112,7 +112,7 @@ def check_idle(snapshot: Snapshot, plan: Plan) -> None:
 
 def listed(work: Iterable[Work]) -> str:
     """A line for each job and application, to follow a message."""
-    return _lines(work_lines(work))
+    return _lines([printable(line) for line in work_lines(work)])
 
 
 def _names(work: Work) -> list[str]:
