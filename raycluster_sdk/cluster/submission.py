@@ -18,6 +18,7 @@ from raycluster_sdk.cluster.runtime_env import Upload, resolve_runtime_env
 from raycluster_sdk.concurrency import Ticks, cancel
 from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.variables import values_of
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.model.names import digest, join_address
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, RayApi
@@ -151,7 +152,7 @@ async def _run_submitter(access: Access, given: Submission, request: JobRequest)
     env = {
         "RAY_JOB_SUBMISSION_ID": request.id,
         "RAY_JOB_ENTRYPOINT": request.entrypoint,
-        "PYTHONUNBUFFERED": access.config.env.get("PYTHONUNBUFFERED", "1"),
+        "PYTHONUNBUFFERED": values_of(access.config.env).get("PYTHONUNBUFFERED", "1"),
     }
     if "working_dir" in request.runtime_env:
         env["RAY_JOB_WORKING_DIR"] = request.runtime_env["working_dir"]

@@ -128,13 +128,14 @@ class _Reader(Composer, SafeConstructor, Resolver):
                 merged |= self._to_merge(key, value)
                 continue
             if key.value in own:
-                self._judge_duplicate(*own[key.value], key, value)
+                self._judge_duplicate(own[key.value], key, value)
             own[key.value] = key, value
         node.value = list((merged | own).values())
         return node
 
-    def _judge_duplicate(self, first: Any, earlier: Any, key: Any, later: Any) -> None:
+    def _judge_duplicate(self, pair: Any, key: Any, later: Any) -> None:
         """YAML keeps the later value, which is a slip unless nothing is lost by it."""
+        first, earlier = pair
         harmless = not earlier.value or earlier.tag == _TAG + "null" or self._same(earlier, later)
         found, outcome = (
             (self._notices, "the later one is used")

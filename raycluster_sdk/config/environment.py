@@ -12,7 +12,7 @@ from raycluster_sdk.errors import ConfigError
 
 
 def checked_env(
-    env: object, *, base: Mapping[str, str] | None = None, for_job: bool = False
+    env: object, *, base: Mapping[str, object] | None = None, for_job: bool = False
 ) -> dict[str, str]:
     """A copy of a caller's variables, once they are known to be fit for a process.
 

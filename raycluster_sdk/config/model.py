@@ -80,6 +80,25 @@ def _mounts(value: Mapping[str, FileMount | str | os.PathLike[str]]) -> Mapping[
 
 
 @attrs.frozen(repr=False, getstate_setstate=False)
+class FromEnv(_Section):
+    """A value of `env` that is read from the caller's environment at each call, and never stored.
+
+    Attributes:
+        from_env: The name of the caller's variable. Only a change that needs the value fails if it
+            is not set.
+    """
+
+    from_env: str
+
+
+EnvValue = str | FromEnv
+
+
+def _variables(value: Mapping[str, EnvValue | Mapping[str, str]]) -> Mapping[str, EnvValue]:
+    return cast("Mapping[str, EnvValue]", value)
+
+
+@attrs.frozen(repr=False, getstate_setstate=False)
 class Host(_Section):
     """A listed host with settings of its own.
 
@@ -337,7 +356,7 @@ class WorkerGroup(_Section):
     run_options: tuple[str, ...] = attrs.field(default=(), converter=_texts, repr=False)
     resources: Mapping[str, float] = attrs.field(factory=dict)
     labels: Mapping[str, str] = attrs.field(factory=dict)
-    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    env: Mapping[str, EnvValue] = attrs.field(factory=dict, converter=_variables)
     setup_commands: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     start_params: Mapping[str, ParamValue] = attrs.field(factory=dict)
     min_workers: int | None = None
@@ -365,7 +384,7 @@ class HeadConfig(_Section):
         machine: Settings on top of the top-level `machine`.
     """
 
-    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    env: Mapping[str, EnvValue] = attrs.field(factory=dict, converter=_variables)
     resources: Mapping[str, float] = attrs.field(factory=dict)
     labels: Mapping[str, str] = attrs.field(factory=dict)
     file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
@@ -435,7 +454,7 @@ class ClusterConfig(_Section):
         idle_timeout_minutes: Idle time before autoscaling releases a worker above the minimum.
         docker: The containers that Ray runs in, or None to run it on the hosts themselves.
         activate: Shell text put before every command where Ray runs.
-        env: Environment variables of every node.
+        env: Environment variables of every node. Each value is text or a `FromEnv`.
         file_mounts: Maps a path on the nodes to a local path or a `FileMount`.
         cluster_synced_files: Paths copied from the head to the same place on workers.
         rsync_exclude: Patterns of files to leave out of mounts.
@@ -473,7 +492,7 @@ class ClusterConfig(_Section):
     idle_timeout_minutes: float = 5
     docker: DockerConfig | None = None
     activate: str | None = None
-    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    env: Mapping[str, EnvValue] = attrs.field(factory=dict, converter=_variables)
     file_mounts: Mapping[str, FileMount] = attrs.field(factory=dict, converter=_mounts)
     cluster_synced_files: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     rsync_exclude: tuple[str, ...] = attrs.field(default=(), converter=_texts)
@@ -562,7 +581,8 @@ class ClusterConfig(_Section):
         """Write the config as plain values, without the keys that are at their defaults.
 
         Returns:
-            A dict that `from_dict` turns into an equal config. Secrets are included.
+            A dict that `from_dict` turns into an equal config. Secrets are included, apart from
+            the values of `from_env`.
 
         Raises:
             ConfigError: A password or a passphrase is a callback.
@@ -572,7 +592,7 @@ class ClusterConfig(_Section):
         return to_dict(self)
 
     def to_yaml(self, path: str | os.PathLike[str] | None = None) -> str:
-        """Write the config as YAML. Secrets are included.
+        """Write the config as YAML. Secrets are included, apart from the values of `from_env`.
 
         Args:
             path: A file to replace with the text. A new one gets mode 0600.

@@ -49,16 +49,25 @@ _ESCAPE = r"\\{1,16}"
 _LETTER_ESCAPES = {"\a": "a", "\b": "b", "\t": "t", "\x1b": "[eE]"}
 
 
-def is_secret(name: str, value: str) -> bool:
-    """Whether the value of an `env` entry is kept out of plans, events, errors and records.
+def suggests_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
 
-    It is if its name suggests a secret, or if it has 12 characters or more and is no path.
-    `true`, `false` and `none` never are.
+
+def is_switch(value: str) -> bool:
+    return value.lower() in ("true", "false", "none")
+
+
+def is_path(value: str) -> bool:
+    return value.startswith(("/", "~", "./", "../"))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable is surely a secret, so that an export must not hold its value.
+
+    It is if its name suggests one, or if it has 12 characters or more and is no path.
     """
-    if value.lower() in ("true", "false", "none"):
-        return False
-    is_path = value.startswith(("/", "~", "./", "../"))
-    return bool(_SECRET_NAME.search(name)) or (len(value) >= 12 and not is_path)
+    is_long = len(value) >= 12 and not is_path(value)
+    return not is_switch(value) and (suggests_secret(name) or is_long)
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
@@ -114,6 +123,19 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     for pattern in _PATTERNS:
         text = pattern.sub(rf"\1{HIDDEN}", text)
     return text
+
+
+def name_value(text: str, value: str, name: str) -> str:
+    """Put a variable's name in the place of its value, however that is quoted.
+
+    A short value or a path counts only as a whole word, since it may be a part of many others.
+    """
+    if len(text) < len(value) or not all(word[0] in text for word in _PLAIN.finditer(value)):
+        return text
+    pattern = _pattern(value).pattern
+    if len(value) < 8 or is_path(value):
+        pattern = rf"(?<!\w)(?<!\w[.-])(?:{pattern})(?![.-]?\w)"
+    return re.sub(pattern, lambda _: f"<{name}>", text)
 
 
 @functools.lru_cache(maxsize=256)

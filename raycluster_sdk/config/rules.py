@@ -17,6 +17,7 @@ from raycluster_sdk.config.network import parse_port_range, parse_subnet
 from raycluster_sdk.config.python_env import check_python_env, check_requirement
 from raycluster_sdk.config.scalars import UNFILLED, from_base64, is_placeholder
 from raycluster_sdk.config.sizes import long_as_json, long_variables, long_word
+from raycluster_sdk.config.variables import slips
 
 # An installed entry point of one of these names comes first, since it may be older than ours.
 MACHINE_PROVIDERS = ("pool", "slurm", "custom")
@@ -50,7 +51,7 @@ def check_section(section: object) -> Iterator[Finding]:
         yield from check_python_env(section)
 
 
-def check_variables(env: Mapping[str, str]) -> Iterator[Finding]:
+def check_variables(env: Mapping[str, model.EnvValue]) -> Iterator[Finding]:
     for name in env:
         yield from _apply(_variable_name, name, name)
     yield from long_variables(env)
@@ -262,6 +263,7 @@ _variable_name = _form(
     r"[A-Za-z_][A-Za-z0-9_]*",
     "a variable's name must be letters, digits and _, with no digit first; write NAME: value",
 )
+_env = _all(check_variables, slips)
 _resources = _entries(
     _form(rf"[^{_CONTROL}]+", "a resource's name cannot be empty or span lines"),
     _must(
@@ -273,6 +275,11 @@ _labels = _entries(_label_key, _form(f"(?:{_LABEL})?", f"a label's value must be
 
 _RULES: Mapping[type, Mapping[str, Rule]] = {
     model.Host: {"host": _target, "ssh_user": _user, "ssh_port": _port, "ray_ip": _address},
+    model.FromEnv: {
+        "from_env": _must(
+            re.compile(r"[\w.()-]+").fullmatch, "must be a variable's name, with no $"
+        )
+    },
     model.ProviderConfig: {
         "type": _provider_type,
         "head_ip": _target,
@@ -320,7 +327,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "run_options": _run_options,
         "resources": _all(_resources, long_as_json),
         "labels": _all(_labels, long_as_json),
-        "env": check_variables,
+        "env": _env,
         "start_params": _params,
         "min_workers": _count,
         "max_workers": _count,
@@ -332,7 +339,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
     model.HeadConfig: {
         "hooks": _hooks_of_nodes,
         "sbatch": _sbatch,
-        "env": check_variables,
+        "env": _env,
         "resources": _all(_resources, long_as_json),
         "labels": _all(_labels, long_as_json),
         "file_mounts": _entries(_path),
@@ -362,7 +369,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "initial_count": _count,
         "upscaling_speed": _count,
         "idle_timeout_minutes": _count,
-        "env": check_variables,
+        "env": _env,
         "file_mounts": _entries(_path),
         "secret_env": _each(_form("[^=]+", "list the variables' names, without their values")),
         "cluster_synced_files": _each(_path),

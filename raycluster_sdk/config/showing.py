@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
+from raycluster_sdk.config.model import FromEnv
 from raycluster_sdk.config.mounts import content_of
 from raycluster_sdk.config.python_env import logins_in
 from raycluster_sdk.config.redaction import HIDDEN, redact, searchable, secret_params, secret_values
 from raycluster_sdk.config.scalars import is_text
+from raycluster_sdk.config.variables import values_of
+
+_EXPORTED = re.compile(r"(\w+)=(.*?)(?=,\w+=|,ALL\b|\Z)", re.DOTALL)
 
 
 def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
@@ -19,7 +24,8 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
     for field in attrs.fields(type(section)):
         name, value = field.name, getattr(section, field.name)
         if name == "env":
-            yield from _secret_variables(value, secret_env)
+            callers = [key for key, each in value.items() if isinstance(each, FromEnv)]
+            yield from _secret_variables(values_of(value), [*secret_env, *callers])
         elif name.endswith("run_options") and value:
             from raycluster_sdk.config.run_options.translation import variables_in
 
@@ -38,6 +44,31 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
             for part in value.values() if isinstance(value, Mapping) else [value]:
                 if attrs.has(type(part)):
                     yield from secrets_in(part, secret_env)
+
+
+def variables_of(section: Any) -> Iterator[tuple[str, str]]:
+    """Each variable that a section or one in it sets, in any way, with its value."""
+    for field in attrs.fields(type(section)):
+        name, value = field.name, getattr(section, field.name)
+        if name == "env":
+            yield from values_of(value).items()
+        elif name.endswith("run_options") and value:
+            from raycluster_sdk.config.run_options.translation import variables_in
+
+            yield from variables_in(value).items()
+        elif name == "engine_options" and isinstance(value.get("Env"), tuple):
+            yield from (str(each).partition("=")[::2] for each in value["Env"])
+        elif name == "sbatch":
+            yield from _EXPORTED.findall(str(value.get("export", "")))
+        else:
+            for part in value.values() if isinstance(value, Mapping) else [value]:
+                if attrs.has(type(part)):
+                    yield from variables_of(part)
+
+
+def exports_hidden(text: object) -> str:
+    """The value of sbatch's `export`, with names alone."""
+    return _EXPORTED.sub(rf"\1={HIDDEN}", str(text))
 
 
 def _secret_variables(env: Mapping[str, str], named: Sequence[str]) -> list[str]:
@@ -69,6 +100,10 @@ def _fields(section: Any, secrets: Sequence[str]) -> dict[str, object]:
             value = getattr(section, field.name)
             if field.name.endswith("start_params"):
                 value = value | dict.fromkeys(secret_params(value), HIDDEN)
+            elif field.name == "sbatch" and "export" in value:
+                value = value | {"export": exports_hidden(value["export"])}
+            elif field.name == "env":
+                value = {key: HIDDEN if isinstance(x, str) else x for key, x in value.items()}
             shown[field.name] = _safe(value, secrets)
     return shown
 

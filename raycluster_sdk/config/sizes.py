@@ -17,7 +17,7 @@ _USE_A_FILE = "put bulky data in a mounted file"
 _PER_VARIABLE = 10
 
 
-def long_variables(env: Mapping[str, str | None]) -> Iterator[Finding]:
+def long_variables(env: Mapping[str, object]) -> Iterator[Finding]:
     for name, value in env.items():
         if (size := _bytes(f"{name}={value}")) >= MAX_ARGUMENT:
             yield Finding(
@@ -28,7 +28,7 @@ def long_variables(env: Mapping[str, str | None]) -> Iterator[Finding]:
 
 
 def large_environment(
-    env: Mapping[str, str], base: Mapping[str, str] | None = None
+    env: Mapping[str, str], base: Mapping[str, object] | None = None
 ) -> Iterator[str]:
     size = sum(_variable(*entry) for entry in {**(base or {}), **env}.items())
     if size > MAX_ENVIRONMENT:
@@ -93,8 +93,8 @@ def _too_large(what: str, size: int, limit: int) -> str:
     return f"{what} take {size:,} bytes, above the limit of {limit // 1024:,} KiB; {_USE_A_FILE}"
 
 
-def _variable(name: str, value: str | None) -> int:
-    return _bytes(name) + _bytes(value or "") + _PER_VARIABLE
+def _variable(name: str, value: object) -> int:
+    return _bytes(name) + _bytes(value if isinstance(value, str) else "") + _PER_VARIABLE
 
 
 def _flag(name: str, value: object) -> int:

@@ -23,6 +23,7 @@ from raycluster_sdk.config.findings import Finding, Invalid, closest, warn
 from raycluster_sdk.config.frozen import FrozenMap
 from raycluster_sdk.config.limits import check_size
 from raycluster_sdk.config.rules import check_section, flag_name
+from raycluster_sdk.config.variables import Verbatim, verbatim
 from raycluster_sdk.errors import ConfigError
 
 Hook = Callable[[Any], Any]
@@ -47,6 +48,8 @@ def restore(section: Any, state: Mapping[str, Any]) -> None:
     kind: type = type(section)
     for field in attrs.fields(kind):
         value = state[field.name] if field.name in state else _frozen_default(kind, field.name)
+        if field.name == "env":
+            value = FrozenMap(verbatim(value))
         object.__setattr__(section, field.name, value)
 
 
@@ -222,6 +225,19 @@ def _host(value: object) -> Any:
     return scalars.text(value)
 
 
+def _variable(value: object) -> Any:
+    if isinstance(value, Verbatim | model.FromEnv):
+        return value
+    if not isinstance(value, Mapping):
+        return scalars.text(value)
+    if list(value) == ["text"]:
+        return Verbatim(scalars.text(value["text"]))
+    if list(value) == ["from_env"]:
+        return _section(value, model.FromEnv)
+    remedy = "write {from_env: NAME}, or quote text that holds ': ' or starts with '{'"
+    raise scalars.mismatch("text", value, remedy)
+
+
 def _secret(value: object) -> Any:
     if callable(value):
         return value
@@ -241,6 +257,7 @@ def _union(hint: Any) -> Hook:
     hooks: dict[Any, Hook] = {
         model.Port: scalars.port,
         model.Secret: _secret,
+        model.EnvValue: _variable,
         model.ParamValue: _param,
         str | model.Host: _host,
     }

@@ -16,6 +16,7 @@ from raycluster_sdk.config.model import ClusterConfig, FileMount, ProviderConfig
 from raycluster_sdk.config.scalars import is_template
 from raycluster_sdk.config.structure import default_of, keys_of
 from raycluster_sdk.config.textfile import UNDECODED
+from raycluster_sdk.config.variables import Verbatim
 from raycluster_sdk.errors import ConfigError, Problem
 
 
@@ -36,6 +37,8 @@ def plain(value: Any) -> Any:
     kind: type = type(value)
     if isinstance(value, FileMount) and value.on_change is None and value.files is None:
         return value.source
+    if isinstance(value, Verbatim):
+        return {"text": str.__str__(value)}
     if attrs.has(kind):
         fields = attrs.fields_dict(kind)
         written: dict[str, Any] = {"type": value.type} if isinstance(value, ProviderConfig) else {}

@@ -9,6 +9,7 @@ from typing import Any
 from raycluster_sdk.config.findings import Finding, KeyPath, warn
 from raycluster_sdk.config.loading import load_data
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
+from raycluster_sdk.config.variables import verbatim
 from raycluster_sdk.errors import Problem
 from raycluster_sdk.kuberay import options
 from raycluster_sdk.kuberay.commands import OVERWRITE, read_command
@@ -93,7 +94,7 @@ class Translation:
         data, roles = self.data, self.roles
         head = roles[0]
         activate = _activate(roles)
-        env = _common(role.env.known_now() for role in roles)
+        env = _common(verbatim(role.env.known_now()) for role in roles)
         mounts = _common(role.file_mounts for role in roles)
         hooks = _common(role.hooks for role in roles)
         alike = all(role.run_options == head.run_options for role in roles)
@@ -114,7 +115,7 @@ class Translation:
         data["update"] = {"pre_stop_timeout_s": max(graces) or None}
         for role in roles:
             own = {
-                "env": _without(role.env.known_now(), env),
+                "env": _without(verbatim(role.env.known_now()), env),
                 "file_mounts": _without(role.file_mounts, mounts),
                 "hooks": _without(role.hooks, hooks),
                 "resources": role.resources,

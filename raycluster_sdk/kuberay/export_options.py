@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.config.model import EnvValue
 from raycluster_sdk.config.run_options import values
 from raycluster_sdk.config.run_options.translation import portable_body
 
@@ -19,7 +20,7 @@ class PodDraft:
 
     spec: dict[str, Any] = attrs.Factory(dict)
     container: dict[str, Any] = attrs.Factory(dict)
-    env: dict[str, str] = attrs.Factory(dict)
+    env: dict[str, EnvValue] = attrs.Factory(dict)
     secret_env: set[str] = attrs.Factory(set)
     # Claims that have to exist.
     claims: list[str] = attrs.Factory(list)

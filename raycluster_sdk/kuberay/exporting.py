@@ -16,7 +16,9 @@ from raycluster_sdk.config.hosts import initial_counts, worker_bounds
 from raycluster_sdk.config.model import (
     DEFAULT_GROUP,
     ClusterConfig,
+    EnvValue,
     FileMount,
+    FromEnv,
     HeadConfig,
     WorkerGroup,
 )
@@ -75,7 +77,7 @@ class _Export:
         self._notices: list[Finding] = []
         # The objects that the manifest refers to, each with its keys.
         self._needed: dict[str, dict[str, None]] = {}
-        self._values: dict[str, str] = {}
+        self._values: dict[str, EnvValue] = {}
         self.name = self._dns_name(config.cluster_name, ("cluster_name",))
 
     def manifest(self) -> dict[str, Any]:
@@ -236,12 +238,19 @@ class _Export:
         secret, entries = f"{self.name}-env", []
         for name, value in pod.env.items():
             declared = name in self.config.secret_env or name in pod.secret_env
-            entry: dict[str, Any] = {"name": name, "value": value.replace("$", "$$")}
-            if declared or is_secret(name, value) or self._shown(value) != value:
+            entry: dict[str, Any]
+            if (
+                isinstance(value, FromEnv)
+                or declared
+                or is_secret(name, value)
+                or self._shown(value) != value
+            ):
                 # The role tells apart two values of one variable.
                 key = name if self._values.setdefault(name, value) == value else f"{role}.{name}"
                 self._needed.setdefault(f"Secret {secret}", {})[key] = None
                 entry = {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+            else:
+                entry = {"name": name, "value": str.__str__(value).replace("$", "$$")}
             entries.append(entry)
         if entries:
             pod.container["env"] = entries

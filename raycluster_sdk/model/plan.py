@@ -215,7 +215,8 @@ class Plan:
         conflicts: What belongs to someone else and is in the way.
         unreachable: The nodes whose state is unknown, each with the reason.
         idle: Listed hosts that the worker counts leave unused.
-        basis: Digests of what the plan saw, to tell later whether it still holds.
+        basis: Salted digests of what the plan saw, to tell later whether it still holds. Only a
+            plan from `plan()` has them.
         deletions: The files and volumes that are deleted or overwritten.
         work_unknown: Why `at_risk` may be incomplete, if nodes stop and Ray could not be asked.
         requests: The nodes that `restart`, `reinit` and `replace` named, each with its action.
@@ -233,7 +234,7 @@ class Plan:
     conflicts: tuple[Conflict, ...] = ()
     unreachable: tuple[tuple[str, str], ...] = ()
     idle: tuple[str, ...] = ()
-    basis: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    basis: Mapping[str, str] = attrs.field(factory=dict, eq=False, repr=False)
     deletions: tuple[Deletion, ...] = ()
     work_unknown: str = ""
     requests: tuple[tuple[str, ActionKind], ...] = attrs.field(default=(), repr=False)

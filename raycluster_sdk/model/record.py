@@ -11,10 +11,13 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.python_env import Pins
+from raycluster_sdk.model.secrets import HIDDEN, Redactor
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.volume import Volume
 
 FORMAT_VERSION = 1
+# What the engine and Ray show to anyone. A variable with the same value does not hide them.
+PUBLIC_FIELDS = ("role", "group", "image", "container_name", "python_env", "port_range")
 
 
 @attrs.frozen
@@ -142,6 +145,26 @@ class Record:
         return items[0].shown if items else None
 
 
+def _without_values(record: Record) -> Record:
+    """Records of 0.1 show the values of variables that did not look like secrets."""
+    pairs = [item.shown.partition("=")[::2] for item in record.fields.get("env", ())]
+    shown = [(name, value) for name, value in pairs if value != HIDDEN]
+    if not shown:
+        return record
+    redact = Redactor(variables=shown)
+
+    def mended(field: str, text: str) -> str:
+        if field == "env":
+            return f"{text.partition('=')[0]}={HIDDEN}"
+        return text if field in PUBLIC_FIELDS else redact(text)
+
+    fields = {
+        field: tuple(Item(mended(field, item.shown), item.digest) for item in items)
+        for field, items in record.fields.items()
+    }
+    return attrs.evolve(record, fields=fields)
+
+
 def encode(record: Record) -> bytes:
     """Turn a record into its stored form.
 
@@ -185,7 +208,7 @@ def decode(data: bytes, node: str) -> Record | None:
     from raycluster_sdk.model.stored import structure
 
     try:
-        return structure(stored["record"], Record)
+        return _without_values(structure(stored["record"], Record))
     except ValueError as error:
         raise FormatError(
             f"{node}: its record is whole, but this release cannot read it ({error}). Upgrade"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
@@ -26,7 +27,7 @@ from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.intent import Intent, skipping
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.decide.staleness import check_unmoved
+from raycluster_sdk.updater.decide.staleness import check_unmoved, with_basis
 from raycluster_sdk.updater.execute.apply import Apply
 from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.resuming import StateLost
@@ -59,7 +60,8 @@ class Operation:
         return snapshot
 
     async def diff(self, intent: Intent) -> Diff:
-        return await make_diff(self.session.provider, await self.look(intent), intent)
+        diff = await make_diff(self.session.provider, await self.look(intent), intent)
+        return attrs.evolve(diff, plan=await asyncio.to_thread(with_basis, diff))
 
     async def change(
         self, intent: Intent, name: str, consent: Consent | None = None
@@ -76,7 +78,8 @@ class Operation:
     async def _change(self, intent: Intent, consent: Consent, snapshot: Snapshot) -> ApplyResult:
         diff = await make_diff(self.session.provider, snapshot, intent)
         size, saved = len(snapshot.specs), consent.reviewed
-        await compute(size, check_unmoved, consent, diff.plan)
+        if saved is not None:
+            await asyncio.to_thread(check_unmoved, consent, diff)
         try:
             result = await self._apply(diff, consent)
         except StateLost as lost:

@@ -20,6 +20,7 @@ HEADINGS = {
     model.PythonEnv: "`python_env`",
     model.FileMount: "A mount",
     model.InlineFile: "An inline file",
+    model.FromEnv: "A variable from the caller",
     model.RayConfig: "`ray`",
     model.WorkerGroup: "A worker group",
     model.HeadConfig: "`head`",

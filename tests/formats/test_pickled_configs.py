@@ -11,7 +11,13 @@ from raycluster_sdk.config import model
 
 PICKLES = sorted(Path(__file__).parent.glob("version_*/config.pickle"))
 SECTIONS = [each for each in vars(model).values() if isinstance(each, type) and attrs.has(each)]
-REQUIRED = {"text": "a", "host": "a", "source": "a", "provider": model.ProviderConfig(type="fake")}
+REQUIRED = {
+    "from_env": "A",
+    "text": "a",
+    "host": "a",
+    "source": "a",
+    "provider": model.ProviderConfig(type="fake"),
+}
 
 
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.parent.name)

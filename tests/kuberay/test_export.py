@@ -17,6 +17,7 @@ from tests.support.clusters import counted
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300")) // 8
 TEXTS = ["", "a b", "it's", '"q"', "$HOME", "${X}", "$(A)", "$$", "0755", "no", "é\n", "a: [b"]
+VALUES = [{"text": each} if each == "${X}" else each for each in TEXTS]
 SECRETS = ["hunter2-$(A)", "a-rather-long-value"]
 RUN_OPTIONS = [
     *("--cpus 1.5", "--memory 2g", "--gpus 1", "--shm-size 1g", "--user 1:2", "--privileged"),
@@ -33,7 +34,7 @@ def random_config(rng, run_options=()):
         hooks = [["echo 'a' $B"], ["one", "two ${C}"]]
         inline = [{}, {"a/b c": "x", "d": {"text": "y", "mode": "755", "secret": True}}, {".": "z"}]
         return {
-            "env": some({"A": TEXTS, "B": TEXTS, "TOKEN": SECRETS}),
+            "env": some({"A": VALUES, "B": VALUES, "TOKEN": SECRETS}),
             "hooks": some({"post_start": hooks, "pre_stop": hooks}),
             "file_mounts": some({f"/{x}": [{"files": each} for each in inline] for x in "xy"}),
         }

@@ -32,7 +32,7 @@ ALL = {"h": "restart", **WORKERS}
 @pytest.mark.parametrize(
     ("edit", "expected", "reason"),
     [
-        ({"env": {"A": "1"}}, ALL, "env: (none) -> A=1"),
+        ({"env": {"A": "1"}}, ALL, "env: (none) -> A=<hidden>"),
         ({"activate": ". venv"}, ALL, "activate: (none) -> . venv"),
         ({"auth_mode": "disabled"}, ALL, "auth_mode: token -> disabled"),
         ({"ray": {"port": 7000}}, ALL, "head: its old state -> a new start"),
@@ -102,7 +102,7 @@ async def test_a_node_gets_the_strongest_action_with_all_its_reasons(running):
     assert reasons(plan, "head") == [
         "image: app:1 -> app:2",
         "setup_commands: b -> c",
-        "env: X=1 -> X=2",
+        "env: X=<hidden> -> X=<changed>",
     ]
 
 

@@ -26,7 +26,7 @@ def test_what_is_written_like_a_secret_is_hidden(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "mkdir -p /data/hf/models",
+        "mkdir -p /data/hf/models2",
         "export TOKEN=$FROM_HOST",
         "it is false",
         "ssh git@example.invalid",
@@ -44,4 +44,4 @@ def test_the_rest_is_shown(text):
 def test_a_secret_variable_of_a_run_option_is_hidden(option):
     docker = {"image": "app:1", "worker_run_options": [option, "-e PET=zebra -e MY_TOKEN=$TOKEN"]}
     redact = Redactor.of(counted(docker=docker, secret_env=["db.user"]))
-    assert redact("tiger zebra $TOKEN") == "<hidden> zebra $TOKEN"
+    assert redact("tiger zebra $TOKEN") == "<hidden> <PET> $TOKEN"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
+from raycluster_sdk.config.variables import lacking
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Conflict, Origin, Plan
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.record import Fields, Record
@@ -30,8 +31,8 @@ from raycluster_sdk.updater.decide.risk import work_at_risk
 from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.decide.select import Selection, select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.decide.staleness import basis
 from raycluster_sdk.updater.decide.trial import choose_trial, with_head_trial
+from raycluster_sdk.updater.decide.variables import as_recorded, require_variables
 from raycluster_sdk.updater.decide.volumes import is_parked, volume_deletions, volume_keeper
 
 # Together these name the place where a Redis-backed GCS keeps its state.
@@ -48,6 +49,8 @@ class Diff:
     selection: Selection
     # What each wanted node's record will hold of its settings.
     fields: Mapping[str, Fields]
+    # The nodes that the plan speaks for.
+    concerned: Sequence[str]
     redact: Redactor
     # Whether the head starts without its old state, if it had any.
     starts_new_epoch: bool
@@ -71,6 +74,11 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         lambda settings: fields_of(settings, cluster, redact)
     )
     fields = {name: recorded(snapshot.specs[name].settings) for name in selection.wanted}
+    unknown = functools.cache(functools.partial(lacking, layout.config))
+    for name in selection.wanted:
+        if variables := unknown(snapshot.specs[name].settings.group):
+            record = snapshot.states[name].record if name in snapshot.states else None
+            fields[name] = as_recorded(fields[name], variables, record)
 
     in_scope = [name for name in selection.wanted if intent.concerns(layout, name)]
     needs = {
@@ -106,6 +114,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     if trial.head:
         changes[0] = with_head_trial(snapshot, changes[0])
     changes = around_moving_head(changes, head)
+    require_variables(snapshot, changes)
     actions = (*removals, *changes)
 
     concerned = [*in_scope, *(action.node for action in removals)]
@@ -140,7 +149,6 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
             if name in snapshot.unreachable
         ),
         idle=selection.idle,
-        basis=basis(snapshot, fields, concerned),
         work_unknown=work_unknown,
         deletions=(*volume_deletions(snapshot, actions), *mount_deletions(snapshot, changes)),
         notes=(*machine_notes(snapshot, intent), *neighbours(snapshot, in_scope)),
@@ -158,6 +166,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         intent=intent,
         selection=selection,
         fields=fields,
+        concerned=concerned,
         redact=redact,
         starts_new_epoch=new_epoch,
     )

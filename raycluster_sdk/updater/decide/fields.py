@@ -8,10 +8,11 @@ from typing import NamedTuple
 import attrs
 
 from raycluster_sdk.config.run_options.translation import describe_run_options
+from raycluster_sdk.config.showing import exports_hidden
 from raycluster_sdk.model.names import compact_json, digest
 from raycluster_sdk.model.plan import ActionKind, Change
 from raycluster_sdk.model.python_env import Environment
-from raycluster_sdk.model.record import Fields, Item, Record
+from raycluster_sdk.model.record import PUBLIC_FIELDS, Fields, Item, Record
 from raycluster_sdk.model.secrets import HIDDEN, Redactor, is_secret
 from raycluster_sdk.model.spec import NodeSpec, Settings
 from raycluster_sdk.model.state import NodeState
@@ -81,9 +82,7 @@ CONTENT_RULES: Mapping[str, Rule] = {
 }
 
 _DEFAULTS = Settings(role="worker")
-_SECRET = ("auth_token", "engine_options")
-# Names that the engine and Ray show to anyone. A variable with the same value does not hide them.
-_PUBLIC = ("role", "group", "image", "container_name", "python_env")
+_SECRET = ("auth_token", "engine_options", "env")
 
 
 def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:
@@ -92,8 +91,9 @@ def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:
     for name in attrs.fields_dict(Settings):
         value = getattr(settings, name)
         if name == "role" or value != getattr(_DEFAULTS, name):
+            is_safe = name == "env" or name in PUBLIC_FIELDS
             fields[name] = tuple(
-                Item(shown if name in _PUBLIC else redact(shown), digest([cluster, name, part]))
+                Item(shown if is_safe else redact(shown), digest([cluster, name, part]))
                 for shown, part in _parts(name, value)
             )
     return fields
@@ -121,7 +121,9 @@ def _parts(name: str, value: object) -> list[tuple[str, object]]:
 
 
 def _entry(name: str, key: str, value: object) -> str:
-    hidden = name in _SECRET or (name in ("env", "machine") and is_secret(key, str(value)))
+    if (name, key) == ("sbatch", "export"):
+        return exports_hidden(value)
+    hidden = name in _SECRET or (name == "machine" and is_secret(key, str(value)))
     return HIDDEN if hidden else _text(value)
 
 

@@ -16,6 +16,7 @@ from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConf
 from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.config.params import take_mapping
 from raycluster_sdk.config.rules import flag_name
+from raycluster_sdk.config.variables import env_of, values_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
@@ -143,8 +144,8 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
     # These two travel in Ray's override variables, which also reach a user's own start command.
     resources = {**take_mapping(params, "resources"), **own.resources}
     labels = {**take_mapping(params, "labels"), **own.labels}
-    env = {**config.env, **own.env}
-    heads_mode = config.head.env.get("RAY_AUTH_MODE", config.auth_mode)
+    env = values_of(env_of(config, group_name))
+    heads_mode = values_of(config.head.env).get("RAY_AUTH_MODE", config.auth_mode)
     with_token = env.get("RAY_AUTH_MODE", heads_mode).lower() != "disabled"
     has_setup = bool(values["setup_commands"])
     mounts = {

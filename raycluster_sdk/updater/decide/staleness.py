@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import hashlib
+import secrets
 
 import attrs
 
@@ -11,12 +12,38 @@ from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.plan import Deletion, Plan
 from raycluster_sdk.model.record import Fields
 from raycluster_sdk.updater.decide.consent import Consent
-from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.diff import Diff
+
+# Keys of a basis. Plans of 0.1 have neither.
+_SALT, _CLUSTER = "salt", "the cluster"
+_CONFIG = "the config"
 
 
-def basis(snapshot: Snapshot, fields: Mapping[str, Fields], names: Iterable[str]) -> dict[str, str]:
-    """Digests of the wanted `fields`, the local files and the named nodes."""
-    layout = snapshot.layout
+def with_basis(diff: Diff) -> Plan:
+    """The plan as it is handed out, so that it can be applied later."""
+    is_up = diff.snapshot.roster is not None
+    return attrs.evolve(diff.plan, basis=_salted(diff, secrets.token_hex(16), keyed=is_up))
+
+
+def _salted(diff: Diff, salt: str, *, keyed: bool) -> dict[str, str]:
+    """Digests from which a reader of the plan cannot guess a weak secret.
+
+    A salt alone only defeats tables. So they are keyed with the cluster's random id, which only its
+    nodes know. Before there is a cluster, each guess is made slow instead.
+    """
+    roster = diff.snapshot.roster
+    key = digest([salt, roster.cluster_id if roster and keyed else ""])
+    found = {_SALT: salt, **({_CLUSTER: digest(key)} if keyed else {})}
+    for name, text in _digests(diff).items():
+        # There may be many mounts, and a node that has no record has no secret either.
+        rounds = 1 if keyed or name.startswith("node ") else 100_000 if name == _CONFIG else 5000
+        found[name] = hashlib.pbkdf2_hmac("sha256", text.encode(), key.encode(), rounds, 10).hex()
+    return found
+
+
+def _digests(diff: Diff) -> dict[str, str]:
+    """Of the wanted settings, the local files and the nodes."""
+    snapshot, layout = diff.snapshot, diff.snapshot.layout
     seen: dict[int, str] = {}
 
     def of_fields(fields: Fields) -> str:
@@ -26,12 +53,12 @@ def basis(snapshot: Snapshot, fields: Mapping[str, Fields], names: Iterable[str]
             seen[id(fields)] = digest(parts)
         return seen[id(fields)]
 
-    wanted = sorted((name, of_fields(each)) for name, each in fields.items())
-    found = {"the config": digest([wanted, attrs.astuple(layout.config.update)])}
+    wanted = sorted((name, of_fields(each)) for name, each in diff.fields.items())
+    found = {_CONFIG: digest([wanted, attrs.astuple(layout.config.update)])}
     for (*section, _, target), tree in layout.files.trees.items():
         where = f" in {'.'.join(map(str, section))}" if section else ""
         found[f"the local files for {target}{where}"] = tree.digest
-    for name in names:
+    for name in diff.concerned:
         state = snapshot.states.get(name)
         record = state and state.record
         found[f"node {name}"] = digest(
@@ -47,14 +74,17 @@ def basis(snapshot: Snapshot, fields: Mapping[str, Fields], names: Iterable[str]
     return found
 
 
-def check_unmoved(consent: Consent, fresh: Plan) -> None:
+def check_unmoved(consent: Consent, diff: Diff) -> None:
     """Refuse to do, end or delete anything that the reviewed plan did not name."""
-    if (saved := consent.reviewed) is None:
-        return
+    saved, fresh = consent.reviewed, diff.plan
+    assert saved is not None
     if saved.cluster != fresh.cluster:
         raise StalePlanError([f"the cluster (it was {saved.cluster}, and is {fresh.cluster})"])
-    keys = {**saved.basis, **fresh.basis}
-    moved = [key for key in keys if saved.basis.get(key) != fresh.basis.get(key)]
+    salt = saved.basis.get(_SALT)
+    basis = _salted(diff, salt, keyed=_CLUSTER in saved.basis) if salt else _digests(diff)
+    moved = [key for key in {**saved.basis, **basis} if saved.basis.get(key) != basis.get(key)]
+    if _CLUSTER in moved:
+        raise StalePlanError(["the cluster (it has been taken down since)"])
     moved += [f"node {node}" for node, *_ in sorted(_doings(saved) ^ _doings(fresh))]
     if saved.loses_state != fresh.loses_state:
         moved.append("Ray's stored state")
