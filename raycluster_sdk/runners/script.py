@@ -10,7 +10,7 @@ import contextlib
 import functools
 import secrets
 import shlex
-from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator
 from importlib import resources
 
 from raycluster_sdk.errors import CommandError, ConfigError, UnreachableError
@@ -34,11 +34,6 @@ _STARTUP_FAULTS = {
 ERROR_TAIL = 4000
 # Under sshd bash would read ~/.bashrc, which the login shell has just done.
 _RUN_INPUT = ("bash", "--norc", "-c", _BOOTSTRAP, "raycluster")
-
-
-def is_script(argv: Sequence[str]) -> bool:
-    """Whether this is the command of `stream_script`, which does nothing until it has input."""
-    return tuple(argv[:-1]) == _RUN_INPUT
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import pytest
 
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import AuthConfig
+from raycluster_sdk.runners.helper.runner import for_bulk
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.ssh.pool import SshPool
 from tests.support.host import wait_until
@@ -21,8 +22,8 @@ async def pool():
 
 
 @pytest.fixture
-def connect(rack, pool):
-    """`connect(0, port=22, ssh_password="x")` takes a host or an address, and any login setting."""
+def helped(rack, pool):
+    """`helped(0, port=22, ssh_password="x")` takes a host or an address, and any login setting."""
 
     def connect(host=0, *, pool=pool, **settings):
         address = rack[host].ip if isinstance(host, int) else host
@@ -34,9 +35,19 @@ def connect(rack, pool):
     return connect
 
 
-@pytest.fixture(params=["process", pytest.param("ssh", marks=pytest.mark.sshd)])
+@pytest.fixture
+def connect(helped):
+    """The same, without the helper."""
+    return lambda *host, **settings: for_bulk(helped(*host, **settings))
+
+
+@pytest.fixture(
+    params=["process", *(pytest.param(way, marks=pytest.mark.sshd) for way in ("ssh", "helper"))]
+)
 def runner(request, pool):
-    return ProcessRunner() if request.param == "process" else request.getfixturevalue("connect")()
+    if request.param == "process":
+        return ProcessRunner()
+    return request.getfixturevalue("connect" if request.param == "ssh" else "helped")()
 
 
 @pytest.fixture

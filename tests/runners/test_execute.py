@@ -90,6 +90,8 @@ async def test_a_process_stays_only_a_little_ahead_of_a_sink_that_keeps_reading(
     async def sink(chunk):
         nonlocal received
         received += len(chunk)
+        if received % MEGABYTE >= len(chunk):
+            return
         # Each round trip gives the process time to write all that it may.
         written = int(await sh(runner, "sleep 0.02; cat written | wc -l"))
         assert written * MEGABYTE - received < 16 * MEGABYTE

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterable
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.engine.address import start_remedy
+from raycluster_sdk.runners.helper.runner import for_bulk
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 from raycluster_sdk.runners.script import ERROR_TAIL
 from raycluster_sdk.runners.streams import Buffer
@@ -25,7 +26,7 @@ class SudoCarrier:
     """
 
     def __init__(self, runner: CommandRunner, name: str, podman: bool) -> None:
-        self._runner, self._name, self._podman = runner, name, podman
+        self._runner, self._name, self._podman = for_bulk(runner), name, podman
         self._program = "podman" if podman else "docker"
         # Why the last connection could not be made, with the remedy.
         self.problem: str | None = None

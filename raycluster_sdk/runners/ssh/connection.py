@@ -35,7 +35,6 @@ class Connection(asyncssh.SSHClient):
         self.keepalive_failed = False
         self.max_sessions = _SESSIONS
         self.sessions = 0
-        self.opens_early = True
         self.users = 0
         self.generation = 0
 

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
 import asyncssh
 
-from raycluster_sdk.concurrency import Shared, cancel, gather
+from raycluster_sdk.concurrency import Shared, cancel, gather, now
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.protocol import Address
-from raycluster_sdk.runners.script import is_script, load_script
+from raycluster_sdk.runners.script import load_script
 from raycluster_sdk.runners.ssh.channel import PACKET, WINDOW, Channel, CommandChannel
 from raycluster_sdk.runners.ssh.command import LONGEST_LINE, command_line
 from raycluster_sdk.runners.ssh.connection import Connection
-from raycluster_sdk.runners.ssh.early import EarlyChannel
 from raycluster_sdk.runners.streams import Buffer, chunks
 
 # With every session taken and none freed for this long, another connection is opened.
@@ -26,6 +24,7 @@ _SESSION_WAIT_S = 0.25
 _SPARE_IDLE_S = 30
 # Longer than it takes to notice a dead link, so that one is not blamed on the shell.
 _SHELL_START_S = 20
+_SIZES: dict[str, Any] = {"window": WINDOW, "max_pktsize": PACKET}
 _FORBIDDEN = (
     "sshd forbids forwarding; set AllowTcpForwarding and AllowStreamLocalForwarding to yes in "
     "sshd_config, and check DisableForwarding, PermitOpen and the key's line in authorized_keys"
@@ -54,7 +53,6 @@ class Link:
         self._connections: list[Connection] = []
         self._dialing: Shared[Connection] = Shared()
         self._openings: set[asyncio.Task[Any]] = set()
-        self._early: list[tuple[Connection, EarlyChannel, asyncio.Task[object]]] = []
         self._queue = asyncio.Lock()
         self._freed = asyncio.Event()
         self._last_freed = 0.0
@@ -81,7 +79,7 @@ class Link:
         if len(line) > LONGEST_LINE:
             await stderr(f"{argv[0]}: Argument list too long\n".encode(errors="replace"))
             return 126
-        connection, channel = await self._start(line, is_script(argv))
+        connection, channel = await self._start(line)
         with self._using(connection), contextlib.closing(channel):
             await channel.copy(stdin, stdout, stderr, until_closed=True)
         if channel.shell_timed_out:
@@ -112,19 +110,14 @@ class Link:
         await gather(*(connection.close() for connection in self._connections))
         await cancel(*self._openings)
 
-    async def _start(self, line: str, repeatable: bool) -> tuple[Connection, CommandChannel]:
-        """Only a `repeatable` command gets a session that was opened early: if that connection has
-        died unnoticed, nothing tells whether the command began."""
+    async def _start(self, line: str) -> tuple[Connection, CommandChannel]:
         may_redial, refusals = True, 0
         while True:
-            if repeatable and (started := await self._start_early(line)):
-                return started
-            # It must not keep a place from a command that cannot use it.
-            while not repeatable and self._early:
-                self._early.pop()[1].close()
             connection = await self._take_session()
             channel = CommandChannel(connection.ssh, self._shell_start_s)
-            opening = _session(connection, channel, f"echo {channel.mark}; {line}")
+            opening = connection.ssh.create_session(
+                channel.factory, f"echo {channel.mark}; {line}", encoding=None, **_SIZES
+            )
             try:
                 await self._open(connection, channel, opening, is_session=True)
             except (asyncssh.Error, OSError):
@@ -144,53 +137,17 @@ class Link:
                     refusals = 0
                 await asyncio.sleep(0.01 * refusals**2)
             else:
-                if repeatable:
-                    self._open_early(connection)
                 return connection, channel
-
-    def _open_early(self, connection: Connection) -> None:
-        """Have a session ready for the next script, if there is plenty of room."""
-        roomy = connection.sessions < connection.max_sessions - 1 and not self._queue.locked()
-        if self._early or self._closed or not (roomy and connection.opens_early):
-            return
-
-        def finished(_: object) -> None:
-            connection.opens_early &= channel.opened
-            self._early = [each for each in self._early if each[1] is not channel]
-
-        channel = EarlyChannel(connection.ssh, self._shell_start_s)
-        connection.sessions += 1
-        task = self._begin(connection, channel, _session(connection, channel, "exit 255"), True)
-        task.add_done_callback(finished)
-        self._early.append((connection, channel, task))
-
-    async def _start_early(self, line: str) -> tuple[Connection, CommandChannel] | None:
-        if not self._early:
-            return None
-        connection, channel, opening = self._early.pop()
-        if not channel.is_waiting or connection not in self._usable():
-            channel.close()
-            return None
-        channel.start(f"echo {channel.mark}; {line}")
-        try:
-            await self._await_open(connection, channel, opening)
-        except (asyncssh.Error, OSError):
-            if connection.keepalive_failed:
-                raise self._lost(connection) from None
-            return None
-        self._open_early(connection)
-        return connection, channel
 
     async def _forward(self, address: Address) -> tuple[Connection, Channel]:
         may_redial = True
         while True:
             connection = await self.connection()
             channel = Channel(connection.ssh)
-            sizes: dict[str, Any] = {"window": WINDOW, "max_pktsize": PACKET}
             opening: Coroutine[Any, Any, object] = (
-                connection.ssh.create_unix_connection(channel.factory, address, **sizes)
+                connection.ssh.create_unix_connection(channel.factory, address, **_SIZES)
                 if isinstance(address, str)
-                else connection.ssh.create_connection(channel.factory, *address, **sizes)
+                else connection.ssh.create_connection(channel.factory, *address, **_SIZES)
             )
             try:
                 await self._open(connection, channel, opening, is_session=False)
@@ -213,23 +170,13 @@ class Link:
         *,
         is_session: bool,
     ) -> None:
-        task = self._begin(connection, channel, opening, is_session)
-        await self._await_open(connection, channel, task)
-
-    def _begin(
-        self,
-        connection: Connection,
-        channel: Channel,
-        opening: Coroutine[Any, Any, object],
-        is_session: bool,
-    ) -> asyncio.Task[object]:
         """Open a channel in a task of its own: cancelled halfway, asyncssh would leak it."""
 
         def free() -> None:
             if is_session:
                 connection.sessions -= 1
                 if channel.opened:
-                    self._last_freed = time.monotonic()
+                    self._last_freed = now()
                 self._freed.set()
 
         def finished(task: asyncio.Task[object]) -> None:
@@ -241,11 +188,6 @@ class Link:
         task = asyncio.create_task(opening)
         self._openings.add(task)
         task.add_done_callback(finished)
-        return task
-
-    async def _await_open(
-        self, connection: Connection, channel: Channel, task: asyncio.Task[object]
-    ) -> None:
         with self._using(connection):
             try:
                 await asyncio.wait([task])
@@ -266,7 +208,7 @@ class Link:
         return f"{address}: {_SOCKET_FAULTS.get(status, f'nothing listens there, or {_FORBIDDEN}')}"
 
     async def _take_session(self) -> Connection:
-        arrived = time.monotonic()
+        arrived = now()
         async with self._queue:
             while True:
                 usable = self._usable()
@@ -274,7 +216,7 @@ class Link:
                     if connection.sessions < connection.max_sessions:
                         connection.sessions += 1
                         return connection
-                wait_s = max(arrived, self._last_freed) + _SESSION_WAIT_S - time.monotonic()
+                wait_s = max(arrived, self._last_freed) + _SESSION_WAIT_S - now()
                 if usable and wait_s > 0:
                     self._freed.clear()
                     with contextlib.suppress(TimeoutError):
@@ -301,7 +243,7 @@ class Link:
         try:
             connection = await self._dial()
         except Exception as error:
-            self._failure = time.monotonic(), error
+            self._failure = now(), error
             raise
         connection.generation = generation
         self._connections = [c for c in self._connections if not c.finished] + [connection]
@@ -335,12 +277,6 @@ class Link:
 
     def _closed_here(self) -> UnreachableError:
         return UnreachableError(self._name, "the connection was closed on this side")
-
-
-def _session(connection: Connection, channel: Channel, line: str) -> Coroutine[Any, Any, object]:
-    return connection.ssh.create_session(
-        channel.factory, line, encoding=None, window=WINDOW, max_pktsize=PACKET
-    )
 
 
 def refusal(error: Exception) -> str:

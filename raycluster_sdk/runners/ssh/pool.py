@@ -14,6 +14,7 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import DEFAULT_GROUP, AuthConfig
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.requests import Sink
+from raycluster_sdk.runners.helper.runner import HelperRunner
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class SshPool:
 
     def __init__(self) -> None:
         # Lists, because a secret's callback need not be hashable.
-        self._runners: dict[Login, list[tuple[AuthConfig, _SshRunner]]] = {}
+        self._runners: dict[Login, list[tuple[AuthConfig, CommandRunner]]] = {}
         self._dialer: Dialer | None = None
         self._importing: Shared[None] = Shared()
         self._first: SshPool | None = None
@@ -49,7 +50,7 @@ class SshPool:
         for its_auth, runner in known:
             if its_auth == auth:
                 return runner
-        known.append((auth, _SshRunner(self, login, auth)))
+        known.append((auth, HelperRunner(_SshRunner(self, login, auth), login.name)))
         return known[-1][1]
 
     async def close(self) -> None:

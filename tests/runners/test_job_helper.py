@@ -1,4 +1,7 @@
-"""The keeper and its runner, with a plain process in the place of `srun`."""
+"""A Slurm job's helper, with a plain process in the place of `srun`.
+
+Jobs outlive upgrades, so the job also runs each stored version of the program.
+"""
 
 import ast
 import asyncio
@@ -12,20 +15,22 @@ import pytest
 
 from raycluster_sdk import UnreachableError
 from raycluster_sdk.extending import ProcessRunner
-from raycluster_sdk.providers.slurm import keeper
 from raycluster_sdk.providers.slurm.runner import KeeperRunner
+from raycluster_sdk.runners.helper import program
 from raycluster_sdk.runners.streams import Buffer, chunks
 from raycluster_sdk.testing import check_runner
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="abstract sockets")
+STORED = sorted(Path(__file__).parents[1].glob("formats/helper_*/program.txt"))
 
 
-@pytest.fixture
-async def job():
-    name, program = secrets.token_hex(8), [sys.executable, "-I", keeper.__file__]
-    noisy = ["bash", "-c", 'echo a prolog; exec "$@"', "srun", *program, "bridge", name]
-    runner = KeeperRunner("node", lambda *streams: ProcessRunner().execute(noisy, *streams))
-    with subprocess.Popen([*program, "serve", name]) as process:
+@pytest.fixture(params=[Path(program.__file__), *STORED], ids=lambda path: path.parent.name)
+async def job(request):
+    name, python = secrets.token_hex(8), [sys.executable, "-I"]
+    srun = ["bash", "-c", 'echo a prolog; exec "$@"', "srun"]
+    bridge = [*srun, *python, program.__file__, "bridge", name]
+    runner = KeeperRunner("node", lambda *streams: ProcessRunner().execute(bridge, *streams))
+    with subprocess.Popen([*python, request.param, "serve", name]) as process:
         try:
             yield runner, process
         finally:
@@ -61,5 +66,6 @@ async def test_the_end_of_the_job_fails_the_commands_in_flight(job):
         await runner.execute(["sh", "-c", "echo begun; sleep 2"], chunks(), kill, Buffer())
 
 
-def test_the_keeper_is_written_for_old_pythons():
-    ast.parse(Path(keeper.__file__).read_text(), feature_version=(3, 6))
+def test_the_helper_is_written_for_old_pythons():
+    assert ast.parse(Path(program.__file__).read_text(), feature_version=(3, 6)).body
+    assert STORED
