@@ -68,6 +68,7 @@ async def test_the_shell_that_sshd_starts_hangs(rack, known):
         if known:
             await cluster.run("true")
         rack[0].path("~/.bashrc").write_text("sleep 1000")
+        rack[0].drop_ssh()
         async with asyncio.timeout(6):
             with pytest.raises(TimeoutError, match=r"~/\.bashrc"):
                 await cluster.run("true", timeout=2)

@@ -91,9 +91,9 @@ async def test_one_session_serves_all_commands_and_leaves_nothing(rack, helped, 
     assert await sh(helped(), "rm at-* shells; pgrep -u $USER 'pytho[n]'; ls -A . /tmp") == (
         ".:\n.bashrc\n.ssh\n\n/tmp:"
     )
-    assert [line.split()[0] for line in rack[0].processes().values()] == ["raycluster-helper"]
+    assert (rack[0].processes(), len(rack[0].helpers())) == ({}, 1)
     await pool.close()
-    await eventually(lambda: not rack[0].processes())
+    await eventually(lambda: not rack[0].helpers())
 
 
 @pytest.mark.parametrize("python", ["rm $python", "ln -sf /bin/false $python"])
@@ -131,7 +131,7 @@ async def test_a_fresh_login_gets_a_new_helper_and_the_old_one_ends(rack, helped
     await helped().open(fresh=True)
     assert "video" in await sh(helped(), "id -Gn; touch stop")
     assert await task == 0
-    await eventually(lambda: len(rack[0].processes()) == 1)
+    await eventually(lambda: len(rack[0].helpers()) == 1)
 
 
 async def test_the_helper_and_its_commands_end_when_the_caller_dies(rack):
@@ -150,5 +150,5 @@ async def main():
 asyncio.run(main())
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == -9
-    await eventually(lambda: not rack[0].processes())
+    await eventually(lambda: not rack[0].processes() and not rack[0].helpers())
     assert rack[0].path("~/ended").exists()

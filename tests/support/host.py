@@ -17,6 +17,7 @@ from tests.support.rack_network import SYSTEM_PATH, call, remove_cgroups
 
 _BOOT = Path(__file__).with_name("host_boot.sh")
 _NAMESPACES = ("--net", "--pid", "--mount", "--uts", "--ipc")
+_HELPER = "raycluster-helper "
 _SERVICES = ("sshd", "dockerd", "containerd")
 
 
@@ -76,12 +77,18 @@ class Host:
         return Path(f"/proc/{self._init}/root{inside}")
 
     def processes(self):
-        """Command lines by the host's own process ids, without its init, sshd and engine."""
+        """Command lines by the host's own process ids, without its init, sshd and engine.
+
+        Nor with our helpers, which belong to open connections.
+        """
         return {
             pid: command
             for pid, name, command in self._all_processes()
-            if pid != 1 and not name.startswith(_SERVICES)
+            if pid != 1 and not name.startswith(_SERVICES) and not command.startswith(_HELPER)
         }
+
+    def helpers(self):
+        return [pid for pid, _, command in self._all_processes() if command.startswith(_HELPER)]
 
     def cut(self):
         """Drop every packet to and from the host, silently."""

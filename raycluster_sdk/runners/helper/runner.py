@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from typing import NoReturn
 
@@ -14,10 +13,13 @@ from raycluster_sdk.runners.helper.multiplexer import Multiplexer, helper_source
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 from raycluster_sdk.runners.script import load_script
 
-# The source is one line that begins with `#`. A start-up file may have read some of the lines
-# before it, or have put a shell in our place, which exits on them.
-_LOADER = "import sys; exec(eval(next(x for x in sys.stdin.buffer if x[0] == 35)[1:]))"
-_GUARD = "exit 97\n" * 8
+# A shell that a start-up file has put in our place exits on this, and if a start-up file has read
+# some of the input, it is not whole. The plain runner's scripts then name the fault.
+_GUARD = b"exit 97\n" * 3
+_LOADER = (
+    f"import sys; i = sys.stdin.buffer; i.read({len(_GUARD)}) == {_GUARD!r}"
+    " and exec(eval(i.readline()))"
+)
 _START_S = 60
 _WIND_DOWN_S = 0.1
 # Each takes up to four of the helper's descriptors, of which it usually has 1024.
@@ -40,7 +42,7 @@ class HelperRunner:
         self._all: list[Multiplexer] = []
         self._starting: Shared[None] = Shared()
         self._unavailable = False
-        self._closings = 0
+        self._closings = self._waiting = 0
 
     async def open(self, *, fresh: bool = False) -> None:
         if fresh:
@@ -55,9 +57,9 @@ class HelperRunner:
         closings = self._closings
 
         async def reconnect() -> Multiplexer | None:
-            return await self._helper() if closings == self._closings else None
+            return await self.helper() if closings == self._closings else None
 
-        helper = await self._helper()
+        helper = await self.helper()
         if helper is None or len(helper.calls) >= _MOST_CALLS:
             return await self.plain.execute(argv, stdin, stdout, stderr)
         return await helper.execute(argv, stdin, stdout, stderr, reconnect)
@@ -74,11 +76,20 @@ class HelperRunner:
         finally:
             await self.plain.close()
 
-    async def _helper(self) -> Multiplexer | None:
+    async def helper(self) -> Multiplexer | None:
+        """The running helper, or a new one. None if the machine cannot run it."""
         closings = self._closings
         closed = UnreachableError(self._name, "the connection was closed on this side")
         while not self._unavailable and (self._current is None or self._current.failure):
-            await self._starting.join(self._start, closed)
+            self._waiting += 1
+            try:
+                await self._starting.join(self._start, closed)
+            finally:
+                self._waiting -= 1
+                if not self._waiting:
+                    # Or a login shell that hangs would outlast the call that gave up on it.
+                    starting, self._starting = self._starting, Shared()
+                    await starting.stop()
             if closings != self._closings:
                 raise closed
             if self._current is not None:
@@ -90,22 +101,27 @@ class HelperRunner:
         await self.plain.open()
         helper = Multiplexer(self._name, self._transport)
         self._all = [*(each for each in self._all if not each.failure), helper]
-        with contextlib.suppress(TimeoutError):
+        try:
             async with asyncio.timeout(_START_S):
                 await helper.settled.wait()
+        except TimeoutError:
+            pass
+        finally:
+            failure = helper.failure
+            if not helper.greeted:
+                await helper.close(0)
         if helper.retired:
             return
         if helper.greeted:
             self._current = helper
-        elif helper.failure is None or isinstance(helper.failure, _Ended):
+        elif failure is None or isinstance(failure, _Ended):
             self._unavailable = True
-            await helper.close(0)
         else:
-            raise helper.failure
+            raise failure
 
     async def _transport(self, frames: AsyncIterable[bytes], stdout: Sink) -> NoReturn:
         async def stdin() -> AsyncIterator[bytes]:
-            yield f"{_GUARD}#{helper_source()!a}\n".encode()
+            yield _GUARD + f"{helper_source()!a}\n".encode()
             async for data in frames:
                 yield data
 
