@@ -15,6 +15,7 @@ from collections.abc import Iterable, Mapping
 HIDDEN = "<hidden>"
 _WORDS = r"token(?!iz)|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private)[_-]?key"
 _SECRET_NAME = re.compile(rf"{_WORDS}|(?:^|_)(?:key|pass|pwd|auth)(?:_|$)", re.IGNORECASE)
+_SWITCHES = ("true", "false", "none")
 _ASSIGNED = rf"(?:{_WORDS}|_key|_pass)="
 _QUOTED = r"""(?:\$'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|'[^']*'|\\.)"""
 # One shell word. A quote at its very end closes the text around it, and is no part of it.
@@ -53,11 +54,12 @@ def suggests_secret(name: str) -> bool:
     return _SECRET_NAME.search(name) is not None
 
 
-def is_switch(value: str) -> bool:
-    return value.lower() in ("true", "false", "none")
+def is_harmless(name: str, value: str) -> bool:
+    """Whether output may keep a value: a switch, or a place to which an error has to point."""
+    return value.lower() in _SWITCHES or _is_path(value) or name.endswith(("DIR", "PATH", "HOME"))
 
 
-def is_path(value: str) -> bool:
+def _is_path(value: str) -> bool:
     return value.startswith(("/", "~", "./", "../"))
 
 
@@ -66,8 +68,8 @@ def is_secret(name: str, value: str) -> bool:
 
     It is if its name suggests one, or if it has 12 characters or more and is no path.
     """
-    is_long = len(value) >= 12 and not is_path(value)
-    return not is_switch(value) and (suggests_secret(name) or is_long)
+    is_long = len(value) >= 12 and not _is_path(value)
+    return value.lower() not in _SWITCHES and (suggests_secret(name) or is_long)
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
@@ -128,12 +130,12 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 def name_value(text: str, value: str, name: str) -> str:
     """Put a variable's name in the place of its value, however that is quoted.
 
-    A short value or a path counts only as a whole word, since it may be a part of many others.
+    A short value counts only as a whole word, since it may be a part of many others.
     """
     if len(text) < len(value) or not all(word[0] in text for word in _PLAIN.finditer(value)):
         return text
     pattern = _pattern(value).pattern
-    if len(value) < 8 or is_path(value):
+    if len(value) < 8:
         pattern = rf"(?<!\w)(?<!\w[.-])(?:{pattern})(?![.-]?\w)"
     return re.sub(pattern, lambda _: f"<{name}>", text)
 

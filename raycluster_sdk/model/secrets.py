@@ -8,8 +8,8 @@ from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.redaction import (
     HIDDEN,
     SecretIndex,
+    is_harmless,
     is_secret,
-    is_switch,
     name_value,
     redact,
     searchable,
@@ -29,7 +29,7 @@ class Redactor:
     Args:
         secrets: The texts to hide. None, and lines of fewer than 4 characters, are passed over.
         variables: Names with their values. Nobody can tell which of them are secrets, so each value
-            gives way to its name, as `<NAME>`.
+            but a path or a switch gives way to its name, as `<NAME>`.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Redactor:
             line: name
             for name, value in variables
             for line in searchable([value])
-            if not is_switch(line)
+            if not is_harmless(name, line)
         }
         self._values = SecretIndex(self._names.keys() - self._index.secrets)
 

@@ -91,7 +91,7 @@ async def test_only_a_change_that_needs_a_missing_value_fails(running, fake, mon
             await cluster.up()
 
 
-@pytest.mark.parametrize("value", [WEAK, "hunter2", "/pa55", "4711"])
+@pytest.mark.parametrize("value", [WEAK, "hunter2", "4711"])
 async def test_no_value_is_shown(running, fake, value):
     def using(text):
         docker = {"image": "a", "run_options": [f"-e OTHER={text}"]}
@@ -108,8 +108,8 @@ async def test_no_value_is_shown(running, fake, value):
 
 def test_a_value_in_output_gives_way_to_its_name():
     redact = Redactor.of(load(env={"PGPW": WEAK, "MODE": "train", "HF": "/hf/x", "ON": "true"}))
-    said = f"mysql -p{WEAK}; train.py in mode train. /hf/x/a /hf/xy true"
-    assert redact(said) == "mysql -p<PGPW>; train.py in mode <MODE>. <HF>/a /hf/xy true"
+    said = f"mysql -p{WEAK}; train.py in mode train. /hf/x/a true"
+    assert redact(said) == "mysql -p<PGPW>; train.py in mode <MODE>. /hf/x/a true"
 
 
 async def test_the_values_in_a_record_of_an_earlier_release_are_dropped(running, fake):

@@ -26,7 +26,7 @@ def test_what_is_written_like_a_secret_is_hidden(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "mkdir -p /data/hf/models2",
+        "mkdir -p /data/hf/models",
         "export TOKEN=$FROM_HOST",
         "it is false",
         "ssh git@example.invalid",

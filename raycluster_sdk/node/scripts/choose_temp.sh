@@ -13,28 +13,43 @@ variable=RAY_TMPDIR
 base=${!variable:-/tmp}
 base=${base%/}
 
+is_private() { mkdir -m 700 "$1" 2>/dev/null; [[ -d $1 && -O $1 && ! -L $1 ]]; }
+# Sets $private to the folder $1 or, if another user has that name, to one of a random name beside
+# it. That name is kept, so that the next start finds the same folder.
 make_private() {
-    # shellcheck disable=SC2174 # the parents are not ours
-    mkdir -p -m 700 "$1" || return
-    [[ -O $1 && ! -L $1 ]] || { echo "$1 is another user's" >&2; return 1; }
+    local other=''
+    private=$1
+    mkdir -p "${1%/*}/" || return
+    is_private "$1" && return
+    [[ -e $1 || -L $1 ]] || { mkdir -m 700 "$1"; return; }
+    read -r other 2>/dev/null <"$_rc_state/temp_name"
+    private=${1%/*}/$other
+    [[ $other ]] && is_private "$private" && return
+    IFS=- read -r other _ _ _ _ </proc/sys/kernel/random/uuid
+    printf -v other 'ray-%s%02x' "$other" $((RANDOM % 256))
+    private=${1%/*}/$other
+    mkdir -m 700 "$private" && echo "$other" >"$_rc_state/temp_name"
 }
 # The file `temp` lists what `down` removes.
 remember() { grep -qsxF -e "$1" "$_rc_state/temp" || echo "$1" >>"$_rc_state/temp"; }
-make_usual() { remember "$usual" && make_private "${usual%/*}"; }
+make_parent() { make_private "${usual%/*}" && usual=$private/${usual##*/}; }
+make_usual() { make_parent && remember "$usual"; }
 
 path=$usual
 if [[ $chosen ]]; then
     path=$chosen
 elif [[ $base == /tmp ]]; then
+    make_usual || exit
     [[ -L $usual ]] && rm -f "$usual"
-    make_usual && mkdir -p "$usual" || exit
+    mkdir -p "$usual" || exit
+    path=$usual
 elif [[ $base/ == /* && $base != *$'\n'* ]] && make_private "$base/$name"; then
-    remember "$base/$name" || exit
+    path=$private
+    remember "$path" || exit
     # Ray's sockets leave room for 36 bytes, and it splits paths at spaces. A link gets round both.
-    if (LC_ALL=C; [[ $base/$name =~ ^[A-Za-z0-9_./-]{1,36}$ ]]); then
-        path=$base/$name
-    else
-        make_usual && rm -rf "$usual" && ln -s "$base/$name" "$usual" || exit
+    if ! (LC_ALL=C; [[ $path =~ ^[A-Za-z0-9_./-]{1,36}$ ]]); then
+        make_usual && rm -rf "$usual" && ln -s "$path" "$usual" || exit
+        path=$usual
     fi
 elif [[ $generated ]]; then
     echo "$variable is $base, but must be the absolute path of a folder that can be written to" >&2
@@ -43,9 +58,11 @@ fi
 
 # Points the variable $1 at a link to the folder $2, if that path has more than $3 bytes.
 shorten() {
-    local LC_ALL=C link=$usual$4
+    local LC_ALL=C link
     [[ $2 == /* ]] && ((${#2} > $3)) || return 0
-    remember "$link" && make_private "${usual%/*}" && mkdir -p "$2" && ln -sfn "$2" "$link" || exit
+    make_parent || exit
+    link=$usual$4
+    remember "$link" && mkdir -p "$2" && ln -sfn "$2" "$link" || exit
     printf 'export %s=%s\n' "$1" "$link"
 }
 # The dashboard, like many jobs, uses Python's multiprocessing, whose sockets lie in TMPDIR.
