@@ -57,8 +57,8 @@ from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.updater.updater import Updater
 
 if TYPE_CHECKING:
-    from raycluster_sdk.providers.docker.provider import DockerProvider
-    from raycluster_sdk.providers.fake.provider import FakeProvider
+    from raycluster_sdk.fake.provider import FakeProvider
+    from raycluster_sdk.providers.docker import DockerProvider
     from raycluster_sdk.providers.local import LocalProvider
     from raycluster_sdk.providers.pool.provider import PoolProvider
     from raycluster_sdk.providers.slurm.provider import SlurmProvider

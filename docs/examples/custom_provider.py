@@ -1,24 +1,10 @@
-"""A provider that books each host before using it, and leaves the rest to another provider."""
+"""A provider that books each host before using it, by wrapping the drivers of another."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from typing import Any
 
 from raycluster_sdk import ClusterConfig, ConflictError, FakeProvider, LocalProvider
-from raycluster_sdk.extending import (
-    Command,
-    Node,
-    NodeSpec,
-    NodeState,
-    Provider,
-    RayApi,
-    Record,
-    Step,
-    StepContext,
-    Tree,
-    Versions,
-    VersionSource,
-)
+from raycluster_sdk.extending import Node, NodeDriver, NodeStep, Provider, Record, Step
 from raycluster_sdk.testing import check_provider, script_fake
 
 
@@ -28,50 +14,33 @@ class BookingProvider:
         # From host to cluster. Put the calls to your own booking system in its place.
         self.bookings: dict[str, str] = {}
 
-    async def save(self, node: Node, record: Record) -> None:
-        # A node gets its record before anything else is changed on it.
-        owner = self.bookings.setdefault(node.name, node.spec.cluster)
-        if owner != node.spec.cluster:
-            raise ConflictError(f"{node.name} is booked by {owner}; choose another host")
-        await self._inner.save(node, record)
+    def driver(self, node: Node) -> "BookingDriver":
+        return BookingDriver(self._inner.driver(node), node, self.bookings)
 
-    async def perform(self, node: Node, step: Step, context: StepContext) -> None:
-        await self._inner.perform(node, step, context)
-        if step is Step.REMOVE and self.bookings.get(node.name) == node.spec.cluster:
-            del self.bookings[node.name]
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
 
-    async def open(self) -> None:
-        await self._inner.open()
 
-    async def close(self) -> None:
-        await self._inner.close()
+class BookingDriver:
+    def __init__(self, inner: NodeDriver, node: Node, bookings: dict[str, str]) -> None:
+        self._inner, self._bookings = inner, bookings
+        self._host, self._cluster = node.name, node.spec.cluster
 
-    async def discover(self, config: ClusterConfig) -> Sequence[str]:
-        return await self._inner.discover(config)
+    async def save(self, record: Record) -> None:
+        # A new node gets its record before anything else is changed on it.
+        owner = self._bookings.setdefault(self._host, self._cluster)
+        if owner != self._cluster:
+            raise ConflictError(f"{self._host} is booked by {owner}; choose another host")
+        await self._inner.save(record)
 
-    async def observe(self, spec: NodeSpec, *, thorough: bool) -> NodeState:
-        return await self._inner.observe(spec, thorough=thorough)
+    async def perform(self, step: NodeStep[Any], *args: Any, **records: Any) -> Any:
+        result = await self._inner.perform(step, *args, **records)
+        if step.name is Step.REMOVE and self._bookings.get(self._host) == self._cluster:
+            del self._bookings[self._host]
+        return result
 
-    async def versions(self, node: Node, source: VersionSource) -> Versions | None:
-        return await self._inner.versions(node, source)
-
-    async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
-        await self._inner.hold(spec, holder, acquired)
-
-    async def run(self, node: Node, command: Command) -> int:
-        return await self._inner.run(node, command)
-
-    async def upload(self, node: Node, tree: Tree, target: str) -> None:
-        await self._inner.upload(node, tree, target)
-
-    async def download(self, node: Node, source: str, target: Path, *, into: bool) -> None:
-        await self._inner.download(node, source, target, into=into)
-
-    async def forward(self, node: Node, address: tuple[str, int], port: int) -> tuple[str, int]:
-        return await self._inner.forward(node, address, port)
-
-    async def ray_api(self, head: Node) -> RayApi:
-        return await self._inner.ray_api(head)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
 
 
 async def main() -> None:

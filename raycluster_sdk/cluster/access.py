@@ -14,11 +14,12 @@ from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.secrets import Redactor
-from raycluster_sdk.model.state import Head, Node
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.observe.survey import observe
+from raycluster_sdk.updater.observe.nodes import find, observe
 from raycluster_sdk.updater.operations import Operation
 from raycluster_sdk.updater.session import Session
 
@@ -135,19 +136,28 @@ class Access:
         return head
 
     async def api(self) -> RayApi:
-        return await self.provider.ray_api(await self.head_with_dashboard())
+        return await self.provider.driver(await self.head_with_dashboard()).ray_api()
+
+    async def _look(self, spec: NodeSpec) -> NodeState:
+        """While a node runs where it did, its source need not be asked, and may be down."""
+        _, known = self._seen.get(spec.name, (0, None))
+        if known is not None:
+            state = await observe(self.provider, spec, known.state.lease)
+            if state.raylet is not None or state.lease is None:
+                return state
+        return await find(self.provider, spec)
 
     async def _find(self, layout: Layout, name: str) -> Node:
         if layout.allows(name):
             specs = {each: layout.spec(each) for each in (layout.head, name)}
             try:
-                found = await gather(*(observe(self.provider, spec) for spec in specs.values()))
+                found = await gather(*(self._look(spec) for spec in specs.values()))
                 states = dict(zip(specs, found, strict=True))
             except UnreachableError as error:
                 # A worker can be reached without its head.
                 if error.node == name or name == layout.head:
                     raise
-                states = {name: await observe(self.provider, specs[name])}
+                states = {name: await self._look(specs[name])}
             snapshot = Snapshot(layout=layout, specs=specs, states=states)
         else:
             snapshot = await self.snapshot()

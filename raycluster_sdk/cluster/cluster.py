@@ -17,7 +17,7 @@ from raycluster_sdk.cluster.commands import (
     run_on_named,
 )
 from raycluster_sdk.cluster.jobs import Job, persistently
-from raycluster_sdk.cluster.places import place
+from raycluster_sdk.cluster.places import check_place
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
     ConfigError,
@@ -31,11 +31,11 @@ from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.status import ClusterStatus
-from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.providers.protocol import Provider, check_provider
 from raycluster_sdk.providers.registry import provider_for
 from raycluster_sdk.updater.decide.consent import Consent, consent_to_up
 from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
-from raycluster_sdk.updater.updater import check_config, check_plan, check_provider
+from raycluster_sdk.updater.updater import check_config, check_plan
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
@@ -472,8 +472,9 @@ class Cluster:
         """
         scanner = self._session.scanner
         tree = await scanner.scan(_local(source), excludes, filter_files, hashed=False)
-        found = place(await self._access.node(node), where)
-        await self.provider.upload(found, tree, os.fspath(target))
+        found = await self._access.node(node)
+        check_place(found, where)
+        await self.provider.driver(found).upload(tree, os.fspath(target), where)
 
     async def download(
         self, source: LocalPath, target: LocalPath, node: str = "head", *, where: Where = "auto"
@@ -489,8 +490,10 @@ class Cluster:
         Raises:
             CommandError: The node cannot read the source.
         """
-        found, into = place(await self._access.node(node), where), os.fspath(target).endswith("/")
-        await self.provider.download(found, os.fspath(source), _local(target), into=into)
+        found, into = await self._access.node(node), os.fspath(target).endswith("/")
+        check_place(found, where)
+        driver = self.provider.driver(found)
+        await driver.download(os.fspath(source), _local(target), where, into=into)
 
     async def download_logs(self, target: LocalPath, node: str = "head") -> None:
         """Copy Ray's logs of a node's latest start, also after Ray or its container has stopped.
@@ -507,7 +510,7 @@ class Cluster:
         found = await self._access.node(node)
         if not found.state.logs:
             raise NotRunningError(f"Ray has left no logs on {found.name}")
-        await self.provider.download(found, found.state.logs, _local(target), into=False)
+        await self.provider.driver(found).download(found.state.logs, _local(target))
 
     async def forward(
         self, port: int, node: str = "head", *, host: str = "127.0.0.1", local_port: int = 0
@@ -528,7 +531,8 @@ class Cluster:
         """
         if port not in range(1, 2**16) or local_port not in range(2**16):
             raise ConfigError(f"ports go from 1 to 65535; got {port!r} and {local_port!r}")
-        return await self.provider.forward(await self._access.node(node), (host, port), local_port)
+        driver = self.provider.driver(await self._access.node(node))
+        return await driver.forward((host, port), local_port)
 
     async def dashboard_url(self, *, sign_in: bool = False) -> str:
         """Open a way to Ray's dashboard, which will ask for `auth_token()`.

@@ -193,7 +193,7 @@ async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
     failure = None
     async with deadline(request.timeout, too_slow):
         try:
-            status = await access.provider.run(node, command)
+            status = await access.provider.driver(node).run(command)
         except CommandError as error:
             shown, said = redact(error.command), redact(error.output)
             failure = CommandError(node.name, error.step, shown, error.exit_code, said)

@@ -56,7 +56,7 @@ class Endpoints:
     async def dashboard_url(self, sign_in: bool) -> str:
         head = await self._access.head_with_dashboard()
         assert head.head.dashboard is not None
-        host, port = await self._access.provider.forward(head, head.head.dashboard, 0)
+        host, port = await self._access.provider.driver(head).forward(head.head.dashboard)
         url = f"http://{join_address(host, port)}"
         if not (sign_in and head.head.token and is_loopback(host)):
             return url
@@ -79,10 +79,12 @@ class Endpoints:
         access.forget()
         head, cluster = await access.running_head(), access.config.cluster_name
         host, port = await self._client_server(head)
-        versions = await access.provider.versions(head, "running")
+        versions = await access.provider.driver(head).versions("running")
         dashboard = None
         if head.head.dashboard:
-            dashboard = join_address(*await access.provider.forward(head, head.head.dashboard, 0))
+            dashboard = join_address(
+                *await access.provider.driver(head).forward(head.head.dashboard)
+            )
         # The domain that is reserved for names which lead nowhere, as a simulation's do.
         if host.endswith(".invalid"):
             access.session.hub.emit(Notice(cluster, head.name, "init_ray has no Ray to connect to"))
@@ -101,7 +103,9 @@ class Endpoints:
     async def _client_server(self, head: Node) -> tuple[str, int]:
         if head.head.client_port is None:
             raise NotRunningError(f"{head.name} runs no Ray Client server; it needs ray[default]")
-        return await self._access.provider.forward(head, (head.head.ip, head.head.client_port), 0)
+        return await self._access.provider.driver(head).forward(
+            (head.head.ip, head.head.client_port)
+        )
 
 
 async def _connect(

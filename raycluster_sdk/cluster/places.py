@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import attrs
-
 from raycluster_sdk.errors import ConfigError, NotRunningError
 from raycluster_sdk.model.requests import Where
 
@@ -18,22 +16,14 @@ def check_where(where: object) -> None:
         raise ConfigError(f"where must be auto, host or container, not {where!r}")
 
 
-def place(node: Node, where: Where) -> Node:
-    """Providers copy to where Ray runs, so they get a host as a node without a container."""
+def check_place(node: Node, where: Where) -> None:
     check_where(where)
-    spec, state = node.spec, node.state
-    inside = bool(state.container and state.container.running)
-    if where == "container" and not inside:
+    state = node.state
+    if where == "container" and not state.container_runs:
         lack = "has no running container"
-        if not (state.container or spec.settings.image):
+        if not (state.container or node.spec.settings.image):
             lack = "has no image, so it runs in no container"
-        remedy = '; where="host" reaches its host' if state.home else ""
+        remedy = '; where="host" reaches its host' if node.has_host else ""
         raise NotRunningError(f"{node.name} {lack}{remedy}")
-    if where != "host" or not (state.container or spec.settings.image):
-        return node
-    home = state.host_home if inside else state.home
-    if not home:
+    if where == "host" and not node.has_host and (state.container or node.spec.settings.image):
         raise NotRunningError(f"{node.name} is a container of the docker provider, with no host")
-    bare = attrs.evolve(spec, settings=attrs.evolve(spec.settings, image=None))
-    host = attrs.evolve(state, container=None, home=home, owner=None)
-    return attrs.evolve(node, spec=bare, state=host)

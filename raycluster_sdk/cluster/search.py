@@ -11,16 +11,14 @@ from raycluster_sdk.concurrency import for_each
 from raycluster_sdk.config.model import AuthConfig, ClusterConfig, Host, ProviderConfig
 from raycluster_sdk.errors import ConfigError, EngineError, RayClusterError, UnreachableError
 from raycluster_sdk.model.names import slug
-from raycluster_sdk.model.record import Record, Roster, decode
-from raycluster_sdk.model.requests import Probe
+from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.providers.protocol import Provider, check_provider
 from raycluster_sdk.providers.registry import built_in
-from raycluster_sdk.updater.checks.probes import Unchecked, ask
+from raycluster_sdk.updater.checks.asking import Unchecked, ask
 from raycluster_sdk.updater.decide.resolve import Layout
-from raycluster_sdk.updater.observe.survey import observe
-from raycluster_sdk.updater.updater import check_provider
+from raycluster_sdk.updater.observe.nodes import observe
 
 
 @attrs.frozen
@@ -67,20 +65,16 @@ async def search(
 
 
 async def _search_host(provider: Provider, spec: NodeSpec) -> list[Sighting]:
+    node = Node(spec, NodeState(), Head())
     try:
-        answer = await ask(
-            provider, Node(spec, NodeState(), Head()), Probe("records"), where="host"
-        )
+        stored = await ask(node, provider.driver(node).stored_records())
     except Unchecked as error:
         known = isinstance(error.cause, RayClusterError)
-        raise (
-            error.cause if known and error.cause else UnreachableError(spec.name, str(error))
-        ) from None
-    sightings = []
-    for line in answer["record"]:
-        cluster, node, text = line.split(" ", 2)
-        if record := decode(text.encode(), spec.name):
-            sightings.append(await _sight(provider, spec, record, cluster, node))
+        raise (error.cause if known else UnreachableError(spec.name, str(error))) from None
+    sightings = [
+        await _sight(provider, spec, each.record, each.cluster_folder, each.node_folder)
+        for each in stored
+    ]
     # Hosts that share a home folder see each other's records.
     here = [each for each in sightings if each.running or each.node == spec.name]
     placed = {each.roster.cluster_id for each in here}
@@ -95,7 +89,7 @@ async def _sight(
     node = record.node or next((x for x in names if slug(x) == node_folder), node_folder)
     config = attrs.evolve(host.config, cluster_name=record.cluster or cluster_folder)
     try:
-        state = await observe(provider, attrs.evolve(host, name=node, config=config))
+        state = await observe(provider, attrs.evolve(host, name=node, config=config), None)
         running = state.raylet is not None
     except EngineError:
         # Its container's engine is down.

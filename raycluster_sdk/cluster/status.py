@@ -33,7 +33,8 @@ async def read_status(access: Access) -> ClusterStatus:
         if head and head.head.dashboard and (api := await api_of(provider, head)):
             found: list[Any] = await gather(with_nodes(provider, snapshot), api.load())
             snapshot, load = found
-            url = f"http://{join_address(*await provider.forward(head, head.head.dashboard, 0))}"
+            address = await provider.driver(head).forward(head.head.dashboard)
+            url = f"http://{join_address(*address)}"
     except UnreachableError as error:
         snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)
     return await compute(len(snapshot.specs), status_of, snapshot, load, url)

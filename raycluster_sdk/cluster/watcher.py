@@ -28,8 +28,8 @@ from raycluster_sdk.updater.decide.mending import Triage, triage
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.local_files import mount_source, read_local_files
+from raycluster_sdk.updater.observe.nodes import find
 from raycluster_sdk.updater.observe.ray import api_of, with_nodes
-from raycluster_sdk.updater.observe.survey import observe
 from raycluster_sdk.updater.planner import make_diff
 
 # Some drift shows neither on the head nor in Ray's list, such as a deleted session folder.
@@ -98,7 +98,7 @@ class Watcher(Poller):
     async def _signs(self) -> Hashable:
         """What the head shows of the whole cluster."""
         provider, spec = self.access.provider, self._layout.spec(self.head)
-        state = await observe(provider, spec)
+        state = await find(provider, spec)
         alive = None
         with contextlib.suppress(UnreachableError):
             if state.head and (api := await api_of(provider, Node(spec, state, state.head))):

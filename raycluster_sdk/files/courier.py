@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 import attrs
 
@@ -12,13 +12,28 @@ from raycluster_sdk.errors import CommandError
 from raycluster_sdk.files.depot import Depot, Parcel, Upload, peer_program
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.remote import scripts
-from raycluster_sdk.model.requests import Peers
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
 from raycluster_sdk.runners.streams import Buffer
 
 # Less is sent sooner than a depot starts.
 _SMALLEST = 1024 * 1024
+
+
+@attrs.define(eq=False)
+class Peers:
+    """The nodes that take the same step in one apply, and may need the same bytes."""
+
+    # Those that have not finished it yet, by name.
+    waiting: dict[str, NodeSpec] = attrs.field(repr=False)
+    # Gives ports that a node may listen on, and that the others should reach.
+    spare_ports: Callable[[str], Sequence[int]]
+    depot: Depot | None = None
+
+    async def close(self) -> None:
+        depot, self.depot = self.depot, None
+        if depot is not None:
+            await depot.close()
 
 
 @attrs.frozen
@@ -37,12 +52,12 @@ class Courier:
 
         `taker` is bash that defines `take` and `undo` for scripts/fetch.sh.
         """
-        depot: Depot | None = self.peers.shared.get(Depot)
+        depot = self.peers.depot
         if not self._is_worth_sharing(parcel, depot):
             return None
         if depot is None:
-            depot = self.peers.shared[Depot] = Depot(self.site, self.address, self.peers.ports())
-            self.peers.cleanup.push_async_callback(depot.close)
+            ports = self.peers.spare_ports(self.site.node)
+            depot = self.peers.depot = Depot(self.site, self.address, ports)
         upload = await depot.take(parcel)
         if upload is None:
             problem = depot.problem or "it has too little room in /var/tmp"

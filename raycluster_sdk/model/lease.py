@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 import attrs
 
+from raycluster_sdk.config.hosts import Login
+
 
 @attrs.frozen(kw_only=True)
 class Lease:
@@ -21,6 +23,8 @@ class Lease:
     expiring: str = ""
     seconds_left: float | None = None
     blocked: str = ""
+    host: str | Login | None = None
+    disposable: bool = False
 
     @property
     def usable(self) -> bool:

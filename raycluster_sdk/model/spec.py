@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -13,9 +13,6 @@ from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.model.tree import Tree
-
-if TYPE_CHECKING:
-    from raycluster_sdk.model.state import NodeState
 
 
 @attrs.frozen
@@ -141,11 +138,6 @@ class NodeSpec:
         settings: What the node should be.
         config: The whole config.
         image_id: The build to use, instead of what the image's name points at now.
-        measure_volumes: Asks `observe` for the sizes of the volumes, which is slow.
-        observed: What `observe` has just returned. Asks it for each mount's `changes` alone.
-        leased: Its state has shown that it is counted, and yet has a machine of its own.
-        acquiring: Asks `observe` for a `forecast` about machines for these nodes alone.
-        leaving: The cluster is being taken down, so a machine that does not answer counts as lost.
     """
 
     name: str
@@ -153,11 +145,6 @@ class NodeSpec:
     settings: Settings
     config: ClusterConfig = attrs.field(repr=False)
     image_id: str | None = None
-    measure_volumes: bool = False
-    observed: NodeState | None = attrs.field(default=None, repr=False)
-    leased: bool = False
-    acquiring: tuple[NodeSpec, ...] = attrs.field(default=(), repr=False)
-    leaving: bool = False
 
     @property
     def cluster(self) -> str:
@@ -168,20 +155,3 @@ class NodeSpec:
     def is_head(self) -> bool:
         """Whether the config wants the head here."""
         return self.settings.role == HEAD
-
-    @property
-    def trial_commands(self) -> tuple[str, ...]:
-        """The commands that set up a new container."""
-        settings = self.settings
-        first = () if self.initializes_host else settings.initialization_commands
-        return first + settings.setup_commands
-
-    @property
-    def has_host(self) -> bool:
-        """Whether the node is on a host, rather than a container on the cluster's one engine."""
-        return self.login is not None or self.leased
-
-    @property
-    def initializes_host(self) -> bool:
-        """Whether initialization commands run outside the place where Ray runs."""
-        return self.has_host and self.settings.image is not None

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import attrs
 
-from raycluster_sdk.model.lease import Forecast, Lease
+from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.spec import NodeSpec
@@ -77,7 +78,6 @@ class Container:
         published: For each port that the engine publishes on loopback, the port on the host.
         env_files_changed: An `--env-file` of the run options has changed since it was made.
         image: The name of the image that it was made from.
-        offers_trial: Whether the provider can take `Step.TRIAL` beside it.
     """
 
     id: str
@@ -89,7 +89,6 @@ class Container:
     published: Mapping[int, int] = attrs.field(factory=dict)
     env_files_changed: bool = False
     image: str = ""
-    offers_trial: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -150,7 +149,6 @@ class NodeState:
         host_home: The home folder on the host, if `home` is that of a container there.
         spare_home: Where the library's files are on a host whose home is missing or read-only.
         lease: The node's hold on its machine, if the provider obtains machines; otherwise None.
-        forecast: The answer to a spec's `acquiring`.
     """
 
     record: Record | None = None
@@ -186,7 +184,6 @@ class NodeState:
     python_envs: str = ""
     host_home: str = ""
     lease: Lease | None = None
-    forecast: Forecast | None = None
     spare_home: str = ""
 
     @property
@@ -200,6 +197,11 @@ class NodeState:
         return self.record is not None or self.damaged or bool(self.lease and self.lease.id)
 
     @property
+    def container_runs(self) -> bool:
+        """Whether commands can be run in the node's container."""
+        return self.container is not None and self.container.running
+
+    @property
     def lacks_machine(self) -> bool:
         """Whether the node's machine is lost, or is yet to be obtained."""
         return self.lease is not None and not self.lease.usable
@@ -207,7 +209,7 @@ class NodeState:
 
 @attrs.frozen
 class Node:
-    """All that a provider needs to act on a node.
+    """All that a driver needs to act on a node.
 
     Attributes:
         spec: What the config wants the node to be.
@@ -223,3 +225,28 @@ class Node:
     def name(self) -> str:
         """The node's name: a listed host as the config writes it, or such as `worker-0`."""
         return self.spec.name
+
+    @property
+    def login(self) -> Login | None:
+        """How its host is reached, whether that is listed or was obtained."""
+        lease = self.state.lease
+        if lease is None:
+            return self.spec.login
+        return lease.host if isinstance(lease.host, Login) else None
+
+    @property
+    def has_host(self) -> bool:
+        """Whether the node is on a host, rather than a container on the cluster's one engine."""
+        return self.spec.login is not None or self.state.lease is not None
+
+    @property
+    def initializes_host(self) -> bool:
+        """Whether initialization commands run outside the place where Ray runs."""
+        return self.has_host and self.spec.settings.image is not None
+
+    @property
+    def trial_commands(self) -> tuple[str, ...]:
+        """The commands that set up a new container."""
+        settings = self.spec.settings
+        first = () if self.initializes_host else settings.initialization_commands
+        return first + settings.setup_commands

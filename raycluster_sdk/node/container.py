@@ -1,4 +1,4 @@
-"""A node's container on one engine. Both providers use this."""
+"""A node's container on one engine."""
 
 from __future__ import annotations
 
@@ -100,7 +100,6 @@ class NodeContainer:
             image_id=image_id(found),
             image=found["Config"]["Image"],
             running=_is_running(found),
-            offers_trial=True,
             address=next((each["IPAddress"] for each in networks.values()), ""),
             published={
                 int(port.partition("/")[0]): int(binding["HostPort"])

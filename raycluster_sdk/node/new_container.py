@@ -13,7 +13,7 @@ from raycluster_sdk.config.run_options.merge import merge_bodies
 from raycluster_sdk.errors import CommandError, ConflictError, EngineError
 from raycluster_sdk.files.courier import Courier
 from raycluster_sdk.files.filesystem import RemoteFilesystem
-from raycluster_sdk.model.requests import StepContext, discard
+from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.volume import STATE_TARGET
 from raycluster_sdk.node import gpus
@@ -22,6 +22,7 @@ from raycluster_sdk.node.image import ensure_image
 from raycluster_sdk.node.labels import node_labels
 from raycluster_sdk.node.node_shell import NodeShell, container_folder, node_script
 from raycluster_sdk.node.side_containers import base_body, probe, temporary, volume_mount
+from raycluster_sdk.node.steps import Reporter
 from raycluster_sdk.runners.engine import objects
 from raycluster_sdk.runners.engine.client import EngineRefusal
 from raycluster_sdk.runners.script import run_script
@@ -30,17 +31,17 @@ from raycluster_sdk.runners.streams import chunks
 _LARGEST_SHM = 200 * 10**9
 
 
-async def prepare(box: NodeContainer, context: StepContext, courier: Courier | None = None) -> None:
+async def prepare(box: NodeContainer, reporter: Reporter, courier: Courier | None = None) -> None:
     """Get the image, and raise what can be known while the old container still runs."""
     devices = _cdi_devices(box, await box.options())
-    await ensure_image(box.engine, box.spec, context.progress, courier)
+    await ensure_image(box.engine, box.spec, reporter.progress, courier)
     if devices and (reason := await _refusal_of(box, devices)):
         raise EngineError(
             f"{box.spec.name}: Podman cannot give a container {', '.join(devices)} ({reason})."
             f" For NVIDIA's GPUs, {gpus.CDI_REMEDY}"
         )
     if warning := await _linger_warning(box):
-        context.notice(warning)
+        reporter.notice(warning)
 
 
 async def create(

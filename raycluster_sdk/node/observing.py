@@ -83,7 +83,7 @@ async def _with_container(
 ) -> NodeState:
     spec = box.spec
     found, state = await _find_and_enter(box, state, thorough)
-    state = await box.volumes.observe(state, found.mounted, began)
+    state = await box.volumes.observe(state, found.mounted)
     container = found.container
     if not (container or (state.volumes and not state.present)):
         return state

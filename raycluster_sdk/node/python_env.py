@@ -22,21 +22,26 @@ from raycluster_sdk.config.python_env import python_envs
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.python_env import Environment, package_name
-from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import uv
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.node_shell import NodeShell, node_script
+from raycluster_sdk.node.steps import Reporter
 from raycluster_sdk.runners.script import run_script
 from raycluster_sdk.runners.streams import CHUNK, Buffer
 
 _DISTRIBUTION = re.compile(r"(?P<name>.+?)-(?P<version>\d[^-]*)(-.+\.whl|\.tar\.gz|\.zip)")
 
 
-async def build(shell: NodeShell, node: Node, context: StepContext, image_id: str = "") -> None:
-    """In a container, `image_id` is its image, outside of which the environment may not run."""
+async def build(
+    shell: NodeShell, node: Node, pythons: tuple[str, ...], reporter: Reporter, image_id: str = ""
+) -> str:
+    """Return its Python's version.
+
+    In a container, `image_id` is its image, outside of which the environment may not run.
+    """
     environment = node.spec.settings.python_env
     assert environment is not None
     if shell.in_container:
@@ -47,14 +52,14 @@ async def build(shell: NodeShell, node: Node, context: StepContext, image_id: st
     script = f"set -- {paths}\n" + node_script("env_folder", in_container=_flag(shell.in_container))
     said = await shell.script("making the folder for Python environments", script)
     root, architecture, *lacking = said.decode(errors="surrogateescape").split("\0")[:-1]
-    job = _Build(shell, node, context, environment, root, architecture)
+    job = _Build(shell, node, pythons, reporter, environment, root, architecture)
     found = await job.find_python(image_id)
-    context.found_python(found["version"])
     needed = [] if "ready" in found else [file for file in files if str(file) in lacking]
     for file in needed:
         await job.send(file, f"{job.wheels}/{file.name}")
     folders = [folder for folder in environment.sources.folders if folder not in lacking]
     await job.install(found, [*folders, *([f"{root}/{job.wheels}"] if needed else [])])
+    return found["version"]
 
 
 async def switch(shell: NodeShell) -> None:
@@ -66,7 +71,8 @@ async def switch(shell: NodeShell) -> None:
 class _Build:
     shell: NodeShell
     node: Node
-    context: StepContext
+    pythons: tuple[str, ...]
+    reporter: Reporter
     environment: Environment
     root: str
     architecture: str
@@ -78,7 +84,7 @@ class _Build:
 
     async def find_python(self, image_id: str) -> dict[str, str]:
         """Its `version` and `python` path, the environment's `name`, and whether it is `ready`."""
-        pythons, pins = self.context.pythons, self.environment.pins
+        pythons, pins = self.pythons, self.environment.pins
         sections = python_envs(self.node.spec.config)
         deciding = sections.get(None) or sections.get(pins.group)
         remedy = "Set python_env.python to a version that all nodes have."
@@ -132,7 +138,7 @@ class _Build:
             with file.open("rb") as source:
                 while block := await asyncio.to_thread(source.read, CHUNK):
                     yield block
-                    self.context.progress(source.tell(), size)
+                    self.reporter.progress(source.tell(), size)
 
         script = node_script("env_receive", target=posixpath.join(self.root, target), size=size)
         async with contextlib.aclosing(content()) as blocks:
@@ -157,7 +163,7 @@ class _Build:
         )
         variables = self.environment.sources.variables
         call = invocation(node, activate + prelude + script, activate=False, theirs=variables)
-        if status := await invoke(self.shell, call, said, self.context.output):
+        if status := await invoke(self.shell, call, said, self.reporter.output):
             raise CommandError(node.name, Step.BUILD, command, status, "")
         return dict(re.findall(r"(?m)^found (\w+) ?(.*)$", said.text()))
 

@@ -6,10 +6,8 @@ import asyncio
 import contextlib
 import functools
 
-import attrs
-
 from raycluster_sdk.errors import CommandError, NotRunningError, RayClusterError
-from raycluster_sdk.model.requests import Sink, StepContext
+from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import home, processes
@@ -17,6 +15,7 @@ from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.ray_logs import shorten, telling_lines
 from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
+from raycluster_sdk.node.steps import Reporter, Start
 from raycluster_sdk.runners.streams import Buffer
 
 _SESSIONS_KEPT = 3
@@ -36,50 +35,48 @@ _IMPATIENCE = (
 _TRIES = 3
 
 
-async def start_ray(shell: NodeShell, node: Node, context: StepContext) -> None:
-    """Run `context.command`, or the generated command. A failure leaves no Ray running."""
+async def start_ray(shell: NodeShell, node: Node, step: Start, reporter: Reporter) -> None:
+    """Run the step's command, or the generated command. A failure leaves no Ray running."""
     if node.spec.is_head:
         await home.set_quiet(shell, node.state.home, not node.spec.settings.usage_stats)
     seen, late_dashboard = Buffer(64_000), False
 
     async def output(chunk: bytes) -> None:
         await seen(chunk)
-        await context.output(chunk)
+        await reporter.output(chunk)
 
     for tries_left in reversed(range(_TRIES)):
         seen.data.clear()
         try:
-            await _start_once(
-                shell, node, attrs.evolve(context, output=output), seen, late_dashboard
-            )
+            await _start_once(shell, node, step, output, seen, late_dashboard)
             return
         except CommandError:
             # The user's own command may not be safe to repeat.
-            if context.command or not tries_left or not any(x in seen.text() for x in _IMPATIENCE):
+            if step.command or not tries_left or not any(x in seen.text() for x in _IMPATIENCE):
                 raise
         late_dashboard |= _SLOW_DASHBOARD in seen.text()
-        context.notice("Ray gave up waiting for one of its own parts, so it is started again")
+        reporter.notice("Ray gave up waiting for one of its own parts, so it is started again")
 
 
 async def _start_once(
-    shell: NodeShell, node: Node, context: StepContext, seen: Buffer, late_dashboard: bool
+    shell: NodeShell, node: Node, step: Start, output: Sink, seen: Buffer, late_dashboard: bool
 ) -> None:
     try:
-        await _run_start_command(shell, node, context, seen, late_dashboard)
+        await _run_start_command(shell, node, step, output, seen, late_dashboard)
     except CommandError:
         await _take_stock(shell)
-        await _show_logs(shell, context.output)
+        await _show_logs(shell, output)
         # A raylet stays up after Ray has refused its versions.
-        await _stop(shell, context.output)
+        await _stop(shell, output)
         raise
     except asyncio.CancelledError:
         # The caller's deadline may have passed, and its error shows this output.
         with contextlib.suppress(TimeoutError, RayClusterError):
             async with asyncio.timeout(_LAST_LOOK_S):
-                await _show_logs(shell, context.output)
+                await _show_logs(shell, output)
         raise
     if await _take_stock(shell):
-        stopped = await _stop(shell, context.output)
+        stopped = await _stop(shell, output)
         raise NotRunningError(
             f"{node.name}: a start command ran Ray as another user or without its environment, so"
             f" it cannot be managed, and {'was stopped' if stopped else 'it still runs'}. Start it"
@@ -88,11 +85,10 @@ async def _start_once(
 
 
 async def _run_start_command(
-    shell: NodeShell, node: Node, context: StepContext, seen: Buffer, late_dashboard: bool
+    shell: NodeShell, node: Node, step: Start, output: Sink, seen: Buffer, late_dashboard: bool
 ) -> None:
-    output = context.output
     start = functools.partial(
-        start_invocation, shell, node, context.command, context.life, late_dashboard=late_dashboard
+        start_invocation, shell, node, step.command, step.gcs_epoch, late_dashboard=late_dashboard
     )
     call = start(hook=True)
     status = await invoke(shell, call, output, output)

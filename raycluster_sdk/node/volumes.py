@@ -36,7 +36,7 @@ class NodeVolumes:
         suffix = digest([{**shared_labels(self.spec), NODE_LABEL: node}, target], 8)
         return f"raycluster-{slug(self.spec.cluster)}-{slug(node)}-{suffix}"
 
-    async def observe(self, state: NodeState, mounted: Sequence[Volume], since: float) -> NodeState:
+    async def observe(self, state: NodeState, mounted: Sequence[Volume]) -> NodeState:
         """Add this engine's volumes to `state`. `mounted` are those of the node's container."""
         listed = await objects.list_volumes(self.engine, shared_labels(self.spec))
         record = state.record
@@ -46,9 +46,6 @@ class NodeVolumes:
             made_for = (each for each in targets if self.name_for(each, node) == volume.name)
             target = next(made_for, None) if volume.target is None else volume.target
             own.append(attrs.evolve(volume, target=target))
-        if self.spec.measure_volumes and any(volume.holds_user_files for volume in own):
-            sizes = await objects.volume_sizes(self.engine, since=since)
-            own = [attrs.evolve(volume, size=sizes.get(volume.name)) for volume in own]
         # Only a listed host can inherit volumes.
         others = {each["Name"] for each in listed} if self.spec.login else set()
         return attrs.evolve(

@@ -7,16 +7,16 @@ from collections.abc import Callable
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.providers.protocol import Provider, check_provider
 
 _Factory = Callable[[], Provider]
-# The module below `providers` and the class, by `provider.type`.
+# The module and the class, by `provider.type`.
 BUILT_IN = {
-    "local": ("local", "LocalProvider"),
-    "docker": ("docker.provider", "DockerProvider"),
+    "local": ("providers.local", "LocalProvider"),
+    "docker": ("providers.docker", "DockerProvider"),
     "fake": ("fake.provider", "FakeProvider"),
-    "pool": ("pool.provider", "PoolProvider"),
-    "slurm": ("slurm.provider", "SlurmProvider"),
+    "pool": ("providers.pool.provider", "PoolProvider"),
+    "slurm": ("providers.slurm.provider", "SlurmProvider"),
 }
 
 
@@ -25,7 +25,9 @@ def provider_for(config: ClusterConfig) -> Provider:
 
     kind = config.provider.type
     if not is_built_in(kind):
-        return _third_party(kind)()
+        provider = _third_party(kind)()
+        check_provider(provider)
+        return provider
     if kind not in BUILT_IN:
         raise ConfigError(f"provider.type: {kind} needs an instance, as Cluster(provider=...)")
     return built_in(kind)()
@@ -34,7 +36,7 @@ def provider_for(config: ClusterConfig) -> Provider:
 def built_in(kind: str) -> _Factory:
     """Each is loaded on use, to keep the library's import quick."""
     module, name = BUILT_IN[kind]
-    factory: _Factory = getattr(importlib.import_module(f"raycluster_sdk.providers.{module}"), name)
+    factory: _Factory = getattr(importlib.import_module(f"raycluster_sdk.{module}"), name)
     return factory
 
 

@@ -2,48 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
-import attrs
-
-from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.model.lease import Forecast, Lease
+from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.runners.protocol import CommandRunner
-
-
-@attrs.frozen(kw_only=True)
-class Machine(Lease):
-    """A machine that a node holds, waits for, or has lost.
-
-    Attributes:
-        id: What the source calls the machine or the request, such as a host's name or `job 12`.
-            It is shown to people, and tells one machine from another.
-        pending: Why the machine has not come yet; empty once it has.
-        lost: Why the machine is gone; empty while it is there. It is still released.
-        outdated: Why the machine is not what the config asks for. `up` moves the node.
-        expiring: Why the machine is about to be taken away. `up` and `watch` move a worker.
-        seconds_left: How long the node may keep the machine; None if there is no limit.
-        blocked: Why a pending machine will never come as it was asked for. `up` does not wait.
-        host: Where to log in, as `[user@]host[:port]` with the config's `auth`, or as a `Login`.
-            A machine that is neither pending nor lost needs it.
-        connect: Makes the way to run commands there, in place of SSH. It is called once for each
-            `id`, and the provider closes what it returns.
-        measure: Tells what Ray may use, where that is less than the whole machine: any of `CPU`,
-            `GPU`, `memory` in bytes with the object store included, and a bound on
-            `object_store_memory`.
-        disposable: Releasing ends all that runs there, so `down` releases it even if it does not
-            answer.
-    """
-
-    host: str | Login | None = None
-    connect: Callable[[], CommandRunner] | None = attrs.field(default=None, eq=False, repr=False)
-    measure: Callable[[CommandRunner], Awaitable[Mapping[str, float]]] | None = attrs.field(
-        default=None, eq=False, repr=False
-    )
-    disposable: bool = False
+from raycluster_sdk.node.machine import Machine
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ import attrs
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.requests import Command
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node
@@ -19,6 +20,7 @@ from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.testing.report import expect_equal
 from raycluster_sdk.testing.scripts import MOUNTED_TEXT, ODD_VALUE, SETUP, Script
 from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.observe.nodes import find
 from raycluster_sdk.updater.updater import Updater
 
 
@@ -50,11 +52,14 @@ class KitCluster:
 
     async def nodes(self) -> tuple[Node, Node]:
         """The head and the worker, as they are now."""
-        head, worker = await gather(
-            *(self.provider.observe(spec, thorough=False) for spec in self.specs)
-        )
+        head, worker = await gather(*(find(self.provider, spec) for spec in self.specs))
         facts = head.head or Head(ip=head.address, token=head.token)
         return Node(self.specs[0], head, facts), Node(self.specs[1], worker, facts)
+
+    async def listed(self, config: ClusterConfig | None = None) -> list[str]:
+        """The nodes that have a machine. An engine is always listed for the head."""
+        machines = await self.provider.machines(config or self.config)
+        return sorted(name for name, x in machines.items() if name != HEAD or not x.is_engine)
 
     async def expect(
         self, node: Node, script: Script, env: Mapping[str, str] | None = None
@@ -62,6 +67,6 @@ class KitCluster:
         """Run a command, which must do as its script says."""
         out, err = Buffer(), Buffer()
         command = Command(text=script.text, env=env or {}, stdout=out, stderr=err)
-        found = await self.provider.run(node, command), out.text(), err.text()
+        found = await self.provider.driver(node).run(command), out.text(), err.text()
         wanted = script.exit_code, script.stdout, script.stderr
         expect_equal(f"{script.text} on {node.name}", found, wanted)

@@ -1,4 +1,4 @@
-"""The promises of `Provider`. Each check leaves the cluster as the next one needs it."""
+"""The promises of `Provider` and its drivers. Each check leaves the cluster fit for the next."""
 
 from __future__ import annotations
 
@@ -20,12 +20,14 @@ from raycluster_sdk.errors import (
     RayClusterError,
 )
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.model.facts import OPEN
 from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, JobStatus, RayApi
 from raycluster_sdk.model.record import Item
-from raycluster_sdk.model.requests import Command, Sink, StepContext
+from raycluster_sdk.model.requests import Command, Sink
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.steps import Remove, Reporter, Setup, Stop
 from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.testing import scripts
 from raycluster_sdk.testing.kit_cluster import KitCluster
@@ -38,7 +40,7 @@ _FILES = {"plain": b"text\n", "empty": b"", "a folder/it's $odd é": bytes(range
 async def absence(cluster: KitCluster) -> None:
     """A node that was never made has no record and no Ray, and looking at it changes nothing."""
     found = [node.name for node in await cluster.nodes() if node.state.present or node.state.raylet]
-    if found := found or list(await cluster.provider.discover(cluster.config)):
+    if found := found or await cluster.listed():
         raise ConflictError(
             f"cluster {cluster.config.cluster_name} exists on {', '.join(found)}, and the suite"
             " would remove it; take it down, or choose another cluster_name"
@@ -66,7 +68,7 @@ async def observing(cluster: KitCluster) -> None:
         record = node.state.record
         expect(record and not record.pending, f"{node.name} shows no finished record")
         expect(node.state.raylet and node.state.address, f"{node.name} shows no Ray or address")
-        mounts = (await cluster.provider.observe(node.spec, thorough=True)).mounts or {}
+        mounts = (await cluster.provider.driver(node).observe(with_files=True)).mounts or {}
         wanted = mounts_of(cluster.config, node.spec.settings.group)
         expect_equal(f"the mounts of {node.name}", set(mounts), set(wanted))
     expect(head.state.head and head.state.head.gcs_port, "the head shows no services")
@@ -76,11 +78,11 @@ async def observing(cluster: KitCluster) -> None:
 
 
 async def discovering(cluster: KitCluster) -> None:
-    """`discover` names this cluster's counted nodes, and no hosts."""
+    """`machines` names this cluster's counted nodes, and no listed hosts."""
     wanted = sorted(spec.name for spec in cluster.specs) if cluster.layout.counted else []
-    expect_equal("the nodes", sorted(await cluster.provider.discover(cluster.config)), wanted)
+    expect_equal("the nodes", sorted(await cluster.provider.machines(cluster.config)), wanted)
     other = attrs.evolve(cluster.config, cluster_name=f"{cluster.config.cluster_name}-other")
-    expect_equal("another cluster's nodes", list(await cluster.provider.discover(other)), [])
+    expect_equal("another cluster's nodes", await cluster.listed(other), [])
 
 
 async def records(cluster: KitCluster) -> None:
@@ -95,19 +97,18 @@ async def records(cluster: KitCluster) -> None:
         finished={Step.POST_START: 1},
     )
     try:
-        await cluster.provider.save(worker, changed)
+        await cluster.provider.driver(worker).save(changed)
         found = [node.state.record for node in await cluster.nodes()]
     finally:
-        await cluster.provider.save(worker, record)
+        await cluster.provider.driver(worker).save(record)
     expect_equal("the worker's record", found[1], changed)
     expect_equal("the head's record", found[0], head.state.record)
 
 
 async def versions(cluster: KitCluster) -> None:
     """Nodes of one Ray report the same running versions, if they can be told."""
-    found = {await cluster.provider.versions(node, "running") for node in await cluster.nodes()} - {
-        None
-    }
+    drivers = map(cluster.provider.driver, await cluster.nodes())
+    found = {await driver.versions("running") for driver in drivers} - {None}
     expect(len(found) <= 1, f"the nodes report different versions: {found}")
 
 
@@ -117,12 +118,41 @@ async def steps(cluster: KitCluster) -> None:
     for node in (head, worker):
         await cluster.expect(node, scripts.READ_SETUP)
     said, script = Buffer(), scripts.FAILING
-    call = cluster.provider.perform(
-        worker, Step.SETUP, StepContext(command=script.text, output=said)
-    )
+    call = cluster.provider.driver(worker).perform(Setup(script.text), Reporter(output=said))
     error = await expect_error(script.text, CommandError, call)
     expect_equal("the error", (error.node, error.exit_code), (worker.name, script.exit_code))
     expect_equal("the output", sorted(said.text().split()), ["err", "out"])
+
+
+async def records_with_steps(cluster: KitCluster) -> None:
+    """A step saves the record `before` in any case, and the one `after` only if it succeeds."""
+    _, worker = await cluster.nodes()
+    record, driver = worker.state.record, cluster.provider.driver(worker)
+    assert record is not None
+    begun = attrs.evolve(record, pending=(Step.SETUP,))
+    try:
+        with contextlib.suppress(CommandError):
+            await driver.perform(
+                Setup(scripts.FAILING.text), Reporter(), before=begun, after=record
+            )
+        expect_equal("the record after a failure", (await driver.observe()).record, begun)
+        await driver.perform(Setup(scripts.READ_SETUP.text), Reporter(), after=record)
+        expect_equal("the record after a success", (await driver.observe()).record, record)
+    finally:
+        await driver.save(record)
+
+
+async def questions(cluster: KitCluster) -> None:
+    """The checks' questions find Ray, the tools, and a way from the worker to the head."""
+    head, worker = await cluster.nodes()
+    driver = cluster.provider.driver(worker)
+    expect((await driver.ray_install()).found, "Ray is not found where it runs")
+    expect_equal("the missing tools", (await driver.host_facts()).missing_tools, ())
+    gcs = head.head.ip, head.head.gcs_port or 0
+    expect_equal("dialling the GCS", dict(await driver.dial([gcs], 10)), {gcs: OPEN})
+    if worker.has_host:
+        stored = [each.record for each in await driver.stored_records()]
+        expect(worker.state.record in stored, "the host does not list the worker's record")
 
 
 async def cancelling_steps(cluster: KitCluster) -> None:
@@ -130,8 +160,8 @@ async def cancelling_steps(cluster: KitCluster) -> None:
     _, worker = await cluster.nodes()
 
     async def perform(sink: Sink) -> None:
-        context = StepContext(command=scripts.SLOW.text, output=sink)
-        await cluster.provider.perform(worker, Step.SETUP, context)
+        step = Setup(scripts.SLOW.text)
+        await cluster.provider.driver(worker).perform(step, Reporter(output=sink))
 
     await _cut_short(cluster, worker, perform)
 
@@ -148,7 +178,7 @@ async def cancelling_commands(cluster: KitCluster) -> None:
     head, _ = await cluster.nodes()
 
     async def run(sink: Sink) -> None:
-        await cluster.provider.run(head, Command(text=scripts.SLOW.text, stdout=sink))
+        await cluster.provider.driver(head).run(Command(text=scripts.SLOW.text, stdout=sink))
 
     await _cut_short(cluster, head, run)
 
@@ -167,29 +197,29 @@ async def _cut_short(
     finally:
         await cancel(task)
     expect(task.cancelled(), "the call did not end as cancelled")
-    ended = await cluster.provider.run(node, Command(text=scripts.SLOW_HAS_ENDED.text)) == 0
+    ended = await cluster.provider.driver(node).run(Command(text=scripts.SLOW_HAS_ENDED.text)) == 0
     expect(ended, "the command ran on")
 
 
 async def files(cluster: KitCluster) -> None:
     """Folders and files come back as they were sent, and a missing one is an error."""
     _, worker = await cluster.nodes()
-    provider, there = cluster.provider, f"~/{cluster.folder}/files"
+    driver, there = cluster.provider.driver(worker), f"~/{cluster.folder}/files"
     sent, back = cluster.scratch / "sent", cluster.scratch / "back"
     for name, content in _FILES.items():
         (sent / name).parent.mkdir(parents=True, exist_ok=True)
         (sent / name).write_bytes(content)
-    await provider.upload(worker, await Scanner().scan(sent), there)
-    await provider.upload(worker, await Scanner().scan(sent / "plain"), f"{there}/renamed")
-    await provider.download(worker, there, back / "all", into=False)
-    await provider.download(worker, f"{there}/plain", back / "as", into=False)
-    await provider.download(worker, f"{there}/plain", back / "into", into=True)
+    await driver.upload(await Scanner().scan(sent), there)
+    await driver.upload(await Scanner().scan(sent / "plain"), f"{there}/renamed")
+    await driver.download(there, back / "all")
+    await driver.download(f"{there}/plain", back / "as")
+    await driver.download(f"{there}/plain", back / "into", into=True)
     wanted = {f"all/{name}": content for name, content in _FILES.items()}
     wanted |= dict.fromkeys(("all/renamed", "as", "into/plain"), _FILES["plain"])
     found = _contents(back)
     expect_equal("the files", sorted(found), sorted(wanted))
     expect(found == wanted, "the contents of the files were changed")
-    missing = provider.download(worker, f"{there}/missing", back / "missing", into=False)
+    missing = driver.download(f"{there}/missing", back / "missing")
     await expect_error("a missing source", RayClusterError, missing)
 
 
@@ -202,7 +232,7 @@ async def forwarding(cluster: KitCluster) -> None:
     """`forward` gives an address on this machine that leads to a port of the node."""
     head, _ = await cluster.nodes()
     reader, writer = await asyncio.open_connection(
-        *await cluster.provider.forward(head, _dashboard(head), 0)
+        *await cluster.provider.driver(head).forward(_dashboard(head))
     )
     with contextlib.closing(writer):
         writer.write(b"GET /api/gcs_healthz HTTP/1.0\r\n\r\n")
@@ -218,7 +248,7 @@ def _dashboard(head: Node) -> tuple[str, int]:
 async def _api(cluster: KitCluster) -> RayApi:
     head, _ = await cluster.nodes()
     _dashboard(head)
-    return await cluster.provider.ray_api(head)
+    return await cluster.provider.driver(head).ray_api()
 
 
 async def ray_nodes(cluster: KitCluster) -> None:
@@ -291,7 +321,7 @@ async def stopping(cluster: KitCluster) -> None:
     """`STOP` ends the Ray of that node alone, leaves its record, and is safe to repeat."""
     head, worker = await cluster.nodes()
     for _ in range(2):
-        await cluster.provider.perform((await cluster.nodes())[1], Step.STOP, StepContext())
+        await cluster.provider.driver((await cluster.nodes())[1]).perform(Stop(), Reporter())
     head_now, worker_now = await cluster.nodes()
     expect_equal("the worker's Ray", worker_now.state.raylet, None)
     expect_equal("the worker's record", worker_now.state.record, worker.state.record)
@@ -305,6 +335,7 @@ async def cleaning(cluster: KitCluster) -> None:
         state = node.state
         left = {"record": state.present, "Ray": state.raylet, "container": state.container}
         expect_equal(f"what is left on {node.name}", [key for key in left if left[key]], [])
-        await cluster.provider.perform(node, Step.REMOVE, StepContext())
-    expect_equal("the nodes", list(await cluster.provider.discover(cluster.config)), [])
+        if not state.lacks_machine:
+            await cluster.provider.driver(node).perform(Remove(), Reporter())
+    expect_equal("the nodes", await cluster.listed(), [])
     await hold_once(cluster.provider, cluster.specs[0])

@@ -23,6 +23,8 @@ _WHILE_UP: tuple[Check[KitCluster], ...] = (
     checks.records,
     checks.versions,
     checks.steps,
+    checks.records_with_steps,
+    checks.questions,
     checks.cancelling_steps,
     checks.commands,
     checks.cancelling_commands,

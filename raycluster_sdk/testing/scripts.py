@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from raycluster_sdk.providers.fake.provider import FakeProvider
+from raycluster_sdk.fake.provider import FakeProvider
 
 
 @attrs.frozen

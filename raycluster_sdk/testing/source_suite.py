@@ -25,6 +25,7 @@ from raycluster_sdk.testing.report import (
     passing,
 )
 from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.observe.nodes import find
 
 
 class _Subject:
@@ -104,12 +105,12 @@ async def reaching(subject: _Subject) -> None:
     try:
         for spec in subject.specs:
             async for _ in Ticks(1, 10):
-                state = await provider.observe(spec, thorough=False)
+                state = await find(provider, spec)
                 if not (state.lease and state.lease.pending):
                     break
             said = Buffer()
             command = Command(text="echo reached", stdout=said, where="host", activate=False)
-            await provider.run(Node(spec, state, Head()), command)
+            await provider.driver(Node(spec, state, Head())).run(command)
             expect_equal(f"what {spec.name} printed", said.text(), "reached\n")
     finally:
         await provider.close()

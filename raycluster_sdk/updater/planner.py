@@ -18,8 +18,8 @@ from raycluster_sdk.updater.observe.mounts import (
     nodes_to_sync,
     with_mount_changes,
 )
+from raycluster_sdk.updater.observe.nodes import observe
 from raycluster_sdk.updater.observe.ray import with_nodes, with_work
-from raycluster_sdk.updater.observe.survey import observe
 from raycluster_sdk.updater.observe.versions import foresee_new_versions
 from raycluster_sdk.updater.observe.volumes import with_volume_sizes
 
@@ -83,7 +83,7 @@ async def _with_nodes_if_possible(
         if intent.group is not None or snapshot.gcs_node is None:
             raise
         # This raises if it is the host that has gone.
-        await observe(provider, snapshot.gcs_node.spec)
+        await observe(provider, snapshot.gcs_node.spec, snapshot.gcs_node.state.lease)
         return attrs.evolve(snapshot, dashboard_error=error.reason)
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Self
 
-from raycluster_sdk.config.model import ClusterConfig, ProviderConfig
+from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.model.plan import Plan
@@ -257,15 +257,6 @@ def check_config(config: object) -> None:
         raise ConfigError(
             f"expected a ClusterConfig, not a {type(config).__name__}; see"
             " ClusterConfig.from_yaml and from_dict"
-        )
-
-
-def check_provider(provider: object) -> None:
-    if isinstance(provider, str | Mapping | ProviderConfig | type):
-        given = "a class" if isinstance(provider, type) else f"a {type(provider).__name__}"
-        raise ConfigError(
-            f"provider takes a Provider object, such as FakeProvider(), not {given}; a provider's"
-            " type or section goes in the config, or to kuberay.load or load_job"
         )
 
 

@@ -19,6 +19,7 @@ from tests.autoscale.tools import (
     workers,
 )
 from tests.support.clusters import changed, counted, hosts, node_ids, steps
+from tests.support.drivers import altering
 
 RAY = {**NO_CPU_ON_HEAD, "worker_start_params": {"num-cpus": 4}}
 ELASTIC = {"idle_timeout_minutes": 0, "ray": RAY}
@@ -42,13 +43,11 @@ async def test_it_goes_round_a_failing_host(trouble, running, fake, heard, clock
     if trouble == "outage":
         fake.outage("a")
     elif trouble == "conflict":
-        observe = fake.observe
 
-        async def in_use(spec, *, thorough):
-            state = await observe(spec, thorough=thorough)
-            return attrs.evolve(state, foreign_container="theirs" if spec.name == "a" else None)
+        def in_use(node, state):
+            return attrs.evolve(state, foreign_container="theirs" if node.name == "a" else None)
 
-        monkeypatch.setattr(fake, "observe", in_use)
+        altering(fake, in_use)
     else:
         fake.fail("a", trouble, times=math.inf)
     fake.set_demand([NODE] * 2)

@@ -4,7 +4,8 @@ import asyncio
 
 from raycluster_sdk import FakeProvider
 from raycluster_sdk.events import Notice, Scaled
-from raycluster_sdk.providers.fake.ray import FakeApi
+from raycluster_sdk.fake.ray import FakeApi
+from tests.support.drivers import intercept
 
 TICK = 0.002
 # A whole node of the fake.
@@ -19,8 +20,9 @@ class WatchedFake(FakeProvider):
         super().__init__()
         self.reads = 0
         self.edit_report = lambda load: load
+        intercept(self, ray_api=self._ray_api)
 
-    async def ray_api(self, head):
+    async def _ray_api(self, method, head):
         fake = self
 
         class Api(FakeApi):
@@ -28,7 +30,7 @@ class WatchedFake(FakeProvider):
                 fake.reads += 1
                 return fake.edit_report(await super().load())
 
-        return Api((await super().ray_api(head)).reach, head)
+        return Api((await method()).reach, head)
 
     async def polls(self, count=30):
         goal = self.reads + count

@@ -8,8 +8,8 @@ SLOW_TO_CLEAN = """
         class SlowToClean(FakeProvider):
             slow, cleaning_s, cleaned = True, 0.3, False
 
-            async def perform(self, node, step, context):
-                if self.slow and step == "start":
+            async def perform(self, method, node, step, *rest, **records):
+                if self.slow and step.name == "start":
                     self.slow = False
                     os.kill(os.getpid(), signal.SIGINT)
                     try:
@@ -19,9 +19,12 @@ SLOW_TO_CLEAN = """
                             os.kill(os.getpid(), signal.SIGINT)
                         await asyncio.sleep(self.cleaning_s)
                         self.cleaned = True
-                await super().perform(node, step, context)
+                return await method(step, *rest, **records)
+
+        from tests.support.drivers import intercept
 
         fake = SlowToClean()
+        intercept(fake, perform=fake.perform)
         cluster = Cluster(config, provider=fake)
 
         async def in_a_loop():
@@ -55,14 +58,15 @@ def test_a_second_interrupt_stops_waiting(script):
 
 def test_an_interrupted_run_job_takes_its_cluster_down(script):
     code = """
-        class Interrupting(FakeProvider):
-            async def ray_api(self, head):
-                api = await super().ray_api(head)
-                if await api.jobs() and not sent:
-                    sent.append(os.kill(os.getpid(), signal.SIGINT))
-                return api
+        from tests.support.drivers import intercept
 
-        fake, sent = Interrupting(), []
+        async def interrupting(method, head):
+            api = await method()
+            if await api.jobs() and not sent:
+                sent.append(os.kill(os.getpid(), signal.SIGINT))
+            return api
+
+        fake, sent = intercept(FakeProvider(), ray_api=interrupting), []
         fake.on_job("train", seconds=600)
         try:
             run_job(config, "train", provider=fake)

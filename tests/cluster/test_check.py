@@ -14,6 +14,7 @@ from raycluster_sdk import (
     blocking,
 )
 from tests.support.clusters import changed, counted, hosts, kinds, node_ids, only_declared, steps
+from tests.support.drivers import intercept
 
 
 def problems(report):
@@ -100,34 +101,32 @@ async def test_nothing_is_stopped_for_ports_that_are_blocked(running, fake):
     assert await node_ids(cluster) == before
 
 
-class Counting(FakeProvider):
-    def __init__(self):
-        super().__init__()
-        self.probes = []
-
-    async def run(self, node, command):
-        self.probes.append((node.name, command.probe))
-        return await super().run(node, command)
+QUESTIONS = ("host_facts", "ray_install", "dial", "listen")
 
 
-async def test_an_unchanged_up_asks_nothing_and_a_cold_start_little_for_each_host():
-    fake = Counting()
+async def test_an_unchanged_up_asks_nothing_and_a_cold_start_little_for_each_host(fake):
+    asked = []
+
+    def count(method, node, targets=None, *rest, **options):
+        asked.append((node.name, targets or ()))
+        return method(**options) if targets is None else method(targets, *rest)
+
+    intercept(fake, **dict.fromkeys(QUESTIONS, count))
     async with Cluster(hosts([f"w{n}" for n in range(200)]), provider=fake) as cluster:
         await cluster.up()
-        assert len([name for name, _ in fake.probes if name == "w7"]) <= 3
-        assert sum(len(probe.targets) for _, probe in fake.probes) <= 200 * 8
-        fake.probes.clear()
+        assert 0 < len([name for name, _ in asked if name == "w7"]) <= 3
+        assert sum(len(targets) for _, targets in asked) <= 200 * 8
+        asked.clear()
         await cluster.up()
-        assert fake.probes == []
+        assert asked == []
 
 
-class WithoutProbes(FakeProvider):
-    async def run(self, node, command):
-        raise NotImplementedError
+async def test_a_question_without_an_answer_fails_nothing(fake):
+    async def refuse(*_, **__):
+        raise OSError("no shell")
 
-
-async def test_a_provider_that_cannot_run_probes_fails_nothing():
-    async with Cluster(hosts(), provider=WithoutProbes()) as cluster:
+    intercept(fake, host_facts=refuse, ray_install=refuse, dial=refuse)
+    async with Cluster(hosts(), provider=fake) as cluster:
         await cluster.up()
         report = await cluster.check()
     assert report.ok
@@ -186,15 +185,13 @@ async def test_check_and_up_agree_on_a_groups_python_match_level(connect, fake):
     assert "gpu-0 start" in steps(fake)
 
 
-class WithKernelPorts(FakeProvider):
-    async def run(self, node, command):
-        await command.stdout(b"probe kernel_ports 32768 60999\n")
-        return await super().run(node, command)
-
-
 @pytest.mark.parametrize(("span", "warned"), [("32268-32767", False), ("32500-32999", True)])
-async def test_a_range_among_the_kernels_own_ports_is_pointed_out(span, warned):
-    async with Cluster(hosts(ray={"port_range": span}), provider=WithKernelPorts()) as cluster:
+async def test_a_range_among_the_kernels_own_ports_is_pointed_out(span, warned, fake):
+    async def facts(method, node, **options):
+        return attrs.evolve(await method(**options), kernel_ports=range(32768, 61000))
+
+    intercept(fake, host_facts=facts)
+    async with Cluster(hosts(ray={"port_range": span}), provider=fake) as cluster:
         report = await cluster.check()
     assert report.ok
     assert ("kernel hands out (32768-60999)" in str(report)) == warned

@@ -12,6 +12,7 @@ import pytest
 from raycluster_sdk import ConfigError, NotRunningError
 from tests.autoscale.leaks import holdings
 from tests.support.clusters import counted
+from tests.support.drivers import intercept
 from tests.support.needs import require
 
 DASHBOARD = "http://127.0.0.1:8265"
@@ -21,10 +22,10 @@ DASHBOARD = "http://127.0.0.1:8265"
 async def cluster(running, fake, monkeypatch):
     """Its forwards seem to be on this machine. Nothing connects to them."""
 
-    async def forward(node, address, port):
+    async def forward(method, node, address, port=0):
         return "127.0.0.1", 8265
 
-    monkeypatch.setattr(fake, "forward", forward)
+    intercept(fake, forward=forward)
     return await running(counted(0))
 
 

@@ -12,7 +12,7 @@ RELEASED = Path(__file__).parents[1] / "formats/version_1"
 
 async def test_each_cluster_is_listed_with_its_nodes(running, fake):
     await running(hosts("abcd"))
-    await running(hosts("d", head="x", cluster_name="two words"))
+    await running(hosts("d", head="x", cluster_name="two words", ray={"port": "auto"}))
     await running(hosts("", head="y"))
     fake.crash("a", cluster="demo")
     assert await find_clusters(["a", "d", "y", "empty"], provider=fake) == [

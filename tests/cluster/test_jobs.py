@@ -18,7 +18,7 @@ from raycluster_sdk import (
     UnreachableError,
     run_job,
 )
-from raycluster_sdk.providers.fake.ray import FakeApi
+from raycluster_sdk.fake.ray import FakeApi
 from raycluster_sdk.updater.session import Session
 from tests.support.clusters import counted, eventually, hosts, steps
 

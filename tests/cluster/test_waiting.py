@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from raycluster_sdk import DeadlineError, JobError
-from raycluster_sdk.providers.fake.ray import FakeApi
+from raycluster_sdk.fake.ray import FakeApi
 from tests.support.clusters import counted
 
 

@@ -18,6 +18,7 @@ from raycluster_sdk import (
     blocking,
     compat,
 )
+from tests.support.drivers import intercept
 
 WORKERS = ["192.0.2.2", "192.0.2.3"]
 
@@ -216,14 +217,14 @@ def test_tmux_gets_the_command_as_one_argument(running, fake):
 def test_forwards_without_a_command_last_until_an_interrupt(running, fake, monkeypatch):
     forwarded = []
 
-    async def forward(node, address, port):
+    async def forward(method, node, address, port=0):
         forwarded.append((port, address[1]))
         return "fake.invalid", port
 
     def interrupt(seconds):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(fake, "forward", forward)
+    intercept(fake, forward=forward)
     monkeypatch.setattr("raycluster_sdk.compat.commands.time", SimpleNamespace(sleep=interrupt))
     with pytest.raises(KeyboardInterrupt):
         compat.run_on_cluster(running, port_forward=[(8001, 8265), (8002, 6006)])

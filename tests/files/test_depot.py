@@ -13,10 +13,8 @@ import pytest
 
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.files import depot as depots
-from raycluster_sdk.files.courier import Courier
-from raycluster_sdk.files.depot import Depot
+from raycluster_sdk.files.courier import Courier, Peers
 from raycluster_sdk.files.scan import Scanner
-from raycluster_sdk.model.requests import Peers
 from tests.files.helpers import Node, odd_tree, snapshot, write
 
 SIZE = 3 * 2**20
@@ -31,12 +29,7 @@ class Hosts:
         self.nodes = [Node(write(folder / name, {}), folder / f"{name}-state") for name in "abc"]
         mounts = {target: SimpleNamespace(tree=tree) for target, tree in trees.items()}
         spec = SimpleNamespace(login=None, settings=SimpleNamespace(file_mounts=mounts))
-        self.peers = Peers(
-            waiting=dict.fromkeys("abc", spec),
-            ports=lambda: [0],
-            shared={},
-            cleanup=contextlib.AsyncExitStack(),
-        )
+        self.peers = Peers(dict.fromkeys("abc", spec), lambda name: [0])
 
     async def sync(self, index):
         node = self.nodes[index]
@@ -50,7 +43,7 @@ class Hosts:
 
     @property
     def depot(self):
-        return self.peers.shared[Depot]
+        return self.peers.depot
 
     def ticket(self):
         return json.loads(self.depot.ticket(next(iter(self.depot.uploads.values()))))
@@ -60,7 +53,8 @@ class Hosts:
 async def hosts(tmp_path):
     (tmp_path / "weights").write_bytes(NOISE)
     made = Hosts(tmp_path, {"~/model": await Scanner().scan(tmp_path / "weights")})
-    async with made.peers.cleanup:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(made.peers.close)
         yield made
 
 
@@ -68,7 +62,8 @@ async def test_a_folder_crosses_once_and_is_owned_as_ever(tmp_path):
     source = odd_tree(tmp_path / "source")
     (source / "big").write_text(NOISE[: SIZE // 2].hex())
     hosts = Hosts(tmp_path, {"~/app": await Scanner().scan(source)})
-    async with hosts.peers.cleanup:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(hosts.peers.close)
         await gather(hosts.sync(0), hosts.sync(1))
         await hosts.sync(2)
         port = hosts.ticket()["port"]
@@ -134,7 +129,7 @@ async def test_the_depot_speaks_only_tls_and_only_for_its_token(hosts):
 
 async def test_a_host_that_cannot_listen_is_no_depot(hosts):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        hosts.peers = attrs.evolve(hosts.peers, ports=lambda: [taken.getsockname()[1]])
+        hosts.peers.spare_ports = lambda name: [taken.getsockname()[1]]
         await gather(hosts.sync(0), hosts.sync(1))
     assert hosts.copies == 2
     assert ["already in use" in notice for notice in hosts.notices] == [True, True]
@@ -152,4 +147,4 @@ async def test_a_source_that_changed_leaves_every_node_unfinished(hosts, tmp_pat
 async def test_a_node_with_no_one_to_share_with_starts_no_depot(hosts):
     del hosts.peers.waiting["b"], hosts.peers.waiting["c"]
     await hosts.sync(0)
-    assert (hosts.peers.shared, hosts.notices) == ({}, [])
+    assert (hosts.peers.depot, hosts.notices) == (None, [])

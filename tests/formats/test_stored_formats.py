@@ -13,11 +13,12 @@ import pytest
 from raycluster_sdk import Cluster, ClusterConfig, FakeProvider, FormatError, Plan
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import decode, encode
+from raycluster_sdk.node.cluster_network import ClusterNetwork
 from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.labels import node_labels
 from raycluster_sdk.node.node_shell import NodeShell, container_folder
-from raycluster_sdk.providers.docker.network import ClusterNetwork
 from raycluster_sdk.updater.decide.resolve import Layout
+from tests.support.drivers import model_of
 
 VERSIONS = sorted(Path(__file__).parent.glob("version_*"))
 
@@ -48,7 +49,7 @@ async def test_stored_records_still_match_their_config(folder, config, sample):
     fake = FakeProvider()
     async with Cluster(config, provider=fake) as cluster:
         await cluster.up()
-        model = fake._clusters[config.cluster_name][node]
+        model = model_of(fake, node, config.cluster_name)
         live = {name: getattr(model.record, name) for name in ("life", "container_id", "roster")}
         model.record = attrs.evolve(stored, **live)
         assert not await cluster.plan()

@@ -18,7 +18,7 @@ from raycluster_sdk import (
     kuberay,
 )
 from raycluster_sdk.events import ApplyStarted, Scaled
-from raycluster_sdk.providers.fake.ray import FakeApi
+from raycluster_sdk.fake.ray import FakeApi
 from tests.kuberay.manifests import cluster_spec, group, held, mounting, ray_cluster, ray_job, role
 from tests.support.clusters import eventually, hosts, node_ids
 

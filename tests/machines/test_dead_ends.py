@@ -1,5 +1,6 @@
 """Requests and setups that can never work are named at once."""
 
+import asyncio
 from unittest.mock import Mock
 
 import attrs
@@ -9,26 +10,18 @@ from raycluster_sdk import ApplyError, ClusterConfig, ConfigError, ConflictError
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import CommandError, UnreachableError
 from raycluster_sdk.model.lease import Forecast
-from raycluster_sdk.providers.pool.claims import Claim, Sighting
+from raycluster_sdk.providers.pool.claims import Claim, HostState
 from raycluster_sdk.providers.pool.survey import Survey
 from raycluster_sdk.providers.slurm.queue import Job, why_blocked, why_too_long
 from raycluster_sdk.providers.sourced import SourceProvider
 from raycluster_sdk.runners.ssh.login import Handshake
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.support.clusters import hosts
+from tests.support.drivers import intercept
 
 
 def config(provider, **keys):
     return ClusterConfig.from_dict({"cluster_name": "demo", "provider": provider, **keys})
-
-
-def altering(fake, change):
-    observe = fake.observe
-
-    async def altered(spec, *, thorough):
-        return change(await observe(spec, thorough=thorough))
-
-    fake.observe = altered
 
 
 @pytest.mark.parametrize(
@@ -62,13 +55,11 @@ def test_each_form_of_a_time_is_held_against_the_partitions_limit(limit, most, m
 
 
 async def test_a_blocked_machine_is_not_waited_for(connect, fake):
-    def block(state):
-        if state.lease and state.lease.pending:
-            return attrs.evolve(state, lease=attrs.evolve(state.lease, blocked="too long"))
-        return state
+    async def blocked(config, listed=fake.machines):
+        return {k: attrs.evolve(x, blocked="too long") for k, x in (await listed(config)).items()}
 
     fake.queue()
-    altering(fake, block)
+    fake.machines = blocked
     cluster = connect(config({"type": "custom"}))
     with pytest.raises(ApplyError, match="cannot start: too long"):
         await cluster.up()
@@ -86,7 +77,7 @@ def test_a_pool_that_can_never_fit_says_so():
 
 async def test_a_hopeless_shortage_is_not_waited_out(connect, fake):
     forecast = Forecast(shortages={"head": "too small"}, hopeless=True)
-    altering(fake, lambda state: attrs.evolve(state, forecast=forecast))
+    fake.forecast = lambda specs: asyncio.sleep(0, forecast)
     with pytest.raises(ConflictError, match="too small"):
         await connect(config({"type": "custom"}, update={"acquire_timeout_s": 60})).up()
 
@@ -106,14 +97,10 @@ async def test_a_config_in_the_place_of_hosts_is_not_quoted(fake):
 
 @pytest.mark.parametrize(("key", "ok"), [("setup", False), ("initialization", True)])
 async def test_only_what_runs_before_activate_excuses_it(connect, fake, key, ok):
-    run = fake.run
+    async def failing(method, node, **options):
+        raise CommandError(node.name, "check", "activate", 1, "")
 
-    async def failing(node, command):
-        if command.probe and command.probe.kind == "ray":
-            raise CommandError(node.name, "check", "activate", 1, "")
-        return await run(node, command)
-
-    fake.run = failing
+    intercept(fake, ray_install=failing)
     report = await connect(hosts("", activate="false", **{f"{key}_commands": ["x"]})).check()
     assert [each.ok for each in report.findings if "Mend `activate`" in each.message] == [ok]
 
@@ -129,8 +116,8 @@ def test_a_takeover_is_told_briefly():
     ours = Claim(cluster="demo", node="head", places={"head": a, "worker-0": b})
     theirs = Claim(cluster="other", node="head", by="ann@laptop")
     seen = {
-        "a": Sighting(login=a, machine="1", claim=ours, is_our_users=True),
-        "b": Sighting(login=b, machine="2", claim=theirs, owner="ann"),
+        "a": HostState(login=a, machine="1", claim=ours, is_our_users=True),
+        "b": HostState(login=b, machine="2", claim=theirs, owner="ann"),
     }
     machines = Survey(config({"type": "pool", "hosts": ["a", "b"]}), seen, {}).machines()
     assert machines["worker-0"].lost == "it was taken over: held by the cluster other of ann"

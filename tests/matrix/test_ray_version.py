@@ -18,6 +18,7 @@ from raycluster_sdk.model.ray_api import Deployment
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.local import LocalProvider
 from tests.support.clusters import changed, eventually, node_ids
+from tests.support.drivers import intercept
 from tests.support.rack import Rack
 from tests.support.real import leftovers
 
@@ -100,8 +101,12 @@ print(ray.get(ray.put("finished")), flush=True)
 class Spy(LocalProvider):
     """Keeps the latest `RayApi` that the cluster was given."""
 
-    async def ray_api(self, head: Node):
-        self.api = await super().ray_api(head)
+    def __init__(self):
+        super().__init__()
+        intercept(self, ray_api=self._keep)
+
+    async def _keep(self, method, head: Node):
+        self.api = await method()
         return self.api
 
 

@@ -11,6 +11,7 @@ import pytest
 import raycluster_sdk
 from raycluster_sdk import ApplyError, Cluster, CommandError, LocalProvider
 from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.observe.nodes import find
 from tests.node.tools import install_standin
 from tests.support.clusters import changed, eventually
 from tests.support.host import wait_until
@@ -41,7 +42,7 @@ async def observed(config, name):
     provider = LocalProvider()
     await provider.open()
     try:
-        state = await provider.observe(Layout(config).spec(name), thorough=False)
+        state = await find(provider, Layout(config).spec(name))
     finally:
         await provider.close()
     return state.address, state.interface

@@ -53,7 +53,7 @@ async def test_a_blocking_head_and_the_ways_a_worker_ends(rack):
         # No login shell is needed for the versions.
         worker.path("~/.bash_profile").write_text("exit 1")
         node = Node(Layout(config).spec(worker.ip), state, (await observe(cluster, head)).head)
-        versions = await cluster.provider.versions(node, "running")
+        versions = await cluster.provider.driver(node).versions("running")
         assert versions == Versions(importlib.metadata.version("ray"), sys.version.split()[0])
         worker.path("~/.bash_profile").unlink()
 

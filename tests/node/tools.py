@@ -4,6 +4,7 @@ import pytest
 
 from raycluster_sdk import ApplyError
 from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.observe.nodes import find
 
 # Called as `~/standin SESSION_FOLDER`, it leaves a process that looks like a raylet. A shell
 # would not do: while it forks, its child looks like a second one.
@@ -24,7 +25,7 @@ def allow_sudo(host, rule="ALL=(ALL) NOPASSWD: ALL"):
 
 
 async def observe(cluster, host):
-    return await cluster.provider.observe(Layout(cluster.config).spec(host.ip), thorough=False)
+    return await find(cluster.provider, Layout(cluster.config).spec(host.ip))
 
 
 async def failure(call):

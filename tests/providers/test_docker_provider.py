@@ -16,7 +16,7 @@ from raycluster_sdk import (
     DisruptionError,
     VersionMismatchError,
 )
-from raycluster_sdk.providers.docker import lease as docker_lease
+from raycluster_sdk.node import engine_lock
 from tests.support.clusters import changed, kinds, node_ids, reasons
 from tests.support.containers import free_port
 from tests.support.real import caller, engine_leftovers, local_docker, on_engine, taken_down
@@ -173,7 +173,7 @@ async def test_the_lease_keeps_others_out_and_frees_itself(images, monkeypatch):
             async with Cluster(changed(config, update={"lock_timeout_s": 0})) as impatient:
                 with pytest.raises(ClusterBusyError, match=f"pid {other.pid}"):
                     await impatient.down()
-        monkeypatch.setattr(docker_lease, "_EXPIRY_S", 5)
+        monkeypatch.setattr(engine_lock, "_EXPIRY_S", 5)
     assert engine_leftovers(local_docker, config.cluster_name) == []
 
 

@@ -14,7 +14,7 @@ from raycluster_sdk import (
     Plan,
     Provider,
 )
-from raycluster_sdk.extending import Command
+from raycluster_sdk.model.requests import Command
 from raycluster_sdk.runners.ssh.pool import SshPool
 from tests.support.clusters import changed, kinds, node_ids, only_declared
 from tests.support.needs import require
@@ -111,7 +111,7 @@ async def test_a_shared_home_a_ray_address_and_the_users_token(monkeypatch):
             assert await cluster.auth_token() == "the-callers-token"
             node = await cluster._access.node("head")
             stale = attrs.evolve(node, head=attrs.evolve(node.head, token="of-an-earlier-life"))
-            await cluster.provider.run(stale, Command(text="true"))
+            await cluster.provider.driver(stale).run(Command(text="true"))
             assert worker.path("/tmp/built").read_text() == "made\n"
             assert not await cluster.plan()
 

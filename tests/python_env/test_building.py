@@ -10,13 +10,13 @@ import pytest
 
 from raycluster_sdk import CommandError
 from raycluster_sdk.model.python_env import Environment, Pins, Sources
-from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.node import python_env, uv
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.facts import read_facts
 from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.steps import Reporter
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
@@ -46,7 +46,7 @@ class Host:
 
     async def build(self, package, python=PYTHON):
         shell, node = self._place(package, python)
-        await python_env.build(shell, node, StepContext(output=self.output, pythons=(python,)))
+        await python_env.build(shell, node, (python,), Reporter(output=self.output))
 
     async def switch(self):
         await python_env.switch(self._place()[0])

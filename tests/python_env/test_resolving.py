@@ -15,22 +15,25 @@ from uv import find_uv_bin
 
 from raycluster_sdk import ConfigError, FakeProvider
 from raycluster_sdk.model.record import encode
-from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import uv
 from tests.support.clusters import eventually, hosts, reasons
 from tests.support.containers import write_program
+from tests.support.drivers import altering, intercept
 
 
 class WithRealUv(FakeProvider):
-    async def perform(self, node, step, context):
-        if step is Step.RESOLVE:
-            return context.pinned(await uv.resolve(context.unresolved))
-        self.environment = node.spec.settings.python_env
-        return await super().perform(node, step, context)
+    def __init__(self):
+        super().__init__()
+        intercept(self, resolve=lambda _, node, wanted: uv.resolve(wanted))
+        intercept(self, perform=self._perform, save=self._save)
 
-    async def save(self, node, record):
+    async def _perform(self, method, node, *args, **records):
+        self.environment = node.spec.settings.python_env
+        return await method(*args, **records)
+
+    async def _save(self, method, node, record):
         self.stored = encode(record).decode()
-        await super().save(node, record)
+        await method(record)
 
 
 @pytest.fixture
@@ -63,13 +66,7 @@ async def test_pins_are_for_the_nodes_and_stay_until_asked(connect, fake, wheels
 async def test_wheels_fit_the_nodes_system(connect, fake, wheels, config, glibc, version):
     for release, tag in (("3.0", "34_aarch64"), ("4.0", "39_aarch64"), ("5.0", "17_x86_64")):
         wheels.add("demo", release, platform=f"manylinux_2_{tag}")
-    observe = fake.observe
-
-    async def on_arm(spec, *, thorough):
-        state = await observe(spec, thorough=thorough)
-        return attrs.evolve(state, architecture="aarch64", glibc=glibc)
-
-    fake.observe = on_arm
+    altering(fake, lambda _, state: attrs.evolve(state, architecture="aarch64", glibc=glibc))
     assert f"demo=={version}" in str(await connect(config(packages=["demo"])).plan())
 
 

@@ -7,6 +7,7 @@ import attrs
 
 from raycluster_sdk import ClusterConfig, CommandRunner, Provider
 from raycluster_sdk.model.ray_api import RayApi
+from raycluster_sdk.node.driver import NodeDriver
 
 
 def hosts(workers="ab", head="h", **keys):
@@ -65,13 +66,17 @@ def only_declared(target, protocol):
     """A proxy with nothing but the protocol's members, so that any peek behind it fails."""
 
     def forward(name):
-        async def api_proxy(self, head):
-            return only_declared(await target.ray_api(head), RayApi)
+        def driver(self, node):
+            return only_declared(target.driver(node), NodeDriver)
 
-        if name == "ray_api":
-            return api_proxy
-        return lambda self, *args, **kwargs: getattr(target, name)(*args, **kwargs)
+        async def ray_api(self):
+            return only_declared(await target.ray_api(), RayApi)
 
-    assert protocol in (Provider, CommandRunner, RayApi)
-    members = {name: forward(name) for name in vars(protocol) if not name.startswith("_")}
+        def other(self, *args, **kwargs):
+            return getattr(target, name)(*args, **kwargs)
+
+        return {"driver": driver, "ray_api": ray_api}.get(name, other)
+
+    assert protocol in (Provider, NodeDriver, CommandRunner, RayApi)
+    members = {name: forward(name) for name in dir(protocol) if not name.startswith("_")}
     return type("Proxy", (), {"__slots__": (), **members})()

@@ -19,6 +19,7 @@ from raycluster_sdk import (
 )
 from raycluster_sdk.extending import ProcessRunner, Step
 from raycluster_sdk.testing import check_provider, check_runner, runner_suite, script_fake
+from tests.support.drivers import intercept, model_of
 
 CONFIG = ClusterConfig.from_dict({"provider": {"type": "fake"}, "min_workers": 1})
 
@@ -92,54 +93,42 @@ class LocksNothing(FakeProvider):
         await asyncio.Event().wait()
 
 
-class DropsPartOfTheRecord(FakeProvider):
-    async def save(self, node, record):
-        await super().save(node, attrs.evolve(record, finished={}))
+def breaking(**wrappers):
+    return lambda: intercept(FakeProvider(), **wrappers)
 
 
-class IgnoresFiles(FakeProvider):
-    async def perform(self, node, step, context):
-        if step is not Step.FILES:
-            await super().perform(node, step, context)
+def skipping(skipped):
+    async def perform(method, node, step, *rest, after=None, **records):
+        if step.name is not skipped:
+            return await method(step, *rest, after=after, **records)
+        return after and await method.__self__.save(after)
+
+    return breaking(perform=perform)
 
 
-class HidesFailures(FakeProvider):
-    async def perform(self, node, step, context):
-        with contextlib.suppress(CommandError):
-            await super().perform(node, step, context)
+def hiding(error):
+    async def call(method, node, *args, **options):
+        with contextlib.suppress(error):
+            return await method(*args, **options)
+
+    return call
 
 
-class SwallowsCancelling(FakeProvider):
-    async def run(self, node, command):
-        with contextlib.suppress(asyncio.CancelledError):
-            return await super().run(node, command)
+def save_in_part(method, node, record):
+    return method(attrs.evolve(record, finished={}))
 
 
-class LosesErrors(FakeProvider):
-    async def run(self, node, command):
-        return await super().run(node, attrs.evolve(command, stderr=command.stdout))
+def save_too_soon(method, node, *args, before=None, after=None):
+    return method(*args, before=after if before and after else before, after=after)
 
 
-class IgnoresInto(FakeProvider):
-    async def download(self, node, source, target, *, into):
-        await super().download(node, source, target, into=False)
-
-
-class NeverStops(FakeProvider):
-    async def perform(self, node, step, context):
-        if step is not Step.STOP:
-            await super().perform(node, step, context)
-
-
-class NeverCleans(FakeProvider):
-    async def perform(self, node, step, context):
-        if step is not Step.REMOVE:
-            await super().perform(node, step, context)
+def merge_outputs(method, node, command):
+    return method(attrs.evolve(command, stderr=command.stdout))
 
 
 class MixesClusters(FakeProvider):
-    async def discover(self, config):
-        return await super().discover(CONFIG)
+    async def machines(self, config):
+        return await super().machines(CONFIG)
 
 
 async def check(fake, config=CONFIG):
@@ -151,14 +140,16 @@ async def check(fake, config=CONFIG):
     ("provider", "broken"),
     [
         (LocksNothing, "locking"),
-        (DropsPartOfTheRecord, "records"),
-        (IgnoresFiles, "observing"),
-        (HidesFailures, "steps"),
-        (SwallowsCancelling, "cancelling_commands"),
-        (LosesErrors, "commands"),
-        (IgnoresInto, "files"),
-        (NeverStops, "stopping"),
-        (NeverCleans, "cleaning"),
+        (breaking(save=save_in_part), "records"),
+        (breaking(perform=save_too_soon), "records_with_steps"),
+        (skipping(Step.FILES), "observing"),
+        (breaking(perform=hiding(CommandError)), "steps"),
+        (breaking(run=hiding(asyncio.CancelledError)), "cancelling_commands"),
+        (breaking(run=merge_outputs), "commands"),
+        (breaking(download=lambda method, node, *args, into=False: method(*args)), "files"),
+        (breaking(dial=lambda *_: asyncio.sleep(0, {})), "questions"),
+        (skipping(Step.STOP), "stopping"),
+        (skipping(Step.REMOVE), "cleaning"),
         (MixesClusters, "discovering"),
     ],
 )
@@ -172,20 +163,25 @@ async def test_a_cluster_that_does_not_start_is_still_removed():
     report = await check(fake)
     assert report.failed == ("starting",)
     assert "skipped jobs: the cluster did not start" in str(report)
-    assert await fake.discover(CONFIG) == []
+    assert (
+        list(await fake.machines(CONFIG)) == ["head"]
+        and not model_of(fake, "head", "default").record
+    )
 
 
 async def test_a_cancelled_suite_removes_its_cluster():
-    class Cancels(FakeProvider):
-        async def upload(self, *_):
-            suite.cancel()
-            await asyncio.Event().wait()
+    async def cancel(*_):
+        suite.cancel()
+        await asyncio.Event().wait()
 
-    fake = Cancels()
+    fake = intercept(FakeProvider(), upload=cancel)
     suite = asyncio.create_task(check(fake))
     with pytest.raises(asyncio.CancelledError):
         await suite
-    assert await fake.discover(CONFIG) == []
+    assert (
+        list(await fake.machines(CONFIG)) == ["head"]
+        and not model_of(fake, "head", "default").record
+    )
 
 
 async def test_an_existing_cluster_is_left_alone():

@@ -15,11 +15,15 @@ from raycluster_sdk import (
     FakeProvider,
     LocalProvider,
     RayClusterError,
-    extending,
+    Step,
 )
+from raycluster_sdk.fake.steps import FakeSteps
+from raycluster_sdk.node.real_steps import RealSteps
+from raycluster_sdk.node.steps import STEP_TYPES
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 HOSTS = {"head_ip": "a", "worker_ips": ["b"]}
+AUTO = {"port": "auto", "dashboard_port": "auto"}
 PLUGIN = """
 from custom_provider import BookingProvider
 from raycluster_sdk import FakeProvider
@@ -66,7 +70,9 @@ async def test_examples_pass_the_kit_with_public_imports_alone(name, capsys):
 async def test_a_provider_by_instance():
     provider = example("custom_provider")["BookingProvider"](FakeProvider())
     first, second = (
-        ClusterConfig.from_dict({"cluster_name": name, "provider": {"type": "fake", **HOSTS}})
+        ClusterConfig.from_dict(
+            {"cluster_name": name, "provider": {"type": "fake", **HOSTS}, "ray": AUTO}
+        )
         for name in ("first", "second")
     )
     async with Cluster(first, provider=provider) as one, Cluster(second, provider=provider) as two:
@@ -105,13 +111,18 @@ async def test_a_runner_by_factory():
         assert (await cluster.run("echo $VIA")).stdout == "127.0.0.9\n"
 
 
-async def test_a_provider_can_store_records_as_bytes():
-    class Storing(FakeProvider):
-        async def save(self, node, record):
-            stored = extending.decode_record(extending.encode_record(record), node.name)
-            await super().save(node, stored)
+def test_a_provider_of_the_former_protocol_is_told_where_to_go():
+    class Former:
+        async def perform(self, node, step, context): ...
 
     config = ClusterConfig.from_dict({"provider": {"type": "fake", **HOSTS}})
-    async with Cluster(config, provider=Storing()) as cluster:
-        await cluster.up()
-        assert not await cluster.plan()
+    with pytest.raises(ConfigError, match=r"Former has `perform`.*changelog"):
+        Cluster(config, provider=Former())
+    with pytest.raises(ConfigError, match="object is no Provider, as it lacks machines"):
+        Cluster(config, provider=object())
+
+
+def test_both_drivers_have_a_method_for_each_step():
+    assert set(STEP_TYPES) == set(Step) - {Step.ACQUIRE, Step.RELEASE}
+    for steps in (RealSteps, FakeSteps):
+        assert {name for name in vars(steps) if name[0] != "_"} == set(STEP_TYPES)

@@ -9,6 +9,7 @@ import pytest
 
 from raycluster_sdk import Cluster, FakeProvider, Provider, RayClusterError, UnreachableError
 from tests.support.clusters import counted, hosts, kinds, node_ids, only_declared, steps
+from tests.support.drivers import intercept
 
 FULL = {
     "initialization_commands": ["init"],
@@ -35,26 +36,29 @@ class Unplugged(FakeProvider):
     def __init__(self):
         super().__init__()
         self.countdown, self.fault, self.after = None, None, False
+        intercept(self, save=self._maybe, perform=self._perform)
 
-    async def _maybe(self, node, act):
+    async def _maybe(self, method, node, *args):
         due = self.countdown is not None and next(self.countdown) == 0
         if due and not self.after:
             await self.fault(node)
-        await act
+        result = await method(*args)
         if due and self.after:
             await self.fault(node)
+        return result
 
-    async def save(self, node, record):
-        with contextlib.closing(super().save(node, record)) as act:
-            await self._maybe(node, act)
-
-    async def perform(self, node, step, context):
-        with contextlib.closing(super().perform(node, step, context)) as act:
-            await self._maybe(node, act)
+    async def _perform(self, method, node, *args, before=None, after=None):
+        save = self.driver(node).save
+        if before:
+            await save(before)
+        result = await self._maybe(method, node, *args)
+        if after:
+            await save(after)
+        return result
 
 
 def leftovers(fake):
-    nodes = fake._clusters["demo"].values()
+    nodes = fake._world.nodes("demo")
     return [node.name for node in nodes if node.record or node.ray or node.container or node.token]
 
 

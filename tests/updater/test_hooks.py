@@ -2,6 +2,7 @@ import pytest
 
 from raycluster_sdk import ApplyError, CommandTimeoutError
 from tests.support.clusters import changed, hosts, kinds, steps
+from tests.support.drivers import intercept
 
 CONFIG = hosts(hooks={"post_start": ["warm"], "on_ready": ["serve"], "pre_stop": ["flush"]})
 
@@ -73,13 +74,13 @@ async def test_a_hanging_hook_meets_its_deadline(connect, fake):
 
 
 async def test_pre_stop_is_told_of_the_head_that_still_runs(running, fake, monkeypatch):
-    cluster, perform, ports = await running(CONFIG), fake.perform, {}
+    cluster, ports = await running(CONFIG), {}
 
-    async def note_port(node, step, context):
-        ports.setdefault(step, set()).add(node.head.gcs_port)
-        await perform(node, step, context)
+    def note_port(method, node, step, *rest, **records):
+        ports.setdefault(step.name, set()).add(node.head.gcs_port)
+        return method(step, *rest, **records)
 
-    monkeypatch.setattr(fake, "perform", note_port)
+    intercept(fake, perform=note_port)
     await cluster.up(changed(CONFIG, ray={"port": 7000}))
     assert (ports["pre_stop"], ports["post_start"]) == ({6379}, {7000})
 

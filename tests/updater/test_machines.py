@@ -65,7 +65,7 @@ async def test_machines_are_acquired_first_and_released_last(connect, fake, dock
     assert steps(fake, "worker-2")[-3:] == ["stop", "remove", "release"]
     await cluster.down()
     assert steps(fake)[-1] == "head release"
-    assert await fake.discover(cluster.config) == []
+    assert await fake.machines(cluster.config) == {}
 
 
 @pytest.mark.parametrize("config", [hosts(), counted()])
@@ -101,7 +101,7 @@ async def test_a_machine_that_never_comes_keeps_its_place_until_down(connect, fa
         await cluster.up()
     assert await held(cluster) == before
     await cluster.down()
-    assert await fake.discover(cluster.config) == []
+    assert await fake.machines(cluster.config) == {}
 
 
 async def test_min_ready_does_not_wait_for_the_rest(connect, fake):
@@ -232,8 +232,8 @@ async def test_autoscaling_leaves_a_worker_queued_for_as_long_as_it_is_wanted(ru
     fake.queue()
     fake.set_demand([{"CPU": 1}])
     async with cluster.autoscale(interval=0.01):
-        await eventually(lambda: steps(fake, "worker-0").count("acquire") >= 3, 5)
-        assert "release" not in steps(fake, "worker-0")
+        await eventually(lambda: [call.step for call in fake.calls].count("hold") >= 3, 5)
+        assert steps(fake, "worker-0") == ["acquire"]
         fake.set_demand()
         await eventually(lambda: "release" in steps(fake, "worker-0"), 5)
 

@@ -211,6 +211,6 @@ async def test_a_listed_host_cannot_be_forgotten(running):
 
 async def test_a_provider_that_never_lists_its_nodes_is_unreachable(connect, fake, monkeypatch):
     monkeypatch.setattr(concurrency, "ANSWER_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(fake, "discover", lambda config: asyncio.sleep(1000))
-    with pytest.raises(UnreachableError, match="listing the cluster's nodes took over"):
+    monkeypatch.setattr(fake, "machines", lambda config: asyncio.sleep(1000))
+    with pytest.raises(UnreachableError, match="listing the cluster's machines took over"):
         await connect(hosts()).plan()

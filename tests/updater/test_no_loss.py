@@ -18,6 +18,7 @@ from raycluster_sdk import (
 )
 from raycluster_sdk.events import ActionFailed
 from tests.support.clusters import changed, counted, eventually, hosts, kinds, node_ids, steps
+from tests.support.drivers import intercept
 
 
 @pytest.fixture
@@ -235,13 +236,12 @@ async def test_what_ended_before_the_state_proved_lost_is_in_the_result(running,
     fake.on_job("train", seconds=1000)
     await cluster.submit("train", job_id="run-1")
     fake.place_work("a", "actor")
-    versions = fake.versions
 
-    async def newer_after_setup(node, source):
-        found = await versions(node, source)
+    async def newer_after_setup(versions, node, source):
+        found = await versions(source)
         return attrs.evolve(found, ray="2.62.0") if "h setup" in steps(fake) else found
 
-    monkeypatch.setattr(fake, "versions", newer_after_setup)
+    intercept(fake, versions=newer_after_setup)
     result = await cluster.up(changed(cluster.config, head_setup_commands=["upgrade"]), force=True)
     assert result.plan.loses_state
     assert {(each.kind, each.node) for each in result.interrupted} == {("job", "h"), ("actor", "a")}

@@ -14,7 +14,7 @@ from raycluster_sdk import (
     UnreachableError,
     VersionMismatchError,
 )
-from raycluster_sdk.providers.fake.ray import FakeApi
+from raycluster_sdk.fake.ray import FakeApi
 from tests.support.clusters import (
     changed,
     counted,
@@ -25,6 +25,7 @@ from tests.support.clusters import (
     reasons,
     steps,
 )
+from tests.support.drivers import intercept, model_of
 
 NEW_SETUP = {"worker_setup_commands": ["make"]}
 
@@ -217,12 +218,11 @@ async def test_a_job_that_arrives_during_the_pull_is_spared(running, connect, fa
 async def test_versions_that_only_the_pull_reveals(running, fake, monkeypatch, reviewed):
     cluster = await running(counted(ray={"persist_head": True}))
     fake.publish_image("app:2", ray="2.62.0")
-    versions = fake.versions
 
-    async def once_pulled(node, source):
-        return await versions(node, source) if "head pull" in steps(fake) else None
+    async def once_pulled(versions, node, source):
+        return await versions(source) if "head pull" in steps(fake) else None
 
-    monkeypatch.setattr(fake, "versions", once_pulled)
+    intercept(fake, versions=once_pulled)
     config = counted(2, "app:2", ray={"persist_head": True})
     if reviewed:
         with pytest.raises(StalePlanError, match="state cannot be kept"):
@@ -234,7 +234,7 @@ async def test_versions_that_only_the_pull_reveals(running, fake, monkeypatch, r
 async def test_a_store_that_has_gone_means_a_new_start_for_all(running, fake):
     cluster = await running(counted(ray={"persist_head": True}, hooks={"on_ready": ["go"]}))
     fake.crash("head")
-    fake._clusters["demo"]["head"].stores.clear()
+    model_of(fake, "head").stores.clear()
     await cluster.up()
     assert {"worker-0 start", "head on_ready"} <= set(steps(fake))
     assert not await cluster.plan()

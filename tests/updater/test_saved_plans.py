@@ -112,7 +112,7 @@ async def test_secrets_reach_nothing(connect, fake, caplog, monkeypatch):
     fake.on_command("pip *", exit_code=1, stderr="s3cret-env s3cret-token s3cret-login")
     with pytest.raises(ApplyError) as raised:
         await cluster.apply(plan)
-    records = [node.record for node in fake._clusters["demo"].values()]
+    records = [node.record for node in fake._world.nodes("demo")]
     failure = raised.value.failed["a"]
     everything = [plan.to_json(), plan, str(plan), events, raised.value, vars(failure), records]
     everything += [pickle.dumps(plan), attrs.asdict(plan)]

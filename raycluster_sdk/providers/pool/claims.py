@@ -5,13 +5,18 @@ from __future__ import annotations
 import collections
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Protocol
 
 import attrs
 
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.model.names import slug
+from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.stored import structure
+from raycluster_sdk.node.lock import hold_lock
+from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.processes import stop_ray
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script, script_with
 
@@ -33,7 +38,7 @@ class Claim:
 
 
 @attrs.frozen(kw_only=True)
-class Sighting:
+class HostState:
     """What one look at a host found."""
 
     login: Login
@@ -65,36 +70,57 @@ def host_name(login: Login) -> str:
     return f"{login.name}:{login.port}" if hidden_port else login.name
 
 
-async def read_claim(runner: CommandRunner, login: Login) -> Sighting:
-    script = script_with("providers.pool", "read_claim", folder=FOLDER, slot=_slot(login))
-    output = await run_script(runner, login.name, "reading its claim", script)
-    facts: dict[str, list[str]] = collections.defaultdict(list)
-    for key, text in re.findall(r"(?m)^(\w+) (.*)$", output.decode(errors="surrogateescape")):
-        facts[key].append(text)
-    token = "".join(facts["token"])
-    return Sighting(
-        login=login,
-        machine=facts["machine"][0],
-        token=token,
-        claim=_parse("".join(facts["body"])) if token else None,
-        owner="".join(facts["owner"]),
-        is_our_users=bool(facts["ours"]),
-        rays=frozenset(facts["ray"]),
-        hides_processes=bool(facts["hidden"]),
-        locks=tuple(facts["lock"]),
-        own_locks=tuple(facts["own_lock"]),
-    )
+class PoolHost(Protocol):
+    """What the pool needs of one of its hosts."""
+
+    async def read_claim(self) -> HostState: ...
+
+    async def swap_claim(self, expected: str, token: str = "", claim: Claim | None = None) -> bool:
+        """Write a claim, or remove it, if the host still has the `expected` token. Tell if so."""
+
+    async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
+        """Hold the lock that has the spec's cluster and name, as `HostSource.hold` does."""
+
+    async def stop_ray(self, spec: NodeSpec) -> None: ...
 
 
-async def swap_claim(
-    runner: CommandRunner, login: Login, expected: str, token: str = "", claim: Claim | None = None
-) -> bool:
-    """Write a claim, or remove it, if the host still has the `expected` token. Tell if it had."""
-    new = f"{token}\n{json.dumps(attrs.asdict(claim))}" if claim else ""
-    script = script_with(
-        "providers.pool", "swap_claim", folder=FOLDER, slot=_slot(login), expected=expected, new=new
-    )
-    return bool(await run_script(runner, login.name, "writing its claim", script))
+@attrs.frozen
+class RealHost:
+    runner: CommandRunner
+    login: Login
+
+    async def read_claim(self) -> HostState:
+        login = self.login
+        script = script_with("providers.pool", "read_claim", folder=FOLDER, slot=_slot(login))
+        output = await run_script(self.runner, login.name, "reading its claim", script)
+        facts: dict[str, list[str]] = collections.defaultdict(list)
+        for key, text in re.findall(r"(?m)^(\w+) (.*)$", output.decode(errors="surrogateescape")):
+            facts[key].append(text)
+        token = "".join(facts["token"])
+        return HostState(
+            login=login,
+            machine=facts["machine"][0],
+            token=token,
+            claim=_parse("".join(facts["body"])) if token else None,
+            owner="".join(facts["owner"]),
+            is_our_users=bool(facts["ours"]),
+            rays=frozenset(facts["ray"]),
+            hides_processes=bool(facts["hidden"]),
+            locks=tuple(facts["lock"]),
+            own_locks=tuple(facts["own_lock"]),
+        )
+
+    async def swap_claim(self, expected: str, token: str = "", claim: Claim | None = None) -> bool:
+        new = f"{token}\n{json.dumps(attrs.asdict(claim))}" if claim else ""
+        place = {"folder": FOLDER, "slot": _slot(self.login)}
+        script = script_with("providers.pool", "swap_claim", **place, expected=expected, new=new)
+        return bool(await run_script(self.runner, self.login.name, "writing its claim", script))
+
+    async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
+        await hold_lock(NodeShell(spec, self.runner), holder, acquired)
+
+    async def stop_ray(self, spec: NodeSpec) -> None:
+        await stop_ray(NodeShell(spec, self.runner), graceful=True)
 
 
 def _slot(login: Login) -> str:

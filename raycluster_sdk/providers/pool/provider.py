@@ -15,18 +15,14 @@ import attrs
 
 from raycluster_sdk.concurrency import answering, cancel, for_each, gather
 from raycluster_sdk.config.hosts import Login, login_to
-from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.model import AuthConfig, ClusterConfig
 from raycluster_sdk.errors import CommandError, ConfigError, ConflictError, UnreachableError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.node.lock import hold_lock
-from raycluster_sdk.node.node_shell import NodeShell
-from raycluster_sdk.node.processes import stop_ray
-from raycluster_sdk.providers.local import Connect
-from raycluster_sdk.providers.pool.claims import Claim, Sighting, host_name, read_claim, swap_claim
+from raycluster_sdk.node.machine import Machine
+from raycluster_sdk.providers.pool.claims import Claim, HostState, PoolHost, RealHost, host_name
 from raycluster_sdk.providers.pool.survey import LOCK_NAME, Survey, listed_hosts
-from raycluster_sdk.providers.source import Machine
 from raycluster_sdk.providers.sourced import ByCluster, SourceProvider
 from raycluster_sdk.runners.platform import caller_name
 
@@ -44,18 +40,16 @@ class PoolProvider(SourceProvider):
     """
 
     def __init__(self) -> None:
-        super().__init__(Pool(self._connect))
-
-    def _reset(self) -> None:
-        self._source = Pool(self._connect)
-        super()._reset()
+        self._compose(
+            lambda through: Pool(lambda login, auth: RealHost(through.runner(login, auth), login))
+        )
 
 
 class Pool:
     """The `HostSource` of a pool. The claims on the hosts are all that there is of it."""
 
-    def __init__(self, connect: Connect) -> None:
-        self._connect = connect
+    def __init__(self, reach: Callable[[Login, AuthConfig], PoolHost]) -> None:
+        self._reach = reach
         self._surveys: ByCluster[Survey] = ByCluster(self._look)
         # By host: when it last failed to answer, and why.
         self._silent: dict[Login, tuple[float, str]] = {}
@@ -99,11 +93,10 @@ class Pool:
         config, surveys = spec.config, self._surveys.of(spec.config)
         survey = await surveys.get()
         if (host := survey.ours.get(spec.name)) and host.claim:
-            runner = self._connect(host.login, config.auth)
+            there = self._reach(host.login, config.auth)
             if host.claim.node != spec.name:
-                stale = NodeShell(attrs.evolve(spec, name=host.claim.node), runner)
-                await stop_ray(stale, graceful=True)
-            await swap_claim(runner, host.login, host.token)
+                await there.stop_ray(attrs.evolve(spec, name=host.claim.node))
+            await there.swap_claim(host.token)
             self._left[config.cluster_name].add(host.name)
         elif login := survey.places.get(spec.name):
             raise UnreachableError(spec.name, survey.unreachable[host_name(login)])
@@ -114,14 +107,13 @@ class Pool:
         config = spec.config
         seen = (await self._surveys.of(config).get()).seen
         hosts = {host.machine: host for _, host in sorted(seen.items())}
-        tasks: list[asyncio.Task[None]] = []
+        lock, tasks = attrs.evolve(spec, name=LOCK_NAME), list[asyncio.Task[None]]()
         try:
             for host in list(hosts.values())[:_COPIES]:
-                runner = self._connect(host.login, config.auth)
-                shell = NodeShell(attrs.evolve(spec, name=LOCK_NAME), runner)
+                there = self._reach(host.login, config.auth)
                 held = asyncio.get_running_loop().create_future()
                 taken = functools.partial(held.set_result, None)
-                tasks.append(asyncio.create_task(hold_lock(shell, holder, taken)))
+                tasks.append(asyncio.create_task(there.hold(lock, holder, taken)))
                 await asyncio.wait((held, tasks[-1]), return_when=asyncio.FIRST_COMPLETED)
                 if not held.done():
                     return tasks[-1].result()
@@ -130,7 +122,7 @@ class Pool:
         finally:
             await cancel(*tasks)
 
-    async def _claim_all(self, config: ClusterConfig, placed: Mapping[str, Sighting]) -> bool:
+    async def _claim_all(self, config: ClusterConfig, placed: Mapping[str, HostState]) -> bool:
         """In one order for everyone, so that the rival who gets the first host goes on."""
         token, since, complete = secrets.token_hex(8), int(time.time()), False
         tried: list[Login] = []
@@ -138,9 +130,9 @@ class Pool:
             for node, host in sorted(placed.items(), key=lambda pair: pair[1].place):
                 claim = Claim(cluster=config.cluster_name, node=node, by=caller_name(), since=since)
                 tried.append(host.login)
-                runner = self._connect(host.login, config.auth)
+                there = self._reach(host.login, config.auth)
                 try:
-                    if not await swap_claim(runner, host.login, host.token, token, claim):
+                    if not await there.swap_claim(host.token, token, claim):
                         return False
                 except UnreachableError:
                     return False
@@ -154,7 +146,7 @@ class Pool:
         async def give_back(login: Login) -> None:
             # A claim that stays is listed as the cluster's, so `down` finds it.
             with contextlib.suppress(UnreachableError, CommandError):
-                await swap_claim(self._connect(login, config.auth), login, token)
+                await self._reach(login, config.auth).swap_claim(token)
 
         await gather(*map(give_back, hosts))
 
@@ -172,8 +164,8 @@ class Pool:
                 generation = survey.newest.generation + 1
                 claim = attrs.evolve(host.claim, places=places, generation=generation)
                 with contextlib.suppress(UnreachableError):
-                    runner = self._connect(host.login, config.auth)
-                    await swap_claim(runner, host.login, host.token, host.token, claim)
+                    there = self._reach(host.login, config.auth)
+                    await there.swap_claim(host.token, host.token, claim)
             surveys.expire()
 
     async def _survey_for(self, specs: Sequence[NodeSpec], max_age: float) -> Survey:
@@ -190,7 +182,7 @@ class Pool:
             raise ConfigError("PoolProvider needs provider.hosts")
         logins = {host_name(login): login for login in listed_hosts(config)}
         remembered = self._remembered.get(config.cluster_name, {})
-        found: dict[str, Sighting] = {}
+        found: dict[str, HostState] = {}
         silent: dict[str, str] = {}
 
         async def visit(name: str) -> None:
@@ -199,7 +191,7 @@ class Pool:
             if since is None or time.monotonic() - since > _SILENT_S or login in needed:
                 try:
                     async with answering(name, "reading its claim"):
-                        found[name] = await read_claim(self._connect(login, config.auth), login)
+                        found[name] = await self._reach(login, config.auth).read_claim()
                 except (UnreachableError, CommandError) as error:
                     reason = str(error)
                     self._silent[login] = time.monotonic(), reason
@@ -209,7 +201,7 @@ class Pool:
             silent[name] = reason
 
         def taken_together() -> Survey:
-            first: dict[object, Sighting] = {}
+            first: dict[object, HostState] = {}
             for name in filter(found.__contains__, logins):
                 first.setdefault(found[name].place, found[name])
             return Survey(config, {x.name: x for x in first.values()}, dict(silent), remembered)

@@ -14,8 +14,8 @@ from raycluster_sdk.config.hosts import Login, login_to, shared_hosts
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.model.names import HEAD, digest, slug
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.providers.pool.claims import Claim, Sighting, host_name
-from raycluster_sdk.providers.source import Machine
+from raycluster_sdk.node.machine import Machine
+from raycluster_sdk.providers.pool.claims import Claim, HostState, host_name
 
 # The node's name under which a cluster's lock is kept, whichever hosts hold it.
 LOCK_NAME = "pool"
@@ -26,16 +26,16 @@ _MOST_LISTED = 20
 class Survey:
     config: ClusterConfig
     # By the host's name, in the config's order. A machine with two names is here once.
-    seen: Mapping[str, Sighting]
+    seen: Mapping[str, HostState]
     unreachable: Mapping[str, str]
     # Where this process last saw the cluster's nodes.
     remembered: Mapping[str, Login] = attrs.field(factory=dict)
 
     @functools.cached_property
-    def ours(self) -> dict[str, Sighting]:
+    def ours(self) -> dict[str, HostState]:
         """By node. If a host was away while its node was made anew, it gets another name."""
         claimed = [(each, each.claim) for each in self.seen.values() if each.claim]
-        found: dict[str, Sighting] = {}
+        found: dict[str, HostState] = {}
         for each, claim in sorted(claimed, key=lambda pair: -pair[1].since):
             if each.is_our_users and claim.cluster == self.config.cluster_name:
                 found[f"{claim.node}@{each.name}" if claim.node in found else claim.node] = each
@@ -75,7 +75,7 @@ class Survey:
 
     def assign(
         self, specs: Sequence[NodeSpec], *, force: bool, avoid: Collection[str] = ()
-    ) -> dict[str, Sighting]:
+    ) -> dict[str, HostState]:
         """A host for as many of the nodes as possible. Those with the least choice pick first."""
         leaving = {self.ours[spec.name].name for spec in specs if spec.name in self.ours}
         usable = [x for x in self.seen.values() if self._is_free(x) or x.name in leaving]
@@ -137,7 +137,7 @@ class Survey:
             *(f"{name} is passed over: {why}" for name, why in self.unreachable.items()),
         )
 
-    def is_abandoned(self, host: Sighting) -> bool:
+    def is_abandoned(self, host: HostState) -> bool:
         """Whether the claim's cluster runs no Ray on its hosts, and nobody is changing it."""
         if host.claim is None or self._is_ours(host):
             return False
@@ -152,7 +152,7 @@ class Survey:
             for host in self.seen.values()
             for lock in (*host.locks, *(each for each in host.own_locks if ours not in each))
         )
-        holders: dict[tuple[str, str], list[Sighting]] = collections.defaultdict(list)
+        holders: dict[tuple[str, str], list[HostState]] = collections.defaultdict(list)
         for host in self.seen.values():
             if host.claim:
                 holders[host.owner, host.claim.cluster].append(host)
@@ -170,17 +170,17 @@ class Survey:
     def _allowed(self, group: str | None) -> set[str]:
         return set(map(host_name, shared_hosts(self.config, group)))
 
-    def _is_ours(self, host: Sighting) -> bool:
+    def _is_ours(self, host: HostState) -> bool:
         cluster = host.claim.cluster if host.claim else None
         return host.is_our_users and cluster == self.config.cluster_name
 
-    def _is_free(self, host: Sighting) -> bool:
+    def _is_free(self, host: HostState) -> bool:
         return host.claim is None and (host.login.direct or not host.rays)
 
-    def _holder(self, host: Sighting) -> str:
+    def _holder(self, host: HostState) -> str:
         return re.split(r" \(.*\) since |, and abandoned", self._describe(host))[0]
 
-    def _describe(self, host: Sighting) -> str:
+    def _describe(self, host: HostState) -> str:
         claim = host.claim
         if claim is None:
             others = ", ".join(f"the cluster {name}" for name in sorted(host.rays) if name)

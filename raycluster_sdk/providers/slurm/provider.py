@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from raycluster_sdk.concurrency import Ticks
 from raycluster_sdk.config.hosts import Login, login_to
@@ -13,9 +13,8 @@ from raycluster_sdk.errors import ConfigError, DeadlineError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.lock import hold_lock
+from raycluster_sdk.node.machine import Connect, Machine
 from raycluster_sdk.node.node_shell import NodeShell
-from raycluster_sdk.providers.local import Connect, LocalProvider
-from raycluster_sdk.providers.real import RealProvider, node_key
 from raycluster_sdk.providers.slurm.commands import LoginNode, read_allocation
 from raycluster_sdk.providers.slurm.queue import (
     Job,
@@ -26,7 +25,6 @@ from raycluster_sdk.providers.slurm.queue import (
     why_blocked,
 )
 from raycluster_sdk.providers.slurm.runner import KeeperRunner
-from raycluster_sdk.providers.source import Machine
 from raycluster_sdk.providers.sourced import ByCluster, SourceProvider
 from raycluster_sdk.runners.protocol import CommandRunner
 
@@ -45,30 +43,7 @@ class SlurmProvider(SourceProvider):
     """
 
     def __init__(self) -> None:
-        super().__init__(Slurm(self._connect))
-
-    def _reset(self) -> None:
-        self._source = Slurm(self._connect)
-        super()._reset()
-
-    def _another(self, spec: NodeSpec) -> RealProvider:
-        return _Forwarder(lambda node: int(self._links[node_key(node)][0].removeprefix(_JOB)))
-
-
-class _Forwarder(LocalProvider):
-    """Reaches the jobs that another provider has found, over connections of its own."""
-
-    def __init__(self, job_of: Callable[[NodeSpec], int]) -> None:
-        super().__init__()
-        self._job_of = job_of
-        self._keepers: dict[Hashable, KeeperRunner] = {}
-
-    def _runner(self, spec: NodeSpec) -> CommandRunner:
-        login, job = _login_node(spec.config, self._connect), self._job_of(spec)
-        if (key := (login.name, job)) not in self._keepers:
-            self._keepers[key] = KeeperRunner(spec.name, functools.partial(login.bridge, job))
-            self._resources.push_async_callback(self._keepers[key].close)
-        return self._keepers[key]
+        self._compose(lambda connections: Slurm(connections.runner))
 
 
 class Slurm:
@@ -157,14 +132,18 @@ class Slurm:
         self._obstacles.pop(key, None)
         if job.is_paused:
             self._obstacles[key] = f"Slurm has suspended job {job.id}"
-        bridge = functools.partial(login.bridge, job.id)
+
+        def reach(connect: Connect) -> CommandRunner:
+            bridge = functools.partial(_login_node(login.config, connect).bridge, job.id)
+            return KeeperRunner(node, bridge, lambda: self._obstacles.get(key, ""))
+
         return Machine(
             id=f"{_JOB}{job.id}",
             host=Login(name=node, address=job.host),
             outdated=outdated,
             expiring="its time limit is near" if note and note.is_near_limit(job) else "",
             seconds_left=job.seconds_left,
-            connect=lambda: KeeperRunner(node, bridge, lambda: self._obstacles.get(key, "")),
+            connect_via=reach,
             measure=functools.partial(read_allocation, node),
             disposable=True,
         )

@@ -1,4 +1,4 @@
-"""What a probe's answer, or a node's state, means for Ray on that node."""
+"""What a node's facts and state mean for Ray on that node."""
 
 from __future__ import annotations
 
@@ -6,13 +6,9 @@ from collections.abc import Iterator
 
 from raycluster_sdk.config.network import parse_port_range
 from raycluster_sdk.model.check import Finding
+from raycluster_sdk.model.facts import HostFacts, RayInstall
 from raycluster_sdk.model.network import pick_address
 from raycluster_sdk.model.state import Node
-from raycluster_sdk.updater.checks.probes import Answer, container_runs
-
-TOOLS = (
-    "cat find flock grep head ls mktemp readlink sed sha256sum sleep sort stat tar timeout xargs"
-)
 
 _GIB = 2**30
 _LEAST_DISK = _GIB
@@ -24,8 +20,8 @@ _STORE_SHARE, _LARGEST_STORE = 0.3, 200 * 10**9
 
 def missing_interface(node: Node) -> str:
     """Why `ray.interface` gives this node no address; empty if it does, or does not apply."""
-    wanted, login, addresses = node.spec.settings.interface, node.spec.login, node.state.addresses
-    if not (wanted and node.spec.has_host and addresses) or pick_address(addresses, wanted):
+    wanted, login, addresses = node.spec.settings.interface, node.login, node.state.addresses
+    if not (wanted and node.has_host and addresses) or pick_address(addresses, wanted):
         return ""
     if login and login.ray_ip:
         return ""
@@ -36,21 +32,21 @@ def missing_interface(node: Node) -> str:
     )
 
 
-def missing_ray(node: Node, answer: Answer) -> str:
+def missing_ray(node: Node, install: RayInstall) -> str:
     """Empty if the `ray` command was found."""
-    if not answer["no_ray"]:
+    if install.found:
         return ""
     image = node.spec.settings.image
     return (
         f"Ray is not installed{f' in {image}' if image else ''}: no `ray` command is on the PATH"
-        f" ({answer['no_ray'][0]}). Install it with `pip install 'ray[default]'`, by hand or in"
+        f" ({install.path}). Install it with `pip install 'ray[default]'`, by hand or in"
         " setup_commands, set `activate` to enter the environment that has it, or add `python_env`"
     )
 
 
-def missing_extras(node: Node, answer: Answer) -> str:
+def missing_extras(node: Node, install: RayInstall) -> str:
     """Empty if `ray[default]` is installed, or the config turns the dashboard off."""
-    if not answer["lacks"] or not _wants_dashboard(node):
+    if not install.lacks or not _wants_dashboard(node):
         return ""
     loss = (
         "the dashboard and the jobs API cannot start"
@@ -58,13 +54,13 @@ def missing_extras(node: Node, answer: Answer) -> str:
         else "this node can run tasks, but no job's driver, and reports no logs or metrics"
     )
     return (
-        f"Ray is installed without ray[default] (it lacks {', '.join(answer['lacks'])}), so {loss}."
+        f"Ray is installed without ray[default] (it lacks {', '.join(install.lacks)}), so {loss}."
         " Run `pip install 'ray[default]'`, by hand or in setup_commands"
     )
 
 
-def tools(node: Node, answer: Answer) -> Finding:
-    if missing := ", ".join(answer["missing"]):
+def tools(node: Node, facts: HostFacts) -> Finding:
+    if missing := ", ".join(facts.missing_tools):
         message = (
             f"{missing} not found. Install coreutils, findutils, grep, sed, tar and util-linux"
         )
@@ -72,19 +68,19 @@ def tools(node: Node, answer: Answer) -> Finding:
     return Finding(node.name, True, "tools", "bash, tar and the other needed tools are there")
 
 
-def room(node: Node, answer: Answer) -> Iterator[Finding]:
+def room(node: Node, facts: HostFacts) -> Iterator[Finding]:
     """Disk, shared memory and the limit on open files."""
     name, settings = node.name, node.spec.settings
-    places = {"disk_home": "the home folder", "disk_temp": "the temporary folder"}
-    free = {place: size for key, place in places.items() if (size := _bytes(answer, key)) >= 0}
+    places = {"the home folder": facts.free_in_home, "the temporary folder": facts.free_in_temp}
+    free = {place: size for place, size in places.items() if size is not None}
     if free:
         ok = min(free.values()) >= _LEAST_DISK
         message = ", ".join(f"{_size(size)} free in {place}" for place, size in free.items())
         advice = ". Make room, or point RAY_TMPDIR at a larger disk; Ray logs and spills there"
         yield Finding(name, ok, "disk", message + ("" if ok else advice))
-    shm, memory = _bytes(answer, "shm"), _bytes(answer, "memory")
+    shm, memory = facts.free_shm, facts.free_memory or 0
     # A new container gets a /dev/shm of its own, which the host's says nothing about.
-    if shm >= 0 and (not settings.image or container_runs(node)):
+    if shm is not None and (not settings.image or node.state.container_runs):
         given = str(settings.start_params.get("object-store-memory", ""))
         store = int(given) if given.isdecimal() else min(memory * _STORE_SHARE, _LARGEST_STORE)
         # A running node's store already takes up its room.
@@ -94,8 +90,11 @@ def room(node: Node, answer: Answer) -> Iterator[Finding]:
             " container), or lower object-store-memory in the start params"
         )
         yield Finding(name, ok, "shm", f"{_size(shm)} free in /dev/shm{'' if ok else advice}")
-    for limit in answer["open_files"]:
-        ok = not limit.isdecimal() or int(limit) >= _LEAST_OPEN_FILES
+    if facts.open_files is not None:
+        ok, limit = (
+            facts.open_files >= _LEAST_OPEN_FILES,
+            str(facts.open_files).replace("inf", "unlimited"),
+        )
         advice = (
             f", and Ray needs {_LEAST_OPEN_FILES} or more under load. Raise `nofile` in"
             " /etc/security/limits.conf, or with --ulimit in a container"
@@ -104,11 +103,10 @@ def room(node: Node, answer: Answer) -> Iterator[Finding]:
         yield Finding(name, ok, "open files", message)
 
 
-def kernel_ports(node: Node, answer: Answer) -> Iterator[Finding]:
+def kernel_ports(node: Node, facts: HostFacts) -> Iterator[Finding]:
     """An overlap is no problem as such, since it only makes a start fail now and then."""
-    written, bounds = node.spec.settings.port_range, " ".join(answer["kernel_ports"]).split()
-    if written and len(bounds) == 2 and all(map(str.isdecimal, bounds)):
-        span, (low, high) = parse_port_range(written), map(int, bounds)
+    if (written := node.spec.settings.port_range) and facts.kernel_ports:
+        span, low, high = parse_port_range(written), facts.kernel_ports[0], facts.kernel_ports[-1]
         if span[0] <= high and low <= span[-1]:
             message = (
                 f"ray.port_range overlaps the ports that the kernel hands out ({low}-{high}), so"
@@ -117,12 +115,12 @@ def kernel_ports(node: Node, answer: Answer) -> Iterator[Finding]:
             yield Finding(node.name, True, "ports", message)
 
 
-def gpus(node: Node, answer: Answer) -> Finding:
-    settings, seen = node.spec.settings, len(answer["gpu"])
-    if answer["gpu_error"]:
-        message = f"nvidia-smi fails: {answer['gpu_error'][0]}. Repair the driver, or reboot"
+def gpus(node: Node, facts: HostFacts) -> Finding:
+    settings, seen = node.spec.settings, len(facts.gpus)
+    if facts.gpu_error:
+        message = f"nvidia-smi fails: {facts.gpu_error}. Repair the driver, or reboot"
         return Finding(node.name, False, "gpus", message)
-    models = dict.fromkeys(line.partition(": ")[2].partition(" (UUID")[0] for line in answer["gpu"])
+    models = dict.fromkeys(facts.gpus)
     message = f"nvidia-smi lists {seen} ({', '.join(models)})" if seen else "no NVIDIA GPU is seen"
     given = str(settings.resources.get("GPU", settings.start_params.get("num-gpus", 0)))
     wanted = int(whole) if (whole := given.partition(".")[0]).isdecimal() else 0
@@ -134,10 +132,9 @@ def gpus(node: Node, answer: Answer) -> Finding:
     return Finding(node.name, wanted <= seen, "gpus", message)
 
 
-def clock_offset(answer: Answer, asked: float, answered: float) -> tuple[float, float] | None:
+def clock_offset(facts: HostFacts, asked: float, answered: float) -> tuple[float, float] | None:
     """The least and the most by which a node's clock, read in whole seconds, is ahead of ours."""
-    read = "".join(answer["time"][:1])
-    return (int(read) - answered, int(read) + 1 - asked) if read.isdecimal() else None
+    return None if facts.time is None else (facts.time - answered, facts.time + 1 - asked)
 
 
 def clock(name: str, offset: tuple[float, float], other: tuple[float, float], of: str) -> Finding:
@@ -154,12 +151,6 @@ def _wants_dashboard(node: Node) -> bool:
     params = node.spec.config.ray.head_start_params
     given = [value for key, value in params.items() if "include-dashboard" in key.replace("_", "-")]
     return not any(str(value).lower() in ("false", "0", "no") for value in given)
-
-
-def _bytes(answer: Answer, key: str) -> int:
-    """A figure that the probe gives in KiB; -1 if it gave none."""
-    text = "".join(answer[key][:1])
-    return int(text) * 1024 if text.isdecimal() else -1
 
 
 def _size(size: float) -> str:

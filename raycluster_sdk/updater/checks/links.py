@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 
 import attrs
 
 from raycluster_sdk.concurrency import for_each, gather
 from raycluster_sdk.config.hosts import is_loopback
-from raycluster_sdk.model.requests import Probe
+from raycluster_sdk.model.facts import OPEN, SILENT, Target
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.checks.probes import Target, Unchecked, ask, listening, target_text
+from raycluster_sdk.updater.checks.asking import Unchecked, ask
 
-_OPEN, _SILENT, _REFUSED = "open", "silent", "Connection refused"
+_REFUSED = "Connection refused"
 _NO_ROUTE = ("Network is unreachable", "No route to host")
-_BLOCKED = (_SILENT, "Connection timed out", "Permission denied", "Operation not permitted")
+_BLOCKED = (SILENT, "Connection timed out", "Permission denied", "Operation not permitted")
 # The second, longer try is for a lost packet or a busy host.
 _TRIES_S = (2, 4)
 _MOST_AT_ONCE = 100
@@ -69,7 +70,7 @@ class Link:
 
     @property
     def open(self) -> list[Port]:
-        return [port for port, outcome in self.outcomes.items() if outcome == _OPEN]
+        return [port for port, outcome in self.outcomes.items() if outcome == OPEN]
 
     def problem(self) -> str:
         """Both hosts, the blocked ports, and what to do."""
@@ -78,7 +79,7 @@ class Link:
         at = "" if ip == target.name else f" at {ip}"
         what = (
             f"{_role(source)} {source.name} cannot connect to {_role(target)} {target.name}{at} on"
-            f" {ports_text(blocked)}: {'no answer' if outcome == _SILENT else outcome.lower()}."
+            f" {ports_text(blocked)}: {'no answer' if outcome == SILENT else outcome.lower()}."
         )
         if is_loopback(ip) and source.state.machine != target.state.machine:
             return (
@@ -180,11 +181,8 @@ class Dialer:
     async def _dial(self, source: Node, targets: list[Target]) -> dict[Target, str]:
         outcomes: dict[Target, str] = {}
         for seconds in _TRIES_S:
-            if left := [each for each in targets if outcomes.get(each) not in (_OPEN, _REFUSED)]:
-                probe = Probe("dial", tuple(dict.fromkeys(left)))
-                answer = await ask(self._provider, source, probe, seconds=seconds)
-                said = dict(line.partition(" ")[::2] for line in answer["dial"])
-                outcomes |= {each: said.get(target_text(each), "") for each in left}
+            if left := [each for each in targets if outcomes.get(each) not in (OPEN, _REFUSED)]:
+                outcomes |= await ask(source, self._provider.driver(source).dial(left, seconds))
         return outcomes
 
 
@@ -198,23 +196,36 @@ async def try_links(
     def closed(node: Node) -> list[Target]:
         return [port.target for port in ports[node.name] if not port.listening]
 
-    def served(node: Node, held: set[str]) -> list[Port]:
+    def served(node: Node, held: Collection[Target]) -> list[Port]:
         return [
-            attrs.evolve(port, listening=port.listening or target_text(port.target) in held)
+            attrs.evolve(port, listening=port.listening or port.target in held)
             for port in ports[node.name]
         ]
 
     async def try_worker(worker: Node) -> None:
-        async with listening(provider, worker, closed(worker)) as on_worker:
+        async with _listening(provider, worker, closed(worker)) as on_worker:
             links[worker.name] = await gather(
                 Dialer(provider).link(worker, head, served(head, on_head)),
                 from_head.link(head, worker, served(worker, on_worker)),
             )
 
     if workers:
-        async with listening(provider, head, closed(head)) as on_head:
+        async with _listening(provider, head, closed(head)) as on_head:
             await for_each(workers, try_worker)
     return links
+
+
+@contextlib.asynccontextmanager
+async def _listening(
+    provider: Provider, node: Node, targets: Sequence[Target]
+) -> AsyncIterator[Collection[Target]]:
+    async with contextlib.AsyncExitStack() as stack:
+        held: Collection[Target] = ()
+        if targets:
+            with contextlib.suppress(Unchecked):
+                holding = provider.driver(node).listen(targets)
+                held = await ask(node, stack.enter_async_context(holding))
+        yield held
 
 
 def _role(node: Node) -> str:

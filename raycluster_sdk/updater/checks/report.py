@@ -23,21 +23,22 @@ from raycluster_sdk.errors import (
     UnreachableError,
 )
 from raycluster_sdk.model.check import CheckReport, Finding
+from raycluster_sdk.model.facts import HostFacts
 from raycluster_sdk.model.record import Versions
-from raycluster_sdk.model.requests import Probe, VersionSource, Where
+from raycluster_sdk.model.requests import VersionSource
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.checks import hosts, links
+from raycluster_sdk.updater.checks.asking import Unchecked, ask
 from raycluster_sdk.updater.checks.machines import machine_finding, with_machines_foreseen
-from raycluster_sdk.updater.checks.probes import Answer, Unchecked, ask, container_runs
 from raycluster_sdk.updater.decide.conflicts import conflicts
 from raycluster_sdk.updater.decide.fields import recorded_image
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.ports import PortChooser
-from raycluster_sdk.updater.observe.survey import try_observe
+from raycluster_sdk.updater.observe.nodes import try_observe
 from raycluster_sdk.updater.observe.versions import ask_versions, can_join
 
 # Beside one for each CPU: drivers, job supervisors and actors that ask for no CPU.
@@ -83,7 +84,7 @@ async def _with_idle_hosts(provider: Provider, snapshot: Snapshot) -> Snapshot:
     states, unreachable = dict(snapshot.states), dict(snapshot.unreachable)
 
     async def visit(name: str) -> None:
-        found = await try_observe(provider, idle[name])
+        found = await try_observe(provider, idle[name], None)
         if isinstance(found, RayClusterError):
             unreachable[name] = found
         else:
@@ -139,10 +140,10 @@ class _Check:
             return
         if name in self._snapshot.forecast.shortages:
             found.append(machine_finding(self._snapshot, name))
-        if node.spec.has_host or container_runs(node):
+        if node.has_host or node.state.container_runs:
             asked = time.time()
             try:
-                answer = await ask(self._provider, node, Probe("host"), tools=hosts.TOOLS)
+                answer = await ask(node, self._provider.driver(node).host_facts())
             except Unchecked as error:
                 if isinstance(error.cause, UnreachableError | CommandError | TimeoutError):
                     advice = "Check that ~/.profile and ~/.bashrc there end without waiting"
@@ -161,7 +162,7 @@ class _Check:
         found += self._address_and_ports(node, answer)
 
     async def _shared_software(self, node: Node) -> list[Finding]:
-        alike = not node.spec.has_host and not container_runs(node)
+        alike = not node.has_host and not node.state.container_runs
         key = node.spec.settings if alike else node.name
         async with self._turns[key]:
             first = self._first_alike.setdefault(key, node.name)
@@ -175,7 +176,7 @@ class _Check:
         """The engine, the image and Ray."""
         name, settings = node.name, node.spec.settings
         same_image = (
-            container_runs(node) and recorded_image(node.spec, node.state) == settings.image
+            node.state.container_runs and recorded_image(node.spec, node.state) == settings.image
         )
         in_image = bool(settings.image) and not same_image
         found: list[Finding] = []
@@ -188,10 +189,9 @@ class _Check:
         ):
             why = "up() has yet to build python_env here, and to find or download its Python"
             return [*found, _unchecked(name, "ray", why)]
-        where: Where | None = None if settings.image else "host"
         excused = _may_install(node)
         try:
-            answer = await ask(self._provider, node, Probe("ray"), in_image=in_image, where=where)
+            answer = await ask(node, self._provider.driver(node).ray_install(in_image=in_image))
             problem = hosts.missing_ray(node, answer) or hosts.missing_extras(node, answer)
         except Unchecked as error:
             # Setup and start commands run after `activate`, so they cannot mend it.
@@ -221,13 +221,12 @@ class _Check:
         if not in_image:
             return [engine, image], True
         try:
-            probe = Probe("host")
-            answer = await ask(self._provider, node, probe, in_image=True, tools=hosts.TOOLS)
+            answer = await ask(node, self._provider.driver(node).host_facts(in_image=True))
         except Unchecked as error:
             if isinstance(error.cause, NotRunningError):
                 absent = f"{settings.image} is not there yet; up() will fetch it"
                 return [engine, Finding(name, True, "image", absent)], False
-            excused = bool(node.spec.initializes_host and settings.initialization_commands)
+            excused = bool(node.initializes_host and settings.initialization_commands)
             excuse = ". initialization_commands may yet see to it" if excused else ""
             if isinstance(error.cause, EngineError | UnreachableError):
                 return [Finding(name, excused, "engine", f"{error}{excuse}")], False
@@ -261,7 +260,7 @@ class _Check:
             message = f"it shares the machine with {others}" if others else "no other Ray runs here"
             yield Finding(name, True, "other clusters", message)
 
-    def _address_and_ports(self, node: Node, answer: Answer | None) -> Iterator[Finding]:
+    def _address_and_ports(self, node: Node, answer: HostFacts | None) -> Iterator[Finding]:
         name, state, settings = node.name, node.state, node.spec.settings
         if problem := hosts.missing_interface(node):
             yield Finding(name, False, "address", problem)
@@ -276,7 +275,7 @@ class _Check:
         except ConfigError as error:
             yield Finding(name, False, "ports", str(error).removeprefix(f"{name}: "))
             return
-        if state.address and (node.spec.has_host or container_runs(node)):
+        if state.address and (node.has_host or node.state.container_runs):
             ports = links.planned_ports(node, chosen, agents=True)
             if stays:
                 # What the node really has counts, since the user's commands need not heed ours.
@@ -291,9 +290,7 @@ class _Check:
                 return
         if chosen.get("min_worker") and (settings.port_range or not settings.start_commands):
             first, last = chosen["min_worker"], chosen["max_worker"]
-            cpus = str(
-                settings.start_params.get("num-cpus", "".join(answer["cpus"]) if answer else 0)
-            )
+            cpus = str(settings.start_params.get("num-cpus", answer.cpus if answer else 0))
             need = (int(cpus) if cpus.isdecimal() else 0) + _EXTRA_WORKER_PORTS
             ok = last - first + 1 >= need
             advice = "" if ok else f", and it needs {need} or more. Widen ray.port_range"

@@ -25,7 +25,7 @@ def check_distinct(snapshot: Snapshot, wanted: Iterable[str]) -> None:
 
 def evictees(snapshot: Snapshot, name: str) -> tuple[ForeignRaylet, ...]:
     """The Ray nodes whose place this node would take: the launcher's, or any on our port."""
-    spec, port = snapshot.specs[name], snapshot.specs[snapshot.layout.head].settings.port
+    port = snapshot.specs[snapshot.layout.head].settings.port
     state = snapshot.states[name]
     # A node that already runs beside a stranger has shown that it can.
     if state.raylet is not None:
@@ -34,7 +34,9 @@ def evictees(snapshot: Snapshot, name: str) -> tuple[ForeignRaylet, ...]:
         stranger
         for stranger in state.strangers
         if stranger.cluster is None
-        and (stranger.gcs_port == port or (stranger.from_launcher and _has_own_host(spec)))
+        and (
+            stranger.gcs_port == port or (stranger.from_launcher and _has_own_host(snapshot, name))
+        )
     )
 
 
@@ -49,7 +51,7 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
     if evicted := evictees(snapshot, name):
         who = "`ray up`" if any(each.from_launcher for each in evicted) else "someone else"
         yield Conflict(name, f"it runs a Ray that {who} started", True)
-    if state.raylet is None and _has_own_host(spec):
+    if state.raylet is None and _has_own_host(snapshot, name):
         port = snapshot.specs[snapshot.layout.head].settings.port
         for stranger in state.strangers:
             # The user's own start commands usually begin with `ray stop`, which spares nobody.
@@ -66,7 +68,7 @@ def neighbours(snapshot: Snapshot, names: Iterable[str]) -> Iterator[str]:
     """A line for each other cluster that runs on these nodes' hosts."""
     hosts: dict[str, dict[str, None]] = {}
     for name in names:
-        if name in snapshot.states and _has_own_host(snapshot.specs[name]):
+        if name in snapshot.states and _has_own_host(snapshot, name):
             for each in snapshot.states[name].strangers:
                 other = f"The cluster {each.cluster}" if each.cluster else "Another Ray"
                 hosts.setdefault(other, {})[name] = None
@@ -92,5 +94,6 @@ def _port_conflicts(snapshot: Snapshot, spec: NodeSpec, state: NodeState) -> Ite
             yield Conflict(spec.name, message, False)
 
 
-def _has_own_host(spec: NodeSpec) -> bool:
-    return spec.login is not None and not spec.login.direct
+def _has_own_host(snapshot: Snapshot, name: str) -> bool:
+    login = snapshot.node(name).login
+    return login is not None and not login.direct

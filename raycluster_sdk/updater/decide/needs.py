@@ -10,7 +10,7 @@ from raycluster_sdk.model.plan import Action, ActionKind, Change
 from raycluster_sdk.model.record import Fields, Record
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.updater.decide.fields import (
     CONTAINER_RULES,
@@ -22,13 +22,14 @@ from raycluster_sdk.updater.decide.fields import (
     Rule,
     changes,
 )
-from raycluster_sdk.updater.decide.machines import STOPPING, machine_change, without_machine
+from raycluster_sdk.updater.decide.machines import machine_change, without_machine
 from raycluster_sdk.updater.decide.mounts import content_changes
 from raycluster_sdk.updater.decide.python_env import (
     changes_versions,
     environment_items,
     package_changes,
 )
+from raycluster_sdk.updater.decide.steps import ALSO_REDO, STEP_RULES, Part, in_order
 
 CORDONED = "cordoned"
 _ASKED_FOR = Change("asked for", None, None)
@@ -38,33 +39,16 @@ _REQUESTS = {
     ActionKind.REINIT: REINIT,
     ActionKind.REPLACE: REPLACE,
 }
-# Doing a step anew means doing these anew too.
-_ALSO_REDO = {
-    Step.RELEASE: (Step.ACQUIRE,),
-    Step.ACQUIRE: (Step.INITIALIZE,),
-    Step.CONTAINER: (Step.SETUP,),
-    Step.INITIALIZE: (Step.SETUP,),
-    Step.SETUP: (Step.FILES, Step.START),
-    Step.START: (Step.POST_START,),
-}
-_IF_UNFINISHED = {
-    Step.RELEASE: ActionKind.REPLACE,
-    Step.CONTAINER: ActionKind.REPLACE,
-    Step.INITIALIZE: ActionKind.REINIT,
-    Step.SETUP: ActionKind.REINIT,
-    Step.START: ActionKind.RESTART,
-    Step.FILES: ActionKind.SYNC,
-    Step.POST_START: ActionKind.HOOK,
-    Step.ON_READY: ActionKind.HOOK,
-}
-_MOVING = (*STOPPING, Step.REMOVE, Step.RELEASE, Step.ACQUIRE)
-_STARTING = (Step.SETUP, Step.START, Step.POST_START, Step.ON_READY)
-_PLACING = (Step.CONTAINER, Step.RESUME, Step.SWITCH, Step.FILES)
-_PREPARING = (Step.PULL, Step.BUILD)
-_ORDER = (*_PREPARING, *STOPPING, *_PLACING, Step.INITIALIZE, *_STARTING)
-_ORDER_ON_HOST = (*_PREPARING, *STOPPING, Step.INITIALIZE, *_PLACING, *_STARTING)
+# The strongest first.
+_IF_UNFINISHED = sorted(
+    ((step, rule.if_unfinished) for step, rule in STEP_RULES.items() if rule.if_unfinished),
+    key=lambda pair: -_STRENGTH[pair[1]],
+)
+_MOVING = in_order(Part.STOP, Part.MOVE)
+_ORDER = in_order(Part.PREPARE, Part.STOP, Part.PLACE, Part.INITIALIZE, Part.START)
+_ORDER_ON_HOST = in_order(Part.PREPARE, Part.STOP, Part.INITIALIZE, Part.PLACE, Part.START)
 # Initialization may install the engine or Python, or log in to a registry.
-_ORDER_BEFORE_PULL = (Step.INITIALIZE, *_PREPARING, *STOPPING, *_PLACING, *_STARTING)
+_ORDER_BEFORE_PULL = in_order(Part.INITIALIZE, Part.PREPARE, Part.STOP, Part.PLACE, Part.START)
 
 
 @attrs.define
@@ -90,6 +74,10 @@ class Needs:
     def starts(self) -> bool:
         return Step.START in self.anew or Step.START in self.unfinished
 
+    @property
+    def _node(self) -> Node:
+        return Node(self.spec, self.state, Head())
+
     def add(self, rule: Rule, reason: Change) -> None:
         if self.kind is None or _STRENGTH[rule.kind] > _STRENGTH[self.kind]:
             self.kind = rule.kind
@@ -112,11 +100,11 @@ class Needs:
 
     def redo(self, step: Step) -> None:
         self.anew.add(step)
-        for undone in _ALSO_REDO.get(step, ()):
+        for undone in ALSO_REDO[step]:
             self.redo(undone)
         if step is Step.ACQUIRE and self.spec.settings.image:
             self.redo(Step.CONTAINER)
-        if step is Step.CONTAINER and not self.spec.has_host:
+        if step is Step.CONTAINER and not self._node.has_host:
             self.anew.add(Step.INITIALIZE)
 
     def compare(self, *, running: bool, foreign: bool) -> None:
@@ -157,7 +145,7 @@ class Needs:
             kind = ActionKind.REPLACE if settings.image else ActionKind.REINIT
             reason = Change("record", "missing or damaged", "written anew")
             # A counted node's record is read through its container.
-            if settings.image and not self.spec.has_host and self.state.container is None:
+            if settings.image and not self._node.has_host and self.state.container is None:
                 reason = Change("container", "gone", "running")
         else:
             kind, reason = ActionKind.CREATE, Change("node", None, settings.group or settings.role)
@@ -177,7 +165,7 @@ class Needs:
         if Step.START in steps:
             steps.update(stopping_steps(self.spec, state, drain=drain, evict=evict))
             steps.update((Step.BUILD, Step.SWITCH) if settings.python_env else ())
-        on_host = self.spec.initializes_host and Step.INITIALIZE in steps
+        on_host = self._node.initializes_host and Step.INITIALIZE in steps
         if Step.CONTAINER in steps:
             steps.update([Step.PULL] if settings.image else [])
         elif Step.ACQUIRE in steps:
@@ -249,7 +237,7 @@ class Needs:
         if Step.RELEASE in record.pending:
             self.loses_state = True
             self.redo(Step.RELEASE)
-        for step, kind in _IF_UNFINISHED.items():
+        for step, kind in _IF_UNFINISHED:
             if step in record.pending:
                 field = COMMAND_SETTINGS.get(step, step.value)
                 self.add(Rule(kind, None), Change(field, "unfinished", "done"))

@@ -38,10 +38,7 @@ class Snapshot:
     def with_files(self, files: LocalFiles) -> Snapshot:
         """Specs have no mounts until the local files have been read."""
         layout = self.layout.with_files(files)
-        specs = {
-            name: attrs.evolve(layout.spec(name, spec.login), leased=spec.leased)
-            for name, spec in self.specs.items()
-        }
+        specs = {name: layout.spec(name, spec.login) for name, spec in self.specs.items()}
         return attrs.evolve(self, layout=layout, specs=specs)
 
     @functools.cached_property
@@ -84,8 +81,8 @@ class Snapshot:
             return False
         return self.alive is None or state.raylet.node_id in self.alive
 
-    def node(self, name: str, head: Head) -> Node:
-        return Node(self.specs[name], self.states[name], head)
+    def node(self, name: str, head: Head | None = None) -> Node:
+        return Node(self.specs[name], self.states[name], head or Head())
 
     @functools.cached_property
     def gcs_node(self) -> Node | None:

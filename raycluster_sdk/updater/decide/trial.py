@@ -59,7 +59,7 @@ def with_head_trial(snapshot: Snapshot, action: Action) -> Action:
         steps = [step for step in steps if step not in _STOPPING]
         index = steps.index(Step.START)
         steps[index:index] = stopping
-    elif Step.PULL in steps and container and container.offers_trial:
+    elif Step.PULL in steps and container:
         prepared = Step.BUILD if Step.BUILD in steps else Step.PULL
         steps.insert(steps.index(prepared) + 1, Step.TRIAL)
     return attrs.evolve(action, steps=tuple(steps))

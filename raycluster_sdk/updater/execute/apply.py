@@ -83,7 +83,6 @@ class Apply:
     async def run(self, on_accept: Callable[[], None]) -> ApplyResult:
         """Walk the stages. `on_accept` is called once the plan can no longer be refused."""
         context, ok = self._context, False
-        context.force = context.diff.consent.force
         context.emit(ApplyStarted(context.cluster, self._head, self.plan))
         try:
             self.outcome.fail_unreachable()

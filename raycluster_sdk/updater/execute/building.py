@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from raycluster_sdk.model.python_env import is_within
 from raycluster_sdk.model.record import Versions
-from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.steps import Build
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.observe.versions import running_versions
@@ -22,16 +22,9 @@ async def build(context: ApplyContext, name: str) -> None:
     # A head may move on to another patch level, and take its workers along.
     if spec.is_head or not pythons:
         pythons.append(pins.python)
-
-    def found(python: str) -> None:
-        if pins.ray:
-            context.built[name] = Versions(pins.ray, python)
-        if spec.is_head:
-            head.python = python
-            head.has_python.set()
-
-    await perform(
-        context, name, Step.BUILD, pythons=tuple(dict.fromkeys(pythons)), found_python=found
-    )
+    python = await perform(context, name, Build(tuple(dict.fromkeys(pythons))))
+    if pins.ray:
+        context.built[name] = Versions(pins.ray, python)
     if spec.is_head:
+        head.python = python
         head.has_python.set()

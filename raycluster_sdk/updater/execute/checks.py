@@ -14,11 +14,11 @@ from raycluster_sdk.concurrency import Ticks, alongside, for_each, gather
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.errors import ConfigError, RayClusterError, UnreachableError
 from raycluster_sdk.model.plan import Action
-from raycluster_sdk.model.requests import Probe, Where
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.steps import Stop
 from raycluster_sdk.updater.checks import hosts, links
-from raycluster_sdk.updater.checks.probes import Unchecked, ask
+from raycluster_sdk.updater.checks.asking import Unchecked, ask
 from raycluster_sdk.updater.decide.machines import moves_later
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
@@ -27,7 +27,7 @@ from raycluster_sdk.updater.execute.perform import perform
 _OWN_COMMANDS_GRACE_S = 15
 
 
-async def check_before_start(context: ApplyContext, *, force: bool) -> dict[str, RayClusterError]:
+async def check_before_start(context: ApplyContext) -> dict[str, RayClusterError]:
     """The nodes that could not start, each with its error. Call it before anything is stopped."""
     starting = {
         each.node: each
@@ -44,7 +44,7 @@ async def check_before_start(context: ApplyContext, *, force: bool) -> dict[str,
         if problem := hosts.missing_interface(context.node(name)):
             failed[name] = ConfigError(f"{name}: {problem}")
     failed |= await _check_installed(context, [starting[n] for n in starting if n not in failed])
-    if not failed and not force:
+    if not failed:
         failed |= await _check_new_ports(context, starting)
     return failed
 
@@ -107,7 +107,7 @@ async def explain_missing_ray(context: ApplyContext, name: str) -> None:
     node = context.node(name)
     if not node.spec.settings.start_commands:
         with contextlib.suppress(Unchecked):
-            answer = await ask(context.provider, node, Probe("ray"))
+            answer = await ask(node, context.provider.driver(node).ray_install())
             extras = hosts.missing_extras(node, answer) if node.spec.is_head else ""
             if problem := hosts.missing_ray(node, answer) or extras:
                 raise ConfigError(context.redact(f"{name}: {problem}")) from None
@@ -123,7 +123,7 @@ async def _give_up(context: ApplyContext, name: str, blocked: list[links.Link]) 
     await context.head.wait(context.head.ready)
     # Until Ray gave the worker up, it would place tasks there that hang.
     with contextlib.suppress(RayClusterError):
-        await perform(context, name, Step.STOP)
+        await perform(context, name, Stop())
     raise _network_error(blocked) from None
 
 
@@ -153,12 +153,11 @@ async def _check_installed(
                 good.add(key)
 
     async def is_fine(node: Node, action: Action, in_image: bool) -> bool:
-        where: Where | None = None if node.spec.settings.image else "host"
         try:
-            answer = await ask(context.provider, node, Probe("ray"), in_image=in_image, where=where)
+            answer = await ask(node, context.provider.driver(node).ray_install(in_image=in_image))
         except Unchecked:
             return True
-        if Step.FILES in action.steps and _mounts_may_matter(node, "".join(answer["no_ray"])):
+        if Step.FILES in action.steps and _mounts_may_matter(node, answer.path):
             return True
         extras = hosts.missing_extras(node, answer)
         if problem := hosts.missing_ray(node, answer) or (extras if node.spec.is_head else ""):
@@ -191,7 +190,7 @@ async def _check_new_ports(
         ):
             moving.add(name)
         # A container of the docker provider may get another address.
-        unknown = _runs_commands_first(node, starting[name]) or not node.spec.has_host
+        unknown = _runs_commands_first(node, starting[name]) or not node.has_host
         ports[name] = [] if unknown else planned
     head = nodes.pop(head_name)
     if not ports[head_name]:

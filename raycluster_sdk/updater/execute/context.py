@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ import attrs
 
 from raycluster_sdk.config.model import UpdateConfig
 from raycluster_sdk.events import Event, Notice
+from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.ray_api import RayApi, Work
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.result import Timing
@@ -22,9 +24,10 @@ from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.head import HeadLink
 from raycluster_sdk.updater.execute.peers import PeerGroups
 from raycluster_sdk.updater.execute.ports import PortChooser
+from raycluster_sdk.updater.execute.requests import MachineRequests
 from raycluster_sdk.updater.execute.roster import Registrar
+from raycluster_sdk.updater.observe.nodes import observe
 from raycluster_sdk.updater.observe.ray import api_of
-from raycluster_sdk.updater.observe.survey import observe
 
 
 @attrs.define(kw_only=True)
@@ -50,8 +53,11 @@ class ApplyContext:
     built: dict[str, Versions] = attrs.field(factory=dict)
     # A lock for each machine on which several workers start.
     shared_machines: dict[str, asyncio.Lock]
-    force: bool = False
     _began: float = attrs.field(factory=time.monotonic, init=False)
+
+    @functools.cached_property
+    def requests(self) -> MachineRequests:
+        return MachineRequests(self.provider, self.snapshot.layout.config)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -79,8 +85,10 @@ class ApplyContext:
         facts = head.former if stopping and not head.ready.is_set() else head.facts
         return Node(self.snapshot.specs[name], self.states[name], facts)
 
-    async def refresh(self, name: str) -> NodeState:
-        state = await observe(self.provider, self.snapshot.specs[name])
+    async def refresh(self, name: str, lease: Lease | None = None) -> NodeState:
+        """Look at a node again; by default, on the machine that it had."""
+        lease = lease or self.states[name].lease
+        state = await observe(self.provider, self.snapshot.specs[name], lease)
         # Only we write the record now, and a provider may not yet have had a place to put it.
         state = attrs.evolve(state, record=self.states[name].record)
         self.states[name] = state

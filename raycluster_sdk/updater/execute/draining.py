@@ -11,8 +11,7 @@ from raycluster_sdk.concurrency import ANSWER_TIMEOUT_S, Ticks
 from raycluster_sdk.display.text import work_lines
 from raycluster_sdk.errors import CommandError, DisruptionError, some
 from raycluster_sdk.model.ray_api import RayApi, Work
-from raycluster_sdk.model.requests import StepContext
-from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.steps import Drain, Reporter
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.observe.ray import name_work
 
@@ -46,7 +45,7 @@ async def drain(context: ApplyContext, name: str) -> None:
     assert raylet is not None
     try:
         async with asyncio.timeout(ANSWER_TIMEOUT_S):
-            await context.provider.perform(node, Step.DRAIN, StepContext())
+            await context.provider.driver(node).perform(Drain(), Reporter())
         accepted = True
     except (CommandError, TimeoutError) as error:
         accepted = False

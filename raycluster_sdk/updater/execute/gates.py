@@ -83,7 +83,7 @@ class Gates:
 
     async def _check_hosts(self) -> None:
         context, outcome = self._context, self._outcome
-        unfit = await check_before_start(context, force=False)
+        unfit = await check_before_start(context)
         for name, error in unfit.items():
             outcome.fail(name, error)
         if unfit and not can_do_without(context, outcome.failed):

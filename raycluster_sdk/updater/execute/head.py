@@ -85,7 +85,7 @@ class HeadLink:
         settings = self.spec.settings
         if settings.start_commands:
             return Head(ip=ip, token=token)
-        host = settings.dashboard_host or ("127.0.0.1" if self.spec.has_host else ip)
+        host = settings.dashboard_host or ("127.0.0.1" if self.node.has_host else ip)
         return Head(
             ip=ip,
             gcs_port=self.ports["gcs"],

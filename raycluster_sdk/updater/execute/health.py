@@ -18,7 +18,7 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.model.plan import Health
 from raycluster_sdk.model.ray_api import Deployment, Work
-from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.steps import HealthCheck
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
 
@@ -117,7 +117,7 @@ class HealthGate:
         context = self._context
         try:
             for command in commands:
-                await perform(context, context.head.spec.name, Step.HEALTH_CHECK, command=command)
+                await perform(context, context.head.spec.name, HealthCheck(command))
         except (CommandError, UnreachableError) as error:
             return str(error)
         return ""

@@ -19,7 +19,6 @@ from raycluster_sdk.events import Output
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import conflicts
 from raycluster_sdk.updater.execute.context import ApplyContext
-from raycluster_sdk.updater.execute.perform import perform
 
 # How long a machine is still waited for once the caller could do without it.
 GRACE_S = 10.0
@@ -85,15 +84,15 @@ class _Wait:
 
     async def _try(self) -> bool:
         context, name = self._context, self._name
-        patient = context.diff.intent.patient
+        spec, patient = context.snapshot.specs[name], context.diff.intent.patient
         try:
             if not self._asked:
                 # Whoever takes what it can get asks for each machine by itself.
                 names = self._stage if self._stage and patient else (name,)
                 together = tuple(context.snapshot.specs[each] for each in names)
-                await perform(context, name, Step.ACQUIRE, together=together, force=context.force)
+                await context.requests.acquire(spec, together, force=context.diff.consent.force)
                 self._asked = True
-            lease = (await context.refresh(name)).lease
+            lease = (await context.refresh(name, await context.requests.lease(spec))).lease
         except ConflictError as error:
             if patient and not self._seconds:
                 raise (Outbid(error, nodes=self._stage) if self._stage else error) from None

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 
-from raycluster_sdk.concurrency import for_each
+from raycluster_sdk.concurrency import answering, for_each
 from raycluster_sdk.errors import RayClusterError
-from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.execute.context import ApplyContext
-from raycluster_sdk.updater.execute.perform import perform
 
 
 async def refresh_touched(context: ApplyContext) -> None:
@@ -16,7 +14,8 @@ async def refresh_touched(context: ApplyContext) -> None:
 
     async def refresh(name: str) -> None:
         with contextlib.suppress(RayClusterError):
-            await perform(context, name, Step.REFRESH)
+            async with answering(name, "noting its touched files"):
+                await context.provider.driver(context.node(name)).renew_stamps()
 
     touched = [
         name

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -21,19 +21,21 @@ from raycluster_sdk.model.plan import Action, ActionKind
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.result import Timing
 from raycluster_sdk.model.state import NodeState
-from raycluster_sdk.model.steps import RECORDED, Step
+from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
+from raycluster_sdk.node import steps
 from raycluster_sdk.updater.decide.conflicts import evictees
+from raycluster_sdk.updater.decide.steps import RECORDED
 from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_volumes
 from raycluster_sdk.updater.execute.building import build
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.draining import await_drivers, drain
 from raycluster_sdk.updater.execute.machines import acquire
-from raycluster_sdk.updater.execute.peers import SHARED_STEPS
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
 from raycluster_sdk.updater.observe.local_files import mount_source
 
+Result = TypeVar("Result")
 # The node's settings are still in force during these, so its record keeps them.
 _HARMLESS = (Step.PULL, Step.TRIAL, Step.DRAIN)
 _LONGEST_REASON = 200
@@ -49,6 +51,7 @@ class NodeRun:
         self.touched = False
         # The steps that were begun, whether or not they succeeded.
         self.begun: set[Step] = set()
+        self._unsent: Record | None = None
         self._context = context
         self._spec = context.snapshot.specs[action.node]
 
@@ -91,7 +94,7 @@ class NodeRun:
             step is Step.BUILD and context.states[self.name].present
         )
         if not (leaves_unchanged or self.touched or step in (Step.RELEASE, Step.ACQUIRE)):
-            await self._begin()
+            await self._begin(with_step=self.action.kind is ActionKind.SYNC)
         self.begun.add(step)
         try:
             await self._do(step)
@@ -100,61 +103,86 @@ class NodeRun:
         context.emit(StepFinished(context.cluster, self.name, step, context.elapsed() - began))
 
     async def _do(self, step: Step) -> None:
-        context, settings = self._context, self._spec.settings
-        facts: dict[str, Any] = {}
-        if step is Step.DRAIN:
-            has_work = context.busy and context.states[self.name].raylet
-            if has_work and await await_drivers(context, self.name):
-                await self._mark_drained()
-                await drain(context, self.name)
-        elif step is Step.BUILD:
-            await build(context, self.name)
-        elif step is Step.RELEASE:
-            await self._perform(step)
-            context.states[self.name] = NodeState(lease=Lease())
-            return
-        elif step is Step.ACQUIRE:
-            await acquire(context, self.name)
-            await self._begin()
-        elif step is Step.PRE_STOP:
-            await self._run_pre_stop()
-        elif step is Step.START:
-            facts = await self._start()
-        elif commands := settings.commands(step):
-            for count in range(dict(self.action.resume).get(step, 0), len(commands)):
-                await self._perform(step, command=commands[count])
-                if count + 1 < len(commands):
-                    await self._save(finished={**self._record.finished, step: count + 1})
-        elif step is Step.EVICT:
-            await self._perform(step, strangers=evictees(context.snapshot, self.name))
-        elif step is Step.STOP:
-            if (record := context.states[self.name].record) and record.serving:
-                await self._save(serving=False)
-            if context.states[self.name].head or self._spec.is_head:
-                context.head.former_runs = False
-            resumes = self._spec.is_head and not context.diff.starts_new_epoch
-            await self._perform(step, graceful=context.diff.intent.teardown or not resumes)
-        elif step is Step.REMOVE:
-            await self._remove()
-        elif step in SHARED_STEPS:
-            async with context.peers.taking(self.name, step) as peers:
-                await self._perform(step, peers=peers)
-        else:
-            await self._perform(step)
-        if step in (Step.CONTAINER, Step.RESUME):
-            state = await context.refresh(self.name)
-            if self._spec.is_head:
-                context.head.learn(state)
-            facts = {"container_id": state.container and state.container.id}
-        if step in RECORDED or facts:
-            record = self._record
-            await self._save(
-                pending=tuple(each for each in record.pending if each is not step),
-                finished={each: n for each, n in record.finished.items() if each is not step},
-                **facts,
-            )
-        if step is Step.START and self._spec.is_head:
-            context.head.ready.set()
+        """A step that takes no arguments, and tells the record nothing, needs no case here."""
+        context = self._context
+        match step:
+            case Step.RELEASE:
+                await context.requests.release(self._spec)
+                context.states[self.name] = NodeState(lease=Lease())
+            case Step.ACQUIRE:
+                await acquire(context, self.name)
+                await self._begin()
+            case Step.EVICT:
+                await self._perform(steps.Evict(evictees(context.snapshot, self.name)))
+            case Step.PULL | Step.FILES:
+                async with context.peers.taking(self.name, step) as peers:
+                    shared = steps.Pull(peers) if step is Step.PULL else steps.SyncFiles(peers)
+                    await self._perform(shared, after=self._without(step))
+            case Step.BUILD:
+                await build(context, self.name)
+            case Step.DRAIN:
+                has_work = context.busy and context.states[self.name].raylet
+                if has_work and await await_drivers(context, self.name):
+                    await self._mark_drained()
+                    await drain(context, self.name)
+            case Step.PRE_STOP:
+                await self._run_pre_stop()
+            case Step.STOP:
+                await self._stop()
+            case Step.CONTAINER | Step.RESUME:
+                await self._perform(steps.STEP_TYPES[step]())
+                state = await context.refresh(self.name)
+                if self._spec.is_head:
+                    context.head.learn(state)
+                await self._finish(step, container_id=state.container and state.container.id)
+            case Step.START:
+                await self._finish(step, **await self._start())
+                if self._spec.is_head:
+                    context.head.ready.set()
+            case Step.REMOVE:
+                await self._remove()
+            case _ if step in COMMAND_SETTINGS:
+                await self._run_commands(step)
+            case _:
+                await self._perform(steps.STEP_TYPES[step](), after=self._without(step))
+
+    async def _run_commands(self, step: Step) -> None:
+        commands = self._spec.settings.commands(step)
+        left = range(dict(self.action.resume).get(step, 0), len(commands))
+        for index in left:
+            after = self._without(step)
+            if index + 1 < len(commands):
+                finished = {**self._record.finished, step: index + 1}
+                after = attrs.evolve(self._record, finished=finished)
+            await self._perform(steps.command_step(step, commands[index]), after=after)
+        if not left:
+            await self._finish(step)
+
+    async def _stop(self) -> None:
+        context = self._context
+        state = context.states[self.name]
+        if state.record and state.record.serving:
+            await self._save(serving=False)
+        if state.head or self._spec.is_head:
+            context.head.former_runs = False
+        resumes = self._spec.is_head and not context.diff.starts_new_epoch
+        if not state.lacks_machine:
+            await self._perform(steps.Stop(graceful=context.diff.intent.teardown or not resumes))
+
+    def _without(self, step: Step) -> Record | None:
+        """The record once the step has succeeded; None if records do not list it."""
+        if step not in RECORDED:
+            return None
+        record = self._record
+        return attrs.evolve(
+            record,
+            pending=tuple(each for each in record.pending if each is not step),
+            finished={each: n for each, n in record.finished.items() if each is not step},
+        )
+
+    async def _finish(self, step: Step, **facts: Any) -> None:
+        record = attrs.evolve(self._without(step) or self._record, **facts)
+        await self._context.registrar.save(self.name, record)
 
     async def _remove(self) -> None:
         """Volumes that are kept go into a record, by which `down` finds them."""
@@ -163,13 +191,14 @@ class NodeRun:
         if keeper is not None and keeper != self.name:
             heir = record_with_volumes(states[keeper].record, registrar.roster, state)
             await registrar.save(keeper, heir)
-        await self._perform(Step.REMOVE, keep_volumes=keeper is not None)
+        if not state.lacks_machine:
+            await self._perform(steps.Remove(keep_volumes=keeper is not None))
         states[self.name] = NodeState(lease=state.lease)
         if keeper == self.name:
             await registrar.save(self.name, record_with_volumes(None, registrar.roster, state))
 
-    async def _begin(self) -> None:
-        """Mark as undone all that the action is about to do."""
+    async def _begin(self, *, with_step: bool = False) -> None:
+        """Mark as undone all that the action is about to do, now or together with its step."""
         context, settings = self._context, self._spec.settings
         record = context.states[self.name].record
         if self.action.kind is ActionKind.STOP:
@@ -192,7 +221,11 @@ class NodeRun:
                 life=None if ends_epoch else record.gcs_epoch,
                 serving=self._keeps_serving(record),
             )
-            await context.registrar.save(self.name, begun)
+            if with_step:
+                self._unsent = context.registrar.signed(self.name, begun)
+                context.registrar.note(self.name, self._unsent)
+            else:
+                await context.registrar.save(self.name, begun)
         self.touched = True
 
     async def _mark_drained(self) -> None:
@@ -216,13 +249,13 @@ class NodeRun:
         async def launch() -> None:
             try:
                 for command in self._spec.settings.start_commands or ("",):
-                    await self._perform(Step.START, command=command, life=head.gcs_epoch)
+                    await self._perform(steps.Start(command, head.gcs_epoch))
             except CommandTimeoutError as error:
                 raise await self._give_up_start(error) from None
 
         if not self._spec.is_head:
             if self._spec.settings.cluster_synced_files:
-                await self._perform(Step.COPY_FROM_HEAD, head=context.node(head.spec.name))
+                await self._perform(steps.CopyFromHead(context.node(head.spec.name)))
             await self._save(ports=context.ports.ports(self.name))
             versions = await start_worker(context, self.name, launch)
             return {"life": head.gcs_epoch, "versions": versions}
@@ -246,7 +279,7 @@ class NodeRun:
         """Leave no half-started Ray behind, and add what its logs say to the error."""
         said = error.output
         with contextlib.suppress(RayClusterError):
-            await self._perform(Step.STOP, graceful=False)
+            await self._perform(steps.Stop(graceful=False))
             if death := (await self._context.refresh(self.name)).death:
                 said += f"\n{self._context.redact(death)}"
         return CommandTimeoutError(self.name, error.step, error.command, None, said)
@@ -257,14 +290,21 @@ class NodeRun:
             async with asyncio.timeout(seconds):
                 for command in self._spec.settings.pre_stop:
                     try:
-                        await self._perform(Step.PRE_STOP, command=command)
+                        await self._perform(steps.PreStop(command))
                     except CommandError as error:
                         self._context.notice(self.name, str(error))
         except TimeoutError:
             self._context.notice(self.name, f"pre_stop was cut short after {seconds:g} s")
 
-    async def _perform(self, step: Step, **details: Any) -> None:
-        await perform(self._context, self.name, step, **details)
+    async def _perform(
+        self, step: steps.NodeStep[Result], *, after: Record | None = None
+    ) -> Result:
+        registrar, before, self._unsent = self._context.registrar, self._unsent, None
+        after = after and registrar.signed(self.name, after)
+        result = await perform(self._context, self.name, step, before=before, after=after)
+        if after is not None:
+            registrar.note(self.name, after)
+        return result
 
     @property
     def _record(self) -> Record:

@@ -12,7 +12,7 @@ from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.node_run import NodeRun
-from raycluster_sdk.updater.observe.survey import as_node_error
+from raycluster_sdk.updater.observe.nodes import as_node_error
 
 
 class Outcome:

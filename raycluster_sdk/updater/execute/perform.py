@@ -1,20 +1,22 @@
-"""Having the provider take one step: its deadline, its events, and its output without secrets."""
+"""Having a driver take one step: its deadline, its events, and its output without secrets."""
 
 from __future__ import annotations
 
 import collections
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from raycluster_sdk.concurrency import deadline
 from raycluster_sdk.errors import CommandError, CommandTimeoutError, DeadlineError
 from raycluster_sdk.events import Output, Progress
-from raycluster_sdk.model.requests import StepContext
+from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.steps import CommandStep, NodeStep, Reporter
 from raycluster_sdk.updater.execute.context import ApplyContext
 
+Result = TypeVar("Result")
 _PROGRESS_EVERY_S = 0.1
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _LINE_END = re.compile(rb"[\r\n]+")
@@ -24,9 +26,15 @@ _TAIL_CHARS = 4000
 
 
 async def perform(
-    context: ApplyContext, name: str, step: Step, *, command: str = "", **details: Any
-) -> None:
-    """`details` are further fields of the `StepContext`."""
+    context: ApplyContext,
+    name: str,
+    what: NodeStep[Result],
+    *,
+    before: Record | None = None,
+    after: Record | None = None,
+) -> Result:
+    """`before` and `after` are records that the driver saves around the step."""
+    step, command = what.name, what.command if isinstance(what, CommandStep) else ""
     limits = context.limits
     seconds, limit = limits.command_timeout_s, "command_timeout_s"
     if step is Step.START and limits.ready_timeout_s < seconds:
@@ -53,24 +61,21 @@ async def perform(
             return CommandTimeoutError(name, step, context.redact(command), None, output.finish())
         return DeadlineError(f"{name}: {step} outlasted {bound}")
 
-    given = StepContext(
-        command=command,
-        output=output,
-        progress=progress,
-        notice=lambda message: context.notice(name, message),
-        **details,
+    reporter = Reporter(
+        output=output, progress=progress, notice=lambda message: context.notice(name, message)
     )
     node = context.node(name, stopping=step in (Step.DRAIN, Step.PRE_STOP))
     async with deadline(seconds, too_slow):
         try:
-            await context.provider.perform(node, step, given)
+            driver = context.provider.driver(node)
+            result = await driver.perform(what, reporter, before=before, after=after)
         except CommandError as error:
             said = context.redact(error.output) or output.finish()
             shown = context.redact(error.command)
             failure = CommandError(name, error.step, shown, error.exit_code, said)
         else:
             output.finish()
-            return
+            return result
     # Raised out here, so that the original with its secrets is not attached.
     raise failure
 

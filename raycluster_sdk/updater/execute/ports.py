@@ -12,7 +12,7 @@ from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.network import HEAD_PORTS, NODE_PORTS, WORKER_PORT_FLAGS
 from raycluster_sdk.model.spec import NodeSpec, Settings
-from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 _RAY_DEFAULTS = {
@@ -83,7 +83,7 @@ class PortChooser:
         settings, sharing = spec.settings, self._sharing(spec.name)
         gcs = self._snapshot.specs[self._head].settings.port
         # Defaults suit a cluster that is alone on its hosts; others would race for them.
-        alone = not spec.has_host or gcs == _RAY_DEFAULTS["gcs"]
+        alone = not Node(spec, state, Head()).has_host or gcs == _RAY_DEFAULTS["gcs"]
         theirs = _users_worker_ports(settings)
         share = self._share(spec, alone=alone and not state.strangers)
         # Users who place some of the ports themselves get Ray's own behaviour for the rest.

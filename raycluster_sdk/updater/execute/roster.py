@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import attrs
 
-from raycluster_sdk.concurrency import answering, gather
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import Head, Node
@@ -91,10 +91,22 @@ class Registrar:
             await self.save(head, record or Record(roster=self.roster))
 
     async def save(self, name: str, record: Record) -> None:
+        record, state = self.signed(name, record), self.states[name]
+        # Without a machine it waits, as each write is of the whole.
+        if not state.lacks_machine:
+            await self._provider.driver(Node(self._snapshot.specs[name], state, Head())).save(
+                record
+            )
+        self.note(name, record)
+
+    def signed(self, name: str, record: Record) -> Record:
+        """The record as the node is to store it."""
         roster = self.roster if name in self._keepers else self._pointer
+        if record.roster is roster and record.node == name:
+            return record
         cluster = self._snapshot.layout.config.cluster_name
-        record = attrs.evolve(record, roster=roster, cluster=cluster, node=name)
-        node = Node(self._snapshot.specs[name], self.states[name], Head())
-        async with answering(name, "writing its record"):
-            await self._provider.save(node, record)
+        return attrs.evolve(record, roster=roster, cluster=cluster, node=name)
+
+    def note(self, name: str, record: Record) -> None:
+        """Take it that the node has this record."""
         self.states[name] = attrs.evolve(self.states[name], record=record, damaged=False)

@@ -46,7 +46,7 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
         head.learn_running(await _serving(context, name))
 
         async def learn_versions() -> None:
-            head.versions = await context.provider.versions(head.node, "running")
+            head.versions = await context.provider.driver(head.node).versions("running")
 
         await gather(_listed(context, name, as_head=True), learn_versions())
 

@@ -16,8 +16,8 @@ from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.consent import Consent, listed
 from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.observe.nodes import try_observe
 from raycluster_sdk.updater.observe.ray import with_work
-from raycluster_sdk.updater.observe.survey import try_observe
 
 _MOST_NAMED = 5
 
@@ -68,5 +68,6 @@ async def _still_there(
         # A link that is down may come back. What has become of Ray is for the next plan to say.
         head = snapshot.gcs_node
         assert head is not None
-        return before if isinstance(await try_observe(provider, head.spec), Exception) else ()
+        found = await try_observe(provider, head.spec, head.state.lease)
+        return before if isinstance(found, Exception) else ()
     return consent.waits_for(diff.plan, now.work or (), diff.at_risk_in(now)[1])

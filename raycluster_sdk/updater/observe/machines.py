@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 import attrs
 
-from raycluster_sdk.model.lease import Forecast
+from raycluster_sdk.concurrency import answering
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.observe.survey import observe
 
 
 async def with_forecast(provider: Provider, snapshot: Snapshot, names: Sequence[str]) -> Snapshot:
     """A request that could never be met raises `ConfigError`."""
-    specs = tuple(snapshot.specs[name] for name in names)
-    state = await observe(provider, attrs.evolve(specs[0], acquiring=specs))
-    return attrs.evolve(snapshot, forecast=state.forecast or Forecast())
+    async with answering(names[0], "asking about free machines"):
+        forecast = await provider.forecast([snapshot.specs[name] for name in names])
+    return attrs.evolve(snapshot, forecast=forecast)

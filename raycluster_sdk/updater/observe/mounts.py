@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import attrs
 
-from raycluster_sdk.concurrency import for_each
+from raycluster_sdk.concurrency import answering, for_each
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.observe.survey import observe
 
 
 def has_outdated_mounts(snapshot: Snapshot) -> bool:
@@ -33,14 +32,14 @@ async def with_mount_changes(provider: Provider, snapshot: Snapshot, names: list
     states = dict(snapshot.states)
 
     async def visit(name: str) -> None:
-        spec = attrs.evolve(snapshot.specs[name], observed=states[name])
         try:
-            again = await observe(provider, spec, thorough=True)
+            async with answering(name, "comparing its files"):
+                mounts = await provider.driver(snapshot.node(name)).preview_files()
         except ConfigError:
             raise
         except Exception:
             return  # The plan says that the files are unknown, and the sync reports the fault.
-        states[name] = attrs.evolve(states[name], mounts=again.mounts)
+        states[name] = attrs.evolve(states[name], mounts=mounts)
 
     await for_each(names, visit)
     return attrs.evolve(snapshot, states=states)

@@ -27,10 +27,8 @@ from raycluster_sdk.model.python_env import (
     is_within,
     package_name,
 )
-from raycluster_sdk.model.requests import StepContext
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node import uv
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -159,16 +157,12 @@ class _Resolver:
             glibc=self._glibc(),
             sources=attrs.evolve(sources, variables={**variables, **sources.variables}),
         )
-        found: list[str] = []
         snapshot, head = self._snapshot, self._snapshot.layout.head
         node = Node(snapshot.specs[head], snapshot.states.get(head, NodeState()), Head())
-        context = StepContext(unresolved=unresolved, pinned=found.extend)
         seconds = self._config.update.command_timeout_s
         too_slow = f"resolving the packages outlasted update.command_timeout_s ({seconds:g} s)"
         async with deadline(seconds, lambda: DeadlineError(too_slow)):
-            await self._provider.perform(node, Step.RESOLVE, context)
-        if not found:
-            raise ConfigError("this provider does not build Python environments")
+            found = await self._provider.driver(node).resolve(unresolved)
         return tuple(map(without_logins, found))
 
     def _sources(self, of_files: list[str]) -> tuple[Sources, list[str]]:

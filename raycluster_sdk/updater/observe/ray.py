@@ -18,7 +18,7 @@ _LONGEST_NAME = 80
 async def api_of(provider: Provider, head: Node | None) -> RayApi | None:
     if head is None or head.head.dashboard is None:
         return None
-    return await provider.ray_api(head)
+    return await provider.driver(head).ray_api()
 
 
 async def with_nodes(provider: Provider, snapshot: Snapshot) -> Snapshot:

@@ -6,55 +6,23 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from raycluster_sdk.concurrency import answering, compute, for_each
+from raycluster_sdk.concurrency import compute, for_each
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import (
-    CommandError,
-    EngineError,
-    ProviderError,
     RayClusterError,
     UnreachableError,
 )
 from raycluster_sdk.model.record import Member, Roster
-from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.node.machine import Machine
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.intent import Intent
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.volumes import possible_heirs, with_parked_to_remove
-
-
-async def observe(provider: Provider, spec: NodeSpec, *, thorough: bool = False) -> NodeState:
-    async with answering(spec.name, "looking at it"):
-        return await provider.observe(spec, thorough=thorough)
-
-
-async def try_observe(
-    provider: Provider, spec: NodeSpec, *, thorough: bool = False
-) -> NodeState | RayClusterError:
-    """The node's state, or why it counts as unreachable."""
-    try:
-        return await observe(provider, spec, thorough=thorough)
-    except (UnreachableError, EngineError) as error:
-        return error
-    except CommandError as error:
-        return UnreachableError(spec.name, Redactor.of(spec.config)(str(error)))
-    except RayClusterError:
-        raise
-    except Exception as error:
-        return as_node_error(spec.name, error, Redactor.of(spec.config))
-
-
-def as_node_error(node: str, error: Exception, redact: Redactor) -> RayClusterError:
-    """Whatever a provider raises about one node is that node's failure, and no other's."""
-    if isinstance(error, RayClusterError):
-        return error
-    wrapped = ProviderError(node, redact(f"{type(error).__name__}: {error}"))
-    wrapped.__cause__ = error
-    return wrapped
+from raycluster_sdk.updater.observe.nodes import lease_of, list_machines, try_observe
 
 
 async def survey(
@@ -76,14 +44,17 @@ async def survey(
         if name == intent.skip:
             unreachable[name] = UnreachableError(name, "it was not visited")
             return
-        asked = attrs.evolve(spec, leaving=True) if giving_up else spec
-        found = await try_observe(provider, asked, thorough=intent.thorough and layout.allows(name))
-        if isinstance(found, RayClusterError):
-            unreachable[name] = found
+        if isinstance(machines, RayClusterError):
+            unreachable[name] = machines
             return
-        states[name] = found
-        if found.lease is not None:
-            specs[name] = attrs.evolve(spec, leased=True)
+        lease, with_files = lease_of(spec, machines), intent.thorough and layout.allows(name)
+        found = await try_observe(provider, spec, lease, with_files=with_files)
+        if not isinstance(found, RayClusterError):
+            states[name] = found
+        elif giving_up and lease and lease.disposable:
+            states[name] = NodeState(lease=attrs.evolve(lease, lost=str(found)))
+        else:
+            unreachable[name] = found
 
     def take_stock() -> tuple[Snapshot, list[Member]]:
         strays = _strays(layout, states, remembered)
@@ -102,11 +73,14 @@ async def survey(
             wave = [Member(x) for x in (*chosen.wanted, *chosen.cordoned) if x not in specs]
         return seen, wave
 
-    async with answering(layout.head, "listing the cluster's nodes"):
-        found = await provider.discover(layout.config)
+    machines: Mapping[str, Machine] | UnreachableError
+    try:
+        found = machines = await list_machines(provider, layout.config)
+    except UnreachableError as error:
+        found, machines = {}, error
     snapshot = Snapshot(layout=layout)
     wanted = (await compute(size, select, snapshot, intent)).wanted or layout.logins
-    wave = [Member(name) for name in dict.fromkeys((layout.head, *wanted, *found))]
+    wave = [Member(name) for name in dict.fromkeys((layout.head, *wanted, *sorted(found)))]
     while wave:
         await for_each(wave, visit)
         snapshot, wave = await compute(len(specs), take_stock)

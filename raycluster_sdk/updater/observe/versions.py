@@ -16,8 +16,10 @@ from raycluster_sdk.updater.decide.diff import Diff
 
 
 async def ask_versions(provider: Provider, node: Node, source: VersionSource) -> Versions | None:
+    if node.state.lacks_machine:
+        return None
     async with answering(node.name, "asking for its versions"):
-        return await provider.versions(node, source)
+        return await provider.driver(node).versions(source)
 
 
 def running_versions(diff: Diff) -> Versions | None:

@@ -7,10 +7,9 @@ from collections.abc import Collection
 
 import attrs
 
-from raycluster_sdk.concurrency import for_each
+from raycluster_sdk.concurrency import answering, for_each
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.observe.survey import observe
 
 
 async def with_volume_sizes(
@@ -22,8 +21,8 @@ async def with_volume_sizes(
     async def measure(name: str) -> None:
         # A node that fails now will fail in the apply too, and is reported there.
         with contextlib.suppress(Exception):
-            spec = attrs.evolve(snapshot.specs[name], measure_volumes=True)
-            sizes = {each.name: each.size for each in (await observe(provider, spec)).volumes}
+            async with answering(name, "measuring its volumes"):
+                sizes = await provider.driver(snapshot.node(name)).volume_sizes()
             sized = (attrs.evolve(x, size=sizes.get(x.name)) for x in states[name].volumes)
             states[name] = attrs.evolve(states[name], volumes=tuple(sized))
 

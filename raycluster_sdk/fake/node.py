@@ -7,18 +7,20 @@ import secrets
 import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from raycluster_sdk.errors import CommandError
+from raycluster_sdk.fake.mounts import FakeMounts
+from raycluster_sdk.fake.ray import FakeRay
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.ray_api import RayNode
 from raycluster_sdk.model.record import Record, Versions
+from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.model.volume import Volume
-from raycluster_sdk.providers.fake.mounts import FakeMounts
-from raycluster_sdk.providers.fake.ray import FakeRay
 
 HOME = "/home/fake"
 LOGS = "/tmp/ray/logs"
@@ -28,6 +30,7 @@ LOGS = "/tmp/ray/logs"
 class FakeNode:
     name: str
     address: str
+    cluster: str
     record: Record | None = None
     container: Container | None = None
     mounts: FakeMounts = attrs.field(factory=lambda: FakeMounts(_absolute))
@@ -36,6 +39,7 @@ class FakeNode:
     # The Ray that it has joined, its id there, and its services if it is the head.
     ray: FakeRay | None = None
     node_id: str = ""
+    gcs_port: int | None = None
     head: Head | None = None
     stores: dict[str, FakeRay] = attrs.field(factory=dict)
     # By path. What they hold is in `files`.
@@ -52,7 +56,7 @@ class FakeNode:
         """A drained node's raylet has left by itself."""
         return self.ray is not None and self.node_id in self.ray.alive
 
-    def state(self, *, thorough: bool, image_id: str | None, measure: bool = False) -> NodeState:
+    def state(self, *, with_files: bool, image_id: str | None, **of_the_host: Any) -> NodeState:
         if self.ray is not None:
             self.ray.settle()
         can_look = self.container is None or self.container.running
@@ -72,21 +76,22 @@ class FakeNode:
             token=self.token,
             stores=tuple(self.stores),
             container=self.container,
-            volumes=tuple(
-                attrs.evolve(each, size=sum(map(len, self._below(path).values())))
-                if measure
-                else each
-                for path, each in self.volumes.items()
-            ),
-            image_id=image_id if thorough and self.container else None,
-            mounts=self.mounts.check(self.files) if thorough and can_look else None,
+            volumes=tuple(self.volumes.values()),
+            image_id=image_id if with_files and self.container else None,
+            mounts=self.mounts.check(self.files) if with_files and can_look else None,
+            **of_the_host,
         )
 
-    def side(self, node: Node) -> FakeNode:
-        """What holds the files that a copy is for. A node without its container is its host."""
-        if self.container is None or node.state.container is not None:
+    def volume_sizes(self) -> dict[str, int]:
+        return {
+            x.name: sum(map(len, self._below(path).values())) for path, x in self.volumes.items()
+        }
+
+    def side(self, where: Where) -> FakeNode:
+        """What holds the files that a copy is for."""
+        if self.container is None or where != "host":
             return self
-        self.host = self.host or FakeNode(self.name, self.address)
+        self.host = self.host or FakeNode(self.name, self.address, self.cluster)
         return self.host
 
     def add_volumes(self, targets: Iterable[str]) -> None:
@@ -97,7 +102,7 @@ class FakeNode:
 
     def removed(self, *, keep_volumes: bool) -> FakeNode:
         """What is left of the node after `Step.REMOVE`."""
-        left = FakeNode(self.name, self.address, python_envs=self.python_envs)
+        left = FakeNode(self.name, self.address, self.cluster, python_envs=self.python_envs)
         if keep_volumes:
             left.volumes, left.mounts = self.volumes, self.mounts
             inside = tuple(f"{path}/" for path in self.volumes)
@@ -117,7 +122,7 @@ class FakeNode:
         if not condition:
             raise AssertionError(f"{self.name}: {what}")
 
-    def join(self, node: Node, ray: FakeRay, resources: Mapping[str, float]) -> None:
+    def join(self, node: Node, ray: FakeRay, gcs_port: int, resources: Mapping[str, float]) -> None:
         self.require(self.ray is None, "Ray was started without being stopped first")
         settings = node.spec.settings
         flags = {"CPU": "num-cpus", "GPU": "num-gpus"}
@@ -128,6 +133,7 @@ class FakeNode:
         }
         total = {**resources, **given, **settings.resources}
         self.ray, self.node_id, self.token = ray, secrets.token_hex(14), node.head.token
+        self.gcs_port = gcs_port
         ray.alive[self.node_id] = RayNode(self.node_id, {key: n for key, n in total.items() if n})
         self.write({f"{LOGS}/raylet.out": f"node {self.node_id} started\n".encode()})
 

@@ -1,8 +1,8 @@
 """Forwards that flow while the caller's event loop is blocked, as it is by a notebook's cell.
 
-A connection belongs to one loop. So such a forward listens on the background loop, where a second
-provider reaches the node anew when the first client comes. Where that fails, as with a password
-that is good only once, the client is passed on to an ordinary tunnel on the caller's loop.
+A connection belongs to one loop. So such a forward listens on the background loop, where the node
+is reached anew when the first client comes. Where that fails, as with a password that is good
+only once, the client is passed on to an ordinary tunnel on the caller's loop.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from raycluster_sdk.background import Loop, background
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import Address, CommandRunner
-from raycluster_sdk.runners.tunnel import Tunnel
+from raycluster_sdk.runners.tunnel import Carrier, Tunnel
 
 _log = logging.getLogger("raycluster_sdk")
 # Hosts block a source whose logins keep failing.
@@ -41,7 +41,7 @@ class Forwards:
         self._loop: Loop | None = None
         self._fronts: set[Tunnel] = set()
 
-    def tunnel(self, runner: CommandRunner, target: Address, reach: Reach) -> Tunnel:
+    def tunnel(self, runner: Carrier, target: Address, reach: Reach) -> Tunnel:
         """A tunnel through `reach`, or failing that through `runner`, which is the caller's."""
         if asyncio.get_running_loop() is background.loop:
             return Tunnel(runner, target)
@@ -75,7 +75,7 @@ class Forwards:
 class _SteadyTunnel(Tunnel):
     """The ordinary tunnel, behind one on the background loop that clients connect to."""
 
-    def __init__(self, runner: CommandRunner, target: Address, reach: Reach, on: Forwards) -> None:
+    def __init__(self, runner: Carrier, target: Address, reach: Reach, on: Forwards) -> None:
         super().__init__(runner, target)
         self._reach, self._forwards = reach, on
         self._front: Tunnel | None = None

@@ -7,13 +7,24 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.names import digest, slug
-from raycluster_sdk.node.labels import cluster_labels
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.node.labels import NODE_LABEL, cluster_labels
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
+from raycluster_sdk.runners.engine.objects import list_containers, list_volumes
 
 _HEAD_LABEL = "raycluster.head"
 _ATTEMPTS = 5
+_DASHBOARD_PORT = 8265
+
+
+async def nodes_on(engine: Engine, cluster: str) -> list[str]:
+    """The cluster's nodes that have a container or a volume on the engine."""
+    labels = cluster_labels(cluster, counted=True)
+    found = await gather(list_containers(engine, labels), list_volumes(engine, labels))
+    return sorted({each["Labels"][NODE_LABEL] for things in found for each in things})
 
 
 @attrs.frozen
@@ -34,8 +45,26 @@ class ClusterNetwork:
         found = await self._inspect()
         return (found["Labels"] or {}).get(_HEAD_LABEL, "") if found else None
 
-    async def ensure(self) -> str:
-        """Make the network unless it exists, and return the head's address."""
+    async def join(self, spec: NodeSpec) -> dict[str, Any]:
+        """Make the network unless it exists, and return what puts a node's container on it."""
+        head_address = await self._ensure()
+        body: dict[str, Any] = {
+            "Hostname": slug(spec.name),
+            "HostConfig": {"NetworkMode": self.name},
+        }
+        if not spec.is_head:
+            return body
+        fixed = {"IPAMConfig": {"IPv4Address": head_address}}
+        body["NetworkingConfig"] = {"EndpointsConfig": {self.name: fixed}}
+        if not self.internal:
+            wanted = spec.settings.dashboard_port
+            port = f"{wanted if isinstance(wanted, int) else _DASHBOARD_PORT}/tcp"
+            body["ExposedPorts"] = {port: {}}
+            body["HostConfig"]["PortBindings"] = {port: [{"HostIp": "127.0.0.1", "HostPort": ""}]}
+        return body
+
+    async def _ensure(self) -> str:
+        """Return the head's address."""
         labels = cluster_labels(self.cluster, counted=True)
         body = {"Name": self.name, "Internal": self.internal, "CheckDuplicate": True}
         refusal = None
@@ -64,10 +93,11 @@ class ClusterNetwork:
         """Whether the cluster has a network, internal or not."""
         return any([await each._inspect() for each in self._both_kinds()])
 
-    async def remove(self) -> None:
-        """Delete the cluster's network, internal or not."""
-        for each in self._both_kinds():
-            await each._delete()
+    async def remove_if_unused(self) -> None:
+        """Delete the cluster's network, internal or not, unless a node is left."""
+        if not await nodes_on(self.engine, self.cluster):
+            for each in self._both_kinds():
+                await each._delete()
 
     def _both_kinds(self) -> list[ClusterNetwork]:
         return [attrs.evolve(self, internal=internal) for internal in (False, True)]

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 
 import attrs
 
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.errors import JobError, RayClusterError
 from raycluster_sdk.model.ray_api import (
     Deployment,
@@ -21,6 +22,7 @@ from raycluster_sdk.model.ray_api import (
     RayNode,
     Work,
 )
+from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.model.secrets import Redactor, secret_values
 from raycluster_sdk.model.state import Node
 
@@ -50,6 +52,13 @@ def scripted(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
     )
 
 
+async def play(outcome: Outcome, stdout: Sink, stderr: Sink) -> None:
+    for sink, text in ((stdout, outcome.stdout), (stderr, outcome.stderr)):
+        if text:
+            await sink(text.encode())
+    await asyncio.sleep(outcome.seconds)
+
+
 def unscripted(method: str, text: str, node: Node, env: Mapping[str, str]) -> RayClusterError:
     redact = Redactor.of(node.spec.config, node.head.token, *secret_values(env))
     return RayClusterError(f"the fake has no {method}() script for: {redact(text)}")
@@ -70,7 +79,7 @@ class _Application:
     replicas: dict[str, float] = attrs.field(factory=dict)
 
     def deployment(self, name: str) -> Deployment:
-        running = sum(ready <= time.monotonic() for ready in self.replicas.values())
+        running = sum(ready <= now() for ready in self.replicas.values())
         starting = len(self.replicas) - running
         return Deployment(
             application=name, name=name, running=running, starting=starting, target=self.target
@@ -125,8 +134,8 @@ class FakeRay:
                 job.info = attrs.evolve(job.info, status=JobStatus.FAILED, message="the head died")
 
     def settle(self) -> None:
-        now = time.monotonic()
-        self.placed = {work: use for work, use in self.placed.items() if use[0] > now}
+        moment = now()
+        self.placed = {work: use for work, use in self.placed.items() if use[0] > moment}
         for node_id in self.draining - {work.node for work in self.placed}:
             self.alive.pop(node_id, None)
             self.draining.discard(node_id)
@@ -134,9 +143,9 @@ class FakeRay:
             # A replica leaves a draining node by itself, whether or not another node has room.
             usable = [x for x in self.alive if x != self.head_id and x not in self.draining]
             places = sorted(usable, key=lambda x: x not in each.replicas)[: each.target]
-            each.replicas = {x: each.replicas.get(x, now + each.load_seconds) for x in places}
+            each.replicas = {x: each.replicas.get(x, moment + each.load_seconds) for x in places}
         for job in self.submitted.values():
-            if job.ends <= now and not job.info.status.is_terminal:
+            if job.ends <= moment and not job.info.status.is_terminal:
                 code = job.outcome.exit_code
                 status = JobStatus.FAILED if code else JobStatus.SUCCEEDED
                 message = f"the entrypoint ended with exit code {code}"
@@ -202,7 +211,7 @@ class FakeApi:
             metadata=request.metadata,
             env=env,
         )
-        ray.submitted[request.id] = _Job(info, outcome, time.monotonic() + outcome.seconds)
+        ray.submitted[request.id] = _Job(info, outcome, now() + outcome.seconds)
 
     async def job(self, job_id: str) -> JobInfo | None:
         job = self._ray().submitted.get(job_id)

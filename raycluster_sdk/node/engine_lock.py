@@ -29,7 +29,7 @@ _EXPIRY_S = 15
 _OF, _NUMBER, _HOLDER, _CLAIM = (f"raycluster.lock.{each}" for each in ("of", "n", "by", "claim"))
 
 
-async def hold_lease(
+async def hold_engine_lock(
     engine: Engine, cluster: str, holder: str, acquired: Callable[[], None]
 ) -> None:
     """Take the lease, call `acquired`, and renew it until cancelled. Return if it is lost."""

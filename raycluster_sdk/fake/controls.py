@@ -1,38 +1,101 @@
-"""What a test does to the fake provider's model: scripts, work, releases and crashes."""
+"""What a test does to the fake provider's model: faults, scripts, work and releases."""
 
 from __future__ import annotations
 
-import collections
 import math
 import secrets
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Literal
 
 import attrs
 
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.errors import NotRunningError
+from raycluster_sdk.fake.faults import Fault, Faults
+from raycluster_sdk.fake.node import FakeNode
+from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.fake.world import VERSIONS, World
 from raycluster_sdk.model.ray_api import Load, Resources, Work
 from raycluster_sdk.model.record import Versions
-from raycluster_sdk.providers.fake.check import FakeChecks
-from raycluster_sdk.providers.fake.machines import FakeMachines
-from raycluster_sdk.providers.fake.node import FakeNode
-from raycluster_sdk.providers.fake.packages import FakeIndex
-from raycluster_sdk.providers.fake.ray import Outcome
-
-VERSIONS = Versions("2.61.0", "3.11.0")
 
 
-class FakeControls(FakeChecks):
-    def __init__(self) -> None:
-        super().__init__()
-        self._clusters: dict[str, dict[str, FakeNode]] = collections.defaultdict(dict)
-        self._builds: dict[str, str] = {}
-        self._versions: dict[str, Versions] = {}
-        self._index = FakeIndex(VERSIONS.ray)
-        self._commands: list[Outcome] = []
-        self._jobs: list[Outcome] = []
-        self._machines = FakeMachines()
+class FakeControls:
+    def __init__(self, world: World) -> None:
+        self._world, self._faults = world, Faults()
+        self.calls = self._faults.calls
+
+    def fail(
+        self,
+        node: str | None = None,
+        step: str | None = None,
+        *,
+        times: float = 1,
+        error: Exception | None = None,
+        cluster: str | None = None,
+    ) -> None:
+        """Make the next matching calls raise.
+
+        Args:
+            node: The node's name; by default, any.
+            step: A `Step`, or the name of another call; by default, any.
+            times: How many calls fail.
+            error: What they raise; by default, a `CommandError`.
+            cluster: The cluster's name; by default, any.
+        """
+        self._faults.rules.append(Fault(node, step, cluster, times, fails=True, error=error))
+
+    def delay(
+        self,
+        node: str | None = None,
+        step: str | None = None,
+        *,
+        seconds: float,
+        times: float = math.inf,
+        cluster: str | None = None,
+    ) -> None:
+        """Make matching calls wait before they act.
+
+        Args:
+            node: The node's name; by default, any.
+            step: A `Step`, or the name of another call; by default, any.
+            seconds: How long they wait.
+            times: How many calls wait; by default, all.
+            cluster: The cluster's name; by default, any.
+        """
+        self._faults.rules.append(Fault(node, step, cluster, times, seconds))
+
+    def outage(self, node: str, *, cluster: str | None = None) -> None:
+        """Cut the link to a node, whose processes run on. Calls in flight fail too.
+
+        Args:
+            node: The name of the node, or of a pool's host.
+            cluster: The cluster's name; by default, any.
+        """
+        self._faults.cut(Fault(node, None, cluster))
+
+    def block(
+        self, node: str, ports: int | Container[int] | None = None, *, source: str | None = None
+    ) -> None:
+        """Drop connections to a node's Ray ports, as a firewall would, until `heal`.
+
+        `check` reports it, and `up` fails for a worker that it cuts off. The provider's own calls
+        still get through; `outage` cuts those.
+
+        Args:
+            node: The node's name, or "head".
+            ports: A port, or a range or set of them. By default, all.
+            source: The only node whose connections are dropped. By default, every node's are.
+        """
+        self._world.blocks.append((node, (ports,) if isinstance(ports, int) else ports, source))
+
+    def heal(self, node: str | None = None) -> None:
+        """Take back failures, delays, outages and blocks.
+
+        Args:
+            node: Only those that name this node; by default, all.
+        """
+        self._faults.heal(node)
+        self._world.blocks[:] = [each for each in self._world.blocks if node not in (None, each[0])]
 
     def on_command(
         self,
@@ -52,7 +115,7 @@ class FakeControls(FakeChecks):
             stderr: What it prints as errors.
             seconds: How long it takes.
         """
-        self._commands.append(Outcome(pattern, exit_code, stdout, stderr, seconds))
+        self._world.commands.append(Outcome(pattern, exit_code, stdout, stderr, seconds))
 
     def on_job(
         self,
@@ -72,7 +135,7 @@ class FakeControls(FakeChecks):
             seconds: How long it runs.
             files: Files that appear on the head at its end, by path.
         """
-        self._jobs.append(Outcome(pattern, exit_code, logs, "", seconds, dict(files or {})))
+        self._world.jobs.append(Outcome(pattern, exit_code, logs, "", seconds, dict(files or {})))
 
     def publish_image(
         self, name: str, *, ray: str = VERSIONS.ray, python: str = VERSIONS.python
@@ -84,8 +147,8 @@ class FakeControls(FakeChecks):
             ray: The version of Ray in it.
             python: The version of Python in it.
         """
-        self._builds[name] = f"sha256:{secrets.token_hex(32)}"
-        self._versions[self._builds[name]] = Versions(ray, python)
+        self._world.builds[name] = f"sha256:{secrets.token_hex(32)}"
+        self._world.versions[self._world.builds[name]] = Versions(ray, python)
 
     def publish_package(self, name: str, version: str) -> None:
         """Add a release to the index that `python_env` is resolved against.
@@ -96,7 +159,7 @@ class FakeControls(FakeChecks):
             name: The package's name.
             version: The release's version.
         """
-        self._index.publish(name, version)
+        self._world.index.publish(name, version)
 
     def place_work(
         self,
@@ -123,7 +186,7 @@ class FakeControls(FakeChecks):
         assert model.ray is not None
         work = Work(kind, secrets.token_hex(4), "", model.node_id)
         usual = {} if kind == "objects" else {"CPU": 1}
-        model.ray.placed[work] = time.monotonic() + seconds, resources or usual
+        model.ray.placed[work] = now() + seconds, resources or usual
 
     def deploy(
         self,
@@ -226,7 +289,7 @@ class FakeControls(FakeChecks):
             reason: What the status says meanwhile.
             cluster: The cluster's name; by default, any.
         """
-        self._machines.queue(cluster, node, seconds, reason)
+        self._world.queue.delay(cluster, node, seconds, reason)
 
     def preempt(
         self,
@@ -247,17 +310,18 @@ class FakeControls(FakeChecks):
         Raises:
             NotRunningError: Not exactly one node of that name has a machine.
         """
+        owner, request = self._world.queue.find(cluster, node)
         if warn:
-            self._machines.mark(cluster, node, expiring=reason)
-        elif model := self._clusters[self._machines.mark(cluster, node, lost=reason)].get(node):
-            model.stop()
+            request.expiring = reason
+        else:
+            request.lost = reason
+            if model := self._world.host(request.host).nodes.pop((owner, node), None):
+                model.stop()
 
     def _running(self, node: str, cluster: str | None) -> FakeNode:
         found = [
             model
-            for name, nodes in self._clusters.items()
-            if cluster in (None, name)
-            for model in nodes.values()
+            for model in self._world.nodes(cluster)
             if model.is_running and (model.name == node or (node == "head" and model.head))
         ]
         if len(found) != 1:

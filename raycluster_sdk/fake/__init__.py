@@ -1,0 +1,1 @@
+"""A world of hosts in memory, their drivers, and their Ray."""

@@ -1,0 +1,192 @@
+"""The driver of a node of the fake."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import attrs
+
+from raycluster_sdk.config.python_env import has_python_env
+from raycluster_sdk.errors import NotRunningError, UnreachableError
+from raycluster_sdk.fake.faults import Faults
+from raycluster_sdk.fake.node import HOME, FakeNode
+from raycluster_sdk.fake.ray import FakeApi, FakeRay, play, scripted, unscripted
+from raycluster_sdk.fake.steps import FakeSteps
+from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
+from raycluster_sdk.model.facts import OPEN, SILENT, HostFacts, RayInstall, StoredRecord, Target
+from raycluster_sdk.model.names import slug
+from raycluster_sdk.model.python_env import Unresolved
+from raycluster_sdk.model.ray_api import JobRequest, RayApi
+from raycluster_sdk.model.record import Record, Versions
+from raycluster_sdk.model.requests import Command, VersionSource, Where
+from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.model.tree import MountState, Tree
+from raycluster_sdk.node.steps import NodeStep, Reporter
+
+Result = TypeVar("Result")
+_ROOM = 64 * 2**30
+
+
+@attrs.frozen
+class FakeDriver:
+    """Its methods are those of `NodeDriver`, which has their contracts."""
+
+    _node: Node
+    _world: World
+    _faults: Faults
+
+    async def observe(self, *, with_files: bool = False) -> NodeState:
+        node, host = self._node, await self._begin("observe")
+        model = host.node(node.spec)
+        return model.state(
+            with_files=with_files,
+            image_id=self._world.build(node.spec),
+            host_home=HOME if node.has_host and model.container else "",
+            busy_ports=host.busy_ports(),
+            strangers=host.strangers(model.cluster),
+        )
+
+    async def preview_files(self) -> Mapping[str, MountState] | None:
+        model, settings = await self._model("observe"), self._node.spec.settings
+        if model.container.running if model.container else not settings.image:
+            return model.mounts.preview(settings.file_mounts, model.files)
+        return self._node.state.mounts
+
+    async def volume_sizes(self) -> Mapping[str, int]:
+        return (await self._model("observe")).volume_sizes()
+
+    async def versions(self, source: VersionSource) -> Versions | None:
+        model, spec = await self._model("versions"), self._node.spec
+        wanted = has_python_env(spec.config, spec.settings.group)
+        if model.python_env and (source == "running" or (source == "installed" and wanted)):
+            return model.python_env
+        held = model.container.image_id if model.container else None
+        build = self._world.build(spec) if source == "image" else held
+        return self._world.versions.get(build or "", VERSIONS)
+
+    async def host_facts(self, *, in_image: bool = False) -> HostFacts:
+        self._reach()
+        settings = self._node.spec.settings
+        gpus = settings.resources.get("GPU", settings.start_params.get("num-gpus", 0))
+        return HostFacts(
+            free_in_home=_ROOM,
+            free_in_temp=_ROOM,
+            free_shm=_ROOM * 64,
+            free_memory=_ROOM,
+            open_files=2**20,
+            gpus=("fake",) * int(float(str(gpus))),
+            time=int(time.time()),
+        )
+
+    async def ray_install(self, *, in_image: bool = False) -> RayInstall:
+        self._reach()
+        return RayInstall()
+
+    async def dial(self, targets: Collection[Target], seconds: float) -> Mapping[Target, str]:
+        self._reach()
+        return {target: SILENT if self._is_blocked(*target) else OPEN for target in targets}
+
+    @contextlib.asynccontextmanager
+    async def listen(self, targets: Collection[Target]) -> AsyncIterator[Collection[Target]]:
+        self._reach()
+        yield targets
+
+    async def stored_records(self) -> Sequence[StoredRecord]:
+        nodes = self._reach().nodes.values()
+        return [StoredRecord(slug(x.cluster), slug(x.name), x.record) for x in nodes if x.record]
+
+    async def resolve(self, wanted: Unresolved) -> Sequence[str]:
+        await self._faults.begin(self._node.spec, None, "resolve")
+        return list(self._world.index.resolve(wanted))
+
+    async def save(self, record: Record) -> None:
+        (await self._model("save")).record = record
+
+    async def perform(
+        self,
+        step: NodeStep[Result],
+        reporter: Reporter,
+        *,
+        before: Record | None = None,
+        after: Record | None = None,
+    ) -> Result:
+        if before is not None:
+            await self.save(before)
+        steps = FakeSteps(self._node, await self._begin(step.name), self._world, reporter)
+        result: Result = await getattr(steps, step.name)(step)
+        if after is not None:
+            await self.save(after)
+        return result
+
+    async def renew_stamps(self) -> None:
+        """The fake compares contents, and has no stamps."""
+
+    async def run(self, command: Command) -> int:
+        await self._begin("run")
+        outcome = scripted(self._world.commands, command.text)
+        if outcome is None:
+            raise unscripted("on_command", command.text, self._node, command.env)
+        await play(outcome, command.stdout, command.stderr)
+        if outcome.exit_code == 0 and "RAY_JOB_SUBMISSION_ID" in command.env:
+            job_id, text = command.env["RAY_JOB_SUBMISSION_ID"], command.env["RAY_JOB_ENTRYPOINT"]
+            await (await self.ray_api()).submit(JobRequest(id=job_id, entrypoint=text))
+        return outcome.exit_code
+
+    async def upload(self, tree: Tree, target: str, where: Where = "auto") -> None:
+        await asyncio.to_thread((await self._model("upload")).side(where).receive, tree, target)
+
+    async def download(
+        self, source: str, target: Path, where: Where = "auto", *, into: bool = False
+    ) -> None:
+        model = await self._model("download")
+        if model.ray is not None:
+            model.ray.settle()
+        await asyncio.to_thread(model.side(where).send, source, target, into)
+
+    async def forward(self, address: Target, port: int = 0) -> Target:
+        # Nothing listens at the address, and its name never resolves.
+        return "fake.invalid", port or address[1]
+
+    async def ray_api(self) -> RayApi:
+        def reach() -> FakeRay:
+            model = self._reach().node(self._node.spec)
+            if model.head is None or model.ray is None:
+                raise UnreachableError(model.name, "Ray's dashboard gave no answer")
+            return model.ray
+
+        return FakeApi(reach, self._node)
+
+    def _reach(self) -> FakeHost:
+        node = self._node
+        if node.state.lacks_machine:
+            raise NotRunningError(f"{node.name} has no machine; call up()")
+        host = self._world.host_of(node)
+        self._faults.require_link(node.spec, host)
+        if node.state.lease:
+            request = self._world.queue.requests.get((node.spec.cluster, node.name))
+            if request and request.lost:
+                raise UnreachableError(node.name, request.lost)
+        return host
+
+    async def _begin(self, call: str) -> FakeHost:
+        host = self._reach()
+        await self._faults.begin(self._node.spec, host, call)
+        return host
+
+    async def _model(self, call: str) -> FakeNode:
+        return (await self._begin(call)).node(self._node.spec)
+
+    def _is_blocked(self, ip: str, port: int) -> bool:
+        spec, host = self._node.spec, self._world.by_address.get(ip)
+        sources = (None, spec.name, "head" if spec.is_head else None)
+        return any(
+            # Workers only ever dial the head.
+            (name == "head" and not spec.is_head) or (host and (spec.cluster, name) in host.nodes)
+            for name, ports, source in self._world.blocks
+            if source in sources and (ports is None or port in ports)
+        )

@@ -1,0 +1,163 @@
+"""Each step on a node of the fake, as a method with the step's name."""
+
+from __future__ import annotations
+
+import secrets
+
+import attrs
+
+from raycluster_sdk.errors import CommandError
+from raycluster_sdk.fake.node import HOME, FakeNode
+from raycluster_sdk.fake.ray import FakeRay, play, scripted
+from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
+from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.state import Container, Head, Node
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node import steps
+
+
+@attrs.frozen
+class FakeSteps:
+    """The types in `node/steps.py` say what each must do. One out of turn is an error."""
+
+    _node: Node
+    _host: FakeHost
+    _world: World
+    _reporter: steps.Reporter
+
+    @property
+    def _model(self) -> FakeNode:
+        return self._host.node(self._node.spec)
+
+    async def evict(self, step: steps.Evict) -> None:
+        """Every Ray of the fake is one of the library's, and those are never evicted."""
+
+    async def initialize(self, step: steps.CommandStep) -> None:
+        await self._run(step.name, step.command)
+
+    pre_stop = health_check = initialize
+
+    async def pull(self, step: steps.Pull) -> None:
+        """Every image is everywhere."""
+
+    async def build(self, step: steps.Build) -> str:
+        model, spec = self._model, self._node.spec
+        assert spec.settings.python_env is not None
+        python = ".".join([*step.pythons[0].split("."), "0"][:3])
+        model.built = Versions(spec.settings.python_env.pins.ray or VERSIONS.ray, python)
+        if not spec.settings.image:
+            model.python_envs = f"{HOME}/.local/share/raycluster_sdk/python_envs/{spec.cluster}"
+        return python
+
+    async def trial(self, step: steps.TryOut) -> Versions | None:
+        for command in self._node.trial_commands:
+            await self._run(step.name, command)
+        built = self._model.built if self._node.spec.settings.python_env else None
+        return built or self._world.versions.get(self._world.build(self._node.spec) or "", VERSIONS)
+
+    async def drain(self, step: steps.Drain) -> None:
+        if self._model.ray is not None:
+            self._model.ray.draining.add(self._model.node_id)
+
+    async def stop(self, step: steps.Stop) -> None:
+        self._model.stop()
+
+    async def container(self, step: steps.NewContainer) -> None:
+        model, build = self._model, self._world.build(self._node.spec)
+        model.require(model.ray is None, "its container was discarded while Ray ran")
+        model.container = None
+        if build:
+            model.container = Container(id=secrets.token_hex(8), image_id=build, running=True)
+            mounts = self._node.spec.settings.file_mounts
+            model.add_volumes(target for target, mount in mounts.items() if mount.tree.is_dir)
+
+    async def resume(self, step: steps.Resume) -> None:
+        model = self._model
+        model.container = model.container and attrs.evolve(model.container, running=True)
+
+    async def files(self, step: steps.SyncFiles) -> None:
+        self._require_place(step.name)
+        self._model.mounts.sync(self._node.spec.settings.file_mounts, self._model.files)
+
+    async def switch(self, step: steps.Switch) -> None:
+        model = self._model
+        model.require(model.built, "it switched to an environment that was never built")
+        model.python_env = model.built
+
+    async def setup(self, step: steps.CommandStep) -> None:
+        self._require_place(step.name)
+        await self._run(step.name, step.command)
+
+    async def post_start(self, step: steps.CommandStep) -> None:
+        self._model.require(self._model.ray, f"{step.name} came before Ray")
+        await self.setup(step)
+
+    on_ready = post_start
+
+    async def copy_from_head(self, step: steps.CopyFromHead) -> None:
+        """What the user's commands write is not modelled."""
+
+    async def start(self, step: steps.Start) -> None:
+        await self.setup(step)
+        model, settings = self._model, self._node.spec.settings
+        own = settings.start_commands
+        if own and (step.command != own[-1] or model.ray is not None):
+            return
+        if not settings.python_env:
+            model.python_env = None
+        if self._node.spec.is_head:
+            self._start_head(step.gcs_epoch)
+        else:
+            self._join()
+
+    async def remove(self, step: steps.Remove) -> None:
+        model = self._model
+        model.stop()
+        self._host.nodes[model.cluster, model.name] = model.removed(keep_volumes=step.keep_volumes)
+
+    def _start_head(self, epoch: str) -> None:
+        node, model = self._node, self._model
+        port, dashboard = node.head.gcs_port or 6379, node.head.dashboard or ("127.0.0.1", 8265)
+        if taken := self._host.busy_ports() & {port, dashboard[1]}:
+            raise self._failure(f"port {min(taken)}: Address already in use")
+        ray = model.stores.get(epoch) or FakeRay(self._world.jobs, model.write)
+        model.join(node, ray, port, self._world.resources)
+        model.stores = {epoch: ray} if node.spec.settings.keeps_gcs_state else {}
+        ray.head_id = model.node_id
+        model.head = Head(
+            ip=model.address,
+            gcs_port=port,
+            dashboard=dashboard,
+            client_port=10001,
+            token=node.head.token,
+        )
+
+    def _join(self) -> None:
+        node, model, world = self._node, self._model, self._world
+        there = world.by_address.get(node.head.ip)
+        port = node.head.gcs_port or 6379
+        heads = (
+            x for x in (there.nodes.values() if there else ()) if x.head and x.gcs_port == port
+        )
+        head = next(heads, None)
+        if head is None or head.head is None or head.ray is None:
+            raise self._failure("no GCS answers")
+        model.require(head.head.token == node.head.token, "it was given the wrong token")
+        if world.installed(model) != world.installed(head):
+            raise self._failure("Version mismatch")
+        model.join(node, head.ray, port, world.resources)
+
+    def _failure(self, said: str) -> CommandError:
+        return CommandError(self._node.name, Step.START, "ray start", 1, said)
+
+    def _require_place(self, step: Step) -> None:
+        model = self._model
+        model.require(model.record, f"{step} came before its record")
+        inside = bool(model.container and model.container.running)
+        model.require(inside == bool(self._node.spec.settings.image), f"{step} in the wrong place")
+
+    async def _run(self, step: Step, command: str) -> None:
+        if outcome := command and scripted(self._world.commands, command):
+            await play(outcome, self._reporter.output, self._reporter.output)
+            if outcome.exit_code:
+                raise CommandError(self._node.name, step, command, outcome.exit_code, "")

@@ -1,0 +1,103 @@
+"""The fake's hosts, and all else that its callers share."""
+
+from __future__ import annotations
+
+import ipaddress
+import itertools
+from collections.abc import Container, Iterator, Mapping
+
+import attrs
+
+from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.fake.machines import Queue
+from raycluster_sdk.fake.node import FakeNode
+from raycluster_sdk.fake.packages import FakeIndex
+from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.model.names import digest, slug
+from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import ForeignRaylet, Node
+from raycluster_sdk.providers.pool.claims import Claim
+
+VERSIONS = Versions("2.61.0", "3.11.0")
+# Set aside for benchmarks, so that nothing real has these addresses.
+_FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
+
+
+@attrs.define(eq=False)
+class FakeHost:
+    """One machine. Nodes of several clusters share its address and its ports."""
+
+    name: str
+    address: str
+    # By cluster and name.
+    nodes: dict[tuple[str, str], FakeNode] = attrs.field(factory=dict)
+    # The holders of the locks that are kept here, by cluster and name.
+    locks: dict[tuple[str, str], str] = attrs.field(factory=dict)
+    # A pool's claim on it, with its token.
+    claim: tuple[str, Claim] | None = None
+
+    def node(self, spec: NodeSpec) -> FakeNode:
+        key = spec.cluster, spec.name
+        if key not in self.nodes:
+            self.nodes[key] = FakeNode(spec.name, self.address, spec.cluster)
+        return self.nodes[key]
+
+    def busy_ports(self) -> frozenset[int]:
+        heads = [node.head for node in self.nodes.values() if node.head]
+        ports = (port for x in heads for port in (x.gcs_port, x.dashboard and x.dashboard[1]))
+        return frozenset(filter(None, ports))
+
+    def strangers(self, cluster: str) -> tuple[ForeignRaylet, ...]:
+        return tuple(
+            ForeignRaylet(pid=pid, gcs_port=node.gcs_port, cluster=slug(node.cluster))
+            for pid, node in enumerate(self.nodes.values(), 1000)
+            if node.cluster != cluster and node.is_running
+        )
+
+
+class World:
+    def __init__(self, resources: Mapping[str, float] | None = None) -> None:
+        self.resources = {"CPU": 4.0} if resources is None else dict(resources)
+        # A host exists once it is asked for.
+        self.hosts: dict[str, FakeHost] = {}
+        self.by_address: dict[str, FakeHost] = {}
+        self.queue = Queue()
+        # Image ids by name, and what is in them.
+        self.builds: dict[str, str] = {}
+        self.versions: dict[str, Versions] = {}
+        self.index = FakeIndex(VERSIONS.ray)
+        self.commands: list[Outcome] = []
+        self.jobs: list[Outcome] = []
+        # Firewall rules: the node that is dialled, its ports, and the node that dials.
+        self.blocks: list[tuple[str, Container[int] | None, str | None]] = []
+        self._addresses = (str(_FIRST_ADDRESS + offset) for offset in itertools.count())
+
+    def host(self, name: str) -> FakeHost:
+        if name not in self.hosts:
+            host = self.hosts[name] = FakeHost(name, next(self._addresses))
+            self.by_address[host.address] = host
+        return self.hosts[name]
+
+    def host_at(self, login: Login) -> FakeHost:
+        port = "" if login.port in (None, 22) else f":{login.port}"
+        return self.host(login.address + port)
+
+    def host_of(self, node: Node) -> FakeHost:
+        """A container without a host is a machine of its own."""
+        login = node.login
+        return self.host_at(login) if login else self.host(f"{node.spec.cluster}/{node.name}")
+
+    def nodes(self, cluster: str | None = None) -> Iterator[FakeNode]:
+        everywhere = (node for host in self.hosts.values() for node in host.nodes.values())
+        return (node for node in everywhere if cluster in (None, node.cluster))
+
+    def build(self, spec: NodeSpec) -> str | None:
+        image = spec.settings.image
+        if image and image not in self.builds:
+            self.builds[image] = f"sha256:{digest(image, 64)}"
+        return spec.image_id or self.builds.get(image or "")
+
+    def installed(self, node: FakeNode) -> Versions:
+        image_id = node.container.image_id if node.container else ""
+        return node.python_env or self.versions.get(image_id, VERSIONS)

@@ -1,0 +1,228 @@
+"""Each step on a real node, as a method with the step's name."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator
+
+import attrs
+
+from raycluster_sdk.errors import CommandError, EngineError, NotRunningError
+from raycluster_sdk.files import mounts, transfer
+from raycluster_sdk.files.courier import Courier, Peers
+from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node import home, new_container, processes, python_env, steps
+from raycluster_sdk.node.connections import machine_of
+from raycluster_sdk.node.environment import invocation
+from raycluster_sdk.node.facts import read_facts
+from raycluster_sdk.node.invocation import Invocation, invoke
+from raycluster_sdk.node.machine import within
+from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.place import Place
+from raycluster_sdk.node.ray_tools import ask_versions, drain_command
+from raycluster_sdk.node.side_containers import builder
+from raycluster_sdk.node.starting import start_ray
+
+_SAME_GROUPS = r"""
+[[ $(printf '%s\n' $(id -G) | sort) == $(printf '%s\n' $(id -G "$(id -un)") | sort) ]] || echo new
+"""
+
+
+@attrs.frozen
+class RealSteps:
+    """The types in `steps.py` say what each must do."""
+
+    _node: Node
+    _place: Place
+    _reporter: steps.Reporter
+
+    async def evict(self, step: steps.Evict) -> None:
+        if self._node.state.foreign_container and self._node.spec.settings.engine:
+            await (await self._place.container_on()).discard_foreign()
+        if self._place.host:
+            await processes.evict(self._place.host, step.strangers)
+
+    async def initialize(self, step: steps.Initialize) -> None:
+        host = self._place.host
+        shell = host or await self._shell()
+        async with self._noting_files(shell):
+            await self._run(shell, step, activate=False)
+        if host and await host.script("checking the login's groups", _SAME_GROUPS):
+            await host.runner.open(fresh=True)
+
+    async def pull(self, step: steps.Pull) -> None:
+        host = self._place.host
+        courier = self._courier(host, step.peers) if host else None
+        await new_container.prepare(await self._place.container_on(), self._reporter, courier)
+
+    async def build(self, step: steps.Build) -> str:
+        node, place = self._node, self._place
+        if not node.spec.settings.engine:
+            shell = await place.shell(node.state, "host")
+            return await python_env.build(shell, node, step.pythons, self._reporter)
+        box = await place.container_on()
+        async with builder(box, await place.networking(), node.state) as (shell, image_id):
+            return await python_env.build(shell, node, step.pythons, self._reporter, image_id)
+
+    async def trial(self, step: steps.TryOut) -> Versions | None:
+        node, settings = self._node, self._node.spec.settings
+        box = await self._place.container_on()
+        async with new_container.trial(box, await self._place.networking()) as shell:
+            state = await read_facts(shell, with_files=False, address=node.state.address)
+            if settings.python_env:
+                # A copy of its own, since the volume with the built one is still in use.
+                pythons = (settings.python_env.pins.python,)
+                await python_env.build(shell, node, pythons, self._reporter)
+                await python_env.switch(shell)
+            trees = {target: mount.tree for target, mount in settings.file_mounts.items()}
+            folder = shell.folder(state.own_home)
+            await mounts.sync(shell.filesystem(state), folder, trees, self._reporter.progress)
+            for command in node.trial_commands:
+                call = invocation(node, command, activate=command in settings.setup_commands)
+                await self._check(shell, call, step.name)
+            return await ask_versions(shell, node)
+
+    async def drain(self, step: steps.Drain) -> None:
+        node = self._node
+        assert node.state.raylet is not None
+        call = invocation(node, drain_command(node, node.state.raylet))
+        await self._check(await self._shell(), call, step.name)
+
+    async def pre_stop(self, step: steps.PreStop) -> None:
+        with contextlib.suppress(NotRunningError):
+            await self._check(await self._shell(), invocation(self._node, step.command), step.name)
+
+    async def stop(self, step: steps.Stop) -> None:
+        if self._place.host:
+            await processes.stop_ray(self._place.host, graceful=step.graceful)
+        if self._node.state.container_runs:
+            await processes.stop_ray(await self._shell(), graceful=step.graceful)
+
+    async def container(self, step: steps.NewContainer) -> None:
+        await self._discard_containers(with_volumes=False)
+        if self._node.spec.settings.engine:
+            box, networking = await self._place.container_on(), await self._place.networking()
+            await new_container.create(box, networking, self._node.state, self._reporter.notice)
+
+    async def resume(self, step: steps.Resume) -> None:
+        container = self._node.state.container
+        assert container is not None
+        await (await self._place.container_on(container.engine)).start(container.id)
+
+    async def files(self, step: steps.SyncFiles) -> None:
+        shell, state = await self._shell(), self._node.state
+        wanted = self._node.spec.settings.file_mounts
+        await mounts.sync(
+            shell.filesystem(state),
+            shell.folder(state.own_home),
+            {target: mount.tree for target, mount in wanted.items()},
+            self._reporter.progress,
+            undrifted=_undrifted(state),
+            found=state.mounts,
+            courier=self._courier(shell, step.peers),
+        )
+
+    async def switch(self, step: steps.Switch) -> None:
+        await python_env.switch(await self._shell())
+
+    async def setup(self, step: steps.CommandStep, *, with_ray: bool = False) -> None:
+        shell = await self._shell()
+        async with self._noting_files(shell):
+            await self._run(shell, step, with_ray=with_ray)
+
+    health_check = setup
+
+    async def post_start(self, step: steps.CommandStep) -> None:
+        await self.setup(step, with_ray=True)
+
+    on_ready = post_start
+
+    async def copy_from_head(self, step: steps.CopyFromHead) -> None:
+        source = await self._place.connections.place(step.head).filesystem(step.head.state)
+        target = await self._place.filesystem(self._node.state)
+        await transfer.copy_between(source, target, self._node.spec.settings.cluster_synced_files)
+
+    async def start(self, step: steps.Start) -> None:
+        node, shell, machine = self._node, await self._shell(), machine_of(self._node)
+        if machine and machine.measure and self._place.host:
+            settings = within(node.spec.settings, await machine.measure(self._place.host.runner))
+            node = attrs.evolve(node, spec=attrs.evolve(node.spec, settings=settings))
+        async with self._noting_files(shell) if step.command else contextlib.nullcontext():
+            await start_ray(shell, node, step, self._reporter)
+
+    async def remove(self, step: steps.Remove) -> None:
+        state, place = self._node.state, self._place
+        if state.container_runs and state.logs:
+            await home.remove_temp(await self._shell())
+        await self._discard_containers(with_volumes=not step.keep_volumes)
+        if place.host:
+            await home.remove_from_host(place.host, state.host_home or state.home)
+        elif place.spec.is_head:
+            # The head is removed last.
+            await (await place.network()).remove_if_unused()
+
+    async def _shell(self) -> NodeShell:
+        return await self._place.shell(self._node.state)
+
+    def _courier(self, shell: NodeShell, peers: Peers | None) -> Courier | None:
+        """Containers on one engine have no other host to get anything from."""
+        state = self._node.state
+        if peers is None or self._place.host is None or not state.address:
+            return None
+        return Courier(shell.filesystem(state), state.address, peers, self._reporter.notice)
+
+    async def _discard_containers(self, *, with_volumes: bool) -> None:
+        state = self._node.state
+        kinds = (self._node.spec.settings.engine, *(state.record.engines if state.record else ()))
+        for kind in dict.fromkeys(filter(None, kinds)):
+            try:
+                box = await self._place.container_on(kind)
+            except EngineError:
+                # Nothing was ever made on an engine that is not there.
+                if state.container and state.container.engine == kind:
+                    raise
+                continue
+            await box.discard()
+            if with_volumes:
+                await box.volumes.delete(state)
+
+    @contextlib.asynccontextmanager
+    async def _noting_files(self, shell: NodeShell) -> AsyncIterator[None]:
+        """What the user's own commands do to mounted files is no drift, even if they fail."""
+        settings = self._node.spec.settings
+
+        async def note() -> None:
+            if settings.file_mounts and (shell.in_container or not settings.image):
+                await shell.script("noting the mounted files", mounts.SEAL_SCRIPT, root=True)
+
+        try:
+            yield
+        except CommandError:
+            await note()
+            raise
+        await note()
+
+    async def _run(
+        self,
+        shell: NodeShell,
+        step: steps.CommandStep,
+        *,
+        activate: bool = True,
+        with_ray: bool = False,
+    ) -> None:
+        call = invocation(self._node, step.command, activate=activate)
+        await self._check(shell, attrs.evolve(call, exclusive=True, with_ray=with_ray), step.name)
+
+    async def _check(self, shell: NodeShell, call: Invocation, step: Step) -> None:
+        """The error carries no output, since the reporter has had it."""
+        if status := await invoke(shell, call, self._reporter.output, self._reporter.output):
+            raise CommandError(self._node.name, step, call.command, status, "")
+
+
+def _undrifted(state: NodeState) -> list[str]:
+    """The mounts that need no second look, since nothing but this step has come in between."""
+    only_files = state.record is not None and state.record.pending == (Step.FILES,)
+    found = state.mounts or {} if only_files else {}
+    return [target for target, mount in found.items() if mount.digest and not mount.drifted]

@@ -1,0 +1,222 @@
+"""The steps that a driver performs, each with its arguments and the type of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import attrs
+
+from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.requests import Sink, discard
+from raycluster_sdk.model.steps import Step
+
+if TYPE_CHECKING:
+    from raycluster_sdk.files.courier import Peers
+    from raycluster_sdk.model.state import ForeignRaylet, Node
+
+Result = TypeVar("Result")
+# Filled as the classes below are made.
+STEP_TYPES: dict[Step, type[NodeStep[Any]]] = {}
+
+
+@attrs.frozen(kw_only=True)
+class Reporter:
+    """Where a step tells how it is going.
+
+    Attributes:
+        output: Takes what commands print.
+        progress: Takes the bytes done and the total, of a pull or a transfer.
+        notice: Takes a warning for the user.
+    """
+
+    output: Sink = discard
+    progress: Callable[[int, int], None] = lambda done, total: None
+    notice: Callable[[str], None] = lambda message: None
+
+
+@attrs.frozen
+class NodeStep(Generic[Result]):
+    """One step, with its arguments. It must be safe to repeat.
+
+    Attributes:
+        name: The `Step` under which plans, records and events know it.
+    """
+
+    name: ClassVar[Step]
+
+    @classmethod
+    def __attrs_init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            STEP_TYPES[cls.name] = cls
+
+
+@attrs.frozen
+class CommandStep(NodeStep[None]):
+    """Runs one of the user's commands, and raises `CommandError` if that fails."""
+
+    command: str = attrs.field(default="", repr=False)
+
+
+@attrs.frozen
+class Evict(NodeStep[None]):
+    """Stop the `strangers`, and remove someone else's container that has our name."""
+
+    name = Step.EVICT
+    strangers: tuple[ForeignRaylet, ...] = ()
+
+
+@attrs.frozen
+class Initialize(CommandStep):
+    """It runs on the host if there is one, and without `activate`."""
+
+    name = Step.INITIALIZE
+
+
+@attrs.frozen
+class Pull(NodeStep[None]):
+    """Get the wanted image, by way of the `peers` if that is quicker. Nothing that runs changes."""
+
+    name = Step.PULL
+    peers: Peers | None = None
+
+
+@attrs.frozen
+class Build(NodeStep[str]):
+    """Make the wanted Python environment beside the one in use, and return its Python's version.
+
+    `pythons` are the versions that will do, the best first.
+    """
+
+    name = Step.BUILD
+    pythons: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class TryOut(NodeStep[Versions | None]):
+    """Send the mounts and run the setup in a throwaway container of the wanted image.
+
+    Return the versions that it then has, if they can be told.
+    """
+
+    name = Step.TRIAL
+
+
+@attrs.frozen
+class Drain(NodeStep[None]):
+    """Ask Ray to place no more work on the node, and return without waiting for it."""
+
+    name = Step.DRAIN
+
+
+@attrs.frozen
+class PreStop(CommandStep):
+    """It runs where Ray runs, if that place is still there."""
+
+    name = Step.PRE_STOP
+
+
+@attrs.frozen
+class Stop(NodeStep[None]):
+    """End every process of Ray's latest start here, and no other. Raise if one remains.
+
+    A head that will resume must not be `graceful`, or its workers would leave.
+    """
+
+    name = Step.STOP
+    graceful: bool = True
+
+
+@attrs.frozen
+class NewContainer(NodeStep[None]):
+    """Discard the node's container, if any, and start the wanted one, if any. Volumes stay."""
+
+    name = Step.CONTAINER
+
+
+@attrs.frozen
+class Resume(NodeStep[None]):
+    """Start the node's stopped container."""
+
+    name = Step.RESUME
+
+
+@attrs.frozen
+class SyncFiles(NodeStep[None]):
+    """Make the mounts match the spec. Delete only files that we made, and that are as we left them.
+
+    Large ones may come by way of the `peers`.
+    """
+
+    name = Step.FILES
+    peers: Peers | None = None
+
+
+@attrs.frozen
+class Switch(NodeStep[None]):
+    """Make the built Python environment the one in use."""
+
+    name = Step.SWITCH
+
+
+@attrs.frozen
+class Setup(CommandStep):
+    """It runs where Ray will run."""
+
+    name = Step.SETUP
+
+
+@attrs.frozen
+class CopyFromHead(NodeStep[None]):
+    """Fetch `cluster_synced_files` from the `head`."""
+
+    name = Step.COPY_FROM_HEAD
+    head: Node
+
+
+@attrs.frozen
+class Start(CommandStep):
+    """Run a start command or, given none, the generated `ray start`.
+
+    Ray must outlive the call, and the next look must show it. `gcs_epoch` is the id of the GCS
+    state to begin or to resume.
+    """
+
+    name = Step.START
+    gcs_epoch: str = ""
+
+
+@attrs.frozen
+class PostStart(CommandStep):
+    """What it leaves running ends with Ray."""
+
+    name = Step.POST_START
+
+
+@attrs.frozen
+class OnReady(CommandStep):
+    """It runs on the head. What it leaves running ends with Ray."""
+
+    name = Step.ON_READY
+
+
+@attrs.frozen
+class HealthCheck(CommandStep):
+    """It runs on the head, between the batches of a rollout."""
+
+    name = Step.HEALTH_CHECK
+
+
+@attrs.frozen
+class Remove(NodeStep[None]):
+    """Delete all that the node has of the cluster, its record last."""
+
+    name = Step.REMOVE
+    keep_volumes: bool = False
+
+
+def command_step(step: Step, command: str) -> CommandStep:
+    """The step of this name, which runs one of the user's commands."""
+    kind = STEP_TYPES[step]
+    assert issubclass(kind, CommandStep)
+    return kind(command)

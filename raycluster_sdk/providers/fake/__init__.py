@@ -1,1 +1,0 @@
-"""A model of nodes and of Ray in memory, for tests."""
