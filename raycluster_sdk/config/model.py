@@ -12,6 +12,7 @@ DEFAULT_GROUP = "worker"
 
 # A callback is given the host's name (password) or the key's path (passphrase).
 Secret = str | Callable[[str], str | Awaitable[str]]
+Password = Secret | Callable[[str, str], str | Awaitable[str]]
 Port = int | Literal["auto"]
 ParamValue = bool | int | float | str | Mapping[str, Any]
 OnChange = Literal["sync", "restart", "reinit"]
@@ -164,12 +165,14 @@ class AuthConfig(_Section):
         ssh_port: The SSH port.
         ssh_private_key: The key's path. The key is never copied to a node.
         ssh_passphrase: Text, or a plain or async callback that is given the key's path.
-        ssh_password: Text, or a plain or async callback that is given the host's name.
+        ssh_password: Text, or a plain or async callback that is given the host's name. One with a
+            second parameter is given the host's prompt too, such as that for a one-time code.
         ssh_proxy_command: As OpenSSH's `ProxyCommand`. One without `%h` or `%n` leads to the head,
             and workers are reached through that.
         jump_host: `[user@]host[:port]` of a host to connect through.
         host_key_policy: `accept-new` saves unknown host keys and refuses changed ones, `strict`
-            refuses both, and `off` checks nothing.
+            refuses both, and `off` checks nothing. If None, it is `strict` where the SSH config has
+            `StrictHostKeyChecking yes`, and otherwise `accept-new`.
         connect_timeout_s: Seconds to connect and log in, after which a host is unreachable.
     """
 
@@ -177,11 +180,19 @@ class AuthConfig(_Section):
     ssh_port: int | None = None
     ssh_private_key: str | None = None
     ssh_passphrase: Secret | None = attrs.field(default=None, repr=False)
-    ssh_password: Secret | None = attrs.field(default=None, repr=False)
+    ssh_password: Password | None = attrs.field(default=None, repr=False)
     ssh_proxy_command: str | None = None
     jump_host: str | None = None
-    host_key_policy: Literal["accept-new", "strict", "off"] = "accept-new"
+    host_key_policy: Literal["accept-new", "strict", "off"] | None = None
     connect_timeout_s: float = 8
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "version": 2}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        # An unversioned pickle holds `accept-new` whether or not anybody asked for it.
+        unasked = "version" not in state and state.get("host_key_policy") == "accept-new"
+        super().__setstate__({**state, "host_key_policy": None} if unasked else state)
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)

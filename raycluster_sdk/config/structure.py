@@ -257,6 +257,7 @@ def _union(hint: Any) -> Hook:
     hooks: dict[Any, Hook] = {
         model.Port: scalars.port,
         model.Secret: _secret,
+        model.Password: _secret,
         model.EnvValue: _variable,
         model.ParamValue: _param,
         str | model.Host: _host,

@@ -35,6 +35,15 @@ def test_a_pickle_ends_work_at_the_drain_timeout_only_if_that_was_a_choice():
     assert pickle.loads(pickle.dumps(chosen)) == chosen
 
 
+@pytest.mark.parametrize(("stored", "read"), [("accept-new", None), ("strict", "strict")])
+def test_a_pickle_overrides_the_ssh_config_only_if_that_was_a_choice(stored, read):
+    old = model.AuthConfig.__new__(model.AuthConfig)
+    old.__setstate__({"host_key_policy": stored})
+    assert old.host_key_policy == read
+    chosen = model.AuthConfig(host_key_policy=stored)
+    assert pickle.loads(pickle.dumps(chosen)) == chosen
+
+
 @pytest.mark.parametrize("kind", SECTIONS)
 def test_any_key_that_a_pickle_lacks_gets_its_default(kind):
     required = [f.name for f in attrs.fields(kind) if f.default is attrs.NOTHING]

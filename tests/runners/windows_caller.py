@@ -25,7 +25,7 @@ _POSIX_ONLY = {
 
 def pretend_to_be_windows():
     # Libraries choose their own code for the platform, and must go on working here.
-    for name in ("raycluster_sdk.runners.ssh.loading", "aiodocker", "ifaddr", "rich.live"):
+    for name in ("raycluster_sdk.runners.ssh.loading", "aiodocker", "rich.live"):
         importlib.import_module(name)
     for name in [name for name in sys.modules if name.startswith("raycluster_sdk")]:
         del sys.modules[name]

@@ -20,6 +20,13 @@ class Clock:
     def skip(self, seconds):
         self._ahead += seconds
 
+    async def hurry(self, call):
+        """Await a call that can only time out, with the clock running fifty times as fast."""
+        task = asyncio.ensure_future(call)
+        while not (await asyncio.wait([task], timeout=0.01))[0]:
+            self.skip(0.5)
+        return task.result()
+
 
 class VirtualClock:
     """Jumps to the loop's next timer whenever the loop has nothing else to do.

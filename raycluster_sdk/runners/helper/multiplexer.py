@@ -42,12 +42,14 @@ class Multiplexer:
     Attributes:
         settled: Set once the helper has greeted, or there is a `failure`.
         failure: What ended the stream.
+        received: The bytes that have come so far.
     """
 
     def __init__(self, name: str, transport: Transport) -> None:
         self.name = name
         self.settled = asyncio.Event()
         self.greeted = False
+        self.received = 0
         self.failure: Exception | None = None
         self.calls: dict[int, _Call] = {}
         self._buffer = bytearray()
@@ -92,7 +94,7 @@ class Multiplexer:
         """End the helper's input, and give it `wait_s` to go."""
         for number in self.calls:
             self.send(program.CLOSE, number)
-        self._fail(self._closed_here())
+        self.fail(self._closed_here())
         self._outbox.put_nowait(None)
         try:
             await asyncio.wait([self._task], timeout=wait_s)
@@ -118,14 +120,14 @@ class Multiplexer:
         try:
             await transport(self._outgoing(), self._receive)
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
         finally:
-            self._fail(self._closed_here())
+            self.fail(self._closed_here())
 
     def _closed_here(self) -> UnreachableError:
         return UnreachableError(self.name, "the connection was closed on this side")
 
-    def _fail(self, error: Exception) -> None:
+    def fail(self, error: Exception) -> None:
         self.failure = self.failure or error
         self.settled.set()
         for call in self.calls.values():
@@ -143,6 +145,7 @@ class Multiplexer:
 
     async def _receive(self, chunk: bytes) -> None:
         self._buffer += chunk
+        self.received += len(chunk)
         if not self.greeted:
             # A login shell or a site's prolog may print first.
             _, greeting, rest = self._buffer.partition(program.GREETING)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
-import time
 from collections import deque
 from collections.abc import AsyncIterable, Callable
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import asyncssh
 from asyncssh.channel import SSHChannel
 
-from raycluster_sdk.concurrency import alongside
+from raycluster_sdk.concurrency import alongside, now
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.streams import CHUNK, feed
 
@@ -161,7 +160,7 @@ class CommandChannel(Channel):
 
     def session_started(self) -> None:
         if not (self._has_mark or self._abandoned):
-            self._waiting_since = time.monotonic()
+            self._waiting_since = now()
             self._timer = asyncio.get_running_loop().call_later(self._timeout_s, self._time_out)
 
     def data_received(self, data: bytes, datatype: int | None) -> None:
@@ -179,7 +178,7 @@ class CommandChannel(Channel):
     def close(self) -> None:
         since = self._waiting_since
         self._stop_waiting()
-        stuck = since is not None and time.monotonic() > since + _SURELY_STUCK_S
+        stuck = since is not None and now() > since + _SURELY_STUCK_S
         if (stuck or self.shell_timed_out) and isinstance(self._channel, asyncssh.SSHClientChannel):
             with contextlib.suppress(OSError):
                 self._channel.kill()

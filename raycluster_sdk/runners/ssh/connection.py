@@ -22,11 +22,12 @@ class Connection(asyncssh.SSHClient):
     def __init__(
         self,
         trust: Callable[[asyncssh.SSHKey], bool],
-        password: Callable[[], Awaitable[str | None]] | None,
+        answer: Callable[[str, str], Awaitable[str | None]] | None,
     ) -> None:
         self._trust = trust
-        self._password = password
-        self._tried_kbdint = False
+        self._answer = answer
+        self._preface = ""
+        self.offers_prompts = False
         self._timer: asyncio.TimerHandle | None = None
         self.proxy: Proxy | None = None
         self.reached = False
@@ -84,25 +85,27 @@ class Connection(asyncssh.SSHClient):
         self.began_login = True
 
     async def password_auth_requested(self) -> str | None:
-        # Once only, whichever method asks: every wrong password counts towards a lock-out.
-        ask, self._password = self._password, None
-        return await ask() if ask else None
+        return await self._answer("Password: ", "") if self._answer else None
 
     def kbdint_auth_requested(self) -> str | None:
         # Once only: without PAM, sshd offers this method but fails it without asking anything,
         # and asking again would use up the tries before the password method has its turn.
-        first, self._tried_kbdint = not self._tried_kbdint, True
-        return "" if first and self._password else None
+        first, self.offers_prompts = not self.offers_prompts, True
+        return "" if first and self._answer else None
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Sequence[tuple[str, bool]]
     ) -> list[str] | None:
-        if not prompts:
-            return []
-        if len(prompts) > 1 or "passw" not in prompts[0][0].lower():
-            return None
-        password = await self.password_auth_requested()
-        return None if password is None else [password]
+        assert self._answer is not None
+        # A menu or a notice may come by itself, before the prompt that it explains.
+        self._preface = "\n".join(filter(None, (self._preface, name, instructions))).strip()
+        answers = []
+        for prompt, _ in prompts:
+            preface, self._preface = self._preface, ""
+            if (answer := await self._answer(prompt, preface)) is None:
+                return None
+            answers.append(answer)
+        return answers
 
 
 def _acknowledge_at_once(ssh: asyncssh.SSHClientConnection) -> None:

@@ -9,13 +9,13 @@ import copy
 import inspect
 import os
 import re
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 import asyncssh
 import attrs
 
-from raycluster_sdk.config.model import Secret
+from raycluster_sdk.concurrency import now
+from raycluster_sdk.config.model import Password, Secret
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.runners.ssh.config import Target
 
@@ -28,12 +28,13 @@ _FAILURE_KEPT_S = 2
 _UNREADABLE = (OSError, ValueError)
 
 
-async def reveal(secret: Secret, subject: str, setting: str) -> str:
+async def reveal(secret: Password, setting: str, subject: str, *more: str) -> str:
     """A secret's text. A plain callback runs in a thread, since it may well wait for something."""
     if isinstance(secret, str):
         return secret
     try:
-        answer: object = await asyncio.to_thread(secret, subject)
+        callback: Callable[..., object] = secret
+        answer = await asyncio.to_thread(callback, subject, *more)
         if inspect.isawaitable(answer):
             answer = await answer
     except Exception as error:
@@ -73,7 +74,7 @@ class Keyring:
         """
         own = [os.path.expanduser(key)] if key else []
         named = own + target.identity_files if required else target.identity_files + own
-        use_defaults = not (target.settings.first("identityfile") or (key and required))
+        use_defaults = not (target.settings.value("identityfile") or (key and required))
         defaults = map(os.path.expanduser, _DEFAULT_FILES if use_defaults else ())
         paths = list(dict.fromkeys([*named, *defaults]))
         async with _agent_keys(target.agent) as held:
@@ -118,16 +119,16 @@ class Keyring:
 
 
 async def _decrypt(file: _KeyFile, passphrase: Secret) -> Sequence[asyncssh.SSHKeyPair]:
-    if file.failure and file.failure[0] == passphrase and time.monotonic() < file.failure[1]:
+    if file.failure and file.failure[0] == passphrase and now() < file.failure[1]:
         raise file.failure[2]
     try:
-        text = await reveal(passphrase, file.path, "ssh_passphrase")
+        text = await reveal(passphrase, "ssh_passphrase", file.path)
         with contextlib.suppress(*_UNREADABLE):
             file.pairs = await asyncio.to_thread(_parse, file.path, text)
             return file.pairs
         raise ConfigError(f"auth.ssh_passphrase does not open the SSH key {file.path}")
     except ConfigError as error:
-        file.failure = passphrase, time.monotonic() + _FAILURE_KEPT_S, error
+        file.failure = passphrase, now() + _FAILURE_KEPT_S, error
         raise
 
 

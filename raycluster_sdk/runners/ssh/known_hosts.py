@@ -9,14 +9,13 @@ import base64
 import contextlib
 import hmac
 import os
+import re
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 import asyncssh
 import attrs
-
-from raycluster_sdk.runners.ssh.config_file import matches
 
 # Between processes, appending is enough: at worst a line is there twice.
 _saving = threading.Lock()
@@ -89,4 +88,11 @@ def _matches(patterns: str, name: str) -> bool:
     if patterns.startswith("|1|"):
         salt, digest = map(base64.b64decode, patterns[3:].split("|"))
         return hmac.digest(salt, name.encode(), "sha1") == digest
-    return matches(patterns.lower().split(","), name)
+    hits = [each for each in patterns.lower().split(",") if _fits(each.removeprefix("!"), name)]
+    return bool(hits) and not any(hit.startswith("!") for hit in hits)
+
+
+def _fits(pattern: str, name: str) -> bool:
+    if "*" not in pattern and "?" not in pattern:
+        return pattern == name
+    return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name))

@@ -6,29 +6,32 @@ import asyncio
 import os
 import socket
 import sys
-import time
 from collections.abc import Sequence
 from typing import Any
 
 import asyncssh
 
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.config.model import AuthConfig
-from raycluster_sdk.errors import ConfigError, UnreachableError
+from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.runners.ssh.channel import WINDOW
 from raycluster_sdk.runners.ssh.config import Target
 from raycluster_sdk.runners.ssh.connection import Connection
-from raycluster_sdk.runners.ssh.keys import reveal
-from raycluster_sdk.runners.ssh.link import refusal
+from raycluster_sdk.runners.ssh.host import refusal
+from raycluster_sdk.runners.ssh.prompts import Answers
 from raycluster_sdk.runners.ssh.proxy import Proxy, ProxyCommand
 from raycluster_sdk.runners.ssh.trust import Trust
 
 # A link is given up after 3 * (4 + 1) seconds of silence.
 KEEPALIVE_INTERVAL_S = 3.0
-_KEEPALIVE_COUNT = 4
+KEEPALIVE_COUNT = 4
 # Three times as fast as asyncssh's first choice. The others remain as fallbacks.
 _CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 # What OpenSSH charges a source for a failed login; it blocks the source once 15 s accrue.
 COOLDOWN_S = 5.0
+# The answer to a prompt may only ask for a push, which the user then has to approve.
+_APPROVAL_S = 90
+_FOR_CODES = "make ssh_password a callback, or first open a ControlMaster connection with ssh"
 
 
 class Dropped(Exception):
@@ -41,17 +44,18 @@ class Account:
     def __init__(self, name: str, auth: AuthConfig) -> None:
         self.name, self.auth = name, auth
         self.good_password: str | None = None
+        self.needs_code = False
         self.bad_passwords: set[str] = set()
         self.refusals = 0
         self._last_refusal = 0.0, ""
 
     def refused(self, reason: str) -> None:
         self.refusals += 1
-        self._last_refusal = time.monotonic(), reason
+        self._last_refusal = now(), reason
 
     def check_cooldown(self) -> None:
         when, reason = self._last_refusal
-        if self.refusals > 1 and time.monotonic() < when + COOLDOWN_S:
+        if self.refusals > 1 and now() < when + COOLDOWN_S:
             raise UnreachableError(self.name, reason)
 
 
@@ -62,10 +66,11 @@ class Handshake:
         self._account, self._target, self._trust = account, target, trust
         self._auth = account.auth
         self._deadline = asyncio.timeout(self._auth.connect_timeout_s)
-        self._password: str | None = None
-        self._password_error: ConfigError | None = None
+        self._answers = Answers(
+            account.name, self._auth, account.good_password, account.bad_passwords
+        )
         has_password = self._auth.ssh_password is not None
-        self._connection = Connection(trust.accepts, self._ask_password if has_password else None)
+        self._connection = Connection(trust.accepts, self._answer if has_password else None)
 
     async def run(
         self,
@@ -84,7 +89,8 @@ class Handshake:
         except BaseException:
             await connection.close()
             raise
-        account.refusals, account.good_password = 0, self._password
+        account.refusals, account.good_password = 0, self._answers.password
+        account.needs_code = self._answers.gave_code
         return connection
 
     async def _connect(
@@ -106,12 +112,12 @@ class Handshake:
             "client_keys": list(keys) or None,
             "agent_path": None,
             "agent_forwarding": target.forwarded_agent or False,
-            "encryption_algs": () if target.settings.first("ciphers") else _CIPHERS,
+            "encryption_algs": () if target.settings.value("ciphers") else _CIPHERS,
             "gss_host": () if target.settings.is_on("gssapiauthentication") else None,
             "connect_timeout": None,
             "login_timeout": 0,
             "keepalive_interval": KEEPALIVE_INTERVAL_S,
-            "keepalive_count_max": _KEEPALIVE_COUNT,
+            "keepalive_count_max": KEEPALIVE_COUNT,
             "request_pty": False,
             "x11_forwarding": False,
             **self._trust.options(),
@@ -131,21 +137,15 @@ class Handshake:
                 sock.close()
             raise
 
-    async def _ask_password(self) -> str | None:
-        account, loop = self._account, asyncio.get_running_loop()
-        assert self._auth.ssh_password is not None
+    async def _answer(self, prompt: str, preface: str) -> str | None:
         if self._deadline.expired():
             return None
         # The callback may take its time, and a host takes some to refuse a password.
         self._deadline.reschedule(None)
-        try:
-            self._password = account.good_password or await reveal(
-                self._auth.ssh_password, account.name, "ssh_password"
-            )
-        except ConfigError as error:
-            self._password_error = error
-        self._deadline.reschedule(loop.time() + self._auth.connect_timeout_s)
-        return None if self._password in account.bad_passwords else self._password
+        answer = await self._answers.to(prompt, preface)
+        wait_s = self._auth.connect_timeout_s + _APPROVAL_S * self._answers.gave_code
+        self._deadline.reschedule(now() + wait_s)
+        return answer
 
     async def _explain(
         self, error: Exception, keys: Sequence[asyncssh.SSHKeyPair], via: Connection | None
@@ -153,8 +153,8 @@ class Handshake:
         connection, target = self._connection, self._target
         if connection.began_login:
             await self._trust.remember()
-        if self._password_error is not None:
-            return self._password_error
+        if self._answers.error is not None:
+            return self._answers.error
         if key_problem := self._trust.key_problem(error):
             reason = key_problem
         elif isinstance(error, asyncssh.PermissionDenied) or "authentication fail" in str(error):
@@ -175,17 +175,24 @@ class Handshake:
         return UnreachableError(self._account.name, reason)
 
     def _refusal(self, error: Exception, keys: Sequence[asyncssh.SSHKeyPair]) -> str:
-        account = self._account
+        account, answers = self._account, self._answers
         tried = f"{len(keys)} key{'' if len(keys) == 1 else 's'}"
-        if self._password is not None:
+        if answers.password is not None:
             account.good_password = None
-            account.bad_passwords.add(self._password)
             tried += " and a password"
+            # Otherwise nothing says which of the two was wrong.
+            if not (answers.gave_code or answers.unanswered):
+                account.bad_passwords.add(answers.password)
+        tried += " and a code" * answers.gave_code
         reason = (
             f"the login as {self._target.options.username} was refused (permission denied, with "
             f"{tried} to offer); check ssh_user and ssh_private_key or ssh_password, and the "
             "host's ~/.ssh/authorized_keys"
         )
+        if answers.unanswered:
+            reason += f". It asks {answers.unanswered.strip()!r}; {_FOR_CODES}"
+        elif self._connection.offers_prompts and self._auth.ssh_password is None:
+            reason += f". If it asks for a one-time code, {_FOR_CODES}"
         if absent := [path for path in self._target.identity_files if not os.path.exists(path)]:
             reason += f". The IdentityFile {', '.join(absent)} of the SSH config does not exist"
         if not isinstance(error, asyncssh.PermissionDenied):

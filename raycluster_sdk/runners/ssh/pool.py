@@ -18,8 +18,7 @@ from raycluster_sdk.runners.helper.runner import HelperRunner
 from raycluster_sdk.runners.protocol import Address, CommandRunner
 
 if TYPE_CHECKING:
-    from raycluster_sdk.runners.ssh.dialer import Dialer
-    from raycluster_sdk.runners.ssh.link import Link
+    from raycluster_sdk.runners.ssh.connector import Connector
 
 
 class SshPool:
@@ -31,7 +30,7 @@ class SshPool:
     def __init__(self) -> None:
         # Lists, because a secret's callback need not be hashable.
         self._runners: dict[Login, list[tuple[AuthConfig, CommandRunner]]] = {}
-        self._dialer: Dialer | None = None
+        self._connector: Connector | None = None
         self._importing: Shared[None] = Shared()
         self._first: SshPool | None = None
 
@@ -57,22 +56,22 @@ class SshPool:
         """Disconnect from everything. A runner that is used again connects again."""
         await self._importing.stop()
         await gather(*(runner.close() for known in self._runners.values() for _, runner in known))
-        dialer, self._dialer = self._dialer, None
-        if dialer is not None:
-            await dialer.close()
+        connector, self._connector = self._connector, None
+        if connector is not None:
+            await connector.close()
 
-    async def _link(self, login: Login, auth: AuthConfig) -> Link:
+    async def _connect(self, login: Login, auth: AuthConfig) -> CommandRunner:
         closed = UnreachableError(login.name, "the connection was closed on this side")
-        if self._dialer is None:
-            await self._importing.join(lambda: asyncio.to_thread(_import_dialer), closed)
-        from raycluster_sdk.runners.ssh.dialer import Dialer
+        if self._connector is None:
+            await self._importing.join(lambda: asyncio.to_thread(_import_connector), closed)
+        from raycluster_sdk.runners.ssh.connector import Connector
 
-        if self._dialer is None:
-            first = self._first._dialer if self._first else None
+        if self._connector is None:
+            first = self._first._connector if self._first else None
             if self._first and first is None:
                 raise closed
-            self._dialer = Dialer(first)
-        return self._dialer.link(login, auth)
+            self._connector = Connector(first)
+        return self._connector.runner(login, auth)
 
 
 def follow(second: SshPool, first: SshPool) -> None:
@@ -80,34 +79,34 @@ def follow(second: SshPool, first: SshPool) -> None:
     second._first = first
 
 
-def _import_dialer() -> None:
-    for module in ("loading", "dialer"):
+def _import_connector() -> None:
+    for module in ("loading", "connector"):
         importlib.import_module(f"raycluster_sdk.runners.ssh.{module}")
 
 
 class _SshRunner:
     def __init__(self, pool: SshPool, login: Login, auth: AuthConfig) -> None:
         self._pool, self._login, self._auth = pool, login, auth
-        self._link: Link | None = None
+        self._host: CommandRunner | None = None
 
     async def open(self, *, fresh: bool = False) -> None:
-        await (await self._linked()).open(fresh=fresh)
+        await (await self._loaded()).open(fresh=fresh)
 
     async def execute(
         self, argv: Sequence[str], stdin: AsyncIterable[bytes], stdout: Sink, stderr: Sink
     ) -> int:
-        return await (await self._linked()).execute(argv, stdin, stdout, stderr)
+        return await (await self._loaded()).execute(argv, stdin, stdout, stderr)
 
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
-        await (await self._linked()).relay(address, incoming, outgoing)
+        await (await self._loaded()).relay(address, incoming, outgoing)
 
     async def close(self) -> None:
-        link, self._link = self._link, None
-        if link is not None:
-            await link.close()
+        host, self._host = self._host, None
+        if host is not None:
+            await host.close()
 
-    async def _linked(self) -> Link:
-        if self._link is None:
-            link = await self._pool._link(self._login, self._auth)
-            self._link = self._link or link
-        return self._link
+    async def _loaded(self) -> CommandRunner:
+        if self._host is None:
+            host = await self._pool._connect(self._login, self._auth)
+            self._host = self._host or host
+        return self._host

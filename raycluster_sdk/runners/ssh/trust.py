@@ -19,8 +19,13 @@ _log = logging.getLogger("raycluster_sdk")
 class Trust:
     """`unsaved` holds the keys that the pool has accepted but that are in no file."""
 
-    def __init__(self, target: Target, policy: str, unsaved: dict[str, asyncssh.SSHKey]) -> None:
-        self._target, self._policy, self._unsaved = target, policy, unsaved
+    def __init__(
+        self, target: Target, policy: str | None, unsaved: dict[str, asyncssh.SSHKey]
+    ) -> None:
+        # The SSH config can only make the default stricter.
+        usual = "strict" if target.settings.is_on("stricthostkeychecking") else "accept-new"
+        self._target, self._policy, self._unsaved = target, policy or usual, unsaved
+        self._is_given = policy is not None
         self._known = target.known_host
         self._offered: asyncssh.SSHKey | None = None
 
@@ -29,7 +34,7 @@ class Trust:
         if self._policy == "off":
             return {"known_hosts": None}
         known = self._known
-        chosen = self._target.settings.first("hostkeyalgorithms")
+        chosen = self._target.settings.value("hostkeyalgorithms")
         # asyncssh asks only for the types of the keys that it is given. Another port may be another
         # sshd, so keys listed without the port are left to `accepts` where we can order the types.
         trusted = known.keys or (known.portless if chosen or known.authorities else [])
@@ -96,7 +101,12 @@ class Trust:
                 f"its host key {key} is not signed by the authority that known_hosts names for "
                 "it; have it signed, or add it to known_hosts"
             )
+        why = (
+            "auth.host_key_policy is strict"
+            if self._is_given
+            else "~/.ssh/config has StrictHostKeyChecking yes"
+        )
         return (
-            f"its host key {key} is not in known_hosts, and auth.host_key_policy is strict; "
-            "connect once with ssh to check and save it, or use accept-new"
+            f"its host key {key} is not in known_hosts, and {why}; check the key and add it to "
+            "known_hosts, or set auth.host_key_policy to accept-new"
         )

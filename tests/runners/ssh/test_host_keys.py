@@ -34,6 +34,26 @@ async def test_new_keys_are_saved_once_in_a_form_that_ssh_accepts(rack, connect,
         subprocess.run(["ssh", "-n", *strict, *login, "true"], check=True)
 
 
+async def test_a_strict_ssh_config_holds_unless_a_policy_is_given(rack, connect, dot_ssh):
+    (dot_ssh / "config").write_text(f"Host * !{rack[1].ip}\n StrictHostKeyChecking yes")
+    for runner in (connect(), connect(1, jump_host=f"{rack.user}@{rack[0].ip}")):
+        with pytest.raises(UnreachableError, match="has StrictHostKeyChecking yes"):
+            await runner.open()
+    assert (logins(rack[0]), (dot_ssh / "known_hosts").exists()) == (0, False)
+    await connect(1).open()
+    await connect(host_key_policy="accept-new").open()
+    assert await sh(connect(), "hostname") == "host0"
+
+
+@pytest.mark.parametrize("setting", ["no", "off"])
+async def test_a_lax_ssh_config_lets_no_changed_key_pass(rack, connect, dot_ssh, setting):
+    (dot_ssh / "config").write_text(f"StrictHostKeyChecking {setting}")
+    await connect().open()
+    change_key(rack[0])
+    with pytest.raises(UnreachableError, match="host key has changed"):
+        await connect().open(fresh=True)
+
+
 @pytest.mark.parametrize("kind", ["ed25519", "rsa"])
 async def test_a_changed_key_is_refused_and_the_remedy_works(rack, connect, kind):
     await connect().open()

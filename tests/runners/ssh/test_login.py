@@ -199,13 +199,14 @@ async def test_a_password_is_asked_for_only_where_needed(rack, connect, form, se
     assert SECRET not in caplog.text
 
 
-async def test_a_slow_callback_does_not_count_against_the_timeout(rack, connect):
+async def test_a_slow_callback_does_not_count_against_the_timeout(rack, connect, clock):
     async def slow(_):
-        await asyncio.sleep(2.2)
+        clock.skip(600)
+        await asyncio.sleep(0.01)
         return SECRET
 
     allow_password(rack[0])
-    assert await sh(connect(key=None, ssh_password=slow, connect_timeout_s=2), "echo in") == "in"
+    assert await sh(connect(key=None, ssh_password=slow), "echo in") == "in"
 
 
 async def test_a_wrong_password_is_sent_once_and_never_shown(rack, connect):
@@ -218,15 +219,14 @@ async def test_a_wrong_password_is_sent_once_and_never_shown(rack, connect):
     assert rack[0].sshd_log().count("Failed password") == 1
 
 
-async def test_a_refused_key_is_not_hammered_but_can_be_let_in(rack, connect, new_key, tune):
-    tune("ssh.login.COOLDOWN_S", 600)
+async def test_a_refused_key_is_not_hammered_but_can_be_let_in(rack, connect, new_key, clock):
     rack[0].configure_sshd("LogLevel VERBOSE")
     key = new_key("stranger")
     for _ in range(10):
         with pytest.raises(UnreachableError, match=r"refused .*check ssh_user and ssh_private_key"):
             await connect(key=key).open()
     assert rack[0].sshd_log().count("Failed publickey") == 2
-    tune("ssh.login.COOLDOWN_S", 0)
+    clock.skip(5)
     rack[0].path("~/.ssh/authorized_keys").write_text(Path(f"{key}.pub").read_text())
     assert await sh(connect(key=key), "hostname") == "host0"
 

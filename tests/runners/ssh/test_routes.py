@@ -50,7 +50,8 @@ async def test_a_config_is_read_as_ssh_reads_it(rack, connect, dot_ssh):
         )
     (dot_ssh / "config").write_bytes(
         b"# caf\xe9\r\nInclude ~/.ssh/parts/* nothing/*\r\nHost *\r\n"
-        b' UseKeychain yes\n CertificateFile ~/missing\n SetEnv A="b # c"\n Port=22 # usual\n'
+        b' IgnoreUnknown UseKeychain\n UseKeychain yes\n'
+        b' CertificateFile ~/missing\n SetEnv A="b # c"\n Port=22 # usual\n'
         b" KexAlgorithms sntrup761x25519-sha512@openssh.com,curve25519-sha256\n"
         b" Ciphers aes256-ctr\n HostKeyAlgorithms +ssh-rsa\n"
     )
@@ -58,29 +59,13 @@ async def test_a_config_is_read_as_ssh_reads_it(rack, connect, dot_ssh):
     assert await sh(connect("box"), "echo $(hostname) $A") == "host1 b # c"
 
 
-async def test_a_short_name_is_completed(rack, connect, dot_ssh, monkeypatch):
-    def look_up(host, *rest, **named):
-        if host != "box.lan.invalid":
-            raise socket.gaierror
-        return real(rack[0].ip, *rest, **named)
-
-    real = socket.getaddrinfo
-    monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    (dot_ssh / "config").write_text(
-        "CanonicalizeHostname yes\nCanonicalDomains other.invalid lan.invalid\n"
-        f"Host *.lan.invalid\n User {rack.user}\n"
-    )
-    assert await sh(connect("box", user=None), "hostname") == "host0"
-    assert (dot_ssh / "known_hosts").read_text().startswith("box.lan.invalid ")
-
-
-async def test_a_config_that_cannot_be_read_is_named(connect, dot_ssh):
-    (dot_ssh / "config").write_text("Port many\n")
-    with pytest.raises(ConfigError, match=r"\.ssh/config line 1"):
-        await connect().open()
-    (dot_ssh / "config").write_text("Include config\n")
-    with pytest.raises(ConfigError, match="includes itself"):
-        await connect().open()
+async def test_a_jump_host_gets_ssh_user_unless_the_config_names_one(rack, connect, dot_ssh):
+    rack[2].run(f"mkdir .ssh; cp /home/{rack.user}/.ssh/authorized_keys .ssh", "root")
+    # This test runs as root, which is also what ssh says where the config names nobody.
+    (dot_ssh / "config").write_text(f"Host {rack[2].ip}\n User root")
+    for gate, user in ((rack[1], rack.user), (rack[2], "root")):
+        await connect(jump_host=gate.ip, ssh_user=rack.user).open()
+        assert f"Accepted publickey for {user} " in gate.sshd_log()
 
 
 async def test_a_chain_of_jumps_from_the_config_is_shared(rack, connect, dot_ssh, new_key):

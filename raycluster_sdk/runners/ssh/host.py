@@ -38,7 +38,7 @@ _SOCKET_FAULTS = {
 }
 
 
-class Link:
+class SshHost:
     """One connection, plus spares while more commands run than sshd allows on one."""
 
     def __init__(
@@ -59,6 +59,10 @@ class Link:
         self._failure: tuple[float, Exception] | None = None
         self._generation = 0
         self._closed = False
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._usable())
 
     async def open(self, *, fresh: bool = False) -> None:
         if fresh:

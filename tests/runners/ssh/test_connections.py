@@ -17,7 +17,7 @@ def connections(host):
 
 
 async def test_one_login_is_one_runner_and_one_connection(rack, connect, tune):
-    tune("ssh.link._SESSION_WAIT_S", 60)
+    tune("ssh.host._SESSION_WAIT_S", 60)
     assert connect() is connect()
     assert connect() is not connect(host_key_policy="off")
     assert logins(rack[0]) == 0
@@ -36,12 +36,12 @@ async def test_more_commands_than_max_sessions_all_run_at_once(rack, connect, li
     assert await asyncio.gather(*(sh(connect(), "echo x") for _ in range(40))) == ["x"] * 40
 
 
-async def test_abandoned_commands_do_not_use_up_the_host_and_spares_close(rack, connect, tune):
-    tune("ssh.link._SPARE_IDLE_S", 0.5)
+async def test_abandoned_commands_do_not_use_up_the_host_and_spares_close(rack, connect, clock):
     for _ in range(12):
         task, _ = await started(connect(), "echo up; exec sleep 600")
         await cancel(task)
     assert await sh(connect(), "pgrep -c sleep") == "12"
+    clock.skip(30)
     await eventually(lambda: connections(rack[0]) == 1)
 
 
@@ -51,9 +51,7 @@ async def test_a_server_without_sessions_is_named(rack, connect):
         await sh(connect(), "true")
 
 
-async def test_a_login_shell_that_hangs_is_named_and_ended(rack, connect, tune):
-    tune("ssh.link._SHELL_START_S", 1)
-    tune("ssh.channel._SURELY_STUCK_S", 0)
+async def test_a_login_shell_that_hangs_is_named_and_ended(rack, connect, clock):
     bashrc = rack[0].path("~/.bashrc")
     bashrc.write_text("printf 'no newline: raycluster-'")
     assert await sh(connect(), "echo in") == "no newline: raycluster-in"
@@ -61,9 +59,12 @@ async def test_a_login_shell_that_hangs_is_named_and_ended(rack, connect, tune):
     assert await execute(connect(), "true") == (3, b"bye-ray", b"")
     bashrc.write_text("echo waiting; sleep 600")
     task, _ = await started(connect(), "true")
+    clock.skip(2)
     await cancel(task)
-    with pytest.raises(UnreachableError, match=r"start-up files in 2 s; ~/\.bashrc"):
-        await sh(connect(connect_timeout_s=2), "true")
+    task, _ = await started(connect(connect_timeout_s=25), "true")
+    clock.skip(25)
+    with pytest.raises(UnreachableError, match=r"start-up files in 25 s; ~/\.bashrc"):
+        await task
     await eventually(lambda: not rack[0].processes())
 
 
@@ -91,13 +92,12 @@ async def test_output_lost_with_the_link_is_no_success(rack, connect):
         await task
 
 
-async def test_a_silent_link_is_noticed(rack, connect, tune):
-    tune("ssh.login.KEEPALIVE_INTERVAL_S", 0.3)
+async def test_a_silent_link_is_noticed(rack, connect, clock):
     task, _ = await started(connect(), "echo up; cat")
     rack[0].cut()
     for call in (sh(connect(), "true"), task):
         with pytest.raises(UnreachableError, match="stopped answering"):
-            await call
+            await clock.hurry(call)
     rack[0].mend()
     assert await sh(connect(), "echo back") == "back"
 
@@ -122,7 +122,7 @@ async def test_a_fresh_login_has_new_groups_and_spares_calls_in_flight(rack, con
 
 
 async def test_calls_cancelled_while_they_start_give_their_sessions_back(rack, connect, tune):
-    tune("ssh.link._SESSION_WAIT_S", 60)
+    tune("ssh.host._SESSION_WAIT_S", 60)
     await connect().open()
     for turns in range(30):
         task = asyncio.create_task(execute(connect(), "cat", stdin=endless()))
@@ -136,7 +136,7 @@ async def test_calls_cancelled_while_they_start_give_their_sessions_back(rack, c
 
 
 async def test_closing_ends_every_call_and_can_be_repeated(rack, connect, pool, tune):
-    tune("ssh.link._SESSION_WAIT_S", 60)
+    tune("ssh.host._SESSION_WAIT_S", 60)
     calls = [(await started(connect(), "echo up; cat"))[0] for _ in range(8)]
     rack[1].cut()
     calls += [asyncio.create_task(execute(connect(host), "true")) for host in (0, 1)]

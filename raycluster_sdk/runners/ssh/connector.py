@@ -17,8 +17,9 @@ from raycluster_sdk.config.model import AuthConfig
 from raycluster_sdk.errors import ConfigError, UnreachableError
 from raycluster_sdk.runners.ssh.config import Resolver, Target, user_shell
 from raycluster_sdk.runners.ssh.connection import Connection
+from raycluster_sdk.runners.ssh.control import SharingHost, find_master, jump_command
+from raycluster_sdk.runners.ssh.host import SshHost
 from raycluster_sdk.runners.ssh.keys import Keyring
-from raycluster_sdk.runners.ssh.link import Link
 from raycluster_sdk.runners.ssh.login import Account, Dropped, Handshake
 from raycluster_sdk.runners.ssh.proxy import ProxyCommand
 from raycluster_sdk.runners.ssh.trust import Trust
@@ -46,46 +47,76 @@ class _Route:
     jumps: int = 0
 
 
-class Dialer:
-    """Makes the links of one pool, which share jump hosts, keys and a limit on logins.
+@attrs.define
+class _Way:
+    """`target` is left by a look for a master, for the login that follows it."""
 
-    Given a `first` dialer, it calls no callback, and logs in with what that one has been told.
+    route: _Route
+    host: SshHost
+    target: Target | None = None
+
+
+class Connector:
+    """Makes the runners of one pool, which share jump hosts, keys and a limit on logins.
+
+    Given a `first` connector, it calls no callback, and logs in with what that one has been told.
     """
 
-    def __init__(self, first: Dialer | None = None) -> None:
+    def __init__(self, first: Connector | None = None) -> None:
         self._may_ask = first is None
         self._keyring: Keyring = Keyring(first._keyring if first else None)
         self._unsaved_keys: dict[str, asyncssh.SSHKey] = first._unsaved_keys if first else {}
-        self._passwords: dict[Login, str | None] = first._passwords if first else {}
-        self._jumps: list[tuple[_Route, Link]] = []
+        self._accounts: dict[Login, Account] = first._accounts if first else {}
+        self._jumps: list[tuple[_Route, _Way]] = []
         self._turns = asyncio.Semaphore(_LOGINS_AT_ONCE)
         self._resolver = Resolver()
         self._servers: defaultdict[object, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(_LOGINS_PER_SERVER)
         )
 
-    def link(self, login: Login, auth: AuthConfig) -> Link:
-        return self._link(_Route(login, auth, auth.ssh_proxy_command))
+    def runner(self, login: Login, auth: AuthConfig) -> SharingHost:
+        way = self._way(_Route(login, auth, auth.ssh_proxy_command))
+        return SharingHost(login.name, lambda: self._master(way), way.host)
 
     async def close(self) -> None:
-        await gather(*(link.close() for _, link in self._jumps))
+        await gather(*(way.host.close() for _, way in self._jumps))
 
-    def _link(self, route: _Route) -> Link:
-        account = Account(route.login.name, route.auth)
-        return Link(
-            route.login.name, lambda: self._dial(route, account), route.auth.connect_timeout_s
-        )
+    def _way(self, route: _Route) -> _Way:
+        name, account = route.login.name, Account(route.login.name, route.auth)
+        host = SshHost(name, lambda: self._dial(way, account), route.auth.connect_timeout_s)
+        way: _Way = _Way(route, host)
+        return way
 
-    async def _dial(self, route: _Route, account: Account) -> Connection:
-        login, auth = route.login, route.auth
-        if not self._may_ask:
-            password = self._passwords.get(login)
-            auth = account.auth = attrs.evolve(auth, ssh_password=password, ssh_passphrase=None)
-        account.check_cooldown()
-        target = await self._resolver.resolve(
+    async def _resolve(self, route: _Route) -> Target:
+        login = route.login
+        return await self._resolver.resolve(
             login.address, login.user, login.port, route.default_user
         )
-        jump, proxy_command = self._first_hop(route, target)
+
+    async def _master(self, way: _Way) -> list[str] | None:
+        # By a route that ssh knows nothing of, the address may be another machine's.
+        if way.host.connected or way.route.login.jump_host or way.route.proxy_command:
+            return None
+        target = await self._resolve(way.route)
+        master = await find_master(target)
+        way.target = None if master or way.host.connected else target
+        return master
+
+    async def _dial(self, way: _Way, account: Account) -> Connection:
+        route, target, way.target = way.route, way.target, None
+        login, auth = route.login, route.auth
+        if not self._may_ask:
+            first = self._accounts.get(login, account)
+            if first.needs_code:
+                raise UnreachableError(login.name, "each login takes a one-time code")
+            auth = attrs.evolve(auth, ssh_password=first.good_password, ssh_passphrase=None)
+            account.auth = auth
+        account.check_cooldown()
+        target = target or await self._resolve(route)
+        hop, proxy_command = self._first_hop(route, target)
+        jump = hop.host if hop else None
+        if hop and (master := await self._master(hop)):
+            jump, proxy_command = None, jump_command(master, target)
         async with self._keyring.offer(
             target, login.key, auth.ssh_passphrase, required=not route.jumps
         ) as keys:
@@ -99,14 +130,14 @@ class Dialer:
                     async with self._servers[jump, str(target)], self._turn():
                         made = await Handshake(account, target, trust).run(keys, via, proxy_command)
                     if self._may_ask:
-                        self._passwords[login] = account.good_password
+                        self._accounts[login] = account
                     return made
                 except Dropped as dropped:
                     if not pauses:
                         raise UnreachableError(login.name, str(dropped)) from None
                 await asyncio.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.7, 1.3))
 
-    def _first_hop(self, route: _Route, target: Target) -> tuple[Link | None, ProxyCommand | None]:
+    def _first_hop(self, route: _Route, target: Target) -> tuple[_Way | None, ProxyCommand | None]:
         """The jump host or the proxy command. The cluster's config beats `~/.ssh/config`."""
         login = route.login
         if login.jump_host:
@@ -115,13 +146,13 @@ class Dialer:
             ), None
         if route.proxy_command:
             return None, ProxyCommand(target.settings.command(route.proxy_command))
-        chain, command = target.settings.proxy()
-        if command:
-            return None, ProxyCommand(command, user_shell())
+        if command := target.settings.value("proxycommand"):
+            return None, ProxyCommand(target.settings.command(command), user_shell())
+        chain = target.settings.fill(target.settings.value("proxyjump"))
         return self._jump(route, chain, None) if chain else None, None
 
-    def _jump(self, beyond: _Route, chain: str, default_user: str | None) -> Link:
-        """The shared link to the last host of `chain`."""
+    def _jump(self, beyond: _Route, chain: str, default_user: str | None) -> _Way:
+        """The shared way to the last host of `chain`."""
         earlier, _, last = (part.strip() for part in chain.rpartition(","))
         try:
             user, address, port = split_target(last.removeprefix("ssh://"))
@@ -129,18 +160,18 @@ class Dialer:
             raise ConfigError(f"the jump host of {beyond.login.name}: {error}") from None
         login = Login(name=last, address=address, user=user, port=port, jump_host=earlier or None)
         route = _Route(login, beyond.auth, beyond.proxy_command, default_user, beyond.jumps + 1)
-        for known, link in self._jumps:
+        for known, way in self._jumps:
             if known == route:
-                return link
+                return way
         if route.jumps > _MOST_JUMPS:
             raise ConfigError(
                 f"the jump host {last} is reached through itself; give it `ProxyJump none` in "
                 "~/.ssh/config"
             )
         key = beyond.auth.ssh_private_key or beyond.login.key
-        link = self._link(attrs.evolve(route, login=attrs.evolve(login, key=key)))
-        self._jumps.append((route, link))
-        return link
+        way = self._way(attrs.evolve(route, login=attrs.evolve(login, key=key)))
+        self._jumps.append((route, way))
+        return way
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -152,7 +183,7 @@ class Dialer:
             yield
 
 
-async def _through(jump: Link | None, name: str) -> Connection | None:
+async def _through(jump: SshHost | None, name: str) -> Connection | None:
     try:
         return await jump.connection() if jump else None
     except UnreachableError as error:
