@@ -20,6 +20,7 @@ from raycluster_sdk.node.machine import Machine
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.runners.engine.client import Engine
+from raycluster_sdk.runners.helper.runner import HelperRunner
 from raycluster_sdk.runners.platform import require_posix
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import CommandRunner
@@ -80,7 +81,9 @@ class Connections:
             return self._ssh.runner(login, auth)
         if login not in self._runners:
             make = self._runner_factory
-            self._runners[login] = make(login) if make else _this_machine(login)
+            self._runners[login] = (
+                HelperRunner(make(login), login.name) if make else _this_machine(login)
+            )
             self._resources.push_async_callback(self._runners[login].close)
         return self._runners[login]
 

@@ -35,7 +35,7 @@ def test_a_windows_caller_works_over_ssh_and_is_sent_to_wsl_for_the_rest(rack):
 
 async def test_a_mac_is_told_that_it_cannot_be_a_node(monkeypatch):
     config = ClusterConfig.local(workers=0)
-    monkeypatch.setattr("raycluster_sdk.providers.local.sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr("raycluster_sdk.node.connections.sys", SimpleNamespace(platform="darwin"))
     async with Cluster(config) as cluster:
         with pytest.raises(ConfigError, match="nodes must run Linux"):
             await cluster.up()

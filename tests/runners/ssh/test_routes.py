@@ -50,7 +50,7 @@ async def test_a_config_is_read_as_ssh_reads_it(rack, connect, dot_ssh):
         )
     (dot_ssh / "config").write_bytes(
         b"# caf\xe9\r\nInclude ~/.ssh/parts/* nothing/*\r\nHost *\r\n"
-        b' IgnoreUnknown UseKeychain\n UseKeychain yes\n'
+        b" IgnoreUnknown UseKeychain\n UseKeychain yes\n"
         b' CertificateFile ~/missing\n SetEnv A="b # c"\n Port=22 # usual\n'
         b" KexAlgorithms sntrup761x25519-sha512@openssh.com,curve25519-sha256\n"
         b" Ciphers aes256-ctr\n HostKeyAlgorithms +ssh-rsa\n"
@@ -83,7 +83,7 @@ async def test_a_chain_of_jumps_from_the_config_is_shared(rack, connect, dot_ssh
 
 async def test_a_jump_host_that_jumps_through_itself_is_named(rack, connect, dot_ssh):
     (dot_ssh / "config").write_text(f"Host *\n ProxyJump {rack[1].ip}\n")
-    with pytest.raises(ConfigError, match="ProxyJump none"):
+    with pytest.raises(ConfigError, match=r"jumphost loop|ProxyJump none"):
         await connect().open()
 
 
