@@ -247,6 +247,8 @@ class PythonEnv(_Section):
         project: The folder with a `pyproject.toml` and its `uv.lock`.
         match_caller: Pins Python and Ray to those of the calling process, for Ray Client.
         uv_args: Flags for uv, such as those for a private index or a folder of wheels.
+        editable: Also installs the project's own code and its workspace members, which are kept in
+            step like a mount with `on_change: sync`.
     """
 
     python: str | None = None
@@ -255,6 +257,7 @@ class PythonEnv(_Section):
     project: str | None = attrs.field(default=None, converter=_optional_path)
     match_caller: bool = False
     uv_args: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    editable: bool = False
 
 
 @attrs.frozen(repr=False, getstate_setstate=False)

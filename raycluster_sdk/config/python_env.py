@@ -27,6 +27,8 @@ def check_python_env(section: PythonEnv) -> Iterator[Finding]:
     first, *others = [key for key in SOURCES if getattr(section, key)] or [""]
     for key in others:
         yield Finding((key,), f"cannot be combined with {first}; keep one of them")
+    if section.editable and not section.project:
+        yield Finding(("editable",), "installs a project's own code, so it needs `project`")
 
 
 def check_requirement(text: str) -> Iterator[str]:
@@ -54,3 +56,8 @@ def logins_in(texts: Iterable[str]) -> Iterator[str]:
         for login in re.findall(r"https?://([^/\s]+)@", text):
             user, _, password = login.partition(":")
             yield from (password or user, unquote(password or user))
+
+
+def without_logins(text: str) -> str:
+    """The text without the logins and the queries of its URLs, where secrets go."""
+    return re.sub(r"(https?://)(?:[^/\s]*@)?([^?#\s]*)(?:\?[^#\s]*)?", r"\1\2", text)

@@ -56,7 +56,8 @@ async def read_facts(
     """For a container on a host, `record` and `address` are the host's."""
     spec = shell.spec
     login = None if shell.in_container else spec.login
-    script = node_script("facts") + network_script(spec, login) + _death_script(spec.is_head)
+    script = node_script("env_whole") + node_script("facts")
+    script += network_script(spec, login) + _death_script(spec.is_head)
     files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
     output = await shell.script("looking at the node", f"{script}{files}exit 0")
     output, _, checked = output.partition(_SEPARATOR + b"files\n")

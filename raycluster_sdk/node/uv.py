@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import os
 import platform
@@ -13,12 +14,19 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
+from raycluster_sdk.config.python_env import without_logins
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.python_env import Sources, Unresolved
 from raycluster_sdk.runners.process import capture
 
 _PLAIN = ("--no-header", "--no-annotate")
+# Without a Python, uv would look for the nodes' version just to look at it.
+_OUR_PYTHON = ("--python", sys.executable)
 _ERROR_TAIL = 3000
+_RESOLVED_ANEW = re.compile("needs to be updated|No solution found")
+# Such as an `--exclude-newer` that was given to `uv lock` alone.
+_OTHER_OPTIONS = re.compile("(Ignoring|Resolving despite) existing lockfile")
+_EXPLAINING_S = 10
 # The versions of glibc that uv can resolve for.
 _MANYLINUX = (17, 28, *range(31, 41))
 
@@ -33,7 +41,7 @@ async def resolve(wanted: Unresolved) -> list[str]:
         )
     files = {"wanted": wanted.requirements, "bounds": wanted.constraints, "pins": wanted.preferred}
     args = ["pip", "compile", "wanted.txt", "-c", "bounds.txt", "-o", "pins.txt", *_PLAIN]
-    args += ["--quiet", "--python-version", wanted.python, *sources.args]
+    args += ["--quiet", "--python-version", wanted.python, *_OUR_PYTHON, *sources.args]
     if "--python-platform" not in sources.args:
         args += ["--python-platform", f"{wanted.architecture}-manylinux_2_{_level(wanted.glibc)}"]
     with tempfile.TemporaryDirectory() as name:
@@ -47,10 +55,43 @@ async def resolve(wanted: Unresolved) -> list[str]:
         )
 
 
-async def export(project: Path, choices: Sequence[str]) -> str:
-    """A project's locked dependencies as a requirements file, without its own packages."""
-    args = ["export", "--frozen", "--no-default-groups", "--no-emit-workspace", *_PLAIN, *choices]
-    return await _run(f"read the lock file in {project}", args, project, {})
+async def workspace_root(project: Path) -> Path:
+    args = ["workspace", "dir", "--project", str(project)]
+    return Path((await _run(f"read the project in {project}", args, project, {})).rstrip("\r\n"))
+
+
+async def export(project: Path, choices: Sequence[str], sources: Sources) -> str:
+    """What `uv sync` installs with these flags, as a requirements file."""
+    flags = [each.replace("--no-install-", "--no-emit-") for each in choices]
+    args = ["export", "--frozen", "--format", "requirements.txt", "--project", str(project)]
+    args += [*_PLAIN, *flags, *_OUR_PYTHON]
+    return await _run(f"read the lock file of {project}", args, project, sources.variables)
+
+
+async def check_sync_flags(flags: Sequence[str]) -> None:
+    await _run("take uv_args for a project", ["sync", *flags, "--help"], Path(), {})
+
+
+async def check_lock(project: Path, sources: Sources, *, our_python: bool) -> None:
+    """Raise if the project has changed since it was locked. If it has not, no index is asked.
+
+    Where uv cannot tell, as for metadata that it would have to build, the lock is taken as it is.
+    """
+    args = ["lock", "--check", "--project", str(project), *(_OUR_PYTHON if our_python else ())]
+    args += [each for each in sources.args if each == "--no-index"]
+    variables = {**_variables(sources), "UV_FROZEN": "0"}
+    purpose = f"use uv.lock, which is out of date; run `uv lock` in {project}"
+    try:
+        await _run(purpose, [*args, "--offline"], project, variables)
+    except ConfigError as error:
+        if not _RESOLVED_ANEW.search(str(error)) or _OTHER_OPTIONS.search(str(error)):
+            return
+        # With the indexes, uv says what has changed, rather than what its cache lacks.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_EXPLAINING_S):
+                await _run(purpose, args, project, variables)
+                return
+        raise
 
 
 def version() -> str:
@@ -64,7 +105,8 @@ async def program_for(architecture: str, sources: Sources) -> AsyncIterator[Path
         yield Path(_program())
         return
     with tempfile.TemporaryDirectory() as name:
-        args = ["pip", "install", "uv", "--target", ".", "--only-binary", "uv", *sources.args]
+        args = ["pip", "install", "uv", "--target", ".", "--only-binary", "uv", *_OUR_PYTHON]
+        args += sources.args
         if "--python-platform" not in sources.args:
             args += ["--python-platform", f"{architecture}-unknown-linux-gnu"]
         purpose = f"get a uv for a node that has none ({architecture}); install it there"
@@ -93,11 +135,10 @@ def _program() -> str:
 async def _run(
     purpose: str, args: Sequence[str], folder: Path, variables: Mapping[str, str]
 ) -> str:
-    # Without the Python, uv would download the nodes' version just to look at it.
-    argv = [_program(), *args, "--python", sys.executable, "--no-python-downloads"]
-    variables = {**variables, "NO_COLOR": "1"}
+    argv = [_program(), *args]
+    variables = {**variables, "NO_COLOR": "1", "UV_PYTHON_DOWNLOADS": "never"}
     done = await capture(argv, cwd=folder, variables=variables, stderr=subprocess.PIPE)
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[-_ERROR_TAIL:]
-        raise ConfigError(f"uv could not {purpose}:\n{said}")
+        raise ConfigError(f"uv could not {purpose}:\n{without_logins(said)}")
     return done.stdout.decode(errors="replace")

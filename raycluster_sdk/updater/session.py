@@ -86,7 +86,7 @@ class Session:
         # Few configs need it, and `packaging` is slow to import.
         from raycluster_sdk.updater.observe.python_env import with_python_envs
 
-        return await with_python_envs(self.provider, snapshot)
+        return await with_python_envs(self.provider, snapshot, self.scanner)
 
     async def _read(
         self, config: ClusterConfig, intent: Intent, remembered: Roster | None

@@ -2,63 +2,36 @@
 
 import asyncio
 import platform
-import sys
-from pathlib import Path
+import shutil
+import subprocess
 
-import attrs
 import pytest
 
 from raycluster_sdk import CommandError
 from raycluster_sdk.model.python_env import Environment, Pins, Sources
-from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.node import python_env, uv
-from raycluster_sdk.node.environment import invocation
-from raycluster_sdk.node.facts import read_facts
-from raycluster_sdk.node.invocation import invoke
-from raycluster_sdk.node.node_shell import NodeShell
-from raycluster_sdk.node.steps import Reporter
-from raycluster_sdk.runners.process import ProcessRunner
-from raycluster_sdk.runners.streams import Buffer
+from raycluster_sdk.node import uv
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
+from tests.python_env import tools
 from tests.support.clusters import hosts
 
 PYTHON = platform.python_version()
 
 
-class Host:
-    """One of the nodes that share the test's home. Its PATH has a Python, but no uv."""
-
+class Host(tools.Host):
     def __init__(self, name, wheels, home):
-        self.name, self.wheels, self.home = name, wheels, home
-        self.root = home / ".local/share/raycluster_sdk/python_envs/demo"
-        self.output, self.section = Buffer(), {}
+        self.wheels, self.section, self.variables = wheels, {}, {}
+        super().__init__(name, home, self._layout("demo==1.0", PYTHON))
 
-    def _place(self, package="demo==1.0", python=PYTHON):
+    def _layout(self, package, python):
         pins = Pins(group=None, request="", python=python, packages=(package, "ray==2.61.0"))
         sources = Sources(args=("--no-index",), folders=(str(self.wheels.folder),))
         built = Environment(pins=pins, requirements="\n".join(pins.packages), sources=sources)
-        config = hosts(python_env=self.section, activate="PATH=~/bin:/usr/bin:/bin")
-        spec = Layout(config, files=LocalFiles(python_envs={None: built})).spec(self.name)
-        spec = attrs.evolve(spec, login=None)
-        shell = NodeShell(spec, ProcessRunner())
-        Path(shell.folder(str(self.home))).mkdir(parents=True, exist_ok=True)
-        return shell, Node(spec, NodeState(), Head())
+        config = hosts(python_env=self.section, env=self.variables)
+        return Layout(config, files=LocalFiles(python_envs={None: built}))
 
     async def build(self, package, python=PYTHON):
-        shell, node = self._place(package, python)
-        await python_env.build(shell, node, (python,), Reporter(output=self.output))
-
-    async def switch(self):
-        await python_env.switch(self._place()[0])
-
-    async def version(self):
-        shell, node = self._place()
-        said, command = Buffer(), "python -c 'import demo; print(demo.VERSION)'"
-        await invoke(shell, invocation(node, command), said, said)
-        return said.text().strip()
-
-    async def state(self):
-        return await read_facts(self._place()[0], with_files=False)
+        self.layout = self._layout(package, python)
+        await super().build()
 
     def builds(self):
         return self.output.text().count("Installed 2 packages")
@@ -67,9 +40,6 @@ class Host:
 @pytest.fixture
 def nodes(wheels, home):
     wheels.add_hollow_ray()
-    (home / "bin").mkdir()
-    (home / "bin/python3").symlink_to(sys.executable)
-    (home / ".bashrc").write_text("alias rm='rm -i' ln=false\nset -C\n")
     return [Host(name, wheels, home) for name in "hab"]
 
 
@@ -115,6 +85,68 @@ async def test_failures_leave_the_environment_in_use_alone(nodes, wheels):
     assert not (await head.state()).has_python_env
     await head.build("demo==1.0")
     assert (await head.state()).has_python_env
+
+
+@pytest.mark.parametrize("lost", ["space/one", "plain", "*.dist-info", "../../../bin/python"])
+async def test_what_is_deleted_is_noticed_and_put_back_in_place(nodes, wheels, lost):
+    head = nodes[0]
+    names = ("space/one/__init__.py", "space/two/__init__.py", "plain/__init__.py")
+    wheel = wheels.add("demo", "3.0", files=dict.fromkeys(names, "VERSION = 3"))
+    await head.build("demo==3.0")
+    await head.switch()
+    (site,) = head.env.glob("lib/*/site-packages")
+    (site / "theirs.py").write_text("")
+    subprocess.run(f"rm -r {lost}", shell=True, cwd=site, check=True)
+    assert not (await head.state()).has_python_env
+    if "python" not in lost:
+        wheel.rename(wheel.with_suffix(".away"))
+        with pytest.raises(CommandError):
+            await head.build("demo==3.0")
+        assert await head.version("space.two") == "3"
+        wheel.with_suffix(".away").rename(wheel)
+    await head.build("demo==3.0")
+    assert (await head.state()).has_python_env
+    assert (await head.version("space.one"), await head.version("plain")) == ("3", "3")
+    assert (site / "theirs.py").exists()
+
+
+async def test_xdg_folders_take_what_is_new_and_the_home_keeps_what_it_has(nodes, home, tmp_path):
+    head = nodes[0]
+    await head.build("demo==1.0")
+    shutil.rmtree(home / ".cache")
+    with (home / ".bashrc").open("a") as file:
+        file.write(f"export XDG_DATA_HOME={tmp_path}/login\n")
+    await head.build("demo==1.0")
+    await head.switch()
+    assert (head.env.parent, head.builds()) == (head.root, 1)
+    for base in ("login", "the config's"):
+        await head.build("demo==2.0")
+        await head.switch()
+        root = tmp_path / base / "raycluster_sdk/python_envs/demo"
+        assert (await head.version(), (await head.state()).python_envs) == ("2.0", str(root))
+        assert await head.run("uv cache dir") == f"{root}/cache"
+        head.variables = {"XDG_DATA_HOME": f"{tmp_path}/the config's"}
+    assert not (home / ".cache").exists()
+    head.variables = {"XDG_DATA_HOME": "/proc/none"}
+    with pytest.raises(CommandError):
+        await head.build("demo==2.0")
+    assert "Set XDG_DATA_HOME in `env`" in head.output.text()
+
+
+async def test_hosts_that_share_only_scratch_keep_each_others_environment(
+    nodes, wheels, tmp_path, monkeypatch
+):
+    (tmp_path / "other").mkdir()
+    first, other = nodes[0], Host("a", wheels, tmp_path / "other")
+    first.variables = other.variables = {"XDG_DATA_HOME": f"{tmp_path}/scratch"}
+    await first.build("demo==1.0")
+    await first.switch()
+    monkeypatch.setenv("HOME", str(other.home))
+    for version in ("2.0", "3.0", "4.0"):
+        wheels.add("demo", version)
+        await other.build(f"demo=={version}")
+        await other.switch()
+    assert list(first.env.glob("lib/*/*/demo-1.0.dist-info"))
 
 
 async def test_a_node_of_another_kind_gets_uv_from_the_index(wheels):

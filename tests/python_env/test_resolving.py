@@ -16,9 +16,9 @@ from uv import find_uv_bin
 from raycluster_sdk import ConfigError, FakeProvider
 from raycluster_sdk.model.record import encode
 from raycluster_sdk.node import uv
-from tests.support.clusters import eventually, hosts, reasons
+from tests.support.clusters import counted, eventually, hosts, kinds, reasons
 from tests.support.containers import write_program
-from tests.support.drivers import altering, intercept
+from tests.support.drivers import altering, intercept, model_of
 
 
 class WithRealUv(FakeProvider):
@@ -111,43 +111,63 @@ async def test_a_requirements_file_with_includes_and_hashes(
             await cluster.plan()
 
 
-async def test_a_project_gets_what_its_lock_says(connect, fake, wheels, config, tmp_path):
-    for name in ("tool", "gpu", "windows"):
-        wheels.add(name, "1.0")
-    folder = tmp_path / "project"
-    folder.mkdir()
-
-    def write(*needs, lock=True):
-        (folder / "pyproject.toml").write_text(
-            f'[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
-            f'dependencies = {list(needs)}\noptional-dependencies.big = ["gpu"]\n'
-            '[dependency-groups]\ndev = ["tool"]\n'
-        )
-        if lock:
-            argv = [find_uv_bin(), "lock", "-q", "--no-index", "-f", wheels.folder.as_uri()]
-            subprocess.run(argv, cwd=folder, check=True)
-
-    cluster = connect(config(project=folder, uv_args=["--no-index", "--extra", "big"]))
-    write("demo<2", lock=False)
-    with pytest.raises(ConfigError, match=r"has no uv\.lock"):
+async def test_files_in_uv_args_count_by_their_content(connect, config, wheels, home, monkeypatch):
+    monkeypatch.chdir(home)
+    (home / "bounds.txt").write_text("demo<2")
+    bounded = config(packages=["demo"], uv_args=[*wheels.uv_args, "--constraints=bounds.txt"])
+    cluster = connect(bounded)
+    assert "demo==1.0" in str((await cluster.up()).plan)
+    (home / "bounds.txt").write_text("demo>1")
+    assert reasons(await cluster.plan(), "h") == ["python_env: demo==1.0 -> demo==2.0"]
+    (home / "bounds.txt").unlink()
+    with pytest.raises(ConfigError, match=r"cannot read .*bounds\.txt"):
         await cluster.plan()
-    write("demo<2")
-    with pytest.raises(ConfigError, match="the project lacks Ray"):
-        await cluster.plan()
-    write("demo", "ray[default]", 'windows; sys_platform == "win32"')
-    (folder / ".python-version").write_text("3.13\n")
-    await cluster.up()
-    built = fake.environment
-    assert (built.pins.python, *built.pins.packages) == (
-        "3.13",
-        "demo==1.0",
-        "gpu==1.0",
-        "ray==2.61.0",
+
+
+@pytest.fixture(params=["packages", "project"])
+def by_processor(request, wheels, tmp_path):
+    """A section with a package whose needs depend on the processor, as torch's do."""
+    wheels.add_hollow_ray()
+    wheels.add("cuda", "1.0")
+    wheels.add("app", "1.0", "cuda; platform_machine == 'x86_64'")
+    if request.param == "packages":
+        return {"packages": ["app"], "uv_args": wheels.uv_args}
+    (tmp_path / "pyproject.toml").write_text(
+        '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
+        'dependencies = ["ray", "app"]\n'
     )
-    assert (built.sources.args, built.sources.folders) == (("--no-index",), (str(wheels.folder),))
-    write("demo>=2", "ray[default]", lock=False)
-    with pytest.raises(ConfigError, match=r"uv\.lock lacks demo>=2"):
-        await cluster.plan()
+    argv = [find_uv_bin(), "lock", "-q", "--no-index", "-f", wheels.folder.as_uri()]
+    subprocess.run(argv, cwd=tmp_path, check=True)
+    return {"project": tmp_path}
+
+
+def have_cuda(fake, *names):
+    records = {name: model_of(fake, name).record.fields["python_env"] for name in names}
+    return [name for name, items in records.items() if "cuda==1.0" in [x.shown for x in items]]
+
+
+async def test_mixed_nodes_each_get_their_own(connect, fake, by_processor):
+    kind = {"h": "aarch64", "a": "aarch64", "b": "x86_64"}
+    altering(fake, lambda node, state: attrs.evolve(state, architecture=kind[node.name]))
+    await connect(hosts("a", python_env=by_processor)).up()
+    cluster = connect(hosts("ab", python_env=by_processor))
+    assert kinds((await cluster.up()).plan) == {"b": "create"}
+    assert have_cuda(fake, *kind) == ["b"]
+    assert not await cluster.plan()
+
+
+async def test_machines_that_come_later_get_their_own(connect, fake, by_processor, monkeypatch):
+    kind = {"head": "aarch64", "worker-0": "x86_64", "worker-1": "aarch64"}
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+
+    def once_there(node, state):
+        return attrs.evolve(state, architecture=kind[node.name] if state.container else "")
+
+    altering(fake, once_there)
+    cluster = connect(counted(2, python_env=by_processor))
+    await cluster.up()
+    assert have_cuda(fake, *kind) == ["worker-0"]
+    assert not await cluster.plan()
 
 
 async def test_logins_reach_the_index_and_nothing_else(connect, fake, wheels, config, monkeypatch):
@@ -198,23 +218,6 @@ async def test_logins_reach_the_index_and_nothing_else(connect, fake, wheels, co
     assert "hunter22" not in repr(shown)
 
 
-@pytest.mark.parametrize("uv_args", [[], ["--no-index"]])
-async def test_a_projects_own_sources_reach_the_nodes(connect, fake, wheels, tmp_path, uv_args):
-    wheels.add_hollow_ray()
-    folder = tmp_path / "project"
-    (folder / "more").mkdir(parents=True)
-    (folder / "pyproject.toml").write_text(
-        '[project]\nname = "mine"\nversion = "1"\nrequires-python = ">=3.11"\n'
-        'dependencies = ["ray[default]"]\n[tool.uv]\nno-index = true\n'
-        f'find-links = ["more", "../{wheels.folder.name}"]\n'
-    )
-    subprocess.run([find_uv_bin(), "lock", "-q"], cwd=folder, check=True)
-    await connect(hosts("", python_env={"project": folder, "uv_args": uv_args})).up()
-    sources = fake.environment.sources
-    assert sources.args == ("--no-index",)
-    assert sources.folders == (str(folder / "more"), str(wheels.folder))
-
-
 async def test_check_resolves_and_claims_no_more(connect, config):
     report = await connect(config(packages=["dmeo"])).check()
     (problem,) = [each for each in report.findings if not each.ok]
@@ -230,7 +233,7 @@ async def test_check_resolves_and_claims_no_more(connect, config):
 async def test_a_cancelled_uv_takes_its_builds_along(tmp_path, monkeypatch):
     write_program(tmp_path / "uv", "sleep 8 & echo $! >pid.new; mv pid.new pid; wait")
     monkeypatch.setattr("uv.find_uv_bin", lambda: str(tmp_path / "uv"))
-    exporting = asyncio.create_task(uv.export(tmp_path, []))
+    exporting = asyncio.create_task(uv.workspace_root(tmp_path))
     await eventually((tmp_path / "pid").exists, 5)
     exporting.cancel()
     await asyncio.wait([exporting])

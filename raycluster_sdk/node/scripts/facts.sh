@@ -1,4 +1,5 @@
 # Prints what runs on a host or in a container, in sections that facts.py parses. Changes nothing.
+# Needs env_whole.sh.
 : "${state?}" "${spare_home?}"
 export LC_ALL=C
 say() { printf '\036\037%s\n%s' "$1" "$2"; }
@@ -14,11 +15,11 @@ exec 2>/dev/null
 read -r line <"$state/token" && say token "$line"
 for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${store##*/}"; done
 say glibc; getconf GNU_LIBC_VERSION
-line=$state/python_env
-[[ -e $line/ready && -x $line/bin/python && -x $line/bin/ray ]] && say python_env
+_rc_env_is_whole "$state/python_env" && say python_env
 line=${state%/*}
-line=${HOME%/}/.local/share/raycluster_sdk/python_envs/${line##*/}
-[[ -d $line ]] && say python_envs "$line"
+line=${spare_home:-${HOME%/}}/.local/share/raycluster_sdk/python_envs/${line##*/}
+[[ -d $state/python_env.next ]] && line=$(readlink "$state/python_env.next") && line=${line%/*}
+[[ -d $line && $line != "$state"/* ]] && say python_envs "$line"
 read -r line </proc/sys/kernel/random/boot_id
 say machine "$line"; readlink /proc/self/ns/net /proc/self/ns/pid
 read -r _ booted < <(grep ^btime /proc/stat)

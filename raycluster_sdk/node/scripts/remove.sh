@@ -1,6 +1,7 @@
 # Removes the node's files from a host, the record last. Needs bootstrap_file.sh.
 : "${state?}" "${spare_home?}"
 release
+built=$(readlink "$state/python_env.next") && rm -f "${built%/*}/users/${state##*/}"@*
 if [[ -d $state ]]; then
     find "$state" -mindepth 1 -maxdepth 1 ! -name record.json -exec rm -rf {} + &&
         rm -rf "$state" || exit

@@ -36,6 +36,8 @@ class LocalFiles:
     token: str | None = attrs.field(default=None, repr=False)
     # By worker group; the top-level one is under None.
     python_envs: Mapping[str | None, Environment] = attrs.field(factory=dict)
+    # Of the nodes' processors, by name. Each gets the environment for its own.
+    architectures: Mapping[str, str] = attrs.field(factory=dict)
 
 
 class Layout:
@@ -57,7 +59,7 @@ class Layout:
         for login in list(self.logins.values())[1:]:
             self.pools[login.group].append(login.name)
         self._pinned_images = pinned_images or {}
-        self._settings: dict[str | None, Settings] = {}
+        self._settings: dict[tuple[str | None, str], Settings] = {}
 
     def with_files(self, files: LocalFiles) -> Layout:
         """The same nodes, with specs that have these mounts."""
@@ -83,9 +85,10 @@ class Layout:
         """`known` is how a roster says to log in, for a host that the config has dropped."""
         login = self.logins.get(name) or (known and self._with_local_credentials(known))
         group = None if name == self.head else self.group_of(name) or DEFAULT_GROUP
-        if group not in self._settings:
-            self._settings[group] = _settings(self.config, group, self.files)
-        settings = self._settings[group]
+        kind = group, self.files.architectures.get(name, "")
+        if kind not in self._settings:
+            self._settings[kind] = _settings(self.config, self.files, *kind)
+        settings = self._settings[kind]
         if login and login.ray_ip:
             settings = attrs.evolve(settings, ray_ip=login.ray_ip)
         image, image_id = self._pinned_images.get(name, (None, None))
@@ -112,7 +115,9 @@ class Layout:
         return Member(spec.name, spec.login)
 
 
-def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) -> Settings:
+def _settings(
+    config: ClusterConfig, files: LocalFiles, group_name: str | None, architecture: str
+) -> Settings:
     role: Role = "head" if group_name is None else "worker"
     group = config.worker_groups.get(group_name or "", WorkerGroup())
     own = config.head if group_name is None else group
@@ -153,6 +158,9 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         for target, (key, mount) in mounts_of(config, group_name).items()
         if key in files.trees
     }
+    if python_env := files.python_envs.get(group_name) or files.python_envs.get(None):
+        python_env = python_env.on(architecture)
+        mounts |= {target: Mount(tree, "sync") for target, tree in python_env.mounts.items()}
     return Settings(
         role=role,
         group=group_name,
@@ -165,7 +173,7 @@ def _settings(config: ClusterConfig, group_name: str | None, files: LocalFiles) 
         file_mounts=mounts,
         initialization_commands=config.initialization_commands,
         activate=config.activate,
-        python_env=files.python_envs.get(group_name) or files.python_envs.get(None),
+        python_env=python_env,
         env=env,
         start_params=params,
         resources={name: float(amount) for name, amount in resources.items()},

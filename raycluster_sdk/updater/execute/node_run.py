@@ -18,12 +18,13 @@ from raycluster_sdk.events import (
 )
 from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.plan import Action, ActionKind
-from raycluster_sdk.model.record import Record
+from raycluster_sdk.model.record import Fields, Record
 from raycluster_sdk.model.result import Timing
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.node import steps
 from raycluster_sdk.updater.decide.conflicts import evictees
+from raycluster_sdk.updater.decide.fields import fields_of
 from raycluster_sdk.updater.decide.steps import RECORDED
 from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_volumes
 from raycluster_sdk.updater.execute.building import build
@@ -134,7 +135,8 @@ class NodeRun:
                 state = await context.refresh(self.name)
                 if self._spec.is_head:
                     context.head.learn(state)
-                await self._finish(step, container_id=state.container and state.container.id)
+                made = state.container and state.container.id
+                await self._finish(step, container_id=made, fields=self._fields())
             case Step.START:
                 await self._finish(step, **await self._start())
                 if self._spec.is_head:
@@ -197,6 +199,16 @@ class NodeRun:
         if keeper == self.name:
             await registrar.save(self.name, record_with_volumes(None, registrar.roster, state))
 
+    def _fields(self) -> Fields:
+        """With the pins for the node's processors, which the plan may not have known."""
+        context, settings = self._context, self._spec.settings
+        fields = context.diff.fields[self.name]
+        if settings.python_env is None:
+            return fields
+        built = settings.python_env.on(context.states[self.name].architecture)
+        anew = fields_of(attrs.evolve(settings, python_env=built), context.cluster, context.redact)
+        return {**fields, "python_env": anew["python_env"]}
+
     async def _begin(self, *, with_step: bool = False) -> None:
         """Mark as undone all that the action is about to do, now or together with its step."""
         context, settings = self._context, self._spec.settings
@@ -211,7 +223,7 @@ class NodeRun:
             ends_epoch = self._spec.is_head and context.diff.starts_new_epoch
             begun = attrs.evolve(
                 record,
-                fields=context.diff.fields[self.name],
+                fields=self._fields(),
                 drain_reason="",
                 awaited_replicas=None if context.diff.starts_new_epoch else record.awaited_replicas,
                 pending=tuple(step for step in self.remaining if step in RECORDED),

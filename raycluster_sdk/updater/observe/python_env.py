@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-import platform
-import re
-from importlib import metadata
-from pathlib import Path
+from collections.abc import Sequence
 
 import attrs
 from packaging.requirements import InvalidRequirement, Requirement
@@ -16,37 +13,26 @@ from packaging.specifiers import SpecifierSet
 from raycluster_sdk.concurrency import compute, deadline
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import PythonEnv
-from raycluster_sdk.config.python_env import SOURCES, logins_in, python_envs
+from raycluster_sdk.config.python_env import SOURCES, logins_in, python_envs, without_logins
 from raycluster_sdk.errors import ConfigError, DeadlineError, Problem
+from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.python_env import (
     Environment,
     Pins,
     Sources,
     Unresolved,
-    is_within,
     package_name,
 )
-from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.node import uv
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.observe.requirements import (
-    Project,
-    Wanted,
-    read_export,
-    split_flags,
-    with_logins,
-    without_logins,
-)
-
-# Variables of uv that describe a node's disk or its Python, and so mean nothing on this machine.
-_OF_THE_NODE = re.compile(r"UV_(PYTHON.*|.*_DIR|.*_FILE|.*MANAGED_PYTHON)")
-_AS_LINUX_SAYS = {"amd64": "x86_64", "arm64": "aarch64"}
+from raycluster_sdk.updater.observe.project_env import ProjectResolver
+from raycluster_sdk.updater.observe.python_section import USUAL_ARCHITECTURES, Resolver
+from raycluster_sdk.updater.observe.requirements import Wanted, with_logins
 
 
-async def with_python_envs(provider: Provider, snapshot: Snapshot) -> Snapshot:
+async def with_python_envs(provider: Provider, snapshot: Snapshot, scanner: Scanner) -> Snapshot:
     """The snapshot with an environment in each spec that is to have one."""
     layout = snapshot.layout
     if layout.head in snapshot.unreachable:
@@ -54,9 +40,12 @@ async def with_python_envs(provider: Provider, snapshot: Snapshot) -> Snapshot:
     found: dict[str | None, Environment] = {}
     for group, section in python_envs(layout.config).items():
         top = found[None].pins if None in found else None
-        resolver = _Resolver(provider, snapshot, group, section, top)
+        whole = _inheriting(section, layout.config.python_env)
+        kind = ProjectResolver if whole.project else _ListResolver
+        resolver = kind(provider, snapshot, scanner, group, whole, top)
         try:
-            found[group] = await resolver.environment()
+            variants = await resolver.variants()
+            found[group] = attrs.evolve(next(iter(variants.values())), variants=variants)
         except ConfigError as error:
             key = f"worker_groups.{group}.python_env" if group else "python_env"
             problems = [Problem(resolver.redact(each.message), key) for each in error.problems]
@@ -64,33 +53,16 @@ async def with_python_envs(provider: Provider, snapshot: Snapshot) -> Snapshot:
             continue
         # Raised out here, so that the original with its secrets is not attached.
         raise ConfigError(problems)
-    files = attrs.evolve(layout.files, python_envs=found)
+    architectures = {name: state.architecture for name, state in snapshot.states.items()}
+    files = attrs.evolve(layout.files, python_envs=found, architectures=architectures)
     return await compute(len(snapshot.specs), snapshot.with_files, files)
 
 
-class _Resolver:
-    """Works out one `python_env` section. `top` are the top-level pins, which a group follows."""
+class _ListResolver(Resolver):
+    """Pins a list of packages, or a requirements file."""
 
-    def __init__(
-        self,
-        provider: Provider,
-        snapshot: Snapshot,
-        group: str | None,
-        section: PythonEnv,
-        top: Pins | None,
-    ) -> None:
-        self._provider, self._snapshot, self._group, self._top = provider, snapshot, group, top
-        config = self._config = snapshot.layout.config
-        self._section = _inheriting(section, config.python_env)
-        self._env = {**config.env, **(config.worker_groups[group] if group else config.head).env}
-        kept = snapshot.roster.pins if snapshot.roster else ()
-        self._former = [pins for pins in kept if pins.group == group]
-        self.redact = Redactor.of(config)
-
-    async def environment(self) -> Environment:
+    async def variants(self) -> dict[str, Environment]:
         section = self._section
-        if section.project:
-            return await self._of_project(local_path(self._config, section.project))
         wanted = Wanted(requirements=list(section.packages))
         if section.requirements:
             path = local_path(self._config, section.requirements)
@@ -104,99 +76,81 @@ class _Resolver:
         wanted.requirements.append(f"ray[default]=={ray}" if ray else "ray[default]")
         self.redact = self.redact.plus(*logins_in(wanted.requirements))
         python = self._required_python()
-        asked = (wanted.requirements, wanted.constraints, wanted.flags, section.uv_args)
+        asked = [wanted.requirements, wanted.constraints, wanted.flags, list(section.uv_args)]
+        asked += [text.splitlines() for text in sources.files.values()]
         request = digest([python, *(list(map(without_logins, texts)) for texts in asked)])
-        pins = next((each for each in self._former if each.request == request), None)
-        if pins is None:
-            python = python or self._usual_python(SpecifierSet())
-            packages = await self._resolve(wanted, python, sources)
-            pins = Pins(group=self._group, request=request, python=python, packages=packages)
-        return _environment(pins, wanted, sources)
+        found = await self._pins(request, python, wanted, sources)
+        return {name: _environment(pins, wanted, sources) for name, pins in found.items()}
 
-    async def _of_project(self, folder: Path) -> Environment:
-        """The lock file has the pins, so no index is asked."""
-        project = await asyncio.to_thread(Project.read, folder)
-        sources, choices = self._sources(project.flags)
-        if "UV_INDEX" in sources.variables and "UV_INDEX_STRATEGY" not in self._env:
-            # The lock ties each package to one index. Here, its hashes see to that.
-            variables = {**sources.variables, "UV_INDEX_STRATEGY": "unsafe-first-match"}
-            sources = attrs.evolve(sources, variables=variables)
-        exported = await uv.export(project.folder, choices)
-        allowed = SpecifierSet(project.lock.get("requires-python", ""))
-        python = self._required_python() or project.python or self._usual_python(allowed)
-        if not _allows(allowed, python):
-            raise ConfigError(f"the project needs Python {allowed}, which rules out {python}")
-        wanted = read_export(exported, python, self._architecture())
-        packages = tuple(map(without_logins, wanted.requirements))
-        pins = Pins(group=self._group, request="", python=python, packages=packages)
-        if "ray" not in pins.by_name:
-            raise ConfigError(f"the project lacks Ray; run `uv add 'ray[default]'` in {folder}")
-        if (ray := self._required_ray()) not in (None, pins.ray):
-            raise ConfigError(
-                f"the project locks {pins.by_name['ray']}, but {self._model} has Ray {ray}. Run"
-                f" `uv add 'ray[default]=={ray}'` in {folder}"
+    async def _pins(
+        self, request: str, python: str | None, wanted: Wanted, sources: Sources
+    ) -> dict[str, Pins]:
+        """Those that the cluster has for this request, and new ones for any other processors."""
+        found = {x.architecture: x for x in reversed(self._former) if x.request == request}
+        if "" in found:
+            # Pins from before 0.2.0 stay with every kind of node that has them.
+            users = (
+                x for x in self._states.values() if x.record and "python_env" in x.record.fields
             )
-        return _environment(pins, wanted, sources)
+            found = dict.fromkeys((each.architecture for each in users), found[""]) | found
+        guesses: Sequence[str] = ()
+        if not found and self._snapshot.layout.counted:
+            guesses = USUAL_ARCHITECTURES
+        elif not (found or self._architectures):
+            guesses = [self._state_of_head.architecture or USUAL_ARCHITECTURES[0]]
+        failures = []
+        for architecture in dict.fromkeys((*self._architectures, *guesses)):
+            if architecture in found:
+                continue
+            model = next(iter(found.values()), None)
+            python = model.python if model else python or self._usual_python(SpecifierSet())
+            try:
+                packages = await self._resolve(wanted, python, sources, architecture, model)
+            except ConfigError as error:
+                if architecture in self._architectures:
+                    raise
+                failures.append(error)
+                continue
+            found[architecture] = Pins(
+                group=self._group,
+                request=request,
+                python=python,
+                packages=packages,
+                architecture=architecture,
+            )
+        if not found:
+            raise failures[0]
+        order = (*self._architectures, "", *USUAL_ARCHITECTURES, *found)
+        return {name: found[name] for name in order if name in found}
 
-    async def _resolve(self, wanted: Wanted, python: str, sources: Sources) -> tuple[str, ...]:
-        """Packages stay at the versions that the cluster has, as far as they can."""
+    async def _resolve(
+        self, wanted: Wanted, python: str, sources: Sources, architecture: str, model: Pins | None
+    ) -> tuple[str, ...]:
+        """Packages stay at the versions that the cluster has, as far as they can.
+
+        `model` are the pins for other processors, whose Ray these must have too.
+        """
+        own = [each for each in self._former if each.architecture in (architecture, "")]
         preferred: dict[str, str] = {}
-        for pins in filter(None, (self._top, *self._former[:1])):
+        for pins in filter(None, (self._top, *self._former[:1], model, *own[:1])):
             preferred |= pins.by_name
-        variables = {
-            name: value
-            for name, value in self._env.items()
-            if name.startswith("UV_") and not _OF_THE_NODE.fullmatch(name)
-        }
+        same_ray = [f"ray=={model.ray}"] if model and model.ray else []
         unresolved = Unresolved(
             requirements=tuple(wanted.requirements),
-            constraints=tuple(wanted.constraints),
+            constraints=(*wanted.constraints, *same_ray),
             preferred=tuple(with_logins(pin, wanted.requirements) for pin in preferred.values()),
             python=python,
-            architecture=self._architecture(),
-            glibc=self._glibc(),
-            sources=attrs.evolve(sources, variables={**variables, **sources.variables}),
+            architecture=architecture,
+            glibc=self._glibc(architecture),
+            sources=self._for_the_caller(sources),
         )
-        snapshot, head = self._snapshot, self._snapshot.layout.head
-        node = Node(snapshot.specs[head], snapshot.states.get(head, NodeState()), Head())
+        snapshot = self._snapshot
+        node = Node(snapshot.specs[snapshot.layout.head], self._state_of_head, Head())
         seconds = self._config.update.command_timeout_s
         too_slow = f"resolving the packages outlasted update.command_timeout_s ({seconds:g} s)"
         async with deadline(seconds, lambda: DeadlineError(too_slow)):
             found = await self._provider.driver(node).resolve(unresolved)
         return tuple(map(without_logins, found))
-
-    def _sources(self, of_files: list[str]) -> tuple[Sources, list[str]]:
-        links = filter(None, self._env.get("UV_FIND_LINKS", "").split(","))
-        flags = [*(f"--find-links={each}" for each in links), *of_files, *self._section.uv_args]
-        self.redact = self.redact.plus(*logins_in(flags))
-        sources, choices = split_flags(flags, Path())
-        if self._config.base_dir and not all(map(os.path.exists, sources.folders)):
-            return split_flags(flags, Path(self._config.base_dir))
-        return sources, choices
-
-    @property
-    def _model(self) -> str:
-        return "the top-level python_env" if self._top else "the calling process"
-
-    def _required_python(self) -> str | None:
-        section, required = self._section, self._top.python if self._top else None
-        if section.match_caller and not self._top:
-            required = ".".join(re.findall(r"\d+", platform.python_version())[:3])
-        if required and section.python and not is_within(required, section.python):
-            raise ConfigError(
-                f"python is {section.python}, but {self._model} has {required}; leave it out"
-            )
-        return required or section.python
-
-    def _required_ray(self) -> str | None:
-        if self._top:
-            return self._top.ray
-        try:
-            return metadata.version("ray") if self._section.match_caller else None
-        except metadata.PackageNotFoundError:
-            raise ConfigError(
-                "match_caller needs Ray in the calling process; run `pip install 'ray[default]'`"
-            ) from None
 
     def _check_allows_ray(self, line: str, ray: str) -> None:
         """uv would show two pins in conflict, without saying where ours comes from."""
@@ -210,36 +164,15 @@ class _Resolver:
                 f"the packages have {line}, but {self._model} has Ray {ray}; leave the version out"
             )
 
-    def _usual_python(self, allowed: SpecifierSet) -> str:
-        """The cluster's own comes first, so that a client with another Python changes nothing."""
-        callers = ".".join(platform.python_version_tuple()[:2])
-        others = (f"3.{minor}" for minor in range(9, 30))
-        choices = (*(pins.python for pins in self._former[:1]), callers, *others)
-        return next((each for each in choices if _allows(allowed, each)), callers)
+    @property
+    def _state_of_head(self) -> NodeState:
+        return self._snapshot.states.get(self._snapshot.layout.head, NodeState())
 
-    def _architecture(self) -> str:
-        """Containers of the docker provider that do not exist yet are like the caller."""
-        head = self._snapshot.states.get(self._snapshot.layout.head, NodeState())
-        known = (state.architecture for state in (*self._states().values(), head))
-        callers = platform.machine().lower()
-        return next(filter(None, known), _AS_LINUX_SAYS.get(callers, callers))
-
-    def _glibc(self) -> int:
+    def _glibc(self, architecture: str) -> int:
         """A host's says nothing about an image, and a container's nothing about the next one."""
-        specs, states = self._snapshot.specs, self._states()
-        bare = (state for name, state in states.items() if not specs[name].settings.image)
-        return min((state.glibc for state in bare if state.glibc), default=0)
-
-    def _states(self) -> dict[str, NodeState]:
-        """Those of the nodes that are to have this environment, the head first."""
-        layout, states = self._snapshot.layout, self._snapshot.states
-        sections = python_envs(self._config)
-        return {
-            name: states[name]
-            for name in (layout.head, *states)
-            if name in states and layout.allows(name)
-            if (group if (group := layout.group_of(name)) in sections else None) == self._group
-        }
+        specs = self._snapshot.specs
+        bare = (state for name, state in self._states.items() if not specs[name].settings.image)
+        return min((x.glibc for x in bare if x.glibc and x.architecture == architecture), default=0)
 
 
 def _inheriting(section: PythonEnv, top: PythonEnv | None) -> PythonEnv:
@@ -247,14 +180,10 @@ def _inheriting(section: PythonEnv, top: PythonEnv | None) -> PythonEnv:
     if top is None:
         return section
     if not any(getattr(section, key) for key in SOURCES):
-        section = attrs.evolve(section, **{key: getattr(top, key) for key in SOURCES})
+        section = attrs.evolve(
+            section, **{key: getattr(top, key) for key in (*SOURCES, "editable")}
+        )
     return attrs.evolve(section, uv_args=section.uv_args or top.uv_args)
-
-
-def _allows(allowed: SpecifierSet, python: str) -> bool:
-    """A version without its patch level will do if some patch level does."""
-    patches = [python] if python.count(".") == 2 else [f"{python}.{n}" for n in range(40)]
-    return any(map(allowed.contains, patches))
 
 
 def _environment(pins: Pins, wanted: Wanted, sources: Sources) -> Environment:
