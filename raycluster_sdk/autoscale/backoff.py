@@ -11,20 +11,22 @@ _MEMORY_S = 3600
 
 
 class Backoff:
-    def __init__(self, first_pause: float) -> None:
-        self._first_pause = first_pause
+    def __init__(self) -> None:
         # The length of the latest pause, and its end.
         self._pauses: dict[str, tuple[float, float]] = {}
         self._checked = now()
 
-    def add(self, name: str) -> bool:
+    def add(self, name: str, first_pause: float) -> bool:
         """Begin a pause, unless one is under way. Tells whether it did."""
         pause, end = self._pauses.get(name, (0, -math.inf))
         if now() < end:
             return False
-        pause = min(2 * pause if now() < end + _MEMORY_S else self._first_pause, _LONGEST_S)
+        pause = min(2 * pause if now() < end + _MEMORY_S else first_pause, _LONGEST_S)
         self._pauses[name] = pause, now() + pause
         return True
+
+    def clear(self) -> None:
+        self._pauses.clear()
 
     def end(self, name: str) -> float:
         """When its latest pause ends; in the far past if it never failed."""

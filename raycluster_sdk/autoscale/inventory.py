@@ -26,8 +26,9 @@ class Group:
     settings: Settings
     # Its hosts; None where nodes are counted.
     pool: list[str] | None
-    # Cordoned workers take up part of the count. The other fields leave them out.
-    cordoned: int = 0
+    # Workers that are cordoned, or drained and still busy, take up part of the count. The other
+    # fields leave them out.
+    unavailable: int = 0
     # The count that the cluster remembers.
     target: int = 0
     running: dict[str, RayNode] = attrs.field(factory=dict)
@@ -69,7 +70,7 @@ def groups_of(layout: Layout) -> dict[str, Group]:
 
 def _leave_out(group: Group, name: str, *, is_member: bool) -> None:
     if is_member and group.most:
-        group.cordoned += 1
+        group.unavailable += 1
         group.least, group.most = max(0, group.least - 1), group.most - 1
     if group.pool is not None:
         group.pool = [each for each in group.pool if each != name]
@@ -90,7 +91,7 @@ def take_inventory(snapshot: Snapshot, last: WorkerInventory | None) -> WorkerIn
         group = groups.get(layout.group_of(node.name) or "")
         if group is None:
             continue
-        if node.name in snapshot.cordoned:
+        if node.name in snapshot.cordoned or snapshot.is_held(node.name):
             _leave_out(group, node.name, is_member=node.name in snapshot.members)
             continue
         group.target += node.wanted
@@ -100,7 +101,8 @@ def take_inventory(snapshot: Snapshot, last: WorkerInventory | None) -> WorkerIn
             group.leftover.add(node.name)
         else:
             group.missing.add(node.name)
-            if node.name in old_ids and (cut_off or node.state is NodeCondition.STOPPED):
+            stopped = node.state is NodeCondition.STOPPED and not snapshot.was_drained(node.name)
+            if node.name in old_ids and (cut_off or stopped):
                 died.append(node.name)
     return WorkerInventory(
         config=layout.config, alive=alive, names=names, groups=groups, died=tuple(died)

@@ -26,20 +26,24 @@ class Move:
 
 
 class Mover:
-    def __init__(self, first_pause: float) -> None:
-        self.nodes = Backoff(first_pause)
-        self._groups = Backoff(first_pause)
+    def __init__(self, backoff: Backoff, first_pause: float) -> None:
+        self._backoff = backoff
+        self._first_pause = first_pause
+
+    def pause(self, name: str) -> bool:
+        """Tell whether that begins a new pause."""
+        return self._backoff.add(name, self._first_pause)
 
     def ceiling(self, group: Group) -> int:
         """The most workers that the group can have for now."""
-        if self._groups.holds(group.name) or (
+        if self._backoff.holds(_whole(group)) or (
             # Counted nodes share one engine, so the next would fare no better.
-            group.pool is None and any(map(self.nodes.holds, group.missing | group.leftover))
+            group.pool is None and any(map(self._backoff.holds, group.missing | group.leftover))
         ):
             return min(len(group.running), group.most)
         if group.pool is None:
             return group.most
-        usable = sum(name in group.running or not self.nodes.holds(name) for name in group.pool)
+        usable = sum(name in group.running or not self._backoff.holds(name) for name in group.pool)
         return min(usable, group.most)
 
     def next_move(self, inventory: WorkerInventory, view: View, decision: Decision) -> Move | None:
@@ -47,7 +51,8 @@ class Mover:
         moves = [
             move
             for group in inventory.groups.values()
-            if not self._groups.holds(group.name) and (move := self._move(group, view, decision))
+            if not self._backoff.holds(_whole(group))
+            and (move := self._move(group, view, decision))
         ]
         return max(moves, key=lambda move: move.count - len(move.group.running), default=None)
 
@@ -63,10 +68,10 @@ class Mover:
             for name in named
             if (name.rpartition("-")[0] == group.name if group.pool is None else name in group.pool)
         }
-        newly = {name for name in ours if self.nodes.add(name)}
+        newly = {name for name in ours if self.pause(name)}
         # Counted nodes that failed to start are cleaned away, and their pause with them.
         if not ours or (stuck and not newly) or (group.pool is None and newly - move.release):
-            self._groups.add(group.name)
+            self.pause(_whole(group))
 
     def _move(self, group: Group, view: View, decision: Decision) -> Move | None:
         bounds, running = view.groups[group.name], len(group.running)
@@ -76,11 +81,11 @@ class Mover:
             (node for node in view.nodes if node.group == group.name),
             key=lambda node: (node.name in decision.release, idleness(node)),
         )
-        leaving = [node.name for node in workers[count:] if not self.nodes.holds(node.name)]
+        leaving = [node.name for node in workers[count:] if not self._backoff.holds(node.name)]
         if count < running:
             count = running - len(leaving)
         target = min(max(count, group.least), group.most)
-        untidy = not all(map(self.nodes.holds, group.leftover))
+        untidy = not all(map(self._backoff.holds, group.leftover))
         if count == running and target == group.target and not untidy:
             return None
         return Move(group, target, frozenset((*leaving, *self._to_avoid(group, target))))
@@ -91,10 +96,15 @@ class Mover:
         doubtful = [
             name
             for name in group.pool or sorted(broken)
-            if name not in group.running and (name in broken or self.nodes.end(name) > -math.inf)
+            if name not in group.running and (name in broken or self._backoff.end(name) > -math.inf)
         ]
         known = len(group.pool or (*group.running, *broken))
-        return sorted(doubtful, key=self.nodes.end, reverse=True)[: max(0, known - count)]
+        return sorted(doubtful, key=self._backoff.end, reverse=True)[: max(0, known - count)]
+
+
+def _whole(group: Group) -> str:
+    """Its name in the back-off, which no node can have."""
+    return f"group {group.name}"
 
 
 def check_decision(decision: object, groups: Collection[str]) -> Decision:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -34,11 +35,12 @@ from raycluster_sdk.model.status import ClusterStatus
 from raycluster_sdk.providers.protocol import Provider, check_provider
 from raycluster_sdk.providers.registry import provider_for
 from raycluster_sdk.updater.decide.consent import Consent, consent_to_up
-from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
+from raycluster_sdk.updater.decide.intent import Converge, Teardown, cordoning, requesting, scaling
 from raycluster_sdk.updater.updater import check_config, check_plan
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
+    from raycluster_sdk.cluster.polling import Loop
 
 LocalPath = str | os.PathLike[str]
 
@@ -70,15 +72,15 @@ class Cluster:
         progress: bool = False,
     ) -> None:
         # The machinery is loaded on use, to keep the library's import quick.
-        from raycluster_sdk.cluster.access import Access
         from raycluster_sdk.cluster.endpoints import Endpoints
+        from raycluster_sdk.cluster.handle import ClusterHandle
         from raycluster_sdk.updater.session import Session
 
         check_config(config)
         check_provider(provider)
         self._session = Session(provider_for(config) if provider is None else provider, on_event)
-        self._access = Access(self._session, config)
-        self._endpoints = Endpoints(self._access)
+        self._handle = ClusterHandle(self._session, config)
+        self._endpoints = Endpoints(self._handle)
         if progress:
             from raycluster_sdk.display.progress import progress_listener
 
@@ -87,7 +89,7 @@ class Cluster:
     @property
     def config(self) -> ClusterConfig:
         """The config that was given, or the last one that `up` or `apply` accepted."""
-        return self._access.config
+        return self._handle.config
 
     @property
     def provider(self) -> Provider:
@@ -106,7 +108,7 @@ class Cluster:
 
     async def close(self) -> None:
         """Disconnect, and end forwards and event streams. The next call connects again."""
-        self._access.forget()
+        self._handle.forget()
         try:
             await self._endpoints.close()
         finally:
@@ -145,7 +147,7 @@ class Cluster:
             UnreachableError: The head does not answer.
         """
         intent = requesting(restart, reinit, replace)
-        return await self._access.plan(self._same_cluster(config), intent)
+        return await self._handle.plan(self._same_cluster(config), intent)
 
     async def apply(self, plan: Plan, *, force: bool = False) -> ApplyResult:
         """Carry out a plan, if all that it saw still holds. Its config becomes the cluster's.
@@ -162,9 +164,9 @@ class Cluster:
             RayClusterError: Any error of `up`.
         """
         check_plan(plan)
-        async with self._access.changing(self._same_cluster(plan.config)) as operation:
+        async with self._handle.changing(self._same_cluster(plan.config)) as operation:
             return await operation.change(
-                Intent(requests=plan.requests), "apply", Consent(force=force, reviewed=plan)
+                Converge(plan.requests), "apply", Consent(force=force, reviewed=plan)
             )
 
     async def up(
@@ -202,7 +204,7 @@ class Cluster:
             UnreachableError: The head does not answer.
         """
         intent, consent = requesting(restart, reinit, replace), consent_to_up(force, wait_for_idle)
-        async with self._access.changing(self._same_cluster(config)) as operation:
+        async with self._handle.changing(self._same_cluster(config)) as operation:
             return await operation.change(intent, "up", consent)
 
     async def scale(self, count: int, *, group: str | None = None) -> ApplyResult:
@@ -222,7 +224,7 @@ class Cluster:
             NotRunningError: The head is not running.
             ApplyError: Some workers failed, or are still busy after `update.drain_timeout_s`.
         """
-        async with self._access.changing() as operation:
+        async with self._handle.changing() as operation:
             return await operation.change(scaling(operation.config, count, group), "scale")
 
     def autoscale(
@@ -243,7 +245,7 @@ class Cluster:
         """
         from raycluster_sdk.cluster.autoscaler import autoscaling
 
-        return autoscaling(self._access, policy, interval)
+        return autoscaling(self._loop, policy, interval)
 
     def watch(self, interval: float = 10) -> contextlib.AbstractAsyncContextManager[None]:
         """Mend drift for as long as the block runs. What it does and waits for comes as events.
@@ -262,7 +264,7 @@ class Cluster:
         """
         from raycluster_sdk.cluster.watcher import watching
 
-        return watching(self._access, interval)
+        return watching(self._loop, interval)
 
     async def drain(self, node: str) -> ApplyResult:
         """Take a worker out of service: let its work end, and stop its Ray. It stays set up.
@@ -282,7 +284,7 @@ class Cluster:
             ApplyError: It could not be stopped, or is still busy after `update.drain_timeout_s`.
                 It is cordoned all the same, and the next `drain` or `up` goes on.
         """
-        async with self._access.changing() as operation:
+        async with self._handle.changing() as operation:
             return await operation.change(cordoning(node), "drain")
 
     async def uncordon(self, node: str) -> None:
@@ -295,7 +297,7 @@ class Cluster:
             ConfigError: The node is the head, or does not exist.
             NotRunningError: The cluster has not been brought up.
         """
-        async with self._access.changing() as operation:
+        async with self._handle.changing() as operation:
             await operation.uncordon(node)
 
     async def down(self, *, if_idle: bool = False) -> ApplyResult:
@@ -312,8 +314,8 @@ class Cluster:
             DisruptionError: With `if_idle`, the cluster is not known to be idle.
             ApplyError: Some nodes could not be reached or cleaned; the others were.
         """
-        async with self._access.changing() as operation:
-            return await operation.change(Intent(teardown=True, if_idle=if_idle), "down")
+        async with self._handle.changing() as operation:
+            return await operation.change(Teardown(if_idle=if_idle), "down")
 
     async def forget(self, host: str) -> None:
         """Give up on cleaning a host that has left the config, without contacting it.
@@ -325,7 +327,7 @@ class Cluster:
             ConfigError: The config still lists the host.
             NotRunningError: The host is not a member of the cluster.
         """
-        async with self._access.changing() as operation:
+        async with self._handle.changing() as operation:
             await operation.forget(host)
 
     async def check(self) -> CheckReport:
@@ -340,7 +342,7 @@ class Cluster:
         from raycluster_sdk.updater.checks.report import check_cluster
 
         return await check_cluster(
-            self.provider, self.config, self._access.snapshot(), self._session.pin_python_envs
+            self.provider, self.config, self._handle.snapshot(), self._session.pin_python_envs
         )
 
     async def status(self) -> ClusterStatus:
@@ -351,7 +353,7 @@ class Cluster:
         """
         from raycluster_sdk.cluster.status import read_status
 
-        return await read_status(self._access)
+        return await read_status(self._handle)
 
     async def wait_for(
         self, *, resources: Mapping[str, float] | None = None, timeout: float | None = None
@@ -370,7 +372,7 @@ class Cluster:
         """
         from raycluster_sdk.cluster.status import wait_for
 
-        return await wait_for(self._access, resources, timeout)
+        return await wait_for(self._handle, resources, timeout)
 
     async def run(
         self,
@@ -409,7 +411,7 @@ class Cluster:
             NotRunningError: The cluster has no such node, or its container is not running.
         """
         request = Request(command, check, env, where, timeout, on_output, max_output, activate)
-        return await run_on_named(self._access, node, request)
+        return await run_on_named(self._handle, node, request)
 
     async def run_all(
         self,
@@ -444,7 +446,7 @@ class Cluster:
             NotRunningError: The cluster is not running, and `where` is not `host`.
         """
         request = Request(command, check, env, where, timeout, on_output, max_output, activate)
-        return await run_on_all(self._access, request)
+        return await run_on_all(self._handle, request)
 
     async def upload(
         self,
@@ -472,7 +474,7 @@ class Cluster:
         """
         scanner = self._session.scanner
         tree = await scanner.scan(_local(source), excludes, filter_files, hashed=False)
-        found = await self._access.node(node)
+        found = await self._handle.node(node)
         check_place(found, where)
         await self.provider.driver(found).upload(tree, os.fspath(target), where)
 
@@ -490,7 +492,7 @@ class Cluster:
         Raises:
             CommandError: The node cannot read the source.
         """
-        found, into = await self._access.node(node), os.fspath(target).endswith("/")
+        found, into = await self._handle.node(node), os.fspath(target).endswith("/")
         check_place(found, where)
         driver = self.provider.driver(found)
         await driver.download(os.fspath(source), _local(target), where, into=into)
@@ -506,8 +508,8 @@ class Cluster:
             NotRunningError: Ray was never started there.
         """
         # Logs are wanted just when a node has died, so an earlier look at it will not do.
-        self._access.forget()
-        found = await self._access.node(node)
+        self._handle.forget()
+        found = await self._handle.node(node)
         if not found.state.logs:
             raise NotRunningError(f"Ray has left no logs on {found.name}")
         await self.provider.driver(found).download(found.state.logs, _local(target))
@@ -531,7 +533,7 @@ class Cluster:
         """
         if port not in range(1, 2**16) or local_port not in range(2**16):
             raise ConfigError(f"ports go from 1 to 65535; got {port!r} and {local_port!r}")
-        driver = self.provider.driver(await self._access.node(node))
+        driver = self.provider.driver(await self._handle.node(node))
         return await driver.forward((host, port), local_port)
 
     async def dashboard_url(self, *, sign_in: bool = False) -> str:
@@ -589,7 +591,7 @@ class Cluster:
         Raises:
             NotRunningError: The cluster is not running.
         """
-        return (await self._access.running_head()).head.token
+        return (await self._handle.running_head()).head.token
 
     async def submit(
         self,
@@ -649,7 +651,7 @@ class Cluster:
             resources=resources,
             submitter=submitter,
         )
-        return await submit(self._access, given)
+        return await submit(self._handle, given)
 
     async def job(self, job_id: str) -> Job:
         """Find a job that any client has submitted.
@@ -664,11 +666,11 @@ class Cluster:
             JobError: Ray has no such job.
             NotRunningError: The cluster or its dashboard is not running.
         """
-        info = await persistently(self._access, lambda api: api.job(job_id))
+        info = await persistently(self._handle, lambda api: api.job(job_id))
         if info is None:
             raise JobError(f"cluster {self.config.cluster_name} has no job {job_id!r}")
-        head = await self._access.running_head()
-        return Job(self._access, info, self._access.redactor(head.head))
+        head = await self._handle.running_head()
+        return Job(self._handle, info, self._handle.redactor(head.head))
 
     async def jobs(self) -> list[Job]:
         """List the jobs that any client has submitted.
@@ -679,9 +681,15 @@ class Cluster:
         Raises:
             NotRunningError: The cluster or its dashboard is not running.
         """
-        found = await persistently(self._access, lambda api: api.jobs())
-        redact = self._access.redactor((await self._access.running_head()).head)
-        return [Job(self._access, info, redact) for info in found]
+        found = await persistently(self._handle, lambda api: api.jobs())
+        redact = self._handle.redactor((await self._handle.running_head()).head)
+        return [Job(self._handle, info, redact) for info in found]
+
+    @functools.cached_property
+    def _loop(self) -> Loop:
+        from raycluster_sdk.cluster.polling import Loop
+
+        return Loop(self._handle)
 
     def _same_cluster(self, config: ClusterConfig | None) -> ClusterConfig | None:
         if config is None:

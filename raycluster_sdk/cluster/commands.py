@@ -27,10 +27,10 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.model.requests import Command, Sink, Where
 from raycluster_sdk.model.secrets import secret_values
 from raycluster_sdk.runners.streams import Buffer
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Converge
 
 if TYPE_CHECKING:
-    from raycluster_sdk.cluster.access import Access
+    from raycluster_sdk.cluster.handle import ClusterHandle
     from raycluster_sdk.model.state import Node
 
 T = TypeVar("T")
@@ -148,9 +148,9 @@ def shell_text(command: str | Sequence[str]) -> str:
     return command
 
 
-async def run_on_named(access: Access, name: str, request: Request) -> CommandResult:
-    node, request = await _in_time(access.node(name), name, request)
-    return await run_on(access, node, request)
+async def run_on_named(handle: ClusterHandle, name: str, request: Request) -> CommandResult:
+    node, request = await _in_time(handle.node(name), name, request)
+    return await run_on(handle, node, request)
 
 
 async def _in_time(finding: Awaitable[T], name: str, request: Request) -> tuple[T, Request]:
@@ -167,13 +167,13 @@ async def _in_time(finding: Awaitable[T], name: str, request: Request) -> tuple[
     return found, attrs.evolve(request, timeout=left)
 
 
-async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
-    text, env = shell_text(request.command), checked_env(request.env, base=access.config.env)
+async def run_on(handle: ClusterHandle, node: Node, request: Request) -> CommandResult:
+    text, env = shell_text(request.command), checked_env(request.env, base=handle.config.env)
     stdout, stderr = Buffer(request.max_output), Buffer(request.max_output)
     both = Buffer(_ERROR_TAIL * 2)
 
     def redact(said: str) -> str:
-        return access.redactor(node.head).plus(*secret_values(env))(said)
+        return handle.redactor(node.head).plus(*secret_values(env))(said)
 
     def tail() -> str:
         return redact(both.text())[-_ERROR_TAIL:]
@@ -193,12 +193,12 @@ async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
     failure = None
     async with deadline(request.timeout, too_slow):
         try:
-            status = await access.provider.driver(node).run(command)
+            status = await handle.provider.driver(node).run(command)
         except CommandError as error:
             shown, said = redact(error.command), redact(error.output)
             failure = CommandError(node.name, error.step, shown, error.exit_code, said)
         except RayClusterError:
-            access.forget()
+            handle.forget()
             raise
     if failure is not None:
         raise failure
@@ -215,12 +215,12 @@ async def run_on(access: Access, node: Node, request: Request) -> CommandResult:
     )
 
 
-async def run_on_all(access: Access, request: Request) -> dict[str, CommandResult]:
+async def run_on_all(handle: ClusterHandle, request: Request) -> dict[str, CommandResult]:
     """Every node gets to finish before the first error is raised."""
     # The machinery is loaded on use, to keep the library's import quick.
     from raycluster_sdk.updater.decide.select import select
 
-    snapshot, request = await _in_time(access.snapshot(), "a node", request)
+    snapshot, request = await _in_time(handle.snapshot(), "a node", request)
     head = snapshot.head_facts()
     names = [
         name
@@ -229,17 +229,17 @@ async def run_on_all(access: Access, request: Request) -> dict[str, CommandResul
     ]
     if request.where == "host" and not snapshot.layout.counted:
         # Hosts are there before `up`.
-        names = list(dict.fromkeys((*select(snapshot, Intent()).wanted, *names)))
+        names = list(dict.fromkeys((*select(snapshot, Converge()).wanted, *names)))
     if not names:
         raise snapshot.unreachable.get(snapshot.layout.head) or NotRunningError(
-            f"cluster {access.config.cluster_name} is not running; call up()"
+            f"cluster {handle.config.cluster_name} is not running; call up()"
         )
     results: dict[str, CommandResult] = {}
     errors = {name: snapshot.unreachable[name] for name in names if name in snapshot.unreachable}
 
     async def run(name: str) -> None:
         try:
-            results[name] = await run_on(access, snapshot.node(name, head), request)
+            results[name] = await run_on(handle, snapshot.node(name, head), request)
         except RayClusterError as error:
             errors[name] = error
 

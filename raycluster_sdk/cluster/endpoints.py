@@ -13,7 +13,7 @@ import attrs
 
 from raycluster_sdk.background import fulfil, start_thread
 from raycluster_sdk.cluster import ray_client
-from raycluster_sdk.cluster.access import Access
+from raycluster_sdk.cluster.handle import ClusterHandle
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.errors import ConfigError, NotRunningError
 from raycluster_sdk.events import Notice
@@ -45,8 +45,8 @@ class Unconnected:
 
 
 class Endpoints:
-    def __init__(self, access: Access) -> None:
-        self._access = access
+    def __init__(self, handle: ClusterHandle) -> None:
+        self._handle = handle
         self._until_closed = contextlib.AsyncExitStack()
         self._sign_in: SignIn | None = None
 
@@ -54,9 +54,9 @@ class Endpoints:
         await self._until_closed.aclose()
 
     async def dashboard_url(self, sign_in: bool) -> str:
-        head = await self._access.head_with_dashboard()
+        head = await self._handle.head_with_dashboard()
         assert head.head.dashboard is not None
-        host, port = await self._access.provider.driver(head).forward(head.head.dashboard)
+        host, port = await self._handle.provider.driver(head).forward(head.head.dashboard)
         url = f"http://{join_address(host, port)}"
         if not (sign_in and head.head.token and is_loopback(host)):
             return url
@@ -69,26 +69,26 @@ class Endpoints:
 
     async def client_address(self) -> str:
         return (
-            f"ray://{join_address(*await self._client_server(await self._access.running_head()))}"
+            f"ray://{join_address(*await self._client_server(await self._handle.running_head()))}"
         )
 
     async def init_ray(self, options: Mapping[str, Any]) -> Any:
         if "address" in options:
             raise ConfigError("init_ray finds the cluster's address by itself; leave `address` out")
-        access = self._access
-        access.forget()
-        head, cluster = await access.running_head(), access.config.cluster_name
+        handle = self._handle
+        handle.forget()
+        head, cluster = await handle.running_head(), handle.config.cluster_name
         host, port = await self._client_server(head)
-        versions = await access.provider.driver(head).versions("running")
+        versions = await handle.provider.driver(head).versions("running")
         dashboard = None
         if head.head.dashboard:
             dashboard = join_address(
-                *await access.provider.driver(head).forward(head.head.dashboard)
+                *await handle.provider.driver(head).forward(head.head.dashboard)
             )
         # The domain that is reserved for names which lead nowhere, as a simulation's do.
         if host.endswith(".invalid"):
-            access.session.hub.emit(Notice(cluster, head.name, "init_ray has no Ray to connect to"))
-            await access.session.hub.flush()
+            handle.session.hub.emit(Notice(cluster, head.name, "init_ray has no Ray to connect to"))
+            await handle.session.hub.flush()
             return Unconnected(dashboard, *(attrs.astuple(versions) if versions else (None, None)))
         start = head.state.raylet.node_id if head.state.raylet else None
         address = f"ray://{join_address(host, port)}"
@@ -103,7 +103,7 @@ class Endpoints:
     async def _client_server(self, head: Node) -> tuple[str, int]:
         if head.head.client_port is None:
             raise NotRunningError(f"{head.name} runs no Ray Client server; it needs ray[default]")
-        return await self._access.provider.driver(head).forward(
+        return await self._handle.provider.driver(head).forward(
             (head.head.ip, head.head.client_port)
         )
 

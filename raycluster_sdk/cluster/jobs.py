@@ -28,7 +28,7 @@ from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
 from raycluster_sdk.model.secrets import Redactor, secret_values
 
 if TYPE_CHECKING:
-    from raycluster_sdk.cluster.access import Access
+    from raycluster_sdk.cluster.handle import ClusterHandle
 
 T = TypeVar("T")
 
@@ -79,21 +79,21 @@ def new_job_id() -> str:
 class _Patience:
     """Decides, after each failure of a call, whether to try it again."""
 
-    def __init__(self, access: Access) -> None:
-        self._access = access
+    def __init__(self, handle: ClusterHandle) -> None:
+        self._handle = handle
         self._give_up: float | None = None
         self._was_refused = False
 
     async def ride_out(self, error: UnreachableError | NotRunningError) -> None:
         """Return when it is time for the next try, or raise the error."""
-        access = self._access
-        access.forget()
+        handle = self._handle
+        handle.forget()
         self._give_up = self._give_up or time.monotonic() + _PATIENCE_S
         refused = isinstance(error, RayApiError)
         # One more try, since the head that we remembered may have had an older token.
         refused_again, self._was_refused = refused and self._was_refused, refused
         if (
-            not access.has_reached_ray
+            not handle.has_reached_ray
             or time.monotonic() > self._give_up
             or ((refused_again or isinstance(error, NotRunningError)) and not await self._resumes())
         ):
@@ -102,16 +102,16 @@ class _Patience:
 
     async def _resumes(self) -> bool:
         """Whether the head is in the middle of a restart that keeps Ray's state."""
-        record = (await self._access.node(HEAD)).state.record
+        record = (await self._handle.node(HEAD)).state.record
         return bool(record and record.gcs_epoch and record.pending)
 
 
-async def persistently(access: Access, call: Callable[[RayApi], Awaitable[T]]) -> T:
+async def persistently(handle: ClusterHandle, call: Callable[[RayApi], Awaitable[T]]) -> T:
     """Make a call that is safe to repeat, finding the head anew after each failure."""
-    patience = _Patience(access)
+    patience = _Patience(handle)
     while True:
         try:
-            return await call(await access.api())
+            return await call(await handle.api())
         except (UnreachableError, NotRunningError) as error:
             await patience.ride_out(error)
 
@@ -125,8 +125,8 @@ class Job:
     or keeps failing, and `NotRunningError` if the cluster is down.
     """
 
-    def __init__(self, access: Access, info: JobInfo, redact: Redactor) -> None:
-        self._access = access
+    def __init__(self, handle: ClusterHandle, info: JobInfo, redact: Redactor) -> None:
+        self._handle = handle
         self._info = info
         values = secret_values(info.env)
         self._redact = redact.plus(*values, *(text.replace(LITERAL_DOLLAR, "$") for text in values))
@@ -155,7 +155,7 @@ class Job:
         Raises:
             JobError: Ray no longer knows the job, as after a restart of the head.
         """
-        return (await persistently(self._access, self._refresh)).status
+        return (await persistently(self._handle, self._refresh)).status
 
     async def wait(self, timeout: float | None = None) -> JobResult:
         """Wait until the job has ended, however it ends.
@@ -195,7 +195,7 @@ class Job:
             JobError: The log went with the driver's node, or `tail` is not a count.
         """
         if tail is None:
-            return await persistently(self._access, lambda api: api.logs(self.id))
+            return await persistently(self._handle, lambda api: api.logs(self.id))
         if isinstance(tail, bool) or not isinstance(tail, int) or tail < 0:
             raise JobError(f"tail must be a number of lines, 0 or more, not {tail!r}")
         count = min(tail, _MOST_LINES)
@@ -207,7 +207,7 @@ class Job:
                     kept.append(line)
             return "".join(kept)
 
-        return await persistently(self._access, last_lines) if count else ""
+        return await persistently(self._handle, last_lines) if count else ""
 
     def follow(self) -> AsyncGenerator[str, None]:
         """Read the log from its start until the job has ended, without holding it in memory.
@@ -231,7 +231,7 @@ class Job:
             JobError: Ray refused to stop the job, or no longer knows it.
         """
         if not (await self.status()).is_terminal:
-            await persistently(self._access, lambda api: api.stop(self.id))
+            await persistently(self._handle, lambda api: api.stop(self.id))
         return await self.wait(_STOP_TIMEOUT_S)
 
     async def _refresh(self, api: RayApi) -> JobInfo:
@@ -252,11 +252,11 @@ class Job:
 
     async def _growth(self) -> AsyncGenerator[str, None]:
         """Ray's stream replays from the start, and may close for any reason."""
-        given, patience = 0, _Patience(self._access)
+        given, patience = 0, _Patience(self._handle)
         async for _ in Ticks(0.2, 2):
             ended, seen = (await self.status()).is_terminal, 0
             try:
-                api = await self._access.api()
+                api = await self._handle.api()
                 source = self._read(api) if ended else api.tail(self.id)
                 async with contextlib.aclosing(source) as pieces:
                     async for piece in pieces:
@@ -271,7 +271,7 @@ class Job:
             else:
                 if ended:
                     return
-                patience = _Patience(self._access)
+                patience = _Patience(self._handle)
 
     def _shown(self) -> JobInfo:
         info, redact = self._info, self._redact
@@ -300,19 +300,19 @@ class Job:
 class _Poll:
     """The one poll for all the jobs that one `Cluster` waits for. It runs while there are any."""
 
-    _running: ClassVar[dict[tuple[Access, asyncio.AbstractEventLoop], _Poll]] = {}
+    _running: ClassVar[dict[tuple[ClusterHandle, asyncio.AbstractEventLoop], _Poll]] = {}
 
-    def __init__(self, access: Access) -> None:
-        self._access = access
+    def __init__(self, handle: ClusterHandle) -> None:
+        self._handle = handle
         self._waits: dict[asyncio.Future[None], Job] = {}
         self._task = asyncio.create_task(self._run())
 
     @classmethod
     async def wait_for(cls, job: Job) -> None:
         loop = asyncio.get_running_loop()
-        key, ended = (job._access, loop), loop.create_future()
+        key, ended = (job._handle, loop), loop.create_future()
         if key not in cls._running:
-            cls._running[key] = cls(job._access)
+            cls._running[key] = cls(job._handle)
         poll = cls._running[key]
         poll._waits[ended] = job
         try:
@@ -349,7 +349,7 @@ class _Poll:
                 return {info.id: info for info in await api.jobs()}
             return {info.id: info for info in await gather(*map(api.job, ids)) if info}
 
-        return await persistently(self._access, ask) if ids else {}
+        return await persistently(self._handle, ask) if ids else {}
 
 
 def _forgotten(job_id: str) -> JobError:

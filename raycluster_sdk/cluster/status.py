@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.cluster.access import Access
+from raycluster_sdk.cluster.handle import ClusterHandle
 from raycluster_sdk.concurrency import Ticks, compute, deadline, gather
 from raycluster_sdk.errors import (
     CommandError,
@@ -25,8 +25,8 @@ from raycluster_sdk.updater.decide.status import status_of
 from raycluster_sdk.updater.observe.ray import api_of, with_nodes
 
 
-async def read_status(access: Access) -> ClusterStatus:
-    snapshot, provider = await access.snapshot(), access.provider
+async def read_status(handle: ClusterHandle) -> ClusterStatus:
+    snapshot, provider = await handle.snapshot(), handle.provider
     head = snapshot.running_head()
     load, url = None, None
     try:
@@ -41,23 +41,23 @@ async def read_status(access: Access) -> ClusterStatus:
 
 
 async def wait_for(
-    access: Access, resources: Mapping[str, float] | None, timeout: float | None
+    handle: ClusterHandle, resources: Mapping[str, float] | None, timeout: float | None
 ) -> ClusterStatus:
     _check(resources, timeout)
-    seconds = access.config.update.ready_timeout_s if timeout is None else timeout
+    seconds = handle.config.update.ready_timeout_s if timeout is None else timeout
     lacking = ["an answer"]
 
     def too_slow() -> DeadlineError:
-        name = access.config.cluster_name
+        name = handle.config.cluster_name
         return DeadlineError(f"after {seconds:g} s, cluster {name} lacks {some(lacking, 10)}")
 
     async with deadline(seconds, too_slow):
         async for _ in Ticks(0.2, 2):
             # Ray alone can say "not yet", whereas a status visits every node.
-            if resources and (short := await _ask_ray(access, resources)):
+            if resources and (short := await _ask_ray(handle, resources)):
                 lacking = short
                 continue
-            status = await read_status(access)
+            status = await read_status(handle)
             lacking = _unready(status) if resources is None else _short(status.resources, resources)
             if not lacking:
                 break
@@ -77,11 +77,11 @@ def _check(resources: object, timeout: object) -> None:
         raise ConfigError(f'resources must map names to amounts, as {{"CPU": 4}}: {resources!r}')
 
 
-async def _ask_ray(access: Access, resources: Mapping[str, float]) -> list[str]:
+async def _ask_ray(handle: ClusterHandle, resources: Mapping[str, float]) -> list[str]:
     try:
-        nodes = await (await access.api()).nodes()
+        nodes = await (await handle.api()).nodes()
     except (UnreachableError, NotRunningError) as error:
-        access.forget()
+        handle.forget()
         return [f"an answer from Ray ({error})"]
     except (CommandError, EngineError):
         # A status takes these for an unreachable head, so the wait goes on.

@@ -11,8 +11,8 @@ from typing import Any
 
 import attrs
 
-from raycluster_sdk.cluster.access import Access
 from raycluster_sdk.cluster.commands import Request, run_on, shell_text
+from raycluster_sdk.cluster.handle import ClusterHandle
 from raycluster_sdk.cluster.jobs import LITERAL_DOLLAR, PAYLOAD_KEY, Job, new_job_id, persistently
 from raycluster_sdk.cluster.runtime_env import Upload, resolve_runtime_env
 from raycluster_sdk.concurrency import Ticks, cancel
@@ -46,11 +46,11 @@ class Submission:
     submitter: str | None
 
 
-async def submit(access: Access, given: Submission) -> Job:
-    request, packages = await prepare(access.config, given)
-    head = await access.head_with_dashboard()
+async def submit(handle: ClusterHandle, given: Submission) -> Job:
+    request, packages = await prepare(handle.config, given)
+    head = await handle.head_with_dashboard()
     env = {**request.runtime_env.get("env_vars", {}), **(given.env or {})}
-    redact = access.redactor(head.head).plus(*secret_values(env))
+    redact = handle.redactor(head.head).plus(*secret_values(env))
 
     async def find_or_upload(api: RayApi) -> JobInfo | None:
         if info := await api.job(request.id):
@@ -64,7 +64,7 @@ async def submit(access: Access, given: Submission) -> Job:
         if info := await find_or_upload(api):
             return info
         try:
-            await api.submit(await _with_addresses(access, request))
+            await api.submit(await _with_addresses(handle, request))
         except JobError as error:
             # Another process may have been quicker.
             refusal = JobError(redact(str(error)))
@@ -75,12 +75,12 @@ async def submit(access: Access, given: Submission) -> Job:
         raise refusal
 
     if given.submitter is None:
-        info = await persistently(access, find_or_send)
+        info = await persistently(handle, find_or_send)
     else:
-        existing = await persistently(access, find_or_upload)
-        info = existing or await _run_submitter(access, given, request)
+        existing = await persistently(handle, find_or_upload)
+        info = existing or await _run_submitter(handle, given, request)
     _check_same(info, request, given)
-    return Job(access, info, redact)
+    return Job(handle, info, redact)
 
 
 async def prepare(config: ClusterConfig, given: Submission) -> tuple[JobRequest, list[Upload]]:
@@ -128,14 +128,14 @@ def _amount(name: str, value: float | None) -> float:
     return float(value or 0)
 
 
-async def _with_addresses(access: Access, request: JobRequest) -> JobRequest:
+async def _with_addresses(handle: ClusterHandle, request: JobRequest) -> JobRequest:
     """A job inherits Ray's environment, which lacks what the user's start commands decided."""
-    head = await access.head_with_dashboard()
+    head = await handle.head_with_dashboard()
     if not head.spec.settings.start_commands or head.head.dashboard is None:
         return request
     address = join_address(*head.head.dashboard)
     known = {"RAY_DASHBOARD_ADDRESS": address, "RAY_API_SERVER_ADDRESS": f"http://{address}"}
-    env = {name: text for name, text in known.items() if name not in access.config.env}
+    env = {name: text for name, text in known.items() if name not in handle.config.env}
     env |= request.runtime_env.get("env_vars", {})
     return attrs.evolve(request, runtime_env={**request.runtime_env, "env_vars": env})
 
@@ -146,29 +146,29 @@ def _check_for_submitter(given: Submission) -> None:
         raise JobError(f"a submitter builds the request itself; move {unused[0]} into its command")
 
 
-async def _run_submitter(access: Access, given: Submission, request: JobRequest) -> JobInfo:
+async def _run_submitter(handle: ClusterHandle, given: Submission, request: JobRequest) -> JobInfo:
     """Return once the job exists. A submitter that follows the logs is left to finish alone."""
     assert given.submitter is not None
     env = {
         "RAY_JOB_SUBMISSION_ID": request.id,
         "RAY_JOB_ENTRYPOINT": request.entrypoint,
-        "PYTHONUNBUFFERED": values_of(access.config.env).get("PYTHONUNBUFFERED", "1"),
+        "PYTHONUNBUFFERED": values_of(handle.config.env).get("PYTHONUNBUFFERED", "1"),
     }
     if "working_dir" in request.runtime_env:
         env["RAY_JOB_WORKING_DIR"] = request.runtime_env["working_dir"]
     command = Request(
         command=given.submitter,
         env={**env, **(given.env or {})},
-        timeout=access.config.update.command_timeout_s,
+        timeout=handle.config.update.command_timeout_s,
         max_output=4000,
         step="submitter",
         detach=True,
     )
-    running = asyncio.create_task(run_on(access, await access.running_head(), command))
+    running = asyncio.create_task(run_on(handle, await handle.running_head(), command))
     try:
         async for _ in Ticks(0.1, 0.5):
             ended = running.done()
-            if info := await persistently(access, lambda api: api.job(request.id)):
+            if info := await persistently(handle, lambda api: api.job(request.id)):
                 return info
             if ended:
                 break

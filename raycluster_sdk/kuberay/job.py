@@ -11,7 +11,7 @@ import attrs
 
 from raycluster_sdk.cluster.cluster import Cluster
 from raycluster_sdk.cluster.jobs import JobResult
-from raycluster_sdk.cluster.run_job import Stay, with_logs
+from raycluster_sdk.cluster.stay import Stay
 from raycluster_sdk.concurrency import deadline
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
@@ -51,8 +51,8 @@ class RayJob:
     ) -> JobResult:
         """Bring the cluster up, run the job to its end, and try again up to `backoffLimit` times.
 
-        With `shutdownAfterJobFinishes`, a cluster that this call created is taken down however the
-        call ends. One that was there before stays, and at most the job is stopped.
+        With `shutdownAfterJobFinishes`, the cluster is taken down as by `run_job`, however the
+        call ends. One that `up` made stays, and at most the job is stopped.
 
         Args:
             provider: A provider to use in place of the one that the config names.
@@ -75,25 +75,26 @@ class RayJob:
         ) as cluster:
             job_id = spec.job_id
             for number in itertools.count(2):
-                stay, is_last = Stay(cluster, spec.shutdown), number > spec.retries + 1
-                result, trouble = await stay.around(_attempt(stay, spec, job_id, is_last))
+                name = job_id or f"{spec.id_prefix}-{secrets.token_hex(3)}"
+                stay, is_last = (
+                    Stay(cluster, name, keep=not spec.shutdown),
+                    number > spec.retries + 1,
+                )
+                result, trouble = await stay.around(_attempt(stay, spec, name, is_last))
                 # After a failed clean-up, another attempt would not get a new cluster.
                 if result and (trouble or is_last or result.status is not JobStatus.FAILED):
                     break
                 if trouble:
                     raise trouble
-                if spec.job_id and not stay.created:
+                if spec.job_id and not stay.took_down:
                     # The cluster stays, and remembers the id.
                     job_id = f"{spec.job_id}-{number}"
         assert result is not None
         return attrs.evolve(result, cleanup_error=trouble)
 
 
-async def _attempt(
-    stay: Stay, spec: JobSpec, job_id: str | None, is_last: bool
-) -> JobResult | None:
+async def _attempt(stay: Stay, spec: JobSpec, job_id: str, is_last: bool) -> JobResult | None:
     """None if the job could not be submitted, and another attempt is left."""
-    cluster, job_id = stay.cluster, job_id or f"{spec.id_prefix}-{secrets.token_hex(3)}"
 
     def too_slow() -> DeadlineError:
         state = "had not ended" if stay.job else "had not been submitted"
@@ -103,17 +104,17 @@ async def _attempt(
 
     async with deadline(spec.deadline_s, too_slow), contextlib.AsyncExitStack() as stack:
         if not spec.selects_cluster:
-            await cluster.up()
+            await stay.up()
         if spec.autoscale:
-            await stack.enter_async_context(cluster.autoscale())
+            await stack.enter_async_context(stay.cluster.autoscale())
         try:
-            job = await stay.submit(spec.entrypoint, job_id, **spec.arguments)
-            result = await job.wait()
+            await stay.submit(spec.entrypoint, **spec.arguments)
+            result = await stay.wait()
         except (JobError, CommandError):
             if is_last:
                 raise
-            stay.take_down, stay.job = True, None
+            stay.keep, stay.job = False, None
             return None
     # The next attempt gets a new cluster.
-    stay.take_down |= result.status is JobStatus.FAILED and not is_last
-    return await with_logs(job, result)
+    stay.keep &= result.status is not JobStatus.FAILED or is_last
+    return await stay.with_logs(result)

@@ -78,6 +78,8 @@ class Action:
         node: The node's name.
         reasons: Every difference that was found.
         steps: The steps to take, in order.
+        ports: The ports that Ray will start with, by purpose. Empty if it does not start, or
+            if the node has no machine yet.
         resume: Steps that go on where they stopped, with the number of commands to skip.
         volumes_kept_by: For a removal that leaves the volumes, the node that keeps them: this
             one, or the new name of its host.
@@ -87,6 +89,7 @@ class Action:
     node: str
     reasons: tuple[Change, ...] = ()
     steps: tuple[Step, ...] = attrs.field(default=(), kw_only=True)
+    ports: Mapping[str, int] = attrs.field(factory=dict, kw_only=True, hash=False, repr=False)
     resume: tuple[tuple[Step, int], ...] = attrs.field(default=(), kw_only=True, repr=False)
     volumes_kept_by: str | None = attrs.field(default=None, kw_only=True, repr=False)
 

@@ -50,6 +50,27 @@ class Member:
     login: Login | None = None
 
 
+@attrs.frozen
+class JobRun:
+    """One call of `run_job`."""
+
+    id: str
+    job: str
+    # Whether it has asked that the cluster stay.
+    keep: bool
+    # Rises to show that the call is alive.
+    renewals: int = 0
+
+
+@attrs.frozen
+class Temporary:
+    """Marks a cluster that `run_job` made, and that the last of its `runs` takes down."""
+
+    runs: tuple[JobRun, ...]
+    # The jobs of earlier runs, and of hooks. What they have left running goes with the cluster.
+    own_jobs: tuple[str, ...] = ()
+
+
 @attrs.frozen(kw_only=True)
 class Roster:
     """Who belongs to the cluster. A few nodes keep it `complete`; the rest only name those few."""
@@ -65,6 +86,7 @@ class Roster:
     parked: tuple[Member, ...] = ()
     # Workers that are out of service until `uncordon`.
     cordoned: tuple[str, ...] = ()
+    temporary: Temporary | None = None
     # What the present and the last few `python_env` sections were resolved to, the newest first.
     pins: tuple[Pins, ...] = ()
 

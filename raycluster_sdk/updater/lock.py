@@ -15,7 +15,7 @@ from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.platform import caller_name
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, Teardown, is_background
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
@@ -53,7 +53,9 @@ class ClusterLock:
         self, look: Callable[[], Awaitable[Snapshot]], intent: Intent
     ) -> Snapshot:
         layout = self._layout
-        give_up = time.monotonic() + (layout.config.update.lock_timeout_s if intent.patient else 0)
+        give_up = time.monotonic() + (
+            0 if is_background(intent) else layout.config.update.lock_timeout_s
+        )
         places, failures, announced = [layout.spec(layout.head)], 0, False
         while True:
             try:
@@ -64,7 +66,7 @@ class ClusterLock:
                         # It is asked for again if the look below reaches its host.
                         failures += 1
                         if failures > _STAND_INS or (
-                            spec.name == layout.head and not intent.teardown
+                            spec.name == layout.head and not isinstance(intent, Teardown)
                         ):
                             raise
             except ClusterBusyError as error:

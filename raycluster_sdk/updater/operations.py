@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,25 +14,27 @@ from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
     ApplyError,
     ConfigError,
+    DisruptionError,
     NotRunningError,
     RayClusterError,
     StalePlanError,
     some,
 )
 from raycluster_sdk.events import Notice
-from raycluster_sdk.model.record import Roster
+from raycluster_sdk.model.record import JobRun, Roster, Temporary
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.updater.decide.consent import Consent, check_idle
 from raycluster_sdk.updater.decide.diff import Diff
-from raycluster_sdk.updater.decide.intent import Intent, skipping
+from raycluster_sdk.updater.decide.intent import Intent, Look, Rollback, Teardown, skipping
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import check_unmoved, with_basis
+from raycluster_sdk.updater.decide.temporary import with_run, without_runs
 from raycluster_sdk.updater.execute.apply import Apply
 from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.rollback import images_in_use, rollback_intent
-from raycluster_sdk.updater.execute.roster import Registrar
+from raycluster_sdk.updater.execute.roster import RecordWriter
 from raycluster_sdk.updater.execute.waiting import WorkInTheWay, wait_for_work
 from raycluster_sdk.updater.lock import ClusterLock
 from raycluster_sdk.updater.planner import make_diff
@@ -87,8 +89,8 @@ class Operation:
             if saved is not None and not lost.head_stopped:
                 raise StalePlanError([str(lost)]) from None
             self._notice(snapshot, str(lost))
-            again = await self.diff(attrs.evolve(intent, state_lost=lost.change))
-            return await self._apply(again, consent)
+            again = attrs.evolve(await self.look(intent), state_lost=lost.change)
+            return await self._apply(await make_diff(self.session.provider, again, intent), consent)
         if saved is not None and await compute(size, saved.__eq__, result.plan):
             return attrs.evolve(result, plan=saved)
         return result
@@ -100,7 +102,7 @@ class Operation:
             if host not in snapshot.members:
                 members = some(sorted(snapshot.members)) or "none"
                 raise NotRunningError(f"{host} is not a member of the cluster; it has {members}")
-            await self._revise(snapshot, strike={host})
+            await self._revise(snapshot, lambda registrar: registrar.revise(strike={host}))
 
         await self._locked(skipping(host), "forget", strike)
 
@@ -108,15 +110,48 @@ class Operation:
         async def release(snapshot: Snapshot) -> None:
             check_worker(snapshot, name, "uncordon")
             assert snapshot.roster is not None
-            await self._revise(snapshot, cordoned=sorted(set(snapshot.roster.cordoned) - {name}))
+            others = sorted(set(snapshot.roster.cordoned) - {name})
+            await self._revise(snapshot, lambda registrar: registrar.revise(cordoned=others))
 
         await self._locked(skipping(name), "uncordon", release)
 
-    async def _revise(self, snapshot: Snapshot, **changes: Any) -> None:
+    async def renew_run(self, run: JobRun, own_jobs: Collection[str] = ()) -> None:
+        async def renew(snapshot: Snapshot) -> None:
+            if snapshot.roster and (temporary := snapshot.roster.temporary):
+                await self._mark_temporary(snapshot, with_run(temporary, run, own_jobs))
+
+        await self._locked(Look(), "run_job", renew)
+
+    async def end_run(self, run: JobRun, dead: Collection[JobRun]) -> Temporary | None:
+        """Strike these calls, and take a temporary cluster down if that leaves none."""
+
+        async def leave(snapshot: Snapshot) -> Temporary | None:
+            # Machines may have been asked for before any node could store a roster.
+            before = snapshot.roster.temporary if snapshot.roster else Temporary((run,))
+            after = before and without_runs(before, run, dead)
+            if after is None or after.runs:
+                await self._mark_temporary(snapshot, after)
+                return after
+            try:
+                await self._change(
+                    Teardown(if_idle=True, own_jobs=after.own_jobs), Consent(), snapshot
+                )
+            except DisruptionError:
+                await self._mark_temporary(snapshot, after)
+                raise
+            return after
+
+        return await self._locked(Teardown(if_idle=True), "run_job", leave)
+
+    async def _mark_temporary(self, snapshot: Snapshot, temporary: Temporary | None) -> None:
+        if snapshot.roster and snapshot.roster.temporary != temporary:
+            await self._revise(snapshot, lambda registrar: registrar.mark_temporary(temporary))
+
+    async def _revise(self, snapshot: Snapshot, change: Callable[[RecordWriter], None]) -> None:
         """Change the roster, and no node."""
         staying = sorted(filter(snapshot.layout.allows, snapshot.members))
-        registrar = Registrar(self.session.provider, snapshot, staying)
-        registrar.revise(**changes)
+        registrar = RecordWriter(self.session.provider, snapshot, staying)
+        change(registrar)
         await registrar.publish()
         self.roster = registrar.roster
 
@@ -129,8 +164,8 @@ class Operation:
         return await lock.run(lambda: self.look(intent), act, intent)
 
     async def _apply(self, diff: Diff, consent: Consent) -> ApplyResult:
-        if diff.intent.if_idle:
-            check_idle(diff.snapshot, diff.plan)
+        if isinstance(diff.intent, Teardown) and diff.intent.if_idle:
+            check_idle(diff.snapshot, diff.plan, diff.intent.own_jobs)
         consent.check_conflicts(diff.plan)
         if not consent.wait_s:
             consent.check_killed(diff.plan.killed_jobs)
@@ -163,10 +198,10 @@ class Operation:
         return attempt
 
     async def _roll_back(
-        self, intent: Intent, snapshot: Snapshot, consent: Consent
+        self, intent: Rollback, snapshot: Snapshot, consent: Consent
     ) -> tuple[str, ...]:
         """Return the nodes that were restored."""
-        self._notice(snapshot, f"rolling back {some(sorted(intent.only or ()))} to the old image")
+        self._notice(snapshot, f"rolling back {some(sorted(intent.nodes))} to the old image")
         try:
             attempt = await self._attempt(await self.diff(intent), attrs.evolve(consent, wait_s=0))
             return (await attempt.run(self.on_accept)).succeeded

@@ -9,7 +9,8 @@ from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Cordon, Intent, Scale, Teardown
+from raycluster_sdk.updater.decide.ports import with_ports
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.machines import with_forecast
@@ -31,23 +32,25 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
     diff = await _decide(provider, snapshot, intent)
     if asking := [each.node for each in diff.plan.actions if Step.ACQUIRE in each.steps]:
         snapshot = await with_forecast(provider, diff.snapshot, asking)
-        diff = await compute(len(snapshot.specs), compute_diff, snapshot, diff.intent)
+        diff = await compute(len(snapshot.specs), compute_diff, snapshot, intent)
     if nodes := {each.node for each in diff.plan.deletions if each.kind == "volume"}:
         snapshot = await with_volume_sizes(provider, diff.snapshot, nodes)
-        diff = await compute(len(snapshot.specs), compute_diff, snapshot, diff.intent)
+        diff = await compute(len(snapshot.specs), compute_diff, snapshot, intent)
+    if any(Step.START in each.steps for each in diff.plan.actions):
+        diff = await compute(len(snapshot.specs), with_ports, diff)
     return diff
 
 
 async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
     size, head = len(snapshot.specs), snapshot.layout.head
-    if intent.teardown:
+    if isinstance(intent, Teardown):
         snapshot = await _with_work_if_possible(provider, snapshot, intent)
         return await compute(size, compute_diff, snapshot, intent)
     if head in snapshot.unreachable:
         raise snapshot.unreachable[head]
-    if intent.cordon is not None:
-        check_worker(snapshot, intent.cordon, "drain")
-    if intent.group is not None:
+    if isinstance(intent, Cordon):
+        check_worker(snapshot, intent.node, "drain")
+    if isinstance(intent, Scale):
         _require_running_head(snapshot, intent.group)
     # Asking the nodes about their files while Ray is asked too saves a round trip.
     early = []
@@ -69,7 +72,7 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
             snapshot = await _with_work_if_possible(provider, snapshot, intent)
         diff = await compute(size, compute_diff, snapshot, intent)
     if change := await foresee_new_versions(provider, diff):
-        intent = attrs.evolve(intent, state_lost=change)
+        snapshot = attrs.evolve(snapshot, state_lost=change)
         diff = await compute(size, compute_diff, snapshot, intent)
     return diff
 
@@ -80,7 +83,7 @@ async def _with_nodes_if_possible(
     try:
         return await with_nodes(provider, snapshot)
     except UnreachableError as error:
-        if intent.group is not None or snapshot.gcs_node is None:
+        if isinstance(intent, Scale) or snapshot.gcs_node is None:
             raise
         # This raises if it is the host that has gone.
         await observe(provider, snapshot.gcs_node.spec, snapshot.gcs_node.state.lease)
@@ -91,7 +94,7 @@ async def _with_work_if_possible(
     provider: Provider, snapshot: Snapshot, intent: Intent
 ) -> Snapshot:
     """For a head that is about to be stopped, and that may be too broken to answer."""
-    hurried = intent.teardown and not intent.if_idle
+    hurried = isinstance(intent, Teardown) and not intent.if_idle
     silent = UnreachableError(snapshot.layout.head, "Ray gave no answer in time")
     try:
         async with deadline(_TEARDOWN_PATIENCE_S if hurried else None, lambda: silent):

@@ -12,7 +12,14 @@ from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.consent import Consent, consent_to_up
-from raycluster_sdk.updater.decide.intent import Intent, cordoning, requesting, scaling
+from raycluster_sdk.updater.decide.intent import (
+    Converge,
+    Intent,
+    Teardown,
+    cordoning,
+    requesting,
+    scaling,
+)
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.operations import Operation
@@ -112,7 +119,7 @@ class Updater:
             raise ConfigError(
                 "a saved plan holds no config; pass the one it was made for as config="
             )
-        intent = Intent(requests=plan.requests)
+        intent = Converge(plan.requests)
         return await self._change(config, intent, "apply", Consent(force=force, reviewed=plan))
 
     async def up(
@@ -221,7 +228,7 @@ class Updater:
             DisruptionError: With `if_idle`, the cluster is not known to be idle.
             ApplyError: Some nodes could not be reached or cleaned; the others were.
         """
-        return await self._change(config, Intent(teardown=True, if_idle=if_idle), "down")
+        return await self._change(config, Teardown(if_idle=if_idle), "down")
 
     async def forget(self, config: ClusterConfig, host: str) -> None:
         """Give up on cleaning a host that has left the config, without contacting it.

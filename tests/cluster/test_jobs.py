@@ -368,4 +368,4 @@ async def test_a_look_that_a_new_config_overtakes_is_not_kept(running, fake, mon
     await cluster.up(attrs.evolve(cluster.config, env={"NEW": "1"}))
     changed.set()
     await early
-    assert (await cluster._access.node("head")).spec.config is cluster.config
+    assert (await cluster._handle.node("head")).spec.config is cluster.config

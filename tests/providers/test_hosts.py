@@ -109,7 +109,7 @@ async def test_a_shared_home_a_ray_address_and_the_users_token(monkeypatch):
             await cluster.up()
             assert [node.address for node in (await cluster.status()).nodes] == [*inner.values()]
             assert await cluster.auth_token() == "the-callers-token"
-            node = await cluster._access.node("head")
+            node = await cluster._handle.node("head")
             stale = attrs.evolve(node, head=attrs.evolve(node.head, token="of-an-earlier-life"))
             await cluster.provider.driver(stale).run(Command(text="true"))
             assert worker.path("/tmp/built").read_text() == "made\n"

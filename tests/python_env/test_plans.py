@@ -111,7 +111,7 @@ async def test_a_groups_change_rolls_that_group(running, fake):
     result = await cluster.up(with_group(env("ray==2.50.0"), {"packages": ["torch==2"]}))
     assert kinds(result.plan) == {"b": "restart"}
     assert not result.plan.loses_state
-    assert [stage.name for stage in result.plan.stages] == ["build", "canary"]
+    assert [each.name for each in result.plan.stages if each.nodes] == ["build", "canary"]
     versions = {(x.ray_version, x.python_version) for x in (await cluster.status()).nodes}
     assert versions == {("2.50.0", "3.12.0")}
 

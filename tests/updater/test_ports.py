@@ -6,9 +6,9 @@ from raycluster_sdk import ConfigError
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.node.start_flags import port_variables, start_parameters
+from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.execute.ports import PortChooser
 from tests.support.clusters import hosts
 
 ROSTER = Roster(cluster_id="x", generation=1, head="h", members=())

@@ -180,7 +180,7 @@ async def test_a_version_mismatch_is_found_before_anything_stops(running, fake, 
         ["worker-0", "2.61.0", "3.12.1"],
         ["worker-1", "2.61.0", "3.12.1"],
     ]
-    assert {step.split()[1] for step in steps(fake)} == {"pull"}
+    assert {step.split()[1] for step in steps(fake)} == ({"pull", "trial"} if setup else {"pull"})
 
 
 async def test_a_mismatch_at_the_start_gets_the_table_too(running, fake):

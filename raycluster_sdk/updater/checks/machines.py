@@ -8,7 +8,7 @@ from raycluster_sdk.errors import RayClusterError
 from raycluster_sdk.model.check import Finding
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Converge
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.machines import with_forecast
@@ -19,7 +19,7 @@ async def with_machines_foreseen(provider: Provider, snapshot: Snapshot) -> Snap
         state = snapshot.states.get(name)
         return bool(state and state.lease and (state.lacks_machine or state.lease.outdated))
 
-    names = list(filter(needs_one, select(snapshot, Intent()).wanted))
+    names = list(filter(needs_one, select(snapshot, Converge()).wanted))
     try:
         return await with_forecast(provider, snapshot, names) if names else snapshot
     except RayClusterError as error:

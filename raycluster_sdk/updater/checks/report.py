@@ -34,10 +34,10 @@ from raycluster_sdk.updater.checks.asking import Unchecked, ask
 from raycluster_sdk.updater.checks.machines import machine_finding, with_machines_foreseen
 from raycluster_sdk.updater.decide.conflicts import conflicts
 from raycluster_sdk.updater.decide.fields import recorded_image
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Converge
+from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.observe.nodes import try_observe
 from raycluster_sdk.updater.observe.versions import ask_versions, can_join
 
@@ -99,7 +99,7 @@ class _Check:
     def __init__(self, provider: Provider, snapshot: Snapshot) -> None:
         self._provider, self._snapshot = provider, snapshot
         self._head = snapshot.layout.head
-        names = snapshot.layout.logins or select(snapshot, Intent()).wanted
+        names = snapshot.layout.logins or select(snapshot, Converge()).wanted
         self._found: dict[str, list[Finding]] = {name: [] for name in names}
         head = snapshot.head_facts()
         self._nodes = {name: snapshot.node(name, head) for name in names if name in snapshot.states}

@@ -51,10 +51,12 @@ def conflicts(snapshot: Snapshot, name: str) -> Iterator[Conflict]:
     if evicted := evictees(snapshot, name):
         who = "`ray up`" if any(each.from_launcher for each in evicted) else "someone else"
         yield Conflict(name, f"it runs a Ray that {who} started", True)
-    if state.raylet is None and _has_own_host(snapshot, name):
+    # The user's own start commands usually begin with `ray stop`, which spares nobody that it can
+    # see: not even a cluster that has come since the node's last start.
+    stops_others = bool(spec.settings.start_commands) and not spec.settings.image
+    if (state.raylet is None or stops_others) and _has_own_host(snapshot, name):
         port = snapshot.specs[snapshot.layout.head].settings.port
         for stranger in state.strangers:
-            # The user's own start commands usually begin with `ray stop`, which spares nobody.
             if stranger not in evicted and (
                 stranger.gcs_port == port or spec.settings.start_commands
             ):

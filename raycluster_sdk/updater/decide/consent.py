@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -94,13 +94,15 @@ def consent_to_up(force: bool, wait_for_idle: object) -> Consent:
     return Consent(force=force, wait_s=float(seconds))
 
 
-def check_idle(snapshot: Snapshot, plan: Plan) -> None:
+def check_idle(snapshot: Snapshot, plan: Plan, own_jobs: Collection[str]) -> None:
     """Refuse a teardown while work runs, or may be running."""
     heads = {snapshot.layout.head, *([snapshot.roster.head] if snapshot.roster else [])}
     unknown = plan.work_unknown
     if snapshot.gcs_node is None:
         unknown = next((why for name, why in plan.unreachable if name in heads), "")
-    if work := guarding(plan.at_risk):
+    elif own_jobs and snapshot.gcs_node.head.without_dashboard:
+        unknown = ""  # The cluster was made for jobs, and can take none.
+    if work := [each for each in guarding(plan.at_risk) if (each.job or each.id) not in own_jobs]:
         ways = "Call again when that has ended, or end it with down()"
         problem = f"has running work. {ways}.{listed(work)}"
     elif unknown:

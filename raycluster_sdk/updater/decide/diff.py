@@ -18,7 +18,16 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees, neighbours
 from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.fields import Rule, fields_of, is_recorded
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import (
+    Converge,
+    Cordon,
+    Intent,
+    Mend,
+    Scale,
+    Teardown,
+    concerns,
+    is_background,
+)
 from raycluster_sdk.updater.decide.machines import (
     around_moving_head,
     machine_conflicts,
@@ -66,6 +75,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     """Decide what each node needs, in what order, and what that will end or delete."""
     layout, selection = snapshot.layout, select(snapshot, intent)
     cluster, head = layout.config.cluster_name, layout.head
+    scales, teardown = isinstance(intent, Scale), isinstance(intent, Teardown)
     check_distinct(snapshot, selection.wanted)
     tokens = {state.token for state in snapshot.states.values()}
     redact = Redactor.of(layout.config, layout.files.token, *tokens)
@@ -80,17 +90,23 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
             record = snapshot.states[name].record if name in snapshot.states else None
             fields[name] = as_recorded(fields[name], variables, record)
 
-    in_scope = [name for name in selection.wanted if intent.concerns(layout, name)]
+    def may_change(name: str) -> bool:
+        # A loop would only wait for the same work again, and hold up its other changes.
+        return concerns(intent, layout, name) and not (
+            is_background(intent) and snapshot.is_held(name)
+        )
+
+    in_scope = [name for name in selection.wanted if may_change(name)]
     needs = {
         name: _compare(snapshot, intent, name, fields[name], redact)
         for name in in_scope
-        if name in snapshot.states and not (intent.group and _is_up(snapshot, name))
+        if name in snapshot.states and not (scales and _is_up(snapshot, name))
     }
     for name, kind in requested(snapshot, intent, selection):
         if name in needs:
             needs[name].request(kind)
     # The head's fate decides the workers'.
-    new_epoch = head in needs and _settle_head(snapshot, intent, needs[head])
+    new_epoch = head in needs and _settle_head(snapshot, needs[head])
     for name, worker in needs.items():
         if name != head and worker.kind is not ActionKind.CREATE:
             _follow_head(snapshot, worker, new_epoch)
@@ -99,14 +115,14 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
 
     def drains(name: str) -> bool:
         # Nothing is gained by waiting for work whose head is sure to go.
-        spares_work = name == trial.worker or not (new_epoch or intent.teardown)
+        spares_work = name == trial.worker or not (new_epoch or teardown)
         return spares_work and _has_joined(snapshot, name)
 
     others = snapshot.specs.keys() - fields.keys() - set(selection.cordoned)
-    unwanted = sorted(name for name in others if intent.concerns(layout, name))
+    unwanted = sorted(name for name in others if may_change(name))
     removals = [each for name in unwanted if (each := _removal(snapshot, intent, name, drains))]
     # A scaling does not wait for a drain that someone else has left unfinished.
-    cordoned = [x for x in selection.cordoned if intent.concerns(layout, x) and not intent.group]
+    cordoned = [x for x in selection.cordoned if concerns(intent, layout, x) and not scales]
     removals += [each for name in cordoned if (each := _stop(snapshot, name, drains))]
     changes = [
         each for name in in_scope if (each := _change(snapshot, name, needs.get(name), drains))
@@ -119,7 +135,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
 
     concerned = [*in_scope, *(action.node for action in removals)]
     stopped = {action.node for action in actions if Step.STOP in action.steps}
-    at_risk, killed_jobs = work_at_risk(snapshot, stopped, ends_all=new_epoch or intent.teardown)
+    at_risk, killed_jobs = work_at_risk(snapshot, stopped, ends_all=new_epoch or teardown)
     work_unknown = redact(snapshot.why_work_is_unknown()) if stopped else ""
     found = [
         x
@@ -129,30 +145,30 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     ]
     found += machine_conflicts(snapshot, intent)
     gcs = snapshot.gcs_node
-    if work_unknown and gcs and (new_epoch or gcs.name in stopped) and not intent.teardown:
+    if work_unknown and gcs and (new_epoch or gcs.name in stopped) and not teardown:
         message = f"a restart may kill jobs that we cannot see: {work_unknown}"
         found.append(Conflict(gcs.name, message, True))
     plan = Plan(
         cluster=cluster,
         actions=actions,
         stages=schedule_teardown(snapshot, actions)
-        if intent.teardown
+        if teardown
         else schedule(snapshot, intent, actions, new_epoch, trial),
         loses_state=new_epoch and any(map(snapshot.is_running, snapshot.states)),
         at_risk=at_risk,
         # Ending work is what a teardown is for, and needs no force.
-        killed_jobs=() if intent.teardown else killed_jobs,
+        killed_jobs=() if teardown else killed_jobs,
         conflicts=tuple(dict.fromkeys(found)),
         unreachable=tuple(
             (name, str(snapshot.unreachable[name]))
-            for name in (*concerned, *filter(None, [intent.cordon]))
+            for name in (*concerned, *([intent.node] if isinstance(intent, Cordon) else []))
             if name in snapshot.unreachable
         ),
         idle=selection.idle,
         work_unknown=work_unknown,
         deletions=(*volume_deletions(snapshot, actions), *mount_deletions(snapshot, changes)),
         notes=(*machine_notes(snapshot, intent), *neighbours(snapshot, in_scope)),
-        requests=intent.requests,
+        requests=intent.requests if isinstance(intent, Converge) else (),
         left_behind=tuple(
             (each.node, folder)
             for each in removals
@@ -182,16 +198,16 @@ def _compare(
     snapshot: Snapshot, intent: Intent, name: str, fields: Fields, redact: Redactor
 ) -> Needs:
     needs = Needs(snapshot.specs[name], snapshot.states[name], fields, redact)
-    needs.keeps_files = name in intent.keeps_files
+    needs.keeps_files = isinstance(intent, Mend) and name in intent.keeps_files
     needs.compare(running=snapshot.is_running(name), foreign=snapshot.is_foreign(name))
-    if intent.is_whole and snapshot.awaits_health(name):
+    if isinstance(intent, Converge) and snapshot.awaits_health(name):
         needs.add(
             Rule(ActionKind.HOOK, None), Change("health", "not seen since its change", "seen")
         )
     return needs
 
 
-def _settle_head(snapshot: Snapshot, intent: Intent, needs: Needs) -> bool:
+def _settle_head(snapshot: Snapshot, needs: Needs) -> bool:
     """Add what only a head can need, and tell whether it begins a new GCS epoch."""
     state, record = needs.state, needs.state.record
     if record and state.raylet and not needs.starts:
@@ -203,8 +219,8 @@ def _settle_head(snapshot: Snapshot, intent: Intent, needs: Needs) -> bool:
             needs.restart(Change("dashboard", "not answering", "running"))
     if not needs.starts:
         return False
-    if intent.state_lost:
-        needs.restart(intent.state_lost, loses_state=True)
+    if snapshot.state_lost:
+        needs.restart(snapshot.state_lost, loses_state=True)
     if record and not needs.loses_state and _can_resume(needs, state, record):
         return False
     needs.redo(Step.ON_READY)
@@ -281,7 +297,9 @@ def _removal(
     keeper = None
     if state is None:
         # Without a whole roster, nobody can say that the host has nothing of ours.
-        in_doubt = intent.teardown and not (snapshot.roster and snapshot.roster.complete)
+        in_doubt = isinstance(intent, Teardown) and not (
+            snapshot.roster and snapshot.roster.complete
+        )
         needed, steps = member or in_doubt, []
     elif not state.present or snapshot.is_foreign(name):
         needed, steps = member, []

@@ -1,4 +1,4 @@
-"""What the caller is after."""
+"""The things that a caller can want."""
 
 from __future__ import annotations
 
@@ -11,67 +11,123 @@ from raycluster_sdk.config.hosts import worker_bounds, written_counts
 from raycluster_sdk.config.limits import MAX_WORKERS
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.model.plan import ActionKind, Change
+from raycluster_sdk.model.plan import ActionKind
+from raycluster_sdk.model.record import JobRun
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.decide.resolve import Layout
 
+Images = Mapping[str, tuple[str, str]]
+"""An image's name and its build's id, by node."""
 
-@attrs.frozen(kw_only=True)
-class Intent:
-    """By default, to make the whole cluster match its config."""
 
-    teardown: bool = False
-    # Refuse a teardown while jobs run.
-    if_idle: bool = False
-    # Wait for someone else's lock, up to `lock_timeout_s`.
-    patient: bool = True
-    # Only to find the nodes, and perhaps without visiting one of them.
-    glance: bool = False
-    skip: str | None = None
-    # Resize this group to `count`, leave the rest alone, and let go of `release` first.
-    group: str | None = None
-    count: int = 0
-    release: frozenset[str] = frozenset()
-    # What rules out keeping Ray's state, and was known only once an image or a node was asked.
-    state_lost: Change | None = None
-    # For a rollback or a mend: image names and ids by node, and the only nodes to change.
-    pinned_images: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
-    only: frozenset[str] | None = None
-    # Actions to take although nothing differs, by node as the caller named it.
-    requests: tuple[tuple[str, ActionKind], ...] = ()
-    # Take this worker out of service, and change no other.
-    cordon: str | None = None
-    # Only mend drift, and leave the mounted files of some nodes as they are.
-    mends: bool = False
-    keeps_files: frozenset[str] = frozenset()
+class _Asked:
+    """What the session and a node's run ask of any intent."""
+
+    @property
+    def teardown(self) -> bool:
+        return isinstance(self, Teardown)
 
     @property
     def thorough(self) -> bool:
-        """Whether files and images matter."""
-        return not (self.teardown or self.glance or self.cordon)
+        return isinstance(self, Converge | Scale | Mend | Rollback)
 
     @property
-    def is_whole(self) -> bool:
-        """Whether every node is to match the config."""
-        return self.group is None and self.cordon is None and self.only is None
+    def pinned_images(self) -> Images:
+        return self.images if isinstance(self, Mend | Rollback) else {}
 
-    @property
-    def is_rollback(self) -> bool:
-        return self.only is not None and not self.mends
 
-    def concerns(self, layout: Layout, name: str) -> bool:
-        """Whether the node may be changed."""
-        if self.group is not None:
-            return layout.group_of(name) == self.group
-        if self.cordon is not None:
-            return name == self.cordon
-        return self.only is None or name in self.only
+@attrs.frozen
+class Look(_Asked):
+    """Only to find the nodes, perhaps without contacting the one to `skip`."""
+
+    skip: str | None = None
+
+
+@attrs.frozen
+class Converge(_Asked):
+    """To make the whole cluster match its config."""
+
+    # Actions to take although nothing differs, by node as the caller named it.
+    requests: tuple[tuple[str, ActionKind], ...] = ()
+    # The `run_job` call that wants the cluster. Any other caller wants it to stay.
+    run: JobRun | None = None
+
+
+@attrs.frozen
+class Scale(_Asked):
+    """To resize one group, letting go of `release` first, and to leave the rest alone."""
+
+    group: str
+    count: int
+    release: frozenset[str] = frozenset()
+    # The autoscaler asks, and not the caller.
+    automatic: bool = False
+
+
+@attrs.frozen
+class Cordon(_Asked):
+    """To take one worker out of service, and to change no other."""
+
+    node: str
+
+
+@attrs.frozen(kw_only=True)
+class Teardown(_Asked):
+    """To remove every node."""
+
+    # Only if no work guards the head.
+    if_idle: bool = False
+    # For the last `run_job`: the jobs whose work holds nothing back.
+    own_jobs: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Mend(_Asked):
+    """To undo drift on some nodes, which keep the image builds that they have."""
+
+    nodes: frozenset[str]
+    images: Images
+    # Nodes whose mounted files are left as they are.
+    keeps_files: frozenset[str]
+
+
+@attrs.frozen(kw_only=True)
+class Rollback(_Asked):
+    """To bring some nodes back to the image builds that they ran."""
+
+    nodes: frozenset[str]
+    images: Images
+
+
+Intent = Look | Converge | Scale | Cordon | Teardown | Mend | Rollback
+
+
+def concerns(intent: Intent, layout: Layout, name: str) -> bool:
+    """Whether the node may be changed."""
+    match intent:
+        case Scale(group=group):
+            return layout.group_of(name) == group
+        case Cordon(node=node):
+            return name == node
+        case Mend(nodes=nodes) | Rollback(nodes=nodes):
+            return name in nodes
+    return True
+
+
+def starts_nodes(intent: Intent) -> bool:
+    """Whether nodes may be set up, so that their files, images and packages matter."""
+    return isinstance(intent, Converge | Scale | Mend | Rollback)
+
+
+def is_background(intent: Intent) -> bool:
+    """Whether a loop asks. It comes back anyway, so it waits for no lock and no machine."""
+    return isinstance(intent, Mend) or (isinstance(intent, Scale) and intent.automatic)
 
 
 def requesting(
     restart: Collection[str], reinit: Collection[str], replace: Collection[str]
-) -> Intent:
+) -> Converge:
     """The intent of `plan` and `up`."""
     requests: list[tuple[str, ActionKind]] = []
     for kind, given in (
@@ -80,22 +136,22 @@ def requesting(
         (ActionKind.REPLACE, replace),
     ):
         requests += [(name, kind) for name in sorted(_names(kind, given))]
-    return Intent(requests=tuple(requests))
+    return Converge(tuple(requests))
 
 
-def cordoning(node: str) -> Intent:
+def cordoning(node: str) -> Cordon:
     """The intent of `drain`."""
-    return Intent(cordon=_name(node))
+    return Cordon(_name(node))
 
 
-def skipping(node: str) -> Intent:
+def skipping(node: str) -> Look:
     """The intent of `uncordon` and `forget`, which do not contact their node."""
-    return Intent(glance=True, skip=_name(node))
+    return Look(skip=_name(node))
 
 
 def scaling(
     config: ClusterConfig, count: int, group: str | None, release: Collection[str] = ()
-) -> Intent:
+) -> Scale:
     """The intent of `scale`, if the config allows that count."""
     bounds = worker_bounds(config)
     if group is None:
@@ -121,7 +177,7 @@ def scaling(
             f"cannot scale {group} to {count!r}: the count must be a whole number, at least"
             f" {least} (min_workers){upper}"
         )
-    return Intent(group=group, count=count, release=_names("release", release))
+    return Scale(group, count, _names("release", release))
 
 
 def _name(given: object) -> str:

@@ -11,7 +11,7 @@ from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Conflict, Phase, Stage
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.fields import NEW_MACHINE, Rule
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, is_background
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 STOPPING = (Step.EVICT, Step.DRAIN, Step.PRE_STOP, Step.STOP)
@@ -65,7 +65,8 @@ def acquiring_stages(actions: Sequence[Action]) -> Iterator[Stage]:
 def machine_conflicts(snapshot: Snapshot, intent: Intent) -> list[Conflict]:
     """A shortage stops the plan, unless the caller waits, or takes whatever it can get."""
     forecast = snapshot.forecast
-    if not intent.patient or (acquire_timeout(snapshot.layout.config) and not forecast.hopeless):
+    waits = acquire_timeout(snapshot.layout.config) and not forecast.hopeless
+    if is_background(intent) or waits:
         return []
     return [Conflict(name, why, forecast.forceable) for name, why in forecast.shortages.items()]
 

@@ -10,7 +10,7 @@ from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.fields import changes
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Converge, Mend
 from raycluster_sdk.updater.decide.mounts import needing_restart
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -19,7 +19,7 @@ from raycluster_sdk.updater.decide.snapshot import Snapshot
 @attrs.frozen
 class Triage:
     # None if there is nothing to do now.
-    intent: Intent | None
+    intent: Mend | None
     # Why a node is left as it is, by node.
     waiting: Mapping[str, str]
     # Whether some drift only waits for a pause to end.
@@ -37,7 +37,7 @@ def triage(
         return Triage(None, {head: "the cluster is down, or was never up; only up() starts it"})
     if snapshot.roster.head != head:
         return Triage(None, {head: f"another config has moved the head to {snapshot.roster.head}"})
-    wanted = select(snapshot, Intent()).wanted
+    wanted = select(snapshot, Converge()).wanted
     waiting = {x: str(snapshot.unreachable[x]) for x in wanted if x in snapshot.unreachable}
     waiting |= {
         x: "it is no member; only up() adds it" for x in wanted if x not in snapshot.members
@@ -46,13 +46,11 @@ def triage(
     waiting |= dict.fromkeys(strangers, "it is a member, but this config does not have it")
     members = frozenset(wanted).difference(waiting)
     held = {name: why for name in members if (why := _held_files(snapshot, name, others_files))}
-    intent = Intent(
-        mends=True,
-        patient=False,
-        only=members,
+    intent = Mend(
+        nodes=members,
         keeps_files=frozenset(held),
         # A name that points at a new build is a change, and no drift.
-        pinned_images={
+        images={
             name: (image, container.image_id)
             for name in members
             if (image := snapshot.specs[name].settings.image)
@@ -78,11 +76,11 @@ def triage(
     elif head not in now:
         # Workers that would only follow the head have no reason of their own.
         now = frozenset(
-            x.node for x in compute_diff(snapshot, attrs.evolve(intent, only=now)).plan.actions
+            x.node for x in compute_diff(snapshot, attrs.evolve(intent, nodes=now)).plan.actions
         )
     deferred = len(now) < len(allowed)
     return Triage(
-        attrs.evolve(intent, only=now) if now else None,
+        attrs.evolve(intent, nodes=now) if now else None,
         waiting | held | halted | differing,
         deferred,
     )
@@ -99,7 +97,7 @@ def _held_files(snapshot: Snapshot, name: str, others_files: Collection[str]) ->
 def _halted_change(snapshot: Snapshot, name: str) -> str:
     """Finishing somebody's change would stop a Ray that still runs, and end the work on it."""
     state = snapshot.states[name]
-    if snapshot.is_draining(name):
+    if snapshot.is_held(name) or (snapshot.is_draining(name) and snapshot.work is None):
         return "it is draining, and is started again once its work has ended"
     if state.record and state.record.serving and state.head:
         return "a change to the head was left unfinished while Ray runs; only up() finishes it"

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from raycluster_sdk.errors import ConfigError, NotRunningError
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import ActionKind
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Converge, Intent
 from raycluster_sdk.updater.decide.select import Selection
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
@@ -19,7 +19,7 @@ def requested(
 ) -> list[tuple[str, ActionKind]]:
     """The intent's requests, with `head` resolved."""
     layout, wanted, found = snapshot.layout, set(selection.wanted), []
-    for given, kind in intent.requests:
+    for given, kind in intent.requests if isinstance(intent, Converge) else ():
         name = layout.head if given == HEAD and HEAD not in layout.logins else given
         if name in selection.cordoned:
             raise ConfigError(

@@ -8,7 +8,7 @@ import attrs
 
 from raycluster_sdk.model.plan import Action, ActionKind, Gate, Health, Phase, Stage
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Converge, Intent
 from raycluster_sdk.updater.decide.machines import acquiring_stages, preparing_early
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.trial import Trial, trial_stages
@@ -60,7 +60,9 @@ def schedule(
     at_once = [action.node for action in others if action.node not in drained]
     # The batch at which a rollout halted is settled before any other worker is put at risk.
     doubtful = {
-        each.node for each in others if intent.is_whole and snapshot.awaits_health(each.node)
+        each.node
+        for each in others
+        if isinstance(intent, Converge) and snapshot.awaits_health(each.node)
     }
     # So is a worker that it had drained, whether or not its Ray has left since.
     begun = {each.node for each in others if snapshot.was_drained(each.node)}

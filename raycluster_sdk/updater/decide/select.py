@@ -8,7 +8,7 @@ import itertools
 import attrs
 
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Cordon, Intent, Scale, Teardown
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 
@@ -25,14 +25,16 @@ class Selection:
 
 def select(snapshot: Snapshot, intent: Intent) -> Selection:
     """A host that was not visited counts as free and reachable; the caller then visits it."""
-    if intent.teardown:
+    if isinstance(intent, Teardown):
         return Selection((), (), (), {})
     layout = snapshot.layout
     busy = {work.node for work in snapshot.work or ()}
     with_objects = {work.node for work in snapshot.work or () if work.kind == "objects"}
     parked = {each.name for each in snapshot.roster.parked} if snapshot.roster else set()
+    cordoned, scale = snapshot.cordoned, intent if isinstance(intent, Scale) else None
     # A name that is no worker's must not be visited; `check_worker` refuses it.
-    cordoned = snapshot.cordoned.union(filter(layout.group_of, filter(None, [intent.cordon])))
+    if isinstance(intent, Cordon) and layout.group_of(intent.node):
+        cordoned |= {intent.node}
     wanted, idle, targets = [layout.head], [], {}
 
     def reluctance(name: str) -> tuple[bool, ...]:
@@ -41,7 +43,7 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         joined = name in snapshot.members if state is None else bool(record and record.fields)
         return (
             name in cordoned and not joined,
-            name in intent.release,
+            scale is not None and name in scale.release,
             not joined,
             name in cordoned,
             name in snapshot.unreachable,
@@ -56,7 +58,7 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
     for group, (least, most) in layout.bounds.items():
         first = layout.initial_counts[group]
         count = snapshot.roster.targets.get(group, first) if snapshot.roster else first
-        count = max(least, intent.count if group == intent.group else count)
+        count = max(least, scale.count if scale and group == scale.group else count)
         count = count if most is None else min(count, most)
         if count != first:
             targets[group] = count

@@ -9,6 +9,7 @@ import attrs
 
 from raycluster_sdk.errors import RayClusterError
 from raycluster_sdk.model.lease import Forecast
+from raycluster_sdk.model.plan import Change
 from raycluster_sdk.model.ray_api import RayNode, Work
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.spec import NodeSpec
@@ -34,6 +35,8 @@ class Snapshot:
     work: tuple[Work, ...] | None = None
     # What would come of asking for the machines that the plan needs.
     forecast: Forecast = attrs.field(factory=Forecast)
+    # What rules out keeping Ray's state, and was known only once an image or a node was asked.
+    state_lost: Change | None = None
 
     def with_files(self, files: LocalFiles) -> Snapshot:
         """Specs have no mounts until the local files have been read."""
@@ -62,6 +65,10 @@ class Snapshot:
 
     def is_draining(self, name: str) -> bool:
         return self.is_running(name) and self.was_drained(name)
+
+    def is_held(self, name: str) -> bool:
+        """Whether a drain has halted there, and the node's work is known to go on."""
+        return self.is_draining(name) and any(each.node == name for each in self.work or ())
 
     def is_foreign(self, name: str) -> bool:
         """Whether the node runs for another cluster of the same name."""

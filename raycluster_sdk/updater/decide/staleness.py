@@ -111,4 +111,4 @@ def _loss(deletion: Deletion) -> Deletion:
 
 def _doings(plan: Plan) -> set[tuple[object, ...]]:
     """Reasons are left out, since their wording differs between releases."""
-    return {(each.node, each.kind, each.steps, each.resume) for each in plan.actions}
+    return {(x.node, x.kind, x.steps, x.resume, *sorted(x.ports.items())) for x in plan.actions}

@@ -10,7 +10,7 @@ from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.status import ClusterStatus, NodeCondition, NodeStatus
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.fields import recorded_image
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Converge
 from raycluster_sdk.updater.decide.needs import CORDONED, cause_of_stop
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -19,7 +19,7 @@ from raycluster_sdk.updater.decide.snapshot import Snapshot
 def status_of(
     snapshot: Snapshot, load: Load | None = None, dashboard_url: str | None = None
 ) -> ClusterStatus:
-    selection = select(snapshot, Intent())
+    selection = select(snapshot, Converge())
     wanted = dict.fromkeys((*selection.wanted, *selection.cordoned))
     redact = Redactor.of(snapshot.layout.config, snapshot.kept_token())
 

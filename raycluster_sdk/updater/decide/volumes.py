@@ -15,7 +15,7 @@ from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.volume import Volume, merge_volumes
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, Scale, Teardown, starts_nodes
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
@@ -47,7 +47,11 @@ def with_parked_to_remove(roster: Roster | None, layout: Layout, intent: Intent)
     """
     if roster is None:
         return None
-    going = {each for each in roster.parked if intent.teardown or not layout.allows(each.name)}
+    going = {
+        each
+        for each in roster.parked
+        if isinstance(intent, Teardown) or not layout.allows(each.name)
+    }
     return attrs.evolve(
         roster,
         members=(*roster.members, *(each for each in roster.parked if each in going)),
@@ -59,8 +63,8 @@ def possible_heirs(snapshot: Snapshot, intent: Intent) -> list[str]:
     """The idle hosts to visit, since one may be a dropped host that is written another way."""
     layout = snapshot.layout
     orphaned = (
-        intent.thorough
-        and intent.group is None
+        starts_nodes(intent)
+        and not isinstance(intent, Scale)
         and any(
             not layout.allows(name) and _user_volumes(state) and not _same_host(snapshot, name)
             for name, state in snapshot.states.items()
@@ -75,7 +79,7 @@ def volume_keeper(snapshot: Snapshot, intent: Intent, name: str) -> str | None:
     That is the node itself, unless the config now has another name for its host.
     """
     state, login, layout = snapshot.states[name], snapshot.specs[name].login, snapshot.layout
-    if intent.teardown or login is None or not _user_volumes(state):
+    if isinstance(intent, Teardown) or login is None or not _user_volumes(state):
         return None
     if layout.allows(name):
         return name

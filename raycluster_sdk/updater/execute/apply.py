@@ -22,19 +22,21 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.decide.intent import Converge, Scale, Teardown
+from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.risk import work_at_risk
+from raycluster_sdk.updater.decide.temporary import after_change
 from raycluster_sdk.updater.decide.volumes import is_parked
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.gates import Gates
 from raycluster_sdk.updater.execute.head import HeadFailed, HeadLink
-from raycluster_sdk.updater.execute.machines import Outbid
+from raycluster_sdk.updater.execute.machines import MachinesTaken
 from raycluster_sdk.updater.execute.mounts import refresh_touched
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.peers import PeerGroups
-from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.execute.resuming import StateLost
-from raycluster_sdk.updater.execute.roster import Registrar
+from raycluster_sdk.updater.execute.roster import RecordWriter
 
 
 class Apply:
@@ -47,7 +49,7 @@ class Apply:
         self.plan = diff.plan
         self._head = snapshot.layout.head
         starting = {each.node for each in self.plan.actions if Step.START in each.steps}
-        ports = PortChooser(snapshot)
+        ports = PortChooser(snapshot, self.plan.actions)
         head = HeadLink(
             snapshot, ports, restarts=self._head in starting, new_epoch=diff.starts_new_epoch
         )
@@ -68,7 +70,7 @@ class Apply:
             ports=ports,
             peers=PeerGroups(diff, ports),
             dialer=Dialer(provider),
-            registrar=Registrar(provider, snapshot, diff.selection.wanted),
+            registrar=RecordWriter(provider, snapshot, diff.selection.wanted),
             redact=diff.redact.plus(head.facts.token),
         )
         self.runs = {each.node: NodeRun(self._context, each) for each in self.plan.actions}
@@ -86,7 +88,7 @@ class Apply:
         context.emit(ApplyStarted(context.cluster, self._head, self.plan))
         try:
             self.outcome.fail_unreachable()
-            if context.diff.intent.teardown:
+            if isinstance(context.diff.intent, Teardown):
                 await self._tear_down()
             else:
                 async with contextlib.aclosing(context.peers):
@@ -145,11 +147,11 @@ class Apply:
         ]
         intent, selection = context.diff.intent, context.diff.selection
         # A change to a few nodes leaves the rest as it is, whatever this client's config says.
-        partial = intent.only is not None or intent.cordon is not None
-        others = context.registrar.roster.cordoned if partial or intent.group else ()
+        others = () if isinstance(intent, Converge) else context.registrar.roster.cordoned
+        context.registrar.mark_temporary(after_change(context.diff))
         context.registrar.revise(
             add=members,
-            targets=None if partial else selection.targets,
+            targets=selection.targets if isinstance(intent, Converge | Scale) else None,
             cordoned=sorted({*others, *selection.cordoned}),
         )
 
@@ -174,7 +176,7 @@ class Apply:
                 await run.advance(stage.until)
             except HeadFailed:
                 outcome.halted = True
-            except (StateLost, Outbid):
+            except (StateLost, MachinesTaken):
                 raise
             except DisruptionError as error:
                 outcome.refuse({run.name: error})

@@ -19,6 +19,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node.steps import Stop
 from raycluster_sdk.updater.checks import hosts, links
 from raycluster_sdk.updater.checks.asking import Unchecked, ask
+from raycluster_sdk.updater.decide.intent import Scale
 from raycluster_sdk.updater.decide.machines import moves_later
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
@@ -52,7 +53,7 @@ async def check_before_start(context: ApplyContext) -> dict[str, RayClusterError
 def can_do_without(context: ApplyContext, failed: Collection[str]) -> bool:
     """Whether the other nodes go ahead: in a scaling, or if `min_ready` can still be met."""
     head, *workers = context.diff.selection.wanted
-    least = 0 if context.diff.intent.group else context.limits.min_ready
+    least = 0 if isinstance(context.diff.intent, Scale) else context.limits.min_ready
     left = sum(name not in failed for name in workers)
     return head not in failed and least is not None and left >= least
 

@@ -20,12 +20,12 @@ from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
+from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.head import HeadLink
 from raycluster_sdk.updater.execute.peers import PeerGroups
-from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.execute.requests import MachineRequests
-from raycluster_sdk.updater.execute.roster import Registrar
+from raycluster_sdk.updater.execute.roster import RecordWriter
 from raycluster_sdk.updater.observe.nodes import observe
 from raycluster_sdk.updater.observe.ray import api_of
 
@@ -36,7 +36,7 @@ class ApplyContext:
     diff: Diff
     emit: Callable[[Event], None]
     head: HeadLink
-    registrar: Registrar
+    registrar: RecordWriter
     redact: Redactor
     ports: PortChooser
     peers: PeerGroups

@@ -14,11 +14,12 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.model.plan import Gate, Health, Phase, Stage
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.intent import Rollback, concerns
 from raycluster_sdk.updater.execute.checks import can_do_without, check_before_start
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.health import HealthGate
 from raycluster_sdk.updater.execute.outcome import Outcome
-from raycluster_sdk.updater.execute.starting import await_bystander
+from raycluster_sdk.updater.execute.starting import await_rejoined
 from raycluster_sdk.updater.execute.versions import VersionGate
 from raycluster_sdk.updater.execute.waiting import WorkInTheWay
 from raycluster_sdk.updater.observe.ray import with_work
@@ -72,7 +73,7 @@ class Gates:
         try:
             await self._health.pass_batch(health, batch)
         except DeadlineError as error:
-            if context.diff.intent.is_rollback:
+            if isinstance(context.diff.intent, Rollback):
                 context.notice(self._head, f"the rollback goes on, though the cluster was {error}")
                 return
             problem = DeadlineError(
@@ -129,14 +130,14 @@ class Gates:
 
         async def wait(name: str) -> None:
             try:
-                await await_bystander(context, name)
+                await await_rejoined(context, name)
             except Exception as error:
                 outcome.fail(name, error)
 
         missing = [
             name
             for name in context.diff.selection.wanted
-            if context.diff.intent.concerns(context.snapshot.layout, name)
+            if concerns(context.diff.intent, context.snapshot.layout, name)
             if name not in outcome.failed and alive is not None
             if (raylet := context.states[name].raylet) and raylet.node_id not in alive
         ]

@@ -11,8 +11,8 @@ import attrs
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
+from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.execute.ports import PortChooser
 from raycluster_sdk.updater.observe.local_files import callers_token
 
 

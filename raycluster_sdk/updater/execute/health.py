@@ -19,6 +19,7 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.model.plan import Health
 from raycluster_sdk.model.ray_api import Deployment, Work
 from raycluster_sdk.node.steps import HealthCheck
+from raycluster_sdk.updater.decide.intent import Rollback
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
 
@@ -56,7 +57,7 @@ class HealthGate:
             for key, count in (record.awaited_replicas or {}).items():
                 self._had[key] = max(count, self._had.get(key, 0))
         # The hook may not pass until every node is back, and a rollback has to reach them all.
-        with_hook = not context.diff.intent.is_rollback
+        with_hook = not isinstance(context.diff.intent, Rollback)
         has_hook = with_hook and context.snapshot.layout.config.hooks.health_check
         if self._serves or has_hook:
             if health is Health.RESTORED:

@@ -18,6 +18,7 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.events import Output
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import conflicts
+from raycluster_sdk.updater.decide.intent import Scale, is_background
 from raycluster_sdk.updater.execute.context import ApplyContext
 
 # How long a machine is still waited for once the caller could do without it.
@@ -26,7 +27,7 @@ FIRST_PAUSE_S = 1.0
 _LONGEST_PAUSE_S = 30
 
 
-class Outbid(ConflictError):
+class MachinesTaken(ConflictError):
     """Others took the machines between the plan and its first step, so nothing has stopped."""
 
 
@@ -84,18 +85,18 @@ class _Wait:
 
     async def _try(self) -> bool:
         context, name = self._context, self._name
-        spec, patient = context.snapshot.specs[name], context.diff.intent.patient
+        spec, background = context.snapshot.specs[name], is_background(context.diff.intent)
         try:
             if not self._asked:
                 # Whoever takes what it can get asks for each machine by itself.
-                names = self._stage if self._stage and patient else (name,)
+                names = self._stage if self._stage and not background else (name,)
                 together = tuple(context.snapshot.specs[each] for each in names)
                 await context.requests.acquire(spec, together, force=context.diff.consent.force)
                 self._asked = True
             lease = (await context.refresh(name, await context.requests.lease(spec))).lease
         except ConflictError as error:
-            if patient and not self._seconds:
-                raise (Outbid(error, nodes=self._stage) if self._stage else error) from None
+            if not (background or self._seconds):
+                raise (MachinesTaken(error, nodes=self._stage) if self._stage else error) from None
             reason = str(error)
         except UnreachableError as error:
             # A new machine may still be booting, and a long wait must outlast a dropped link.
@@ -120,9 +121,9 @@ class _Wait:
         """Whether the caller comes back anyway, or the others are as many as `min_ready` asks."""
         context, least = self._context, self._context.limits.min_ready
         intent, (head, *workers) = context.diff.intent, context.diff.selection.wanted
-        if not intent.patient:
+        if is_background(intent):
             return True
-        if least is None or intent.group or not self._stage:
+        if least is None or isinstance(intent, Scale) or not self._stage:
             return False
         placed = {name for name, state in context.states.items() if not state.lacks_machine}
         return head in placed and len(placed.intersection(workers)) >= least

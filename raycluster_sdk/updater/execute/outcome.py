@@ -10,6 +10,7 @@ from raycluster_sdk.model.plan import ActionKind, Deletion
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.intent import Converge, Cordon, Rollback, Teardown
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.observe.nodes import as_node_error
@@ -54,7 +55,7 @@ class Outcome:
         snapshot = self._context.snapshot
         for name, _ in self._context.diff.plan.unreachable:
             error = snapshot.unreachable[name]
-            if name == self._context.diff.intent.cordon:
+            if self._context.diff.intent == Cordon(name):
                 # A host that is down already can be drained too.
                 unseen = f"it is cordoned, but any Ray there was not stopped: {error}"
                 self._context.notice(name, unseen)
@@ -96,8 +97,8 @@ class Outcome:
 
     def _good_enough(self) -> bool:
         intent = self._context.diff.intent
-        lenient = self._context.limits.min_ready is not None and not (
-            intent.teardown or intent.group or intent.cordon or intent.mends
+        lenient = self._context.limits.min_ready is not None and isinstance(
+            intent, Converge | Rollback
         )
         return not self.failed or (lenient and self.is_ready())
 
@@ -107,7 +108,7 @@ class Outcome:
         runs = self.runs.items()
         cut = {name for name, run in runs if Step.STOP in run.begun and Step.DRAIN not in run.begun}
         home = gcs.name if gcs else self._head
-        all_ended = (diff.starts_new_epoch or diff.intent.teardown) and home in cut
+        all_ended = (diff.starts_new_epoch or isinstance(diff.intent, Teardown)) and home in cut
         lost = [each for each in self.at_risk if all_ended or (each.node or home) in cut]
         before = self._earlier.interrupted() if self._earlier else ()
         return tuple(dict.fromkeys((*before, *lost, *self._context.interrupted)))

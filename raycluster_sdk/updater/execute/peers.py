@@ -9,7 +9,7 @@ from raycluster_sdk.concurrency import gather
 from raycluster_sdk.files.courier import Peers
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff
-from raycluster_sdk.updater.execute.ports import PortChooser
+from raycluster_sdk.updater.decide.ports import PortChooser
 
 
 class PeerGroups:

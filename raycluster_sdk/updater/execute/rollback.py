@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.fields import recorded_image
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Images, Rollback
 from raycluster_sdk.updater.execute.apply import Apply
-
-Images = Mapping[str, tuple[str, str]]
 
 
 def images_in_use(diff: Diff) -> Images:
@@ -25,7 +21,7 @@ def images_in_use(diff: Diff) -> Images:
     }
 
 
-def rollback_intent(attempt: Apply, before: Images) -> Intent | None:
+def rollback_intent(attempt: Apply, before: Images) -> Rollback | None:
     """None unless a node failed after it was stopped for a new image."""
     changed = {name: run for name, run in attempt.runs.items() if run.touched and name in before}
     if not any(
@@ -34,4 +30,4 @@ def rollback_intent(attempt: Apply, before: Images) -> Intent | None:
         for reason in run.action.reasons
     ):
         return None
-    return Intent(pinned_images=before, only=frozenset(changed))
+    return Rollback(nodes=frozenset(changed), images=before)

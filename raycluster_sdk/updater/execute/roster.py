@@ -10,7 +10,7 @@ import attrs
 
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.model.python_env import Environment
-from raycluster_sdk.model.record import Record, Roster
+from raycluster_sdk.model.record import Record, Roster, Temporary
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.python_env import pins_to_keep
@@ -21,7 +21,7 @@ from raycluster_sdk.updater.decide.volumes import is_parked
 _SPARE_KEEPERS = 2
 
 
-class Registrar:
+class RecordWriter:
     """Writes records, each with the roster that it should carry. It owns the nodes' `states`, as
     they change from those of the snapshot."""
 
@@ -70,6 +70,11 @@ class Registrar:
         self._pointer = attrs.evolve(
             self.roster, members=keepers, parked=(), pins=(), complete=False
         )
+
+    def mark_temporary(self, temporary: Temporary | None) -> None:
+        if temporary != (old := self.roster).temporary:
+            self.roster = attrs.evolve(old, temporary=temporary, generation=old.generation + 1)
+            self.revise()
 
     async def publish(self) -> None:
         """The head must take the roster. A spare keeper that cannot is no reason to stop."""

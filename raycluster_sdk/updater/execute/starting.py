@@ -82,7 +82,7 @@ async def _turn_on_machine(context: ApplyContext, name: str) -> AbstractAsyncCon
     return turn
 
 
-async def await_bystander(context: ApplyContext, name: str) -> None:
+async def await_rejoined(context: ApplyContext, name: str) -> None:
     """Wait for a node that the apply did not start, such as after the head came back."""
     async with _ready_deadline(context, name, "listed by Ray"):
         await _listed(context, name, as_head=False)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import collections
 import contextlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from raycluster_sdk.concurrency import for_each
 from raycluster_sdk.errors import RayClusterError, VersionMismatchError
 from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.node.steps import TryOut
 from raycluster_sdk.updater.execute.context import ApplyContext
+from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import check_resumable
 from raycluster_sdk.updater.observe.versions import (
     ask_versions,
@@ -49,11 +51,38 @@ class VersionGate:
         if (running := running_versions(diff)) and not diff.starts_new_epoch:
             kept = set(diff.selection.wanted) - {each.node for each in starting}
             self._found |= {name: running for name in kept if snapshot.is_running(name)}
+        await for_each(self._in_doubt(starting), self._try_out)
         self._judge("Nothing was stopped.")
+
+    def _in_doubt(self, starting: Sequence[Action]) -> list[list[str]]:
+        """Sets of alike nodes whose setup must be run to tell, as it may install another Ray."""
+        context, found, head = self._context, self._found, self._context.snapshot.layout.head
+        alike: dict[object, list[str]] = {}
+        for action in starting:
+            node = context.node(action.node)
+            if Step.PULL in action.steps and node.state.container and node.trial_commands:
+                key = (node.spec.settings.image, node.trial_commands)
+                alike.setdefault(key, []).append(node.name)
+        if not _are_alike(context, found):
+            return list(alike.values())
+        # A worker that cannot join halts its rollout, whereas a head would leave all of them out.
+        is_tried_later = any(Step.TRIAL in action.steps for action in starting)
+        is_unknown = bool(found) and head not in found and not is_tried_later
+        return [names for names in alike.values() if is_unknown and head in names]
+
+    async def _try_out(self, alike: Sequence[str]) -> None:
+        context, name = self._context, alike[0]
+        context.notice(name, "running its setup in a throwaway container, to learn its versions")
+        try:
+            if versions := await perform(context, name, TryOut()):
+                self._found |= dict.fromkeys(alike, versions)
+        except RayClusterError as error:
+            context.notice(name, f"its versions could not be learnt that way: {error}")
 
     async def after_trial(self, set_up: Collection[str]) -> None:
         """The nodes that are `set_up` have run their commands, and show what those install."""
         context = self._context
+        self._found |= context.built
         await for_each(set_up, self._ask_installed)
         if not _are_alike(context, self._found):
             # Hosts that share a home folder may share what was installed.

@@ -17,7 +17,7 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.node.machine import Machine
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, Look, Teardown, starts_nodes
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -36,18 +36,18 @@ async def survey(
     specs: dict[str, NodeSpec] = {}
     states: dict[str, NodeState] = {}
     unreachable: dict[str, RayClusterError] = {}
-    giving_up = intent.teardown and not intent.if_idle
+    giving_up = isinstance(intent, Teardown) and not intent.if_idle
 
     async def visit(member: Member) -> None:
         name = member.name
         spec = specs[name] = layout.spec(name, member.login)
-        if name == intent.skip:
+        if isinstance(intent, Look) and name == intent.skip:
             unreachable[name] = UnreachableError(name, "it was not visited")
             return
         if isinstance(machines, RayClusterError):
             unreachable[name] = machines
             return
-        lease, with_files = lease_of(spec, machines), intent.thorough and layout.allows(name)
+        lease, with_files = lease_of(spec, machines), starts_nodes(intent) and layout.allows(name)
         found = await try_observe(provider, spec, lease, with_files=with_files)
         if not isinstance(found, RayClusterError):
             states[name] = found

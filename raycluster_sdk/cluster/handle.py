@@ -16,7 +16,7 @@ from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, Look
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.nodes import find, observe
@@ -25,10 +25,9 @@ from raycluster_sdk.updater.session import Session
 
 # Spares a run of commands a round trip each, and still follows changes made by others.
 _FRESH_S = 10
-_GLANCE = Intent(glance=True)
 
 
-class Access:
+class ClusterHandle:
     """The way to one cluster, for its changes, commands and jobs."""
 
     def __init__(self, session: Session, config: ClusterConfig) -> None:
@@ -77,7 +76,7 @@ class Access:
 
     async def snapshot(self) -> Snapshot:
         operation = self.operation()
-        snapshot = await operation.look(_GLANCE)
+        snapshot = await operation.look(Look())
         self._remember(operation)
         return snapshot
 
@@ -97,13 +96,16 @@ class Access:
     def redactor(self, head: Head) -> Redactor:
         return Redactor.of(self.config, head.token)
 
+    async def layout(self) -> Layout:
+        await self.session.open()
+        while self._layout is None or self._layout.config is not self.config:
+            self._layout = await self.session.layout(self.config, Look())
+        return self._layout
+
     async def node(self, name: str) -> Node:
         if not isinstance(name, str):
             raise ConfigError(f'node must be "head" or a name from status(), not {name!r}')
-        await self.session.open()
-        layout = self._layout
-        while layout is None or layout.config is not self.config:
-            layout = self._layout = await self.session.layout(self.config, _GLANCE)
+        layout = await self.layout()
         name = layout.head if name == HEAD and HEAD not in layout.logins else name
         seen = self._seen
         since, node = seen.get(name, (0, None))

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
-import random
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import attrs
 
 from raycluster_sdk.config.network import parse_port_range
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.network import HEAD_PORTS, NODE_PORTS, WORKER_PORT_FLAGS
+from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.spec import NodeSpec, Settings
 from raycluster_sdk.model.state import Head, Node, NodeState
+from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 _RAY_DEFAULTS = {
@@ -37,12 +42,14 @@ class PortChooser:
     A node's services take the top of a range and its worker processes the rest, from
     `min_worker` to `max_worker`. The range is `ray.port_range`, or else Ray's documented one for
     workers. Nodes on one machine each get a slice of it.
+
+    The same nodes get the same ports, in each plan and at each start, as long as those are free.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, planned: Iterable[Action] = ()) -> None:
         self._snapshot = snapshot
         self._states = dict(snapshot.states)
-        self._chosen: dict[str, Ports] = {}
+        self._chosen: dict[str, Ports] = {each.node: each.ports for each in planned if each.ports}
         self._head = snapshot.layout.head
         self._neighbours: dict[str, list[str]] = collections.defaultdict(list)
         for name in dict.fromkeys((self._head, *snapshot.specs)):
@@ -112,8 +119,10 @@ class PortChooser:
             else:
                 if alone and (service in HEAD_PORTS or len(sharing) == 1):
                     liked.append(_RAY_DEFAULTS[service])
-                spare = random.SystemRandom().sample(_SPARE_PORTS, 50)
-                candidates = itertools.chain(liked, spare)
+                # Clusters and users that share a host must not begin with the same ports.
+                seed = digest([spec.cluster, spec.name, state.home, service])
+                first = int(seed, 16) % len(_SPARE_PORTS)
+                candidates = itertools.chain(liked, _SPARE_PORTS[first:], _SPARE_PORTS[:first])
             port = next((port for port in candidates if port not in taken), None)
             if port is None:
                 raise _too_few(spec, share, len(sharing))
@@ -147,6 +156,21 @@ class PortChooser:
 
     def _state(self, name: str) -> NodeState:
         return self._states.get(name) or NodeState()
+
+
+def with_ports(diff: Diff) -> Diff:
+    """Give its ports to each node that starts. One that waits for a machine gets them with that."""
+    chooser = PortChooser(diff.snapshot)
+
+    def completed(action: Action) -> Action:
+        if Step.START in action.steps and Step.ACQUIRE not in action.steps:
+            # Too few ports fail that node alone, when the hosts are checked.
+            with contextlib.suppress(ConfigError):
+                return attrs.evolve(action, ports=chooser.ports(action.node))
+        return action
+
+    actions = tuple(map(completed, diff.plan.actions))
+    return attrs.evolve(diff, plan=attrs.evolve(diff.plan, actions=actions))
 
 
 def _named_ports(settings: Settings) -> dict[str, int]:
