@@ -91,8 +91,6 @@ def start_invocation(
     return attrs.evolve(
         call,
         paths={**call.paths, **paths},
-        # On the head, a token that the user's start-up files set becomes the cluster's.
-        unset=() if spec.is_head else call.unset,
         prelude=prelude,
         after_activate=f"{call.after_activate}\n{after_activate}",
         may_block=bool(command),

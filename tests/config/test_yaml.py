@@ -165,6 +165,7 @@ def test_a_tilde_is_a_path_as_a_key(tmp_path):
         (FAKE + "env:\n  A: a\n  cluster_name: prod\n", 4, "called default"),
         (FAKE + "cluster_name: train-${USER}\n", 2, "placeholder"),
         (FAKE + "cluster_name: $NAME\n", 2, "placeholder"),
+        (FAKE + "cluster_name:\n", 2, "has no value"),
         ("a", 1, "got text"),
     ],
     ids=lambda value: ascii(value)[-30:],
