@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 
@@ -13,6 +13,52 @@ from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, FileMount
 from raycluster_sdk.errors import ConfigError
 
 ConfigSource = Mapping[str, Any] | str | os.PathLike[str] | ClusterConfig
+
+
+def bootstrap_config(cluster_config: ConfigSource, no_config_cache: bool = False) -> dict[str, Any]:
+    """Check a config, and fill in its defaults. No host is contacted.
+
+    Args:
+        cluster_config: A dict, the path of a YAML file, or a `ClusterConfig`.
+        no_config_cache: Has no effect, since nothing is cached.
+
+    Returns:
+        A new dict with the top-level defaults, which the other functions take.
+
+    Raises:
+        ConfigError: The config is invalid.
+    """
+    return filled_out(load(cluster_config))
+
+
+def fillout_defaults(config: ConfigSource) -> dict[str, Any]:
+    """Fill in a config's defaults, as `bootstrap_config` does.
+
+    Args:
+        config: A dict, the path of a YAML file, or a `ClusterConfig`.
+
+    Returns:
+        A new dict with the top-level defaults.
+
+    Raises:
+        ConfigError: The config is invalid.
+    """
+    return filled_out(load(config))
+
+
+def get_docker_host_mount_location(cluster_name: str) -> NoReturn:
+    """Refuse to name Ray's folder for mounts on a host, where a script would find nothing.
+
+    Args:
+        cluster_name: The cluster's name.
+
+    Raises:
+        ConfigError: Always. Mounts are in the container's own volumes.
+    """
+    raise ConfigError(
+        f"the mounts of cluster {cluster_name} are in its containers' volumes, and in no folder of"
+        " the host; reach them at their targets, with rsync or run_on_cluster"
+    )
 
 
 def load(source: ConfigSource) -> ClusterConfig:

@@ -8,9 +8,11 @@ import attrs
 
 from raycluster_sdk.blocking import Cluster
 from raycluster_sdk.compat.configs import ConfigSource, filled_out, load
-from raycluster_sdk.config.hosts import written_counts
+from raycluster_sdk.compat.reporting import announce, head_listener
+from raycluster_sdk.config.hosts import logins, written_counts
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
 from raycluster_sdk.errors import ConfigError, ConflictError, DisruptionError, some
+from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import ActionKind, Plan
 from raycluster_sdk.model.status import NodeCondition
 from raycluster_sdk.model.steps import Step
@@ -49,7 +51,10 @@ def create_or_update_cluster(
             " that changed, and restarts the nodes that need it. To restart others, name them:"
             f" {_BLOCKING}.up(restart=[...])"
         )
-    with Cluster(load(cluster_config)) as cluster:
+    config = load(cluster_config)
+    announce("up_started", cluster_config=filled_out(config))
+    head = next((login.name for login in logins(config)), HEAD)
+    with Cluster(config, on_event=head_listener(head)) as cluster:
         plan = _without_restarts(cluster) if no_restart else None
         try:
             if plan is None:
@@ -60,7 +65,8 @@ def create_or_update_cluster(
             if "force=True" in str(error):
                 error.add_note(f"That argument belongs to {_BLOCKING}.up(force=True).")
             raise
-        return filled_out(cluster.config)
+    announce("cluster_booting_completed", head_node_id=head)
+    return filled_out(config)
 
 
 def teardown_cluster(

@@ -85,8 +85,6 @@ class Translation:
         elif isinstance(name, str) and scalars.is_template(name):
             message = f'{scalars.UNFILLED}. If it is the name, write {{text: "..."}}'
             self.faults.append(Finding((key,), message))
-        elif name is None and key in self.data:
-            self.faults.append(Finding((key,), "has no value; give the name, or write default"))
         elif name is None:
             message = (
                 "is indented, so the cluster would be the one called default; move it to the top"

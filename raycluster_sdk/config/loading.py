@@ -36,6 +36,9 @@ def load_file(path: str | os.PathLike[str]) -> ClusterConfig:
         document = parse(read_text(Path(name)), faults, notices)
     except Invalid as invalid:
         raise ConfigError(fault.problem(name) for fault in invalid.findings) from None
+    if isinstance(document, dict) and document.get("cluster_name", "") is None:
+        # This is what a template leaves of a variable that was not set.
+        faults.append(Finding(("cluster_name",), "has no value; give the name, or write default"))
     config = load_data(
         document, lambda it: it.problem(name, line_of(document, it.path)), faults, notices
     )

@@ -7,14 +7,22 @@ import re
 import attrs
 import pytest
 
-from raycluster_sdk import Cluster, ClusterConfig, ConfigError, Plan, StalePlanError, kuberay
-from raycluster_sdk.config.model import FromEnv
+from raycluster_sdk import (
+    Cluster,
+    ClusterConfig,
+    ConfigError,
+    FromEnv,
+    Plan,
+    StalePlanError,
+    kuberay,
+)
 from raycluster_sdk.errors import ConfigWarning
 from raycluster_sdk.model.record import Item, decode, encode
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.config.samples import FAKE, load, load_text, refusal
 from tests.support.clusters import changed, counted, hosts, kinds, reasons
+from tests.support.drivers import model_of
 
 WEAK = "tr0ub4dor"
 PASSED = {"PGPW": {"from_env": "MINE"}}
@@ -99,7 +107,7 @@ async def test_no_value_is_shown(running, fake, value):
 
     cluster = await running(using(value))
     plan = await cluster.plan(using("n3wer"))
-    records = [encode(node.record) for node in fake._clusters[plan.cluster].values()]
+    records = [encode(model_of(fake, x).record) for x in ("head", "worker-0")]
     shown = f"{plan}{plan!r}{plan._repr_html_()}{reasons(plan, 'head')}{records}"
     assert not re.search(rf"(?<!\w)({value}|n3wer)(?!\w)", shown + plan.to_json())
     assert "PGPW=<hidden> -> PGPW=<changed>" in str(plan)
@@ -115,7 +123,7 @@ def test_a_value_in_output_gives_way_to_its_name():
 async def test_the_values_in_a_record_of_an_earlier_release_are_dropped(running, fake):
     config = counted(0, env={"PGPW": WEAK}, setup_commands=[f"psql -W {WEAK}"])
     cluster = await running(config)
-    node = fake._clusters[config.cluster_name]["head"]
+    node = model_of(fake, "head")
     texts = {"env": f"PGPW={WEAK}", "setup_commands": f"psql -W {WEAK}"}
     old = {name: (Item(text, node.record.fields[name][0].digest),) for name, text in texts.items()}
     stored = encode(attrs.evolve(node.record, fields={**node.record.fields, **old}))

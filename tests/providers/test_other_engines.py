@@ -59,6 +59,8 @@ async def test_a_head_on_podman(docker_rack, tmp_path):
         assert not await cluster.plan()
         assert (await cluster.run("python ~/app/main.py")).stdout == "42\n"
         assert host.run("docker ps -aq") == ""
+        asked = f"{podman} inspect -f {{{{.HostConfig.PidsLimit}}}} $({podman} ps -q)"
+        assert host.run(asked, "root").strip() in ("0", "-1")
         with pytest.raises(ApplyError, match="gpu=all"):
             await cluster.up(changed(config, docker={"head_run_options": ["--gpus all"]}))
         assert not await cluster.plan(config)
