@@ -5,6 +5,7 @@ from __future__ import annotations
 import attrs
 
 from raycluster_sdk.concurrency import compute, deadline, gather
+from raycluster_sdk.config.variables import values_of
 from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
@@ -115,7 +116,8 @@ def _require_running_head(snapshot: Snapshot, group: str) -> None:
     if group in config.worker_groups:
         written[f"worker_groups.{group}.env"] = config.worker_groups[group].env
     for key, env in written.items():
-        if state.head.token and env.get("RAY_AUTH_TOKEN") not in (None, "", state.head.token):
+        token = values_of(env).get("RAY_AUTH_TOKEN")
+        if state.head.token and token not in (None, "", state.head.token):
             raise ConfigError(
                 f"{key}.RAY_AUTH_TOKEN is not the token of the running head, so new workers could"
                 " not join it; call up() first"

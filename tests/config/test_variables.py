@@ -146,3 +146,18 @@ async def test_saved_plans_share_no_digest_and_notice_another_value(fake, monkey
             await cluster.apply(Plan.from_json(saved))
         monkeypatch.setenv("MINE", WEAK)
         assert len((await cluster.apply(Plan.from_json(saved))).succeeded) == 2
+
+
+async def test_the_callers_token_is_used_only_if_the_config_says_so(running, home, monkeypatch):
+    (home / ".ray").mkdir()
+    (home / ".ray/auth_token").write_text("of-the-file")
+    cluster = await running(counted(1))
+    token = await cluster.auth_token()
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "of-the-shell")
+    other = await running(counted(0, cluster_name="other"))
+    assert len({token, await other.auth_token(), "of-the-file", "of-the-shell"}) == 4
+    await cluster.up(restart=["head"])
+    assert await cluster.auth_token() == token
+    await cluster.up(counted(1, env={"RAY_AUTH_TOKEN": FromEnv("RAY_AUTH_TOKEN")}))
+    await cluster.scale(2)
+    assert await cluster.auth_token() == "of-the-shell"

@@ -104,6 +104,7 @@ async def test_a_shared_home_a_ray_address_and_the_users_token(monkeypatch):
             hosts[1:],
             head_setup_commands=["echo made >/tmp/built"],
             cluster_synced_files=["/tmp/built", "/tmp/missing"],
+            env={"RAY_AUTH_TOKEN": {"from_env": "RAY_AUTH_TOKEN"}},
         )
         async with Cluster(config) as cluster:
             await cluster.up()

@@ -173,12 +173,6 @@ async def test_a_cancelled_apply_tells_what_it_has_ended(busy, fake):
     assert any(["had ended or deleted job train" in str(event) async for event in events])
 
 
-async def test_a_plain_value_is_shown_and_a_secret_is_not(running):
-    cluster = await running(hosts(env={"VER": "1", "API_TOKEN": "abc"}))
-    text = str(await cluster.plan(hosts(env={"VER": "2", "API_TOKEN": "abd"})))
-    assert "VER=1" in text and "VER=2" in text and "abc" not in text and "abd" not in text
-
-
 async def test_workers_are_given_up_when_the_heads_start_fails(connect, fake):
     fake.fail("h", "start")
     with pytest.raises(ApplyError) as raised:

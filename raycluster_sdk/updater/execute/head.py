@@ -13,7 +13,6 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.observe.local_files import callers_token
 
 
 class HeadFailed(Exception):
@@ -104,4 +103,7 @@ def _choose_token(spec: NodeSpec, snapshot: Snapshot) -> str | None:
     settings = spec.settings
     if settings.auth_mode == "disabled":
         return None
-    return settings.auth_token or snapshot.kept_token() or callers_token() or secrets.token_hex(32)
+    # Never the caller's own, which would go to whoever can read a node.
+    running = snapshot.running_head()
+    kept = (running and running.head.token) or snapshot.kept_token()
+    return settings.auth_token or kept or secrets.token_hex(32)

@@ -1,4 +1,4 @@
-"""What planning reads on this machine: the mounts' sources, and a token of the user's."""
+"""What planning reads on this machine: the mounts' sources, and a token among them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.mounts import all_mounts, mounts_of
+from raycluster_sdk.config.textfile import decode
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.files.inline import inline_tree
 from raycluster_sdk.files.scan import Scanner
@@ -30,7 +31,7 @@ async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFile
             tree = trees[key] = await asyncio.to_thread(inline_tree, target, mount.files)
             for name, content in tree.held.items() if key in on_head else ():
                 if target.rstrip("/") + os.fsdecode(name[1:]) == _TOKEN_FILE:
-                    token = content.decode(errors="replace").strip() or None
+                    token = decode(content).strip() or None
             continue
         source = local_path(config, mount.source)
         try:
@@ -60,13 +61,7 @@ def mount_source(spec: NodeSpec) -> str:
     return digest([socket.gethostname(), sources, config.rsync_exclude, config.rsync_filter])
 
 
-def callers_token() -> str | None:
-    """The token that Ray's own tools use on this machine."""
-    path = os.environ.get("RAY_AUTH_TOKEN_PATH") or _TOKEN_FILE
-    return os.environ.get("RAY_AUTH_TOKEN", "").strip() or _read_token(Path(path).expanduser())
-
-
 def _read_token(path: Path) -> str | None:
-    with contextlib.suppress(OSError, UnicodeError):
-        return path.read_text().strip() or None
+    with contextlib.suppress(OSError):
+        return decode(path.read_bytes()).strip() or None
     return None
