@@ -2,6 +2,7 @@
 
 import asyncio
 import configparser
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
@@ -280,3 +281,16 @@ def test_the_keep_up_example_reports_and_ends_on_sigterm(tmp_path):
         assert "only up() starts it" in process.stdout.readline()
         process.terminate()
     assert process.returncode == 0
+
+
+async def test_it_shares_its_visits_with_the_autoscaler(watched, fake, virtual_time):
+    async def visits(*blocks):
+        fake.calls.clear()
+        async with contextlib.AsyncExitStack() as stack:
+            for block in blocks:
+                await stack.enter_async_context(block)
+            await asyncio.sleep(295)
+        return sum(call.node == "a" for call in fake.calls)
+
+    cluster = await watched(hosts())
+    assert await visits(cluster.watch(), cluster.autoscale()) == await visits(cluster.watch()) == 5

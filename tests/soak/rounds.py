@@ -5,9 +5,9 @@ import contextlib
 import os
 import random
 
-from raycluster_sdk import Cluster, DisruptionError, RayClusterError
+from raycluster_sdk import ApplyError, Cluster, DisruptionError, RayClusterError
 from tests.soak.belongings import Belongings
-from tests.support.clusters import changed
+from tests.support.clusters import changed, node_ids
 from tests.support.real import caller, leftovers, raylets
 
 # Leaves a mark if two runs of it ever overlap.
@@ -26,6 +26,11 @@ FAULTS = {
 }
 KILLS_WORK = ("kill a raylet", "kill the gcs", "reboot", "cut a link")
 DOWN_EVERY = 20
+
+
+def _is_refusal(error):
+    causes = error.failed.values() if isinstance(error, ApplyError) else [error]
+    return all(isinstance(each, DisruptionError) for each in causes)
 
 
 class Soak:
@@ -70,16 +75,18 @@ class Soak:
             edit = "create"
         belongings = self.belongings
         force = await self._review()
+        lost = belongings.losses["jobs"], belongings.losses["objects"]
         await self._strike(fault, "up", force=force)
         async with Cluster(self.config, on_event=belongings.note) as cluster:
             try:
                 await cluster.up(force=force)
-            except DisruptionError:
+            except (DisruptionError, ApplyError) as error:
                 # Only a fault can have made the plan grow since its review.
-                assert fault in KILLS_WORK
+                assert fault in KILLS_WORK and _is_refusal(error), error
                 await cluster.up(force=True)
             await self._check_running(cluster)
             await belongings.check_work(cluster, excused=fault in KILLS_WORK)
+            assert force or lost == (belongings.losses["jobs"], belongings.losses["objects"])
             belongings.check_files()
             if self.mounted:
                 await belongings.add(cluster, number, with_job=self.rng.random() < 0.5)
@@ -95,11 +102,17 @@ class Soak:
         async with Cluster(self.config) as cluster:
             plan = await cluster.plan()
             belongings.plans.append(plan)
-            if plan.killed_jobs:
-                with contextlib.suppress(DisruptionError):
-                    await cluster.up()
-                    raise AssertionError("a job was killed without force")
-        return bool(plan.killed_jobs)
+            if not (plan.killed_jobs or any(each.kind == "objects" for each in plan.at_risk)):
+                return False
+            try:
+                await cluster.up()
+            except (DisruptionError, ApplyError) as error:
+                assert _is_refusal(error), error
+            else:
+                raise AssertionError("work was ended without force")
+            assert await belongings.job_runs(cluster)
+            assert belongings.holder in (None, *(await node_ids(cluster)).items())
+        return True
 
     async def take_down(self):
         # `down` has no plan to review, and ends all work and volumes by definition.

@@ -8,12 +8,14 @@ import pytest
 from raycluster_sdk import (
     ApplyError,
     ConfigError,
+    ConflictError,
     DisruptionError,
     Plan,
     VersionMismatchError,
     blocking,
 )
-from raycluster_sdk.events import Notice, StepFinished
+from raycluster_sdk.autoscale import Decision
+from raycluster_sdk.events import ActionFailed, Notice, StepFinished
 from raycluster_sdk.model.ray_api import Work
 from tests.support.clusters import changed, counted, eventually, hosts, node_ids, steps
 
@@ -197,3 +199,68 @@ def test_the_blocking_twin_waits(fake):
         cluster.up()
         cluster.submit("train")
         assert cluster.up(hosts(**NEW_HEAD), wait_for_idle=30).interrupted == ()
+
+
+async def test_the_kept_state_of_a_dead_head_is_given_up_only_by_force(running, fake):
+    cluster = await running(hosts(ray={"persist_head": True}))
+    fake.place_work("a", "actor")
+    fake.crash("h")
+    new = changed(cluster.config, ray={"port": 7000})
+    with pytest.raises(DisruptionError, match=r"(?s)force=True.*gives up Ray's kept state"):
+        await cluster.up(new)
+    assert steps(fake) == []
+    assert (await cluster.up(new, force=True)).plan.loses_state
+
+
+async def test_own_start_commands_end_no_cluster_that_came_later(running, connect, fake):
+    cluster = await running(hosts("a", worker_start_ray_commands=["ray stop", "ray start"]))
+    await connect(hosts("a", cluster_name="later", ray={"port": 7000, "dashboard_port": 7001})).up()
+    with pytest.raises(ConflictError, match="a: the host is in use by the cluster later"):
+        await cluster.up(restart=["a"])
+
+
+async def test_a_rollback_ends_no_work_unasked(running, fake):
+    def on_event(event):
+        if isinstance(event, ActionFailed) and event.node == "worker-1":
+            fake.place_work("worker-0", "actor")
+
+    cluster = await running(counted(update={"rollback": True, **QUICK}), on_event=on_event)
+    fake.place_work("head")
+    fake.fail("worker-1", "start")
+    with pytest.raises(ApplyError) as raised:
+        await cluster.up(changed(cluster.config, docker={"worker_image": "app:2"}))
+    assert (raised.value.interrupted, raised.value.rolled_back) == ((), ("worker-1",))
+
+
+@pytest.mark.parametrize("make", [lambda **keys: hosts("abc", **keys), counted])
+async def test_the_autoscaler_goes_round_a_busy_worker_until_it_is_free(
+    running, fake, virtual_time, make
+):
+    keys = {"min_workers": 0, "initial_count": 1, "max_workers": 3, "idle_timeout_minutes": 1}
+    cluster = await running(make(**keys))
+    _, busy = await node_ids(cluster)
+    fake.place_work(busy, "actor", seconds=3000)
+    async with cluster.autoscale(policy=lambda view: Decision({"worker": wanted}), interval=10):
+        wanted = 0
+        await asyncio.sleep(1000)
+        wanted = 2
+        await asyncio.sleep(100)
+        assert len(await node_ids(cluster)) == 4 and steps(fake, busy) == ["drain"]
+        wanted = 0
+        await asyncio.sleep(2500)
+        assert len(await node_ids(cluster)) == 1 and not await cluster.plan()
+
+
+async def test_a_watch_restarts_a_drained_worker_that_only_rays_helpers_keep(
+    running, fake, virtual_time
+):
+    cluster = await running(hosts())
+    fake.place_work("a", "actor", seconds=1000)
+    put(fake, "a", "actor", "stats", internal=True)
+    with pytest.raises(ApplyError):
+        await cluster.up(restart=["a"])
+    async with cluster.watch():
+        await asyncio.sleep(600)
+        assert steps(fake) == ["a drain"]
+        await asyncio.sleep(300)
+    assert (await cluster.status()).ready

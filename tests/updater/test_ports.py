@@ -1,8 +1,9 @@
 """Which ports nodes get."""
 
+import attrs
 import pytest
 
-from raycluster_sdk import ConfigError
+from raycluster_sdk import ConfigError, Plan, StalePlanError
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.node.start_flags import port_variables, start_parameters
@@ -10,6 +11,7 @@ from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from tests.support.clusters import hosts
+from tests.support.drivers import altering, model_of
 
 ROSTER = Roster(cluster_id="x", generation=1, head="h", members=())
 
@@ -95,3 +97,23 @@ def test_every_chosen_port_reaches_ray():
     node = Node(Layout(config).spec("h"), state, Head())
     given = {*start_parameters(node, "/tmp").values(), *map(int, port_variables(node).values())}
     assert given >= set(ports.values())
+
+
+async def test_ports_are_in_the_plan_and_stay_from_one_start_to_the_next(connect, fake):
+    config = hosts("a", ray={"port": "auto", "dashboard_port": "auto"})
+    cluster = connect(config)
+    plan = Plan.from_json((await cluster.plan()).to_json())
+    planned = {action.node: action.ports for action in plan.actions}
+    assert planned["h"]["gcs"] in range(20000, 32000) and planned["a"]["agent"]
+    for change in (lambda: cluster.apply(plan), lambda: cluster.up(restart=["h"])):
+        await change()
+        assert {name: model_of(fake, name).record.ports for name in "ha"} == planned
+
+
+async def test_a_plan_is_stale_once_another_has_taken_its_port(connect, fake):
+    cluster = connect(hosts("", ray={"port": "auto"}))
+    plan = await cluster.plan()
+    taken = frozenset({plan.actions[0].ports["gcs"]})
+    altering(fake, lambda node, state: attrs.evolve(state, busy_ports=taken))
+    with pytest.raises(StalePlanError, match="node h"):
+        await cluster.apply(plan)

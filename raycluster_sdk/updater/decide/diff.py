@@ -46,6 +46,7 @@ from raycluster_sdk.updater.decide.volumes import is_parked, volume_deletions, v
 
 # Together these name the place where a Redis-backed GCS keeps its state.
 _REDIS_VARIABLES = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
+STORE_GONE = Change("stored state", "gone", "new")
 
 
 @attrs.frozen(kw_only=True)
@@ -148,6 +149,13 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     if work_unknown and gcs and (new_epoch or gcs.name in stopped) and not teardown:
         message = f"a restart may kill jobs that we cannot see: {work_unknown}"
         found.append(Conflict(gcs.name, message, True))
+    elif new_epoch and snapshot.state_lost != STORE_GONE and snapshot.awaits_dead_head():
+        work_unknown = "the head is down"
+        message = (
+            "this change gives up Ray's kept state, and any work that waits for it on the workers."
+            " To see that work, start the head with its last config first"
+        )
+        found.append(Conflict(head, message, True))
     plan = Plan(
         cluster=cluster,
         actions=actions,

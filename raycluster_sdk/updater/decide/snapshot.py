@@ -131,6 +131,15 @@ class Snapshot:
             return "Ray runs without its dashboard"
         return self.dashboard_error or "the dashboard is not running"
 
+    def awaits_dead_head(self) -> bool:
+        """Whether workers, with their actors, wait for a dead head that has kept Ray's state."""
+        head = self.states.get(self.layout.head)
+        if self.gcs_node or not (head and head.record and "persist_head" in head.record.fields):
+            return False
+        hidden = head.container is not None and not head.container.running
+        has_store = hidden or head.record.gcs_epoch in head.stores
+        return has_store and any(state.raylet for state in self.states.values())
+
     def head_facts(self) -> Head:
         """What can be said of the head to a command, whether or not it runs."""
         running = self.running_head()

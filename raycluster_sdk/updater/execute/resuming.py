@@ -14,11 +14,11 @@ from raycluster_sdk.model.plan import Change
 from raycluster_sdk.model.ray_api import JobRequest, RayApi
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.diff import STORE_GONE
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.observe.versions import ask_versions, version_change
 
 _SETTLE_S = 20
-_GONE = Change("stored state", "gone", "new")
 
 
 class StateLost(Exception):
@@ -40,7 +40,7 @@ async def before_resuming(context: ApplyContext) -> None:
     head = context.head
     node = context.node(head.spec.name)
     if head.spec.settings.persist_head and head.gcs_epoch not in node.state.stores:
-        check_resumable(_GONE)
+        check_resumable(STORE_GONE)
     if head.versions and not head.spec.settings.start_commands:
         installed = await ask_versions(context.provider, node, "installed")
         check_resumable(version_change(head.versions, installed))
@@ -61,7 +61,7 @@ async def after_resuming(context: ApplyContext, before: Record) -> None:
     }
     if waiting and not head.spec.settings.persist_head:
         listed = {node.node_id for node in await api.nodes()}
-        check_resumable(_GONE if waiting.isdisjoint(listed) else None)
+        check_resumable(STORE_GONE if waiting.isdisjoint(listed) else None)
     await _settle_jobs(context, api)
 
 
