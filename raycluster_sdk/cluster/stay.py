@@ -114,10 +114,14 @@ class Stay:
     async def _stop_job(self) -> None:
         """Unless another call waits for the same job."""
         job = self.job or (await self._find_job() if self._unanswered else None)
-        if job and not self._ended:
+        if job is None or self._ended:
+            return
+        runs: Sequence[JobRun] = ()
+        # Stopping the job rides out a lost connection, which this look does not.
+        with contextlib.suppress(UnreachableError):
             runs = await self._runs() if self._listed else ()
-            if not any(each.job == job.id and each.id != self._run.id for each in runs):
-                await job.stop()
+        if not any(each.job == job.id and each.id != self._run.id for each in runs):
+            await job.stop()
 
     async def _leave(self, dead: Sequence[JobRun]) -> Sequence[JobRun]:
         """Return the calls that the cluster stays up for."""

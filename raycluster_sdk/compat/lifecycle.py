@@ -11,7 +11,7 @@ from raycluster_sdk.compat.configs import ConfigSource, filled_out, load
 from raycluster_sdk.compat.reporting import announce, head_listener
 from raycluster_sdk.config.hosts import logins, written_counts
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
-from raycluster_sdk.errors import ConfigError, ConflictError, DisruptionError, some
+from raycluster_sdk.errors import ApplyError, ConfigError, ConflictError, DisruptionError, some
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import ActionKind, Plan
 from raycluster_sdk.model.status import NodeCondition
@@ -61,7 +61,7 @@ def create_or_update_cluster(
                 cluster.up()
             else:
                 cluster.apply(plan)
-        except (ConflictError, DisruptionError) as error:
+        except (ApplyError, ConflictError, DisruptionError) as error:
             if "force=True" in str(error):
                 error.add_note(f"That argument belongs to {_BLOCKING}.up(force=True).")
             raise

@@ -16,7 +16,7 @@ from raycluster_sdk.events import EventHub, Listener
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.decide.intent import Intent
+from raycluster_sdk.updater.decide.intent import Intent, Mend, Rollback, starts_nodes
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.local_files import read_local_files
@@ -71,14 +71,15 @@ class Session:
     async def layout(self, config: ClusterConfig, intent: Intent) -> Layout:
         await self.open()
         size = len(config.provider.worker_ips)
-        return await compute(size, Layout, config, intent.pinned_images)
+        images = intent.images if isinstance(intent, Mend | Rollback) else {}
+        return await compute(size, Layout, config, images)
 
     async def look(
         self, config: ClusterConfig, intent: Intent, remembered: Roster | None
     ) -> Snapshot:
         """Read the local files and the nodes, and pin the Python environments."""
         snapshot = await self._read(config, intent, remembered)
-        return await self.pin_python_envs(snapshot) if intent.thorough else snapshot
+        return await self.pin_python_envs(snapshot) if starts_nodes(intent) else snapshot
 
     async def pin_python_envs(self, snapshot: Snapshot) -> Snapshot:
         if not python_envs(snapshot.layout.config):
@@ -92,7 +93,7 @@ class Session:
         self, config: ClusterConfig, intent: Intent, remembered: Roster | None
     ) -> Snapshot:
         visiting = survey(self.provider, await self.layout(config, intent), intent, remembered)
-        if not (intent.thorough and any(all_mounts(config))):
+        if not (starts_nodes(intent) and any(all_mounts(config))):
             return await visiting
         found: list[Any] = await gather(visiting, read_local_files(config, self.scanner))
         snapshot: Snapshot = found[0]

@@ -52,6 +52,15 @@ async def test_a_setup_that_gives_the_head_another_ray_does_not_stop_it(running,
     assert await node_ids(cluster) == before
 
 
+async def test_nor_does_one_that_is_tried_in_a_throwaway_container(running, fake):
+    cluster = await running(counted())
+    installs_in_a_trial(fake, "2.62.0")
+    new = counted(head_setup_commands=["pip install -U ray"])
+    with pytest.raises(ApplyError, match=r"(?s)the head was not stopped.*head +2\.62\.0"):
+        await cluster.up(new, replace=["head"])
+    assert "head stop" not in steps(fake)
+
+
 async def test_an_upgrade_by_setup_ends_no_kept_state_unasked(running, fake):
     cluster = await running(hosts(ray={"persist_head": True}))
     fake.place_work("b", "actor")

@@ -21,31 +21,15 @@ Images = Mapping[str, tuple[str, str]]
 """An image's name and its build's id, by node."""
 
 
-class _Asked:
-    """What the session and a node's run ask of any intent."""
-
-    @property
-    def teardown(self) -> bool:
-        return isinstance(self, Teardown)
-
-    @property
-    def thorough(self) -> bool:
-        return isinstance(self, Converge | Scale | Mend | Rollback)
-
-    @property
-    def pinned_images(self) -> Images:
-        return self.images if isinstance(self, Mend | Rollback) else {}
-
-
 @attrs.frozen
-class Look(_Asked):
+class Look:
     """Only to find the nodes, perhaps without contacting the one to `skip`."""
 
     skip: str | None = None
 
 
 @attrs.frozen
-class Converge(_Asked):
+class Converge:
     """To make the whole cluster match its config."""
 
     # Actions to take although nothing differs, by node as the caller named it.
@@ -55,7 +39,7 @@ class Converge(_Asked):
 
 
 @attrs.frozen
-class Scale(_Asked):
+class Scale:
     """To resize one group, letting go of `release` first, and to leave the rest alone."""
 
     group: str
@@ -66,14 +50,14 @@ class Scale(_Asked):
 
 
 @attrs.frozen
-class Cordon(_Asked):
+class Cordon:
     """To take one worker out of service, and to change no other."""
 
     node: str
 
 
 @attrs.frozen(kw_only=True)
-class Teardown(_Asked):
+class Teardown:
     """To remove every node."""
 
     # Only if no work guards the head.
@@ -83,7 +67,7 @@ class Teardown(_Asked):
 
 
 @attrs.frozen(kw_only=True)
-class Mend(_Asked):
+class Mend:
     """To undo drift on some nodes, which keep the image builds that they have."""
 
     nodes: frozenset[str]
@@ -93,7 +77,7 @@ class Mend(_Asked):
 
 
 @attrs.frozen(kw_only=True)
-class Rollback(_Asked):
+class Rollback:
     """To bring some nodes back to the image builds that they ran."""
 
     nodes: frozenset[str]

@@ -70,7 +70,7 @@ class Apply:
             ports=ports,
             peers=PeerGroups(diff, ports),
             dialer=Dialer(provider),
-            registrar=RecordWriter(provider, snapshot, diff.selection.wanted),
+            records=RecordWriter(provider, snapshot, diff.selection.wanted),
             redact=diff.redact.plus(head.facts.token),
         )
         self.runs = {each.node: NodeRun(self._context, each) for each in self.plan.actions}
@@ -80,7 +80,7 @@ class Apply:
 
     @property
     def roster(self) -> Roster:
-        return self._context.registrar.roster
+        return self._context.records.roster
 
     async def run(self, on_accept: Callable[[], None]) -> ApplyResult:
         """Walk the stages. `on_accept` is called once the plan can no longer be refused."""
@@ -108,10 +108,10 @@ class Apply:
             context.emit(ApplyFinished(context.cluster, self._head, ok))
 
     async def _change(self, on_accept: Callable[[], None]) -> None:
-        context, registrar, outcome = self._context, self._context.registrar, self.outcome
+        context, records, outcome = self._context, self._context.records, self.outcome
         size, stages = len(context.snapshot.specs), self.plan.stages
         await compute(size, self._enrol)
-        await registrar.publish()
+        await records.publish()
         await refresh_touched(context)
         await self._walk(stage for stage in stages if stage.phase is Phase.PREPARE)
         if outcome.refused:
@@ -119,14 +119,14 @@ class Apply:
         python_envs = context.snapshot.layout.files.python_envs.values()
         if python_envs and not outcome.halted:
             # Not sooner, or a release that fails to build would stay pinned.
-            await compute(size, registrar.revise, python_envs=python_envs)
-            await registrar.publish()
+            await compute(size, records.revise, python_envs=python_envs)
+            await records.publish()
         on_accept()
         await self._walk(stage for stage in stages if stage.phase is not Phase.PREPARE)
         if removed := outcome.removed():
-            await compute(size, registrar.revise, strike=removed)
+            await compute(size, records.revise, strike=removed)
             try:
-                await registrar.publish()
+                await records.publish()
             except RayClusterError as error:
                 self.failed.setdefault(self._head, error)
 
@@ -147,23 +147,23 @@ class Apply:
         ]
         intent, selection = context.diff.intent, context.diff.selection
         # A change to a few nodes leaves the rest as it is, whatever this client's config says.
-        others = () if isinstance(intent, Converge) else context.registrar.roster.cordoned
-        context.registrar.mark_temporary(after_change(context.diff))
-        context.registrar.revise(
+        others = () if isinstance(intent, Converge) else context.records.roster.cordoned
+        context.records.mark_temporary(after_change(context.diff))
+        context.records.revise(
             add=members,
             targets=selection.targets if isinstance(intent, Converge | Scale) else None,
             cordoned=sorted({*others, *selection.cordoned}),
         )
 
     async def _tear_down(self) -> None:
-        snapshot, registrar = self._context.snapshot, self._context.registrar
+        snapshot, records = self._context.snapshot, self._context.records
         for stage in self.plan.stages:
             await self._run_stage(stage)
         # A note on the head leads a later `down` to these, whatever its config lists.
         strays = [name for name in self.failed if name in snapshot.members]
         if strays and self._head in snapshot.states and self._head not in self.failed:
-            registrar.revise(add=strays, strike=self.outcome.removed())
-            await registrar.save(self._head, Record(roster=registrar.roster))
+            records.revise(add=strays, strike=self.outcome.removed())
+            await records.save(self._head, Record(roster=records.roster))
 
     async def _run_stage(self, stage: Stage) -> None:
         outcome = self.outcome

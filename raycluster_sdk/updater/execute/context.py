@@ -36,7 +36,7 @@ class ApplyContext:
     diff: Diff
     emit: Callable[[Event], None]
     head: HeadLink
-    registrar: RecordWriter
+    records: RecordWriter
     redact: Redactor
     ports: PortChooser
     peers: PeerGroups
@@ -49,7 +49,7 @@ class ApplyContext:
     interrupted: list[Work] = attrs.field(factory=list)
     drain_timeouts: list[str] = attrs.field(factory=list)
     timings: list[Timing] = attrs.field(factory=list)
-    # What the Python environments that were built will run.
+    # What the Python environments that were built, and the containers that were tried, will run.
     built: dict[str, Versions] = attrs.field(factory=dict)
     # A lock for each machine on which several workers start.
     shared_machines: dict[str, asyncio.Lock]
@@ -66,7 +66,7 @@ class ApplyContext:
     @property
     def states(self) -> dict[str, NodeState]:
         """The nodes as they are now, whereas the snapshot has them as the plan saw them."""
-        return self.registrar.states
+        return self.records.states
 
     @property
     def limits(self) -> UpdateConfig:

@@ -72,7 +72,7 @@ class HealthGate:
                 marked = attrs.evolve(record, awaited_replicas=replicas)
                 # The next plan finds a node that has gone, and its health is the question anyway.
                 with contextlib.suppress(RayClusterError):
-                    await self._context.registrar.save(name, marked)
+                    await self._context.records.save(name, marked)
 
         await for_each(names, save)
 

@@ -25,6 +25,7 @@ from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.node import steps
 from raycluster_sdk.updater.decide.conflicts import evictees
 from raycluster_sdk.updater.decide.fields import fields_of
+from raycluster_sdk.updater.decide.intent import Teardown
 from raycluster_sdk.updater.decide.steps import RECORDED
 from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_volumes
 from raycluster_sdk.updater.execute.building import build
@@ -121,6 +122,9 @@ class NodeRun:
                     await self._perform(shared, after=self._without(step))
             case Step.BUILD:
                 await build(context, self.name)
+            case Step.TRIAL:
+                if versions := await self._perform(steps.TryOut()):
+                    context.built[self.name] = versions
             case Step.DRAIN:
                 has_work = context.busy and context.states[self.name].raylet
                 if has_work and await await_drivers(context, self.name):
@@ -169,7 +173,8 @@ class NodeRun:
             context.head.former_runs = False
         resumes = self._spec.is_head and not context.diff.starts_new_epoch
         if not state.lacks_machine:
-            await self._perform(steps.Stop(graceful=context.diff.intent.teardown or not resumes))
+            is_final = isinstance(context.diff.intent, Teardown)
+            await self._perform(steps.Stop(graceful=is_final or not resumes))
 
     def _without(self, step: Step) -> Record | None:
         """The record once the step has succeeded; None if records do not list it."""
@@ -184,20 +189,20 @@ class NodeRun:
 
     async def _finish(self, step: Step, **facts: Any) -> None:
         record = attrs.evolve(self._without(step) or self._record, **facts)
-        await self._context.registrar.save(self.name, record)
+        await self._context.records.save(self.name, record)
 
     async def _remove(self) -> None:
         """Volumes that are kept go into a record, by which `down` finds them."""
-        registrar, states = self._context.registrar, self._context.states
+        records, states = self._context.records, self._context.states
         keeper, state = self.action.volumes_kept_by, states[self.name]
         if keeper is not None and keeper != self.name:
-            heir = record_with_volumes(states[keeper].record, registrar.roster, state)
-            await registrar.save(keeper, heir)
+            heir = record_with_volumes(states[keeper].record, records.roster, state)
+            await records.save(keeper, heir)
         if not state.lacks_machine:
             await self._perform(steps.Remove(keep_volumes=keeper is not None))
         states[self.name] = NodeState(lease=state.lease)
         if keeper == self.name:
-            await registrar.save(self.name, record_with_volumes(None, registrar.roster, state))
+            await records.save(self.name, record_with_volumes(None, records.roster, state))
 
     def _fields(self) -> Fields:
         """With the pins for the node's processors, which the plan may not have known."""
@@ -216,7 +221,7 @@ class NodeRun:
         if self.action.kind is ActionKind.STOP:
             await self._mark_drained()
         elif self.action.kind is not ActionKind.REMOVE:
-            record = record or Record(roster=context.registrar.roster)
+            record = record or Record(roster=context.records.roster)
             if Step.FILES in self.action.steps:
                 mounts = {name: mount.tree.digest for name, mount in settings.file_mounts.items()}
                 record = attrs.evolve(record, mounts=mounts, mount_source=mount_source(self._spec))
@@ -234,10 +239,10 @@ class NodeRun:
                 serving=self._keeps_serving(record),
             )
             if with_step:
-                self._unsent = context.registrar.signed(self.name, begun)
-                context.registrar.note(self.name, self._unsent)
+                self._unsent = context.records.signed(self.name, begun)
+                context.records.note(self.name, self._unsent)
             else:
-                await context.registrar.save(self.name, begun)
+                await context.records.save(self.name, begun)
         self.touched = True
 
     async def _mark_drained(self) -> None:
@@ -311,11 +316,11 @@ class NodeRun:
     async def _perform(
         self, step: steps.NodeStep[Result], *, after: Record | None = None
     ) -> Result:
-        registrar, before, self._unsent = self._context.registrar, self._unsent, None
-        after = after and registrar.signed(self.name, after)
+        records, before, self._unsent = self._context.records, self._unsent, None
+        after = after and records.signed(self.name, after)
         result = await perform(self._context, self.name, step, before=before, after=after)
         if after is not None:
-            registrar.note(self.name, after)
+            records.note(self.name, after)
         return result
 
     @property
@@ -325,4 +330,4 @@ class NodeRun:
         return record
 
     async def _save(self, **changes: Any) -> None:
-        await self._context.registrar.save(self.name, attrs.evolve(self._record, **changes))
+        await self._context.records.save(self.name, attrs.evolve(self._record, **changes))
