@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import attrs
 
 from raycluster_sdk.model.record import Record
@@ -41,6 +43,17 @@ class RayInstall:
     path: str = ""
     # The modules of `ray[default]` that are missing.
     lacks: tuple[str, ...] = ()
+    # None if a shim hides it.
+    version: str | None = None
+
+
+def release_of(ray: str) -> tuple[int, ...]:
+    """The major and the minor number of a version of Ray."""
+    return tuple(int(number) for number in re.findall(r"\d+", ray)[:2])
+
+
+def takes_token(ray: str) -> bool:
+    return release_of(ray) >= (2, 52)
 
 
 @attrs.frozen

@@ -57,7 +57,12 @@ async def host_facts(shell: NodeShell, node: Node) -> HostFacts:
 async def ray_install(shell: NodeShell, node: Node, *, activate: bool) -> RayInstall:
     lines = await _ask(shell, node, node_script("probe_ray"), activate=activate)
     path = "".join(lines["no_ray"])
-    return RayInstall(found=not lines["no_ray"], path=path, lacks=tuple(lines["lacks"]))
+    return RayInstall(
+        found=not lines["no_ray"],
+        path=path,
+        lacks=tuple(lines["lacks"]),
+        version=next(iter(lines["version"]), None),
+    )
 
 
 async def dial(

@@ -6,20 +6,32 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
-from raycluster_sdk.concurrency import alongside, answering, cancel
-from raycluster_sdk.errors import ClusterBusyError, EngineError, LockLostError, UnreachableError
+from raycluster_sdk.concurrency import alongside, answering, cancel, gather, now
+from raycluster_sdk.errors import (
+    ClusterBusyError,
+    EngineError,
+    LockLostError,
+    RayClusterError,
+    UnreachableError,
+)
 from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.platform import caller_name
 from raycluster_sdk.updater.decide.intent import Intent, Teardown, is_background
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.observe.nodes import try_observe
 
 T = TypeVar("T")
+Decision = TypeVar("Decision")
+Look = Callable[[], Coroutine[Any, Any, Snapshot]]
+# An early look has to be confirmed by a second one, which pays only on a slow link to a few hosts.
+_QUICK_S, _FEW_HOSTS = 0.1, 32
 # Where a head is missing, the lock is taken on so many other nodes in its place.
 _STAND_INS = 8
 
@@ -35,27 +47,71 @@ class ClusterLock:
         self._emit = emit
         self._holder = _describe(operation)
         self._held: dict[str, asyncio.Task[None]] = {}
+        self._first_failure: BaseException | None = None
 
     async def run(
         self,
-        look: Callable[[], Awaitable[Snapshot]],
-        act: Callable[[Snapshot], Coroutine[Any, Any, T]],
         intent: Intent,
+        look: Look,
+        decide: Callable[[Snapshot], Coroutine[Any, Any, Decision]],
+        act: Callable[[Decision], Coroutine[Any, Any, T]],
     ) -> T:
-        """Act on a snapshot that was taken under the lock, and stop if the lock is lost."""
+        """Act on what the nodes show under the lock, and stop if the lock is lost.
+
+        `decide` only reads, so it may begin on a look that was taken while the lock was on its way.
+        """
+
+        async def go_on(snapshot: Snapshot, *, is_early: bool) -> T:
+            deciding = asyncio.create_task(decide(snapshot))
+            try:
+                if is_early and await self._has_moved(snapshot):
+                    await cancel(deciding)
+                    return await go_on(await self._take_and_look(look, intent), is_early=False)
+                decision = await deciding
+            finally:
+                await cancel(deciding)
+            return await act(decision)
+
         try:
-            snapshot = await self._take_and_look(look, intent)
-            return await alongside(act(snapshot), self._watch())
+            early = await self._look_while_taking(look)
+            snapshot = early or await self._take_and_look(look, intent)
+            return await alongside(go_on(snapshot, is_early=early is not None), self._watch())
         finally:
             await self._release()
 
-    async def _take_and_look(
-        self, look: Callable[[], Awaitable[Snapshot]], intent: Intent
-    ) -> Snapshot:
+    async def _look_while_taking(self, look: Look) -> Snapshot | None:
+        """On a slow link this saves a round trip. None leaves it all to `_take_and_look`."""
         layout = self._layout
-        give_up = time.monotonic() + (
-            0 if is_background(intent) else layout.config.update.lock_timeout_s
-        )
+        if layout.counted or len(layout.logins) > _FEW_HOSTS:
+            return None
+        taking = asyncio.create_task(self._take(layout.spec(layout.head)))
+        looking = None
+        try:
+            await asyncio.wait([taking], timeout=_QUICK_S)
+            looking = None if taking.done() else asyncio.create_task(look())
+            await asyncio.wait([taking])
+            self._first_failure = taking.exception()
+            snapshot = await looking if looking and not self._first_failure else None
+        finally:
+            await cancel(*filter(None, (taking, looking)))
+        return snapshot if snapshot and self._covers(snapshot) else None
+
+    async def _has_moved(self, snapshot: Snapshot) -> bool:
+        """Whether the lock's last holder changed a node after it was looked at."""
+
+        async def differs(name: str) -> bool:
+            was = snapshot.states[name]
+            found = await try_observe(self._provider, snapshot.specs[name], was.lease)
+            return isinstance(found, RayClusterError) or _essence(found) != _essence(was)
+
+        return any(await gather(*map(differs, snapshot.states)))
+
+    def _covers(self, snapshot: Snapshot) -> bool:
+        return all(spec.name in self._held for spec in _places(snapshot))
+
+    async def _take_and_look(self, look: Look, intent: Intent) -> Snapshot:
+        layout = self._layout
+        give_up = now() + (0 if is_background(intent) else layout.config.update.lock_timeout_s)
         places, failures, announced = [layout.spec(layout.head)], 0, False
         while True:
             try:
@@ -72,7 +128,7 @@ class ClusterLock:
             except ClusterBusyError as error:
                 # Holding on to some while waiting for others could leave two callers stuck.
                 await self._release()
-                if time.monotonic() >= give_up:
+                if now() >= give_up:
                     raise
                 if not announced:
                     announced = True
@@ -81,12 +137,16 @@ class ClusterLock:
                 continue
             snapshot = await look()
             places = list(_places(snapshot))
-            if all(spec.name in self._held for spec in places):
+            if self._covers(snapshot):
                 return snapshot
 
     async def _take(self, spec: NodeSpec) -> None:
         if spec.name in self._held:
             return
+        if failure := self._first_failure:
+            # That was this attempt, and a silent host need not be waited for twice.
+            self._first_failure = None
+            raise failure
         acquired = asyncio.get_running_loop().create_future()
         hold = self._provider.hold(spec, self._holder, lambda: acquired.set_result(None))
         task = self._held[spec.name] = asyncio.create_task(hold)
@@ -128,6 +188,14 @@ def _places(snapshot: Snapshot) -> Sequence[NodeSpec]:
             members = [name for name, state in snapshot.states.items() if state.present]
             heads.update(sorted(members)[:_STAND_INS])
     return [snapshot.specs[name] for name in sorted(heads) if name in snapshot.states]
+
+
+def _essence(state: NodeState) -> object:
+    return (
+        state.record,
+        state.raylet and state.raylet.node_id,
+        state.container and state.container.id,
+    )
 
 
 def _describe(operation: str) -> str:

@@ -23,13 +23,23 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.events import Notice
 from raycluster_sdk.model.record import JobRun, Roster, Temporary
 from raycluster_sdk.model.result import ApplyResult
+from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.consent import Consent, check_idle
 from raycluster_sdk.updater.decide.diff import Diff
-from raycluster_sdk.updater.decide.intent import Intent, Look, Rollback, Teardown, skipping
+from raycluster_sdk.updater.decide.intent import (
+    Converge,
+    Intent,
+    Look,
+    Rollback,
+    Scale,
+    Teardown,
+    skipping,
+)
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import check_unmoved, with_basis
 from raycluster_sdk.updater.decide.temporary import with_run, without_runs
+from raycluster_sdk.updater.decide.token import check_running_token
 from raycluster_sdk.updater.execute.apply import Apply
 from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.resuming import StateLost
@@ -72,13 +82,17 @@ class Operation:
         consent = consent or Consent()
         while True:
             try:
-                return await self._locked(intent, name, partial(self._change, intent, consent))
+                decide = partial(make_diff, self.session.provider, intent=intent)
+                lock = await self._lock(intent, name)
+                return await lock.run(
+                    intent, partial(self.look, intent), decide, partial(self._change, consent)
+                )
             except WorkInTheWay as busy:
                 notice = partial(self._notice, busy.diff.snapshot)
                 consent = await wait_for_work(self.session.provider, busy, notice)
 
-    async def _change(self, intent: Intent, consent: Consent, snapshot: Snapshot) -> ApplyResult:
-        diff = await make_diff(self.session.provider, snapshot, intent)
+    async def _change(self, consent: Consent, diff: Diff) -> ApplyResult:
+        snapshot, intent = diff.snapshot, diff.intent
         size, saved = len(snapshot.specs), consent.reviewed
         if saved is not None:
             await asyncio.to_thread(check_unmoved, consent, diff)
@@ -133,8 +147,9 @@ class Operation:
                 await self._mark_temporary(snapshot, after)
                 return after
             try:
+                intent = Teardown(if_idle=True, own_jobs=after.own_jobs)
                 await self._change(
-                    Teardown(if_idle=True, own_jobs=after.own_jobs), Consent(), snapshot
+                    Consent(), await make_diff(self.session.provider, snapshot, intent)
                 )
             except DisruptionError:
                 await self._mark_temporary(snapshot, after)
@@ -158,14 +173,23 @@ class Operation:
     async def _locked(
         self, intent: Intent, name: str, act: Callable[[Snapshot], Coroutine[Any, Any, T]]
     ) -> T:
+        async def as_it_is(snapshot: Snapshot) -> Snapshot:
+            return snapshot
+
+        lock = await self._lock(intent, name)
+        return await lock.run(intent, partial(self.look, intent), as_it_is, act)
+
+    async def _lock(self, intent: Intent, name: str) -> ClusterLock:
         session = self.session
         layout = await session.layout(self.config, intent)
-        lock = ClusterLock(session.provider, layout, name, session.hub.emit)
-        return await lock.run(lambda: self.look(intent), act, intent)
+        return ClusterLock(session.provider, layout, name, session.hub.emit)
 
     async def _apply(self, diff: Diff, consent: Consent) -> ApplyResult:
         if isinstance(diff.intent, Teardown) and diff.intent.if_idle:
             check_idle(diff.snapshot, diff.plan, diff.intent.own_jobs)
+        if isinstance(diff.intent, Converge | Scale) and not _starts_head(diff):
+            head = diff.snapshot.node(diff.snapshot.layout.head)
+            check_running_token(head.spec.settings, head.state.record)
         consent.check_conflicts(diff.plan)
         if not consent.wait_s:
             consent.check_killed(diff.plan.killed_jobs)
@@ -211,3 +235,8 @@ class Operation:
 
     def _notice(self, snapshot: Snapshot, message: str) -> None:
         self.session.hub.emit(Notice(self.config.cluster_name, snapshot.layout.head, message))
+
+
+def _starts_head(diff: Diff) -> bool:
+    head = diff.snapshot.layout.head
+    return any(each.node == head and Step.START in each.steps for each in diff.plan.actions)

@@ -5,6 +5,7 @@ The tests share that cluster, and run in this order.
 
 import asyncio
 import contextlib
+import importlib.metadata
 import re
 import types
 import zipfile
@@ -14,6 +15,7 @@ import pytest
 import pytest_asyncio
 
 from raycluster_sdk import ApplyError, Cluster
+from raycluster_sdk.model.facts import takes_token
 from raycluster_sdk.model.ray_api import Deployment
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.local import LocalProvider
@@ -30,6 +32,7 @@ pytestmark = [
 ]
 
 MANUAL = (Path(__file__).parents[2] / "docs/hooks-and-jobs.md").read_text()
+RAY = importlib.metadata.version("ray")
 ON_WORKER = {"worker": 0.01}
 
 APP = """
@@ -124,6 +127,7 @@ async def site(home):
             0,
             (1,),
             min_workers=0,
+            auth_mode="token" if takes_token(RAY) else "disabled",
             idle_timeout_minutes=0.03,
             env={"AUTOSCALER_UPDATE_INTERVAL_S": "1"},
             ray={
@@ -323,3 +327,14 @@ async def test_a_restart_of_the_head_and_the_end(site):
     assert "value\n" in await succeeds(await site.cluster.submit("echo $NEW"))
     await site.cluster.down()
     assert [leftovers(host) for host in site.rack] == [[], []]
+
+
+@pytest.mark.skipif(takes_token(RAY), reason="this Ray takes a token")
+@pytest.mark.parametrize("commands", [(), ("ray start --head --port=6390",)])
+async def test_a_ray_that_would_ignore_the_token_is_not_started(home, commands):
+    with Rack(1) as rack:
+        config = rack.config(workers=(), head_start_ray_commands=commands)
+        async with Cluster(config) as cluster:
+            with pytest.raises(ApplyError, match=r"no token authentication.*auth_mode: disabled"):
+                await cluster.up()
+            assert not [each for each in rack[0].processes() if "gcs_server" in str(each)]

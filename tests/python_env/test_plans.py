@@ -107,13 +107,13 @@ async def test_a_saved_plan_is_stale_once_the_index_has_moved(connect, fake):
 
 
 async def test_a_groups_change_rolls_that_group(running, fake):
-    cluster = await running(with_group(env("ray==2.50.0"), {"packages": ["torch==1"]}))
-    result = await cluster.up(with_group(env("ray==2.50.0"), {"packages": ["torch==2"]}))
+    cluster = await running(with_group(env("ray==2.55.0"), {"packages": ["torch==1"]}))
+    result = await cluster.up(with_group(env("ray==2.55.0"), {"packages": ["torch==2"]}))
     assert kinds(result.plan) == {"b": "restart"}
     assert not result.plan.loses_state
     assert [each.name for each in result.plan.stages if each.nodes] == ["build", "canary"]
     versions = {(x.ray_version, x.python_version) for x in (await cluster.status()).nodes}
-    assert versions == {("2.50.0", "3.12.0")}
+    assert versions == {("2.55.0", "3.12.0")}
 
 
 @pytest.mark.parametrize(

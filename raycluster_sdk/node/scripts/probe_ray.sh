@@ -14,10 +14,12 @@ elif read -r line <"$program"; then
         python=("${program%/*}/python")
     fi
     [[ ${python[0]} ]] && cd / && "${python[@]}" -c '
-import importlib.util
+import importlib.util, os, runpy
 for name in ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_client", "pydantic"):
     if importlib.util.find_spec(name) is None:
         print("probe lacks", name)
+folder = os.path.dirname(importlib.util.find_spec("ray").origin)
+print("probe version", runpy.run_path(folder + "/_version.py")["version"])
 ' 2>/dev/null
 fi
 echo "probe done"

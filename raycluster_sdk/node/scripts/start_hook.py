@@ -7,10 +7,20 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
 from typing import Any
 
 
 def prepare(params: Any, head: bool) -> None:
+    # Only here is it certain which Ray the user's own commands have chosen.
+    version = sys.modules["ray"].__version__
+    is_old = [int(number) for number in version.split(".")[:2]] < [2, 52]
+    if is_old and os.environ.get("RAY_AUTH_MODE", "").lower() == "token":
+        sys.exit(
+            f"Ray {version} has no token authentication, so it was not started. Install Ray 2.52"
+            " or later or, on a network that you trust, write `auth_mode: disabled` in the config."
+        )
+
     # With the launcher's `--autoscaling-config`, Ray's monitor would log in to our workers, or die
     # and leave `ray status` empty.
     params.autoscaling_config = None

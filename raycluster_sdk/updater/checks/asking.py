@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from raycluster_sdk.model.check import Finding
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Node
 
@@ -31,3 +32,7 @@ async def ask(node: Node, question: Awaitable[T]) -> T:
         # A check that cannot be made stops nothing; the step that needs the node reports it.
         redact = Redactor.of(node.spec.config, node.head.token)
         raise Unchecked(redact(str(error)) or type(error).__name__, error) from None
+
+
+def unchecked(name: str, subject: str, why: object) -> Finding:
+    return Finding(name, True, subject, f"could not be checked: {why}", checked=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from raycluster_sdk.config.network import parse_port_range
 from raycluster_sdk.model.check import Finding
-from raycluster_sdk.model.facts import HostFacts, RayInstall
+from raycluster_sdk.model.facts import HostFacts
 from raycluster_sdk.model.network import pick_address
 from raycluster_sdk.model.state import Node
 
@@ -18,45 +18,23 @@ _MOST_SKEW_S = 5
 _STORE_SHARE, _LARGEST_STORE = 0.3, 200 * 10**9
 
 
-def missing_interface(node: Node) -> str:
-    """Why `ray.interface` gives this node no address; empty if it does, or does not apply."""
-    wanted, login, addresses = node.spec.settings.interface, node.login, node.state.addresses
-    if not (wanted and node.has_host and addresses) or pick_address(addresses, wanted):
-        return ""
-    if login and login.ray_ip:
-        return ""
-    has = ", ".join(f"{each.ip} ({each.interface})" for each in addresses if each.interface != "lo")
-    return (
-        f"it has no address on ray.interface ({wanted}), only {has or 'loopback ones'}. Bring the"
-        " interface up, name a subnet if the hosts' interfaces differ, or give this host a ray_ip"
+def address(node: Node) -> list[Finding]:
+    """There is none to report for a container that does not exist yet."""
+    name, state, wanted = node.name, node.state, node.spec.settings.interface
+    applies = (
+        wanted and node.has_host and state.addresses and not (node.login and node.login.ray_ip)
     )
-
-
-def missing_ray(node: Node, install: RayInstall) -> str:
-    """Empty if the `ray` command was found."""
-    if install.found:
-        return ""
-    image = node.spec.settings.image
-    return (
-        f"Ray is not installed{f' in {image}' if image else ''}: no `ray` command is on the PATH"
-        f" ({install.path}). Install it with `pip install 'ray[default]'`, by hand or in"
-        " setup_commands, set `activate` to enter the environment that has it, or add `python_env`"
-    )
-
-
-def missing_extras(node: Node, install: RayInstall) -> str:
-    """Empty if `ray[default]` is installed, or the config turns the dashboard off."""
-    if not install.lacks or not _wants_dashboard(node):
-        return ""
-    loss = (
-        "the dashboard and the jobs API cannot start"
-        if node.spec.is_head
-        else "this node can run tasks, but no job's driver, and reports no logs or metrics"
-    )
-    return (
-        f"Ray is installed without ray[default] (it lacks {', '.join(install.lacks)}), so {loss}."
-        " Run `pip install 'ray[default]'`, by hand or in setup_commands"
-    )
+    if wanted and applies and not pick_address(state.addresses, wanted):
+        has = ", ".join(f"{x.ip} ({x.interface})" for x in state.addresses if x.interface != "lo")
+        message = (
+            f"it has no address on ray.interface ({wanted}), only {has or 'loopback ones'}. Bring"
+            " the interface up, name a subnet if the hosts' interfaces differ, or give this host a"
+            " ray_ip"
+        )
+        return [Finding(name, False, "address", message)]
+    on = f" on {state.interface}" if state.interface else ""
+    message = f"Ray's address is {state.address}{on}"
+    return [Finding(name, True, "address", message)] if state.address else []
 
 
 def tools(node: Node, facts: HostFacts) -> Finding:
@@ -145,12 +123,6 @@ def clock(name: str, offset: tuple[float, float], other: tuple[float, float], of
     skew = f"{max(ahead, behind):.0f} s {'ahead of' if ahead > 0 else 'behind'}"
     advice = "Turn on time synchronization on both (`timedatectl set-ntp true`)"
     return Finding(name, False, "clock", f"its clock is {skew} {of}. {advice}")
-
-
-def _wants_dashboard(node: Node) -> bool:
-    params = node.spec.config.ray.head_start_params
-    given = [value for key, value in params.items() if "include-dashboard" in key.replace("_", "-")]
-    return not any(str(value).lower() in ("false", "0", "no") for value in given)
 
 
 def _size(size: float) -> str:

@@ -28,10 +28,12 @@ from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.requests import VersionSource
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Node
+from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.checks import hosts, links
-from raycluster_sdk.updater.checks.asking import Unchecked, ask
+from raycluster_sdk.updater.checks import hosts, links, software
+from raycluster_sdk.updater.checks.asking import Unchecked, ask, unchecked
 from raycluster_sdk.updater.checks.machines import machine_finding, with_machines_foreseen
+from raycluster_sdk.updater.checks.software import runs_commands_first
 from raycluster_sdk.updater.decide.conflicts import conflicts
 from raycluster_sdk.updater.decide.fields import recorded_image
 from raycluster_sdk.updater.decide.intent import Converge
@@ -39,7 +41,7 @@ from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.nodes import try_observe
-from raycluster_sdk.updater.observe.versions import ask_versions, can_join
+from raycluster_sdk.updater.observe.versions import ask_versions
 
 # Beside one for each CPU: drivers, job supervisors and actors that ask for no CPU.
 _EXTRA_WORKER_PORTS = 8
@@ -123,7 +125,7 @@ class _Check:
         if name not in self._nodes:
             error = self._snapshot.unreachable[name]
             if name in self._snapshot.cordoned:
-                found.append(_unchecked(name, "login", f"it is cordoned, and may be off: {error}"))
+                found.append(unchecked(name, "login", f"it is cordoned, and may be off: {error}"))
             elif isinstance(error, EngineError):
                 found.append(Finding(name, False, "engine", str(error)))
             elif "~/.bashrc" in str(error):
@@ -150,7 +152,7 @@ class _Check:
                     found.append(Finding(name, False, "login", f"{error}\n{advice}"))
                     return
                 found.append(Finding(name, True, "login", "the node answers"))
-                found.append(_unchecked(name, "tools", error))
+                found.append(unchecked(name, "tools", error))
             else:
                 found += [Finding(name, True, "login", "commands run"), hosts.tools(node, answer)]
                 found += [hosts.gpus(node, answer), *hosts.room(node, answer)]
@@ -183,29 +185,13 @@ class _Check:
         if settings.image:
             found, usable = await self._check_image(node, in_image)
             if not usable:
-                return [*found, _unchecked(name, "ray", "the image cannot be run there yet")]
+                return [*found, unchecked(name, "ray", "the image cannot be run there yet")]
         if has_python_env(node.spec.config, settings.group) and (
             in_image or not node.state.has_python_env
         ):
             why = "up() has yet to build python_env here, and to find or download its Python"
-            return [*found, _unchecked(name, "ray", why)]
-        excused = _may_install(node)
-        try:
-            answer = await ask(node, self._provider.driver(node).ray_install(in_image=in_image))
-            problem = hosts.missing_ray(node, answer) or hosts.missing_extras(node, answer)
-        except Unchecked as error:
-            # Setup and start commands run after `activate`, so they cannot mend it.
-            prepares = settings.initialization_commands or settings.file_mounts
-            excused = bool(prepares) and node.state.raylet is None
-            problem = f"{error}\nMend `activate`" if isinstance(error.cause, CommandError) else ""
-            if not problem:
-                found.append(_unchecked(name, "ray", error))
-        else:
-            if not problem:
-                found.append(Finding(name, True, "ray", "Ray is installed"))
-        if problem:
-            excuse = ". The config's own commands may yet see to it" if excused else ""
-            found.append(Finding(name, excused, "ray", problem + excuse))
+            return [*found, unchecked(name, "ray", why)]
+        found += await software.check_ray(self._provider, node, _coming(node), in_image=in_image)
         running = node.state.raylet is not None
         source: VersionSource = "image" if in_image else "running" if running else "installed"
         with contextlib.suppress(RayClusterError):
@@ -235,7 +221,7 @@ class _Check:
             if isinstance(error.cause, CommandError):
                 advice = "The image needs bash, and run_options that it can start with"
                 return [engine, Finding(name, False, "image", f"{error}\n{advice}")], False
-            return [_unchecked(name, "image", error)], False
+            return [unchecked(name, "image", error)], False
         tools = hosts.tools(node, answer)
         if not tools.ok:
             image = Finding(name, False, "image", f"in {settings.image}, {tools.message}")
@@ -262,12 +248,9 @@ class _Check:
 
     def _address_and_ports(self, node: Node, answer: HostFacts | None) -> Iterator[Finding]:
         name, state, settings = node.name, node.state, node.spec.settings
-        if problem := hosts.missing_interface(node):
-            yield Finding(name, False, "address", problem)
+        yield from (addressed := hosts.address(node))
+        if not all(each.ok for each in addressed):
             return
-        if state.address:
-            on = f" on {state.interface}" if state.interface else ""
-            yield Finding(name, True, "address", f"Ray's address is {state.address}{on}")
         record, raylet = state.record, state.raylet
         stays = raylet and record and record.shown("port_range") == settings.port_range
         try:
@@ -298,12 +281,13 @@ class _Check:
 
     def _compare(self) -> None:
         """What only shows between nodes: versions, clocks, and a host that is listed twice."""
-        model = next((name for name in self._found if name in self._versions), "")
+        known = {name: self._versions[name] for name in self._nodes if name in self._versions}
+        unsure = [x for x, node in self._nodes.items() if runs_commands_first(node, _coming(node))]
+        for finding in software.compare_versions(self._snapshot.specs, known, unsure=unsure):
+            self._found[finding.node].append(finding)
         hosts_seen: dict[str, str] = {}
         for name, node in self._nodes.items():
             found = self._found[name]
-            if name in self._versions:
-                found.append(self._version_finding(node, model))
             if name in self._clocks and name != self._head and self._head in self._clocks:
                 own, heads = self._clocks[name], self._clocks[self._head]
                 found.append(hosts.clock(name, own, heads, "the head's"))
@@ -313,18 +297,6 @@ class _Check:
             if identity and (first := hosts_seen.setdefault(identity, name)) != name:
                 message = f"it is the same host as {first}; list it once"
                 found.append(Finding(name, False, "address", message))
-
-    def _version_finding(self, node: Node, model: str) -> Finding:
-        own, wanted = self._versions[node.name], self._versions[model]
-        message = f"Ray {own.ray}, Python {own.python}"
-        if can_join(node.spec, own, wanted):
-            return Finding(node.name, True, "versions", message)
-        excused = _may_install(node) or _may_install(self._nodes[model])
-        advice = "The config's own commands must" if excused else "Install the same ones, to"
-        message += (
-            f", but {model} has Ray {wanted.ray}, Python {wanted.python}. {advice} make them alike"
-        )
-        return Finding(node.name, excused, "versions", message)
 
     async def _check_network(self) -> None:
         names = [name for name in self._nodes if name != self._head]
@@ -338,7 +310,7 @@ class _Check:
                 self._found[name] += (_link_finding(name, link) for link in tried[name])
             else:
                 why = "it or the head does not run yet, or has a problem of its own"
-                self._found[name].append(_unchecked(name, "network", why))
+                self._found[name].append(unchecked(name, "network", why))
 
 
 def _link_finding(worker: str, link: links.Link) -> Finding:
@@ -346,7 +318,7 @@ def _link_finding(worker: str, link: links.Link) -> Finding:
         return Finding(worker, False, "network", link.problem())
     if link.unchecked or not link.outcomes:
         why = link.unchecked or "the start commands choose the worker's ports; up() checks them"
-        return _unchecked(worker, "network", why)
+        return unchecked(worker, "network", why)
     way = "the head reaches it" if link.source.spec.is_head else "it reaches the head"
     parts = [f"{way} on {links.ports_text(link.open)}"] if link.open else []
     if unsure := [port for port in link.outcomes if port not in link.open]:
@@ -357,12 +329,6 @@ def _link_finding(worker: str, link: links.Link) -> Finding:
     return Finding(worker, True, "network", "; ".join(parts), checked=not unsure)
 
 
-def _unchecked(name: str, subject: str, why: object) -> Finding:
-    return Finding(name, True, subject, f"could not be checked: {why}", checked=False)
-
-
-def _may_install(node: Node) -> bool:
-    """Whether the user's commands may bring or pick a Ray that a look from outside misses."""
-    settings, running = node.spec.settings, node.state.raylet is not None
-    sets_up = settings.setup_commands or settings.initialization_commands
-    return bool(settings.start_commands or (not running and sets_up))
+def _coming(node: Node) -> tuple[Step, ...]:
+    """The steps that `up` would take before it starts the node."""
+    return () if node.state.raylet else (Step.INITIALIZE, Step.FILES, Step.SETUP)

@@ -30,6 +30,7 @@ from raycluster_sdk.updater.decide.python_env import (
     package_changes,
 )
 from raycluster_sdk.updater.decide.steps import ALSO_REDO, STEP_RULES, Part, in_order
+from raycluster_sdk.updater.decide.token import ignores_token
 
 CORDONED = "cordoned"
 _ASKED_FOR = Change("asked for", None, None)
@@ -207,6 +208,8 @@ class Needs:
         rules = CONTAINER_RULES if self.spec.settings.image else RULES
         for change in changes(record.fields, self.fields):
             rule = rules[change.field]
+            if change.field in ("auth_mode", "auth_token") and ignores_token(record):
+                rule = Rule(ActionKind.HOOK, None)
             self.changes_setup |= RULES[change.field].kind is ActionKind.REINIT
             if rule.step in record.pending and COMMAND_SETTINGS.get(rule.step) == change.field:
                 # Mending a failed command does not rerun those before it.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import posixpath
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any
 
@@ -13,12 +12,12 @@ import attrs
 from raycluster_sdk.concurrency import Ticks, alongside, for_each, gather
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.errors import ConfigError, RayClusterError, UnreachableError
+from raycluster_sdk.model.check import Finding
 from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node.steps import Stop
-from raycluster_sdk.updater.checks import hosts, links
-from raycluster_sdk.updater.checks.asking import Unchecked, ask
+from raycluster_sdk.updater.checks import hosts, links, software
 from raycluster_sdk.updater.decide.intent import Scale
 from raycluster_sdk.updater.decide.machines import moves_later
 from raycluster_sdk.updater.execute.context import ApplyContext
@@ -42,8 +41,9 @@ async def check_before_start(context: ApplyContext) -> dict[str, RayClusterError
             context.ports.ports(name)
         except ConfigError as error:
             failed[name] = error
-        if problem := hosts.missing_interface(context.node(name)):
-            failed[name] = ConfigError(f"{name}: {problem}")
+        node = context.node(name)
+        if unfit := _refusal(context, node, hosts.address(node)):
+            failed[name] = unfit
     failed |= await _check_installed(context, [starting[n] for n in starting if n not in failed])
     if not failed:
         failed |= await _check_new_ports(context, starting)
@@ -103,15 +103,19 @@ async def check_joined(context: ApplyContext, name: str) -> None:
         await _give_up(context, name, blocked)
 
 
-async def explain_missing_ray(context: ApplyContext, name: str) -> None:
+async def explain_by_install(context: ApplyContext, name: str) -> None:
     """After a failed start of the generated command, which setup has not made possible."""
     node = context.node(name)
     if not node.spec.settings.start_commands:
-        with contextlib.suppress(Unchecked):
-            answer = await ask(node, context.provider.driver(node).ray_install())
-            extras = hosts.missing_extras(node, answer) if node.spec.is_head else ""
-            if problem := hosts.missing_ray(node, answer) or extras:
-                raise ConfigError(context.redact(f"{name}: {problem}")) from None
+        findings = await software.check_ray(context.provider, node, ())
+        if error := _refusal(context, node, findings):
+            raise error from None
+
+
+def _refusal(context: ApplyContext, node: Node, findings: list[Finding]) -> ConfigError | None:
+    stopping = (each.message for each in findings if software.stops_start(node, each))
+    problem = next(stopping, "")
+    return ConfigError(context.redact(f"{node.name}: {problem}")) if problem else None
 
 
 @attrs.define
@@ -143,29 +147,24 @@ async def _check_installed(
     async def check(action: Action) -> None:
         node = context.node(action.node)
         settings = node.spec.settings
-        if _runs_commands_first(node, action) or Step.BUILD in action.steps:
+        if software.runs_commands_first(node, action.steps) or Step.BUILD in action.steps:
             return
         in_image = bool(settings.image) and not {Step.CONTAINER, Step.RESUME}.isdisjoint(
             action.steps
         )
-        key = (settings.image, settings.run_options) if in_image else node.name
+        key = (settings.image, settings.run_options, node.spec.is_head) if in_image else node.name
         async with turns.setdefault(key, asyncio.Lock()):
             if key not in good and await is_fine(node, action, in_image):
                 good.add(key)
 
     async def is_fine(node: Node, action: Action, in_image: bool) -> bool:
-        try:
-            answer = await ask(node, context.provider.driver(node).ray_install(in_image=in_image))
-        except Unchecked:
-            return True
-        if Step.FILES in action.steps and _mounts_may_matter(node, answer.path):
-            return True
-        extras = hosts.missing_extras(node, answer)
-        if problem := hosts.missing_ray(node, answer) or (extras if node.spec.is_head else ""):
-            failed[node.name] = ConfigError(context.redact(f"{node.name}: {problem}"))
-        elif extras:
-            context.notice(node.name, extras)
-        return not (problem or extras)
+        findings = await software.check_ray(context.provider, node, action.steps, in_image=in_image)
+        if error := _refusal(context, node, findings):
+            failed[node.name] = error
+        for each in () if error else findings:
+            if not each.ok:
+                context.notice(node.name, each.message)
+        return all(each.ok for each in findings)
 
     await for_each(actions, check)
     return failed
@@ -191,7 +190,7 @@ async def _check_new_ports(
         ):
             moving.add(name)
         # A container of the docker provider may get another address.
-        unknown = _runs_commands_first(node, starting[name]) or not node.has_host
+        unknown = software.runs_commands_first(node, starting[name].steps) or not node.has_host
         ports[name] = [] if unknown else planned
     head = nodes.pop(head_name)
     if not ports[head_name]:
@@ -205,27 +204,6 @@ async def _check_new_ports(
     tried = await links.try_links(context.provider, head, workers, ports)
     blocked = {name: [link for link in both if link.blocked] for name, both in tried.items()}
     return {name: _network_error(found) for name, found in blocked.items() if found}
-
-
-def _runs_commands_first(node: Node, action: Action) -> bool:
-    """Whether the user's commands may still install Ray, or open the firewall."""
-    settings = node.spec.settings
-    steps = (step for step in (Step.INITIALIZE, Step.SETUP) if step in action.steps)
-    return bool(settings.start_commands) or any(map(settings.commands, steps))
-
-
-def _mounts_may_matter(node: Node, path: str) -> bool:
-    """Whether files that are yet to be sent may hold Ray, or change where it is looked for."""
-    settings = node.spec.settings
-    for target in settings.file_mounts:
-        absolute = posixpath.normpath(posixpath.join(node.state.home, target.removeprefix("~/")))
-        related = (
-            each.startswith(absolute) or absolute.startswith(each) for each in path.split(":")
-        )
-        hidden = "/." in absolute or absolute.startswith("/etc")
-        if settings.activate or hidden or any(related):
-            return True
-    return False
 
 
 def _same_host(head: Node, worker: Node) -> bool:

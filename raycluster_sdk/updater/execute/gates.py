@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from raycluster_sdk.concurrency import for_each
 from raycluster_sdk.errors import (
+    ConfigError,
     DeadlineError,
     DisruptionError,
     UnreachableError,
@@ -48,7 +49,7 @@ class Gates:
                     await self._let_replicas_load()
                 case Gate.JOINED:
                     await self._await_unstarted()
-        except (DisruptionError, VersionMismatchError) as error:
+        except (ConfigError, DisruptionError, VersionMismatchError) as error:
             if stage.phase is Phase.PREPARE:
                 raise
             # Nodes have changed by now, and an `ApplyError` tells which.

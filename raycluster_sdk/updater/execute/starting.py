@@ -8,12 +8,15 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from raycluster_sdk.concurrency import Ticks, alongside, deadline, gather
-from raycluster_sdk.errors import CommandError, DeadlineError, NotRunningError
+from raycluster_sdk.errors import CommandError, ConfigError, DeadlineError, NotRunningError
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.state import NodeState
-from raycluster_sdk.updater.execute.checks import check_joined, explain_missing_ray, launch_checked
+from raycluster_sdk.node.steps import Stop
+from raycluster_sdk.updater.decide.token import missing_token
+from raycluster_sdk.updater.execute.checks import check_joined, explain_by_install, launch_checked
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.head import is_serving
+from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.versions import explain_failed_start, has_own_folder
 from raycluster_sdk.updater.observe.versions import ask_versions
 
@@ -40,7 +43,7 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
         else:
             await launch()
     except CommandError:
-        await explain_missing_ray(context, name)
+        await explain_by_install(context, name)
         raise
     async with _ready_deadline(context, name, "ready for jobs"):
         head.learn_running(await _serving(context, name))
@@ -49,6 +52,10 @@ async def start_head(context: ApplyContext, name: str, launch: Launch) -> None:
             head.versions = await context.provider.driver(head.node).versions("running")
 
         await gather(_listed(context, name, as_head=True), learn_versions())
+    # The user's own commands can get round the start hook, which refuses this sooner.
+    if head.versions and (problem := missing_token(head.spec.settings, head.versions.ray)):
+        await perform(context, name, Stop(graceful=False))
+        raise ConfigError(f"{name}: {problem}")
 
 
 async def start_worker(context: ApplyContext, name: str, launch: Launch) -> Versions | None:
@@ -60,7 +67,7 @@ async def start_worker(context: ApplyContext, name: str, launch: Launch) -> Vers
             await alongside(launch_checked(context, name, launch), head.watch())
     except CommandError:
         await head.wait(head.ready)
-        await explain_missing_ray(context, name)
+        await explain_by_install(context, name)
         await explain_failed_start(context, name)
         raise
     async with _ready_deadline(context, name, "seen running"):

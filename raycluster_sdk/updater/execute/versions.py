@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import re
 from collections.abc import Collection, Mapping, Sequence
 
 from raycluster_sdk.concurrency import for_each
-from raycluster_sdk.errors import RayClusterError, VersionMismatchError
+from raycluster_sdk.errors import ConfigError, Problem, RayClusterError, VersionMismatchError
+from raycluster_sdk.model.facts import release_of
 from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node.steps import TryOut
+from raycluster_sdk.updater.checks.software import check_token, compare_versions
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import check_resumable
 from raycluster_sdk.updater.observe.versions import (
     ask_versions,
-    can_join,
     foresee,
     running_versions,
     version_change,
@@ -100,6 +100,9 @@ class VersionGate:
     def _judge(self, outcome: str) -> None:
         diff, found, head = self._context.diff, self._found, self._context.snapshot.layout.head
         _check_alike(self._context, found, outcome)
+        if head in found:
+            for finding in check_token(diff.snapshot.specs[head], found[head].ray):
+                raise ConfigError([Problem(f"{finding.message}. {outcome}", "auth_mode")])
         if (running := running_versions(diff)) and not diff.starts_new_epoch:
             # A head whose setup is still to run has to end up with the Ray of its workers.
             others = (each for each in found.values() if each.ray != running.ray)
@@ -118,12 +121,12 @@ async def explain_failed_start(context: ApplyContext, name: str) -> None:
 async def has_own_folder(context: ApplyContext, name: str) -> bool:
     """Whether a worker's Ray is new enough to be known to honour its `--temp-dir`."""
     versions = await ask_versions(context.provider, context.node(name), "installed")
-    return versions is None or [int(n) for n in re.findall(r"\d+", versions.ray)[:2]] >= [2, 61]
+    return versions is None or release_of(versions.ray) >= (2, 61)
 
 
 def _are_alike(context: ApplyContext, found: Mapping[str, Versions]) -> bool:
-    names = [name for name in context.diff.selection.wanted if name in found]
-    return all(can_join(context.snapshot.specs[x], found[x], found[names[0]]) for x in names)
+    in_order = {name: found[name] for name in context.diff.selection.wanted if name in found}
+    return all(each.ok for each in compare_versions(context.snapshot.specs, in_order))
 
 
 def _check_alike(context: ApplyContext, found: Mapping[str, Versions], outcome: str) -> None:

@@ -8,7 +8,6 @@ from raycluster_sdk.concurrency import answering
 from raycluster_sdk.model.plan import Action, Change
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.requests import VersionSource
-from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
@@ -58,13 +57,6 @@ async def foresee_new_versions(provider: Provider, diff: Diff) -> Change | None:
     if running and action and Step.PULL in action.steps and not diff.starts_new_epoch:
         return version_change(running, await foresee(provider, diff, action))
     return None
-
-
-def can_join(spec: NodeSpec, own: Versions, heads: Versions) -> bool:
-    """Ray compares on the node that joins, so it is that node's variable that counts."""
-    level = spec.settings.env.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL")
-    parts = 2 if level == "minor" else 3
-    return own.ray == heads.ray and own.python.split(".")[:parts] == heads.python.split(".")[:parts]
 
 
 def version_change(before: Versions, after: Versions | None) -> Change | None:
