@@ -19,6 +19,7 @@ Level = Literal["danger", "warning", "info"]
 
 MOST_LISTED = 10
 _SIGNS = {"create": "+", "remove": "-", "stop": "-", "replace": "!", "reinit": "~", "restart": "~"}
+_VERBS = {"hook": "run hooks on", "service": "change services on"}
 _HOOKS = ("pre_stop", "post_start", "on_ready")
 _MOST_NODES = 20
 _LONGEST_VALUE = 160
@@ -78,10 +79,7 @@ def plan_summary(plan: Plan) -> str:
         caveat = ", as far as it could be reached" if plan.unreachable else ""
         return f"No changes to cluster {plan.cluster}{caveat}."
     counts = collections.Counter(action.kind for action in plan.actions)
-    parts = [
-        f"{count} to run hooks on" if kind == "hook" else f"{count} to {kind}"
-        for kind, count in counts.items()
-    ]
+    parts = [f"{count} to {_VERBS.get(kind, kind)}" for kind, count in counts.items()]
     return f"{', '.join(parts)}."
 
 

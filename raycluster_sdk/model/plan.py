@@ -29,6 +29,8 @@ class ActionKind(enum.StrEnum):
     Attributes:
         HOOK: Run hooks; Ray keeps running.
         SYNC: Copy mounted files; Ray keeps running.
+        SERVICE: Start, change or remove a process beside Ray, such as the supervisor; Ray keeps
+            running.
         RESTART: Stop and start Ray.
         REINIT: Stop Ray, copy files, run the setup commands and start Ray.
         REPLACE: The same, in a new container or on a new machine.
@@ -39,6 +41,7 @@ class ActionKind(enum.StrEnum):
 
     HOOK = "hook"
     SYNC = "sync"
+    SERVICE = "service"
     RESTART = "restart"
     REINIT = "reinit"
     REPLACE = "replace"

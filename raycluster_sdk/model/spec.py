@@ -11,6 +11,7 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig, OnChange, ParamValue, Port
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
+from raycluster_sdk.model.service import Service
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.model.tree import Tree
 
@@ -109,6 +110,11 @@ class Settings:
         """The user's commands for a `step`; none for a step that is ours."""
         name = COMMAND_SETTINGS.get(step)
         return getattr(self, name) if name else ()
+
+    @property
+    def services(self) -> tuple[Service, ...]:
+        """The services that the node should run: the fields whose value is one."""
+        return tuple(x for x in attrs.astuple(self, recurse=False) if isinstance(x, Service))
 
     @property
     def uses_redis(self) -> bool:

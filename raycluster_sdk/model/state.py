@@ -10,6 +10,7 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
+from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.tree import MountState
 from raycluster_sdk.model.volume import Volume
@@ -149,6 +150,8 @@ class NodeState:
         host_home: The home folder on the host, if `home` is that of a container there.
         spare_home: Where the library's files are on a host whose home is missing or read-only.
         lease: The node's hold on its machine, if the provider obtains machines; otherwise None.
+        services: The services that the node has, running or not, by name.
+        launcher: The best way to start a service on its host; None if that was not asked.
     """
 
     record: Record | None = None
@@ -185,6 +188,8 @@ class NodeState:
     host_home: str = ""
     lease: Lease | None = None
     spare_home: str = ""
+    services: Mapping[str, ServiceState] = attrs.field(factory=dict)
+    launcher: Launcher | None = None
 
     @property
     def own_home(self) -> str:

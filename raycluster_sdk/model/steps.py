@@ -23,6 +23,7 @@ class Step(enum.StrEnum):
         SETUP: Run the setup commands.
         COPY_FROM_HEAD: Fetch `cluster_synced_files`, just before a worker's start.
         START: Start Ray.
+        SERVICES: Start, reload or remove the processes that run beside Ray.
         POST_START: Run the `post_start` hooks.
         ON_READY: Run the `on_ready` hooks, on the head.
         REMOVE: Delete what the node has of the cluster.
@@ -46,6 +47,7 @@ class Step(enum.StrEnum):
     SETUP = "setup"
     COPY_FROM_HEAD = "copy_from_head"
     START = "start"
+    SERVICES = "services"
     POST_START = "post_start"
     ON_READY = "on_ready"
     REMOVE = "remove"

@@ -12,6 +12,7 @@ from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, parse_check
 from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
+from raycluster_sdk.model.service import Launcher
 from raycluster_sdk.model.state import ForeignRaylet, Head, NodeState, Raylet
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.node.death import describe_death
@@ -26,6 +27,7 @@ from raycluster_sdk.node.network import (
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import FUNCTIONS, RAY_MARKER
 from raycluster_sdk.node.ray_start import CLUSTER_LABEL, NAME_VARIABLE, is_default_temp, temp_dir
+from raycluster_sdk.node.services import facts_script, parse_services
 
 _SEPARATOR = b"\x1e\x1f"
 # Ray puts the machine's outward address in the place of these.
@@ -58,6 +60,7 @@ async def read_facts(
     login = None if shell.in_container else spec.login
     script = node_script("env_whole") + node_script("facts")
     script += network_script(spec, login) + _death_script(spec.is_head)
+    script += facts_script(ask_launcher=bool(login and spec.settings.services))
     files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
     output = await shell.script("looking at the node", f"{script}{files}exit 0")
     output, _, checked = output.partition(_SEPARATOR + b"files\n")
@@ -102,6 +105,8 @@ async def read_facts(
         stores=tuple(text for key, text in sections if key == b"store"),
         mounts=parse_check(checked) if with_files else None,
         busy_ports=ports,
+        services=parse_services(text for key, text in sections if key == b"service"),
+        launcher=Launcher(facts["launcher"]) if "launcher" in facts else None,
         strangers=tuple(
             stranger
             for each in raylets

@@ -18,7 +18,7 @@ from tests.support.rack_network import SYSTEM_PATH, call, remove_cgroups
 _BOOT = Path(__file__).with_name("host_boot.sh")
 _NAMESPACES = ("--net", "--pid", "--mount", "--uts", "--ipc")
 _HELPER = "raycluster-helper "
-_SERVICES = ("sshd", "dockerd", "containerd")
+_SERVICES = ("sshd", "dockerd", "containerd", "cron")
 
 
 def wait_until(condition, what, timeout=120):
@@ -135,6 +135,12 @@ class Host:
         wait_until(lambda: not self.path(f"/proc/{listener}").exists(), "sshd to stop")
         self.run("/usr/sbin/sshd -E /var/log/sshd.log", "root")
         self._await_sshd()
+
+    def install_cron(self):
+        """Run cron now and at each boot, with none of this machine's own jobs."""
+        require(shutil.which("cron", path=SYSTEM_PATH), "this needs cron")
+        jobs = "/etc/crontab /etc/cron.d/* /var/spool/cron/crontabs/*"
+        self.run(f"rm -f {jobs}; touch /etc/with-cron; cron", "root")
 
     def sshd_log(self):
         return self.path("/var/log/sshd.log").read_text()

@@ -26,5 +26,6 @@ if [ "$cgroup" ]; then
     dockerd --cgroup-parent "/$cgroup" </dev/null >/var/log/dockerd.log 2>&1 &
 fi
 /usr/sbin/sshd -E /var/log/sshd.log </dev/null
+[ ! -e /etc/with-cron ] || cron </dev/null >/dev/null
 echo "$outer_pid"
 exec -a init bash -c 'while read -r _; do :; done' >/dev/null

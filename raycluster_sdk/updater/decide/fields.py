@@ -14,6 +14,7 @@ from raycluster_sdk.model.plan import ActionKind, Change
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import PUBLIC_FIELDS, Fields, Item, Record
 from raycluster_sdk.model.secrets import HIDDEN, Redactor, is_secret
+from raycluster_sdk.model.service import Service
 from raycluster_sdk.model.spec import NodeSpec, Settings
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
@@ -33,6 +34,7 @@ _REPLACE_LOSING_STATE = Rule(ActionKind.REPLACE, Step.CONTAINER, loses_state=Tru
 REINIT = Rule(ActionKind.REINIT, Step.SETUP)
 RESTART = Rule(ActionKind.RESTART, Step.START)
 _RESTART_LOSING_STATE = Rule(ActionKind.RESTART, Step.START, loses_state=True)
+SERVICE = Rule(ActionKind.SERVICE, Step.SERVICES)
 NEW_MACHINE = Rule(ActionKind.REPLACE, Step.RELEASE, loses_state=True)
 
 RULES: Mapping[str, Rule] = {
@@ -103,6 +105,8 @@ def _parts(name: str, value: object) -> list[tuple[str, object]]:
     """The items of a value: what to show of each, and what to take its digest of."""
     if isinstance(value, Environment):
         return [(each, each) for each in environment_items(value)]
+    if isinstance(value, Service):
+        value = value.recorded()
     if isinstance(value, tuple):
         if name == "run_options":
             # Options mean the same however they are spread over the list's items.

@@ -49,6 +49,7 @@ STEP_RULES: Mapping[Step, StepRule] = {
     Step.INITIALIZE: StepRule(Part.INITIALIZE, (Step.SETUP,), if_unfinished=ActionKind.REINIT),
     Step.SETUP: StepRule(Part.START, (Step.START,), if_unfinished=ActionKind.REINIT),
     Step.START: StepRule(Part.START, if_unfinished=ActionKind.RESTART),
+    Step.SERVICES: StepRule(Part.START, if_unfinished=ActionKind.SERVICE),
     Step.POST_START: StepRule(Part.START, follows=(Step.START,), if_unfinished=ActionKind.HOOK),
     Step.ON_READY: StepRule(Part.START, if_unfinished=ActionKind.HOOK),
 }
