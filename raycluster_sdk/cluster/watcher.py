@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterable
+from pathlib import Path
 
 from raycluster_sdk.cluster.polling import Duty, Loop, check_interval
 from raycluster_sdk.concurrency import compute
@@ -25,6 +26,7 @@ from raycluster_sdk.updater.decide.resolve import LocalFiles
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import with_basis
 from raycluster_sdk.updater.observe.local_files import mount_source, read_local_files
+from raycluster_sdk.updater.observe.source_code import scan_source
 from raycluster_sdk.updater.planner import make_diff
 
 
@@ -49,6 +51,8 @@ class Watcher(Duty):
         self._ours = _digests(files)
         # The nodes and the sources as they were when there last was nothing to do.
         self._calm: tuple[Snapshot, frozenset[str]] | None = None
+        # The folders of editable code, which are mounts too.
+        self._editables: set[Path] = set()
 
     def forget(self) -> None:
         self._calm = None
@@ -56,12 +60,22 @@ class Watcher(Duty):
     async def act(self, snapshot: Snapshot) -> None:
         session, config = self.handle.session, snapshot.layout.config
         files = await read_local_files(config, session.scanner)
-        sources = _digests(files)
+        # Taken, so that a folder that has left the project fails one round at most.
+        folders, self._editables = self._editables, set()
+        code = [await scan_source(each, config, session.scanner) for each in folders]
+        self._editables = folders
+        sources = _digests(files) | {tree.digest for tree in code}
         self._ours |= sources
         if self._calm and self._calm[0] is snapshot and self._calm[1] == sources:
             return
         wanted = await compute(len(snapshot.specs), snapshot.with_files, files)
-        found = await self._triage(await session.pin_python_envs(wanted))
+        wanted = await session.pin_python_envs(wanted)
+        code = [
+            x for each in wanted.layout.files.python_envs.values() for x in each.mounts.values()
+        ]
+        self._editables = {tree.source for tree in code}
+        self._ours |= {tree.digest for tree in code}
+        found = await self._triage(wanted)
         if self.loop.is_overtaken(config):
             return
         self._report(found)

@@ -1,5 +1,6 @@
 """Locked projects, built by the real scripts and compared with what `uv sync --frozen` makes."""
 
+import asyncio
 import contextlib
 import hashlib
 import json
@@ -15,7 +16,8 @@ from uv import find_uv_bin
 
 from raycluster_sdk import CommandError, ConfigError
 from tests.python_env.tools import Host, planned
-from tests.support.clusters import hosts, kinds, reasons
+from tests.support.clusters import eventually, hosts, kinds, reasons
+from tests.support.drivers import model_of
 from tests.support.index import BACKEND, OWN_BACKEND, Index
 
 UV_BUILD = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
@@ -72,7 +74,9 @@ class World:
 
 
 @pytest.fixture
-def world(tmp_path, wheels, monkeypatch):
+def world(tmp_path, wheels, monkeypatch, home):
+    (home / "bin").mkdir()
+    (home / "bin/uv").symlink_to(find_uv_bin())
     monkeypatch.delenv("UV_OFFLINE")
     with contextlib.ExitStack() as stack:
         yield World(tmp_path, stack)
@@ -257,7 +261,7 @@ async def test_a_login_reaches_the_index_and_a_refusal_is_uvs(world, home):
     assert await host.version("inhouse") == "corp"
 
 
-async def test_editable_code_runs_from_its_mount(world, home, running):
+async def test_editable_code_runs_from_its_mount(world, home, running, fake):
     settings = project("built", "ray", "one", "lib", more=OWN_BACKEND + MEMBERS)
     settings += (
         '[tool.uv.sources]\none = {workspace = true}\nlib = {path = "../lib", editable = true}\n'
@@ -292,6 +296,12 @@ async def test_editable_code_runs_from_its_mount(world, home, running):
     world.write({".env": "other", "pyproject.toml": settings + "[tool.ruff]\n"})
     plan = (await cluster.up()).plan
     assert (kinds(plan), ".env" in str(plan)) == ({"h": "sync"}, False)
+    async with cluster.watch(interval=0.01):
+        for version in "34":
+            await asyncio.sleep(0.3)
+            before = model_of(fake, "h").record.mounts
+            world.write({"parts/one/src/one/__init__.py": f"VERSION = {version}"}, lock=False)
+            await eventually(lambda before=before: model_of(fake, "h").record.mounts != before, 10)
     scripts = '[project.scripts]\none = "one:main"\n'
     world.write({"parts/one/pyproject.toml": project("one", more=scripts + UV_BUILD)})
     assert kinds(await cluster.plan()) == {"h": "restart"}

@@ -9,7 +9,7 @@ from uv import find_uv_bin
 
 from raycluster_sdk import ApplyError
 from tests.support.clusters import changed, kinds, node_ids
-from tests.support.odd_hosts import LONG, lock_home, remove_home, stored
+from tests.support.odd_hosts import LONG, lock_home, remove_home
 from tests.support.real import engine_leftovers, local_docker, on_engine, taken_down
 
 pytestmark = pytest.mark.ray
@@ -141,7 +141,8 @@ async def test_a_project_on_hosts_without_a_usable_home(rack, wheels, tmp_path):
         assert [x.stdout for x in (await cluster.run_all(VERSION)).values()] == ["1.0\n"] * 2
         assert not await cluster.plan()
         assert "Left Python environments in /var/tmp/scratch/" in str(await cluster.down())
-    assert stored(head) == stored(worker) == []
+    for host in (head, worker):
+        assert host.run("ls /var/tmp/raycluster_sdk-*/.local", "root") == "share\n"
 
 
 @pytest.mark.slow

@@ -30,13 +30,13 @@ async def planned(config):
 
 
 class Host:
-    """One of the nodes that share the test's home. Its PATH has a Python, but no uv."""
+    """One of the nodes that share the test's home. Its PATH is ~/bin, which has a Python."""
 
     def __init__(self, name, home, layout):
         self.name, self.home, self.layout, self.output = name, home, layout, Buffer()
         self.root = home / ".local/share/raycluster_sdk/python_envs/demo"
-        if not (home / "bin").exists():
-            (home / "bin").mkdir()
+        if not (home / "bin/python3").exists():
+            (home / "bin").mkdir(exist_ok=True)
             (home / "bin/python3").symlink_to(os.path.realpath(sys.executable))
             (home / ".bashrc").write_text("alias rm='rm -i' ln=false\nset -C\n")
         self.folder = Path(self._place()[0].folder(str(home)))

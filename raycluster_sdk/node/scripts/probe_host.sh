@@ -6,7 +6,8 @@ for tool in $tools; do [[ -x $(type -P "$tool") ]] || echo "probe missing $tool"
 room() {
     command df -Pk "$2" 2>/dev/null | { read -r _ && read -r _ _ _ free _ && echo "probe $1 $free"; }
 }
-room disk_home "$HOME"
+# Little is stored in a home that is read-only, or that XDG_DATA_HOME leads away from.
+[[ -w $HOME && ($XDG_DATA_HOME != /* || $XDG_DATA_HOME == "$HOME"/*) ]] && room disk_home "$HOME"
 room disk_temp "${RAY_TMPDIR:-${TMPDIR:-/tmp}}"
 room shm /dev/shm
 while read -r key amount _; do

@@ -80,7 +80,6 @@ class ProjectResolver(Resolver):
         trees = {
             folder: await scan_source(
                 Path(os.path.normpath(workspace.root / folder)),
-                workspace.root,
                 self._config,
                 self._scanner,
             )

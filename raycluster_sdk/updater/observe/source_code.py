@@ -8,29 +8,30 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import pathspec
+from typing import TYPE_CHECKING
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.tree import Tree
 
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
 # What tools leave behind, with or without a .gitignore.
 _LEFT_BY_TOOLS = (".git", ".venv", "__pycache__", "*.egg-info", ".*_cache", "/build/")
-_Rules = Sequence[tuple[Path, pathspec.GitIgnoreSpec]]
+_Rules = Sequence[tuple[Path, "GitIgnoreSpec"]]
 
 
-async def scan_source(
-    folder: Path, workspace: Path, config: ClusterConfig, scanner: Scanner
-) -> Tree:
+async def scan_source(folder: Path, config: ClusterConfig, scanner: Scanner) -> Tree:
     """Without what git ignores, such as data and secrets, or what the config keeps from mounts."""
 
     def ignored() -> list[str]:
         above = list(folder.parents)
-        tops = [each for each in (folder, *above) if (each / ".git").exists()] or [workspace]
-        rules = [rule for x in above if x.is_relative_to(tops[0]) for rule in _rules_in(x)]
-        rules.append((folder, pathspec.GitIgnoreSpec.from_lines(_LEFT_BY_TOOLS)))
+        tops = [x for name in (".git", "uv.lock") for x in (folder, *above) if (x / name).exists()]
+        top = tops[0] if tops else folder
+        rules = [rule for x in above if x.is_relative_to(top) for rule in _rules_in(x)]
+        rules.append((folder, _spec(_LEFT_BY_TOOLS)))
         names = (each.relative_to(folder).as_posix() for each in _ignored(folder, rules))
         return sorted("/" + _literal(name) for name in names)
 
@@ -64,9 +65,15 @@ def _rules_in(folder: Path) -> _Rules:
     try:
         data = file.read_bytes()
         lines = data.decode(json.detect_encoding(data), "surrogateescape").splitlines()
-        return [(folder, pathspec.GitIgnoreSpec.from_lines(lines))]
+        return [(folder, _spec(lines))]
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read {file}: {error}") from None
+
+
+def _spec(lines: Sequence[str]) -> GitIgnoreSpec:
+    from pathspec import GitIgnoreSpec
+
+    return GitIgnoreSpec.from_lines(lines)
 
 
 def _literal(name: str) -> str:
