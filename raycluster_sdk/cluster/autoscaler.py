@@ -111,7 +111,8 @@ class Autoscaler(Duty):
         # An actor may hold no resources, and objects may be Ray's own. Listing work is slow, so
         # only ask where it matters.
         if any(len(group_of[each].running) > group_of[each].least for each in quiet):
-            listed = await api.work()
+            # Where Ray has too many objects to list, its report has said which nodes hold none.
+            listed = [x for x in await api.work() if not (x.assumed and x.kind == "objects")]
             idle |= quiet & {work.node for work in listed if work.kind == "objects"}
             idle -= {work.node for work in listed if not work.internal}
         self._idle_since = {each: self._idle_since.get(each, began) for each in idle}

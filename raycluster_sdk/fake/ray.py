@@ -175,11 +175,11 @@ class FakeApi:
     async def accepts_jobs(self, head_id: str) -> bool:
         return head_id in self._ray().alive
 
-    async def work(self) -> Sequence[Work]:
+    async def work(self, node_id: str | None = None) -> Sequence[Work]:
         ray = self._ray()
         running = [job.info for job in ray.submitted.values() if not job.info.status.is_terminal]
         jobs = [Work("job", job.id, job.entrypoint, ray.head_id) for job in running]
-        return [*jobs, *ray.placed, *ray.serve_work()]
+        return [x for x in (*jobs, *ray.placed, *ray.serve_work()) if node_id in (None, x.node)]
 
     async def load(self) -> Load | None:
         ray = self._ray()

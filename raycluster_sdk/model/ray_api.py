@@ -62,6 +62,7 @@ class Work:
         deployments: For Serve's controller, its deployments; None if it gave no answer.
         driver: Whether it is a job that a program began with `ray.init`, and nobody submitted.
         detached: Whether it is an actor that outlives the job that made it.
+        assumed: Whether it stands for what the node may have, since Ray has too much to list.
     """
 
     kind: Literal["job", "actor", "task", "objects", "application"]
@@ -75,12 +76,14 @@ class Work:
     deployments: tuple[Deployment, ...] | None = attrs.field(default=(), kw_only=True, repr=False)
     driver: bool = attrs.field(default=False, kw_only=True, repr=False)
     detached: bool = attrs.field(default=False, kw_only=True, repr=False)
+    assumed: bool = attrs.field(default=False, kw_only=True, repr=False)
 
     def __str__(self) -> str:
         if self.kind == "application":
             return f"Serve application {self.id}"
         name = f" ({self.name})" if self.name and self.name != self.id else ""
-        what = self.name or "objects" if self.kind == "objects" else f"{self.kind} {self.id}{name}"
+        is_many = self.kind == "objects" or self.assumed
+        what = self.name or "objects" if is_many else f"{self.kind} {self.id}{name}"
         return what + (f" on {self.node}" if self.node else "")
 
 
@@ -188,8 +191,11 @@ class RayApi(Protocol):
     async def accepts_jobs(self, head_id: str) -> bool:
         """Whether the head whose node id is `head_id` is ready for a job."""
 
-    async def work(self) -> Sequence[Work]:
-        """The unfinished jobs, live actors and running tasks, and the objects on each node."""
+    async def work(self, node_id: str | None = None) -> Sequence[Work]:
+        """The unfinished jobs, live actors and running tasks, and the objects on each node.
+
+        With a `node_id`, only what is on that node, for which it may take longer to be sure.
+        """
 
     async def load(self) -> Load | None:
         """Demand and use, or None while Ray has no report."""

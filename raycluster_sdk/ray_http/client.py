@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
+from typing import Any
 
 import attrs
 
+from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, Load, RayNode, Work
 from raycluster_sdk.ray_http import replies
@@ -32,15 +34,16 @@ class Dashboard:
         status, _ = await self._http.request("GET", "api/v0/logs", params=params, retry=False)
         return status == 200
 
-    async def work(self) -> Sequence[Work]:
-        return await list_work(self._http)
+    async def work(self, node_id: str | None = None) -> Sequence[Work]:
+        return await list_work(self._http, node_id)
 
     async def load(self) -> Load | None:
-        status, body = await self._http.request("GET", "api/cluster_status", retry=False)
-        if status != 200:
-            return None
-        reply = await self._http.parse(body)
-        return replies.load(reply, await self._http.rows("nodes", state="ALIVE"))
+        replied: list[Any] = await gather(
+            self._http.request("GET", "api/cluster_status", retry=False),
+            self._http.rows("nodes", state="ALIVE"),
+        )
+        (status, body), nodes = replied
+        return replies.load(await self._http.parse(body), nodes) if status == 200 else None
 
     async def has_package(self, name: str) -> bool:
         path = f"api/packages/gcs/{name}"

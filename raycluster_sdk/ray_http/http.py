@@ -19,6 +19,8 @@ from raycluster_sdk.ray_http import replies
 ANSWER_TIMEOUT_S = 15
 # Ray's own default is 100 rows.
 MOST_ROWS = 10_000
+# Only this spelling reaches the GCS, whose table of workers keeps the dead ones too.
+LIVE_WORKERS = {"is_alive": "True"}
 _RETRY_PAUSES_S = (0.1, 0.3, 0.6, 1, 2, 3)
 # A status 500 that outlives these tries is not going to pass.
 _TRIES_FOR_500 = 4
@@ -57,16 +59,14 @@ class Http:
         """The rows of one of Ray's state tables whose columns have these values."""
         return (await self.table(kind, equal))["result"]
 
-    async def table(
-        self, kind: str, values: Mapping[str, str | None], predicate: str = "=", **params: str
-    ) -> Any:
+    async def table(self, kind: str, values: Mapping[str, str | None], **params: str) -> Any:
         """The rows, under `result`, with Ray's remarks on how complete they are."""
         query = [("limit", str(MOST_ROWS)), *params.items()]
         for key, value in values.items():
             if value is not None:
                 query += [
                     ("filter_keys", key),
-                    ("filter_predicates", predicate),
+                    ("filter_predicates", "="),
                     ("filter_values", value),
                 ]
         return (await self.get(f"api/v0/{kind}", query))["data"]["result"]
@@ -188,6 +188,11 @@ class Http:
 
     def unreachable(self, reason: str) -> UnreachableError:
         return UnreachableError(self._node, f"Ray's dashboard gave no answer: {reason}")
+
+
+def is_truncated(table: Any) -> bool:
+    """Ray cuts a table short at its source, before most filters, and `total` counts the dead."""
+    return bool(table["num_after_truncation"] >= MOST_ROWS)
 
 
 def job_path(job_id: str) -> str:

@@ -4,6 +4,9 @@ Ray's table of object references is always current, but names no location. Its f
 node's store do, but are 5 to 15 s old. So a location is worked out from the object's id, which
 begins with the id of the task that made it: the primary copy stays on that task's node, in memory
 or spilled. Only for what that leaves open do we wait for Ray's next report.
+
+The table cannot be had for one node, and a long one takes Ray seconds to write. So it is counted
+first, and a long one is not fetched. Any node may then hold objects, until a new report denies it.
 """
 
 from __future__ import annotations
@@ -16,10 +19,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from raycluster_sdk.concurrency import Ticks
+from raycluster_sdk.concurrency import Ticks, gather
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.ray_http import replies
-from raycluster_sdk.ray_http.http import MOST_ROWS, Http
+from raycluster_sdk.ray_http.http import LIVE_WORKERS, Http
 from raycluster_sdk.ray_http.replies import Row
 
 # A smaller result stays in its owner's memory, and never enters a store.
@@ -28,6 +31,9 @@ _SMALLEST_STORED_RESULT = 100 * 1024
 _LAST_RESULT_NUMBER = 100_000_000
 # Without this, one frozen node would hold the table up for 24 s.
 _RAYLET_TIMEOUT_S = "5"
+_MOST_REFERENCES = 1000
+# For more tasks than this, it is cheaper to list all of their job's.
+_ASKED_ONE_BY_ONE = 32
 _NEXT_REPORT_S = 7
 _TASK_LAG_S = 2
 
@@ -36,7 +42,8 @@ _TASK_LAG_S = 2
 class Store:
     """The objects that would be lost with one node.
 
-    `exact` is false if there may be more, and `internal` is true if none of them is the user's.
+    `exact` is false if there may be more, and `assumed` is true if there may be none. `internal`
+    is true if none of them is the user's.
     """
 
     count: int = 0
@@ -44,6 +51,7 @@ class Store:
     job_ids: set[str] = attrs.field(factory=set)
     exact: bool = True
     internal: bool = False
+    assumed: bool = False
 
     def __str__(self) -> str:
         if not self.exact:
@@ -57,7 +65,7 @@ class References:
     """One row for each process that refers to an object."""
 
     rows: Sequence[Row] = ()
-    # Ray cut the table short, or some node did not answer.
+    # The table is too long to fetch, or some node did not answer.
     truncated: bool = False
     partial: bool = False
 
@@ -70,30 +78,45 @@ class _Object:
     owner: Row | None
 
     @property
-    def is_put(self) -> bool:
-        return int.from_bytes(bytes.fromhex(self.id[48:]), "little") > _LAST_RESULT_NUMBER
-
-    @property
     def in_store(self) -> bool:
-        return self.is_put or not 0 < self.size < _SMALLEST_STORED_RESULT
+        return _is_put(self.id) or not 0 < self.size < _SMALLEST_STORED_RESULT
+
+
+def _is_put(object_id: str) -> bool:
+    return int.from_bytes(bytes.fromhex(object_id[48:]), "little") > _LAST_RESULT_NUMBER
 
 
 async def references(http: Http) -> References:
     try:
-        table = await http.table("objects", {}, timeout=_RAYLET_TIMEOUT_S)
+        # No row has this address, so Ray only counts.
+        table = await http.table("objects", {"ip": "none"}, timeout=_RAYLET_TIMEOUT_S)
+        if 0 < table["total"] <= _MOST_REFERENCES:
+            table = await http.table("objects", {}, timeout=_RAYLET_TIMEOUT_S)
     except UnreachableError:
         # As when the only raylet is dead. If it is the dashboard, the other tables fail too.
         return References(partial=True)
-    partial = bool(table.get("partial_failure_warning"))
-    return References(table["result"], table["total"] > MOST_ROWS, partial)
+    if table["total"] > _MOST_REFERENCES:
+        return References(truncated=True)
+    return References(table["result"], partial=bool(table.get("partial_failure_warning")))
+
+
+async def summarize(http: Http, node_id: str | None) -> dict[str, Store]:
+    """By node id, from Ray's report alone. Only for a single node is the next one waited for."""
+    nodes = await http.rows("nodes", state="ALIVE", node_id=node_id)
+    sizes = await _reported(http, nodes, wait=False)
+    if node_id and not sizes:
+        sizes = await _reported(http, nodes, wait=True)
+    stores = {each: Store(size=size, exact=False) for each, size in sizes.items()}
+    unsure = () if node_id else (row["node_id"] for row in nodes)
+    return {each: Store(exact=False, assumed=True) for each in unsure} | stores
 
 
 async def locate(
     http: Http, seen: References, actors: Sequence[Row], helpers: Sequence[Row]
 ) -> dict[str, Store]:
     """By node id. What Ray's own `helpers` own only shows where a node holds nothing else."""
-    objects = await asyncio.to_thread(_finished, seen.rows)
-    if not (objects or seen.truncated or seen.partial):
+    objects = _finished(seen.rows)
+    if not (objects or seen.partial):
         return {}
     nodes = await http.rows("nodes", state="ALIVE")
     processes = await _Processes.of(http, nodes, actors, objects)
@@ -103,7 +126,7 @@ async def locate(
         each.id: homes.pop(each.id, None) for each in objects if processes.is_among(each, helpers)
     }
     objects = [each for each in objects if each.id not in of_helpers]
-    unplaced = seen.truncated or None in homes.values()
+    unplaced = None in homes.values()
     reported = await _reported(http, nodes, wait=unplaced) if unplaced or seen.partial else {}
     # A task that has just ended is listed by now, whereas its node's figures may still be older.
     homes |= await _by_task(http, homes)
@@ -116,7 +139,7 @@ async def locate(
                 store.count, store.size = store.count + 1, store.size + max(each.size, 0)
                 store.job_ids.add(each.id[40:48])
     for node_id, size in reported.items():
-        if node_id not in stores or seen.truncated:
+        if node_id not in stores:
             stores[node_id] = Store(size=size, exact=False)
     # They keep a drained raylet from leaving, so a drain has to know that it need not wait.
     for node_id, count in collections.Counter(filter(None, of_helpers.values())).items():
@@ -155,7 +178,7 @@ class _Processes:
     ) -> _Processes:
         sharing = collections.Counter(row["node_ip"] for row in nodes)
         ambiguous = any(each.owner and sharing[each.owner["ip"]] > 1 for each in objects)
-        workers = await http.rows("workers", is_alive="true") if ambiguous else ()
+        workers = await http.rows("workers", **LIVE_WORKERS) if ambiguous else ()
         return cls(
             {row["node_ip"]: row["node_id"] for row in nodes if sharing[row["node_ip"]] == 1},
             {(row["ip"], row["pid"]): row["node_id"] for row in workers},
@@ -165,7 +188,7 @@ class _Processes:
 
     def home(self, each: _Object) -> str | None:
         """The node of the primary copy, if it follows from the owner or from an actor."""
-        if each.is_put and each.owner:
+        if _is_put(each.id) and each.owner:
             return self._node(each.owner)
         return self._actor_nodes.get(each.id[16:48])
 
@@ -192,9 +215,13 @@ async def _by_task(http: Http, homes: Mapping[str, str | None]) -> dict[str, str
     object_ids = [object_id for object_id, node_id in homes.items() if node_id is None]
     if not object_ids:
         return {}
-    job_ids = {object_id[40:48] for object_id in object_ids}
-    only = job_ids.pop() if len(job_ids) == 1 else None
-    tasks = sorted(await http.rows("tasks", job_id=only), key=lambda row: row["attempt_number"])
+    task_ids = {object_id[:48] for object_id in object_ids}
+    if len(task_ids) <= _ASKED_ONE_BY_ONE and not any(map(_is_put, object_ids)):
+        tables = await gather(*(http.rows("tasks", task_id=each) for each in task_ids))
+    else:
+        job_ids = {object_id[40:48] for object_id in object_ids}
+        tables = [await http.rows("tasks", job_id=job_ids.pop() if len(job_ids) == 1 else None)]
+    tasks = sorted((row for rows in tables for row in rows), key=lambda row: row["attempt_number"])
     nodes = {row["task_id"][2:]: row.get("node_id") for row in tasks}
     return {object_id: nodes.get(object_id[2:48]) for object_id in object_ids}
 
@@ -207,6 +234,11 @@ async def _reported(http: Http, nodes: Sequence[Row], *, wait: bool) -> dict[str
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_NEXT_REPORT_S):
                 async for _ in Ticks(0.3, 0.5):
+                    # A drained node leaves as soon as it holds nothing.
+                    if len(nodes) == 1 and not await http.rows(
+                        "nodes", state="ALIVE", node_id=nodes[0]["node_id"]
+                    ):
+                        return {}
                     load = replies.load(await http.get("api/cluster_status"), nodes)
                     if load is None or (load.time != first.time and time.monotonic() > earliest):
                         break

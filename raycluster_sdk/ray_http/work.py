@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import attrs
 
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.ray_api import Deployment, JobStatus, Work
 from raycluster_sdk.model.secrets import Redactor, secret_values
 from raycluster_sdk.ray_http import objects, replies
-from raycluster_sdk.ray_http.http import Http
+from raycluster_sdk.ray_http.http import LIVE_WORKERS, Http, is_truncated
 from raycluster_sdk.ray_http.replies import Row
 
-# Data and Train leave these behind, and make them again when they need them.
+_Kind = Literal["job", "actor", "task"]
+# Data, Train and LLM leave these behind, and make them again when they need them.
 _HELPER_NAMESPACES = frozenset(
     {
         "ActorLocationTracker",
@@ -24,42 +28,72 @@ _HELPER_NAMESPACES = frozenset(
         "_dataset_stats_actor",
         "_dataset_stats_summary_actor",
         "_train_state_actor",
+        "llm_batch_telemetry",
+        "llm_serve_telemetry",
     }
 )
 # A replica on a draining node serves on until its successor is ready.
 _TAKES_REQUESTS = ("RUNNING", "PENDING_MIGRATION")
 # An application has no deployments until its code has been imported.
 _NOT_BUILT: Mapping[str, Row] = {"": {"replicas": [], "target_num_replicas": 0}}
-_SERVE_REPLICA = re.compile(r"SERVE_REPLICA::([^#]+)#[^#]*#")
+_SERVE_REPLICA = re.compile(r"SERVE_REPLICA::([^#]+)#([^#]*)#")
+# The GCS picks actors by one state. Asked for all but the dead, it would send any 10,000.
+_LIVING = ("ALIVE", "PENDING_CREATION", "RESTARTING", "DEPENDENCIES_UNREADY")
+# Serve's routes answer this where the head's own Python lacks Serve.
+_NOT_IMPLEMENTED = 501
 
 
-async def list_work(http: Http) -> list[Work]:
+async def list_work(http: Http, node_id: str | None) -> list[Work]:
     tables: list[Any] = await gather(
         http.get("api/jobs/"),
-        http.table("actors", {"state": "DEAD"}, predicate="!=", detail="true"),
-        http.rows("tasks", state="RUNNING"),
+        http.table("tasks", {"state": "RUNNING", "node_id": node_id}),
+        *(http.table("actors", {"state": state}, detail="true") for state in _LIVING),
         objects.references(http),
     )
-    jobs, living, tasks, references = tables
-    actors = [row for row in living["result"] if row["state"] == "ALIVE"]
+    jobs, tasks, *living, references = tables
+    # An actor that changed its state meanwhile is in two tables.
+    by_id = {row["actor_id"]: row for table in reversed(living) for row in table["result"]}
+    actors = [row for row in by_id.values() if row["state"] == "ALIVE"]
+    waiting = [row for row in by_id.values() if row["state"] != "ALIVE"]
     # A job stands for its own actors that wait for a node, and an application for its replicas.
     unplaced = [
         {**row, "node_id": None}
-        for row in living["result"]
-        if row["state"] != "ALIVE" and row.get("is_detached") and row["ray_namespace"] != "serve"
+        for row in waiting
+        if row.get("is_detached") and row["ray_namespace"] != "serve"
     ]
     owners = {row["job_id"]: _job_id(row) for row in jobs if row.get("job_id")}
     running = [row for row in jobs if not JobStatus(row["status"]).is_terminal]
     # Serve's controller goes on holding the replies that it has read, wherever they were made.
     helpers = [row for row in actors if _is_helper(row) or _is_serve_controller(row)]
-    stores = await objects.locate(http, references, actors, helpers)
-    deployments = await _deployments(http, actors) if any(map(_is_serve_controller, actors)) else ()
+    if references.truncated:
+        stores = await objects.summarize(http, node_id)
+    else:
+        stores = await objects.locate(http, references, actors, helpers)
+    serves = any(_is_serve_controller(row) and node_id in (None, row["node_id"]) for row in actors)
+    deployments = await _deployments(http, actors, waiting) if serves else ()
     drivers = await _driver_nodes(http) if any(map(_is_driver, running)) else {}
-    return [
-        *(_job(row, drivers) for row in running),
+    truncated: dict[_Kind, bool] = {
+        "job": drivers is None,
+        "actor": any(map(is_truncated, living)),
+        "task": is_truncated(tasks),
+    }
+    work = [
+        *(_job(row, drivers or {}) for row in running),
         *(_actor(row, owners, deployments) for row in (*actors, *unplaced) if not _runs_a_job(row)),
-        *(_task(row, owners) for row in await _live_tasks(http, tasks, running)),
-        *(_objects(node_id, store, owners) for node_id, store in sorted(stores.items())),
+        *(_task(row, owners) for row in await _live_tasks(http, tasks["result"], running)),
+        *(_objects(each, store, owners) for each, store in sorted(stores.items())),
+        *await _assumed(http, [kind for kind, is_so in truncated.items() if is_so]),
+    ]
+    return [each for each in work if node_id in (None, each.node)]
+
+
+async def _assumed(http: Http, kinds: Sequence[_Kind]) -> list[Work]:
+    """What a truncated table leaves out may be on any node."""
+    nodes = [row["node_id"] for row in await http.rows("nodes", state="ALIVE")] if kinds else []
+    return [
+        Work(kind, node, f"{kind}s that Ray cannot list", node, driver=kind == "job", assumed=True)
+        for kind in kinds
+        for node in nodes
     ]
 
 
@@ -69,19 +103,45 @@ async def _live_tasks(http: Http, rows: Sequence[Row], running_jobs: Sequence[Ro
     job_ids = {row.get("job_id") for row in running_jobs}
     if all(row["job_id"] in job_ids for row in tasks):
         return tasks
-    alive = {row["worker_id"] for row in await http.rows("workers", is_alive="true")}
+    if is_truncated(workers := await http.table("workers", LIVE_WORKERS)):
+        return tasks
+    alive = {row["worker_id"] for row in workers["result"]}
     return [row for row in tasks if row["job_id"] in job_ids or row.get("worker_id") in alive]
 
 
-async def _driver_nodes(http: Http) -> dict[tuple[str, str], str]:
-    """Node ids by address and process id. Ray tells the node only of a job that was submitted."""
-    rows = await http.rows("workers", worker_type="DRIVER", is_alive="true")
-    return {(row["ip"], str(row["pid"])): row["node_id"] for row in rows}
+async def _driver_nodes(http: Http) -> dict[tuple[str, str], str] | None:
+    """Node ids by address and process id, or None if Ray has too many processes to list.
+
+    Ray tells the node only of a job that was submitted.
+    """
+    table = await http.table("workers", {**LIVE_WORKERS, "worker_type": "DRIVER"})
+    found = {(row["ip"], str(row["pid"])): row["node_id"] for row in table["result"]}
+    return None if is_truncated(table) else found
 
 
-async def _deployments(http: Http, actors: Sequence[Row]) -> tuple[Deployment, ...] | None:
+def _deployments_of(actors: Sequence[Row], waiting: Sequence[Row]) -> tuple[Deployment, ...]:
+    """As far as the replicas' actors tell."""
+
+    def count(rows: Iterable[Row]) -> collections.Counter[tuple[str, str]]:
+        names = (_SERVE_REPLICA.match(row.get("name") or "") for row in rows)
+        return collections.Counter((name[1], name[2]) for name in names if name)
+
+    running, starting = count(actors), count(row for row in waiting if row.get("node_id"))
+    return tuple(
+        Deployment(
+            application=key[0], name=key[1], running=running[key], starting=starting[key], target=n
+        )
+        for key, n in (running + count(waiting)).items()
+    )
+
+
+async def _deployments(
+    http: Http, actors: Sequence[Row], waiting: Sequence[Row]
+) -> tuple[Deployment, ...] | None:
     try:
         status, body = await http.request("GET", "api/serve/applications/", retry=False)
+        if status == _NOT_IMPLEMENTED:
+            return _deployments_of(actors, waiting)
         if status != 200:
             return None
         applications = (await http.parse(body))["applications"]
@@ -167,4 +227,5 @@ def _task(row: Row, owners: Mapping[str, str]) -> Work:
 def _objects(node_id: str, store: objects.Store, owners: Mapping[str, str]) -> Work:
     jobs = {owners.get(job_id) for job_id in store.job_ids}
     job = jobs.pop() if len(jobs) == 1 else None
-    return Work("objects", node_id, str(store), node_id, job=job, internal=store.internal)
+    work = Work("objects", node_id, str(store), node_id, job=job)
+    return attrs.evolve(work, internal=store.internal, assumed=store.assumed)

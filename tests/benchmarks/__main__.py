@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import copying, far_away, imports, jobs, life_cycle, scale
+from tests.benchmarks import busy, copying, far_away, imports, jobs, life_cycle, scale
 from tests.benchmarks.figures import Figures
 from tests.benchmarks.report import report
 
@@ -20,6 +20,7 @@ SCENES = {
     "fast-link": far_away.fast_link,
     "round-trips": far_away.round_trips,
     **dict.fromkeys(jobs.ROWS, jobs.measure),
+    **dict.fromkeys(busy.ROWS, busy.measure),
     "plans": scale.large_plans,
     "import": imports.measure,
     "fake": scale.fake_nodes,

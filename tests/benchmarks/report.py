@@ -8,6 +8,7 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
+from tests.benchmarks import busy
 from tests.benchmarks.scale import DESCRIPTORS, FAKE_SIZES, HOSTS
 
 # The row, its title, the column that ours is divided by, and the highest ratio that will do.
@@ -104,6 +105,11 @@ def _further_limits(figures):
         ("waits", "growth", "Descriptors for 100 `wait`s, beyond those for one", 4, "{:,}".format),
     ):
         yield title, figures.worst(row, column), most, show
+    for row, held in busy.ROWS.items():
+        title = f"restarts one worker, with {held:,} results held"
+        most = 1 if row == "busy" else None
+        yield f"A plan that {title}", figures.median(row, "plan"), most, _seconds
+        yield f"The `up` that {title}", figures.median(row, "up"), None, _seconds
 
 
 def _watched_rows():

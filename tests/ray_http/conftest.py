@@ -11,11 +11,16 @@ from raycluster_sdk.ray_http import http
 from raycluster_sdk.ray_http.client import Dashboard
 
 
+def matching(rows, wanted):
+    return [row for row in rows if all(row.get(key, x) == x for key, x in wanted.items())]
+
+
 @pytest.fixture
 async def server(monkeypatch):
     """`routes` maps a path to JSON or to a handler. `tables` holds the state API's rows."""
     monkeypatch.setattr(http, "_RETRY_PAUSES_S", (0.001,) * 6)
     state = types.SimpleNamespace(routes={"/api/jobs/": []}, tables={}, remarks={}, asked=[])
+    state.rows_sent = 0
 
     async def handle(request):
         state.asked.append(request.path)
@@ -26,13 +31,17 @@ async def server(monkeypatch):
             return reply if isinstance(reply, web.StreamResponse) else web.json_response(reply)
         kind = request.path.removeprefix("/api/v0/")
         keys, values = (request.query.getall(f"filter_{part}", []) for part in ("keys", "values"))
-        wanted = list(zip(keys, request.query.getall("filter_predicates", []), values, strict=True))
-        rows = [
-            row
-            for row in state.tables.get(kind, [])
-            if all(key not in row or (row[key] == x) == (how == "=") for key, how, x in wanted)
-        ]
-        table = {"result": rows, "total": len(rows), **state.remarks.get(kind, {})}
+        wanted = dict(zip(keys, values, strict=True))
+        # As in Ray, only some filters come before the table is cut short.
+        early = {key: wanted[key] for key in ("state", "task_id", "job_id") if key in wanted}
+        if wanted.pop("is_alive", "") == "True":
+            early["is_alive"] = True
+        whole = state.tables.get(kind, [])
+        cut = matching(whole, early)[: http.MOST_ROWS]
+        rows = matching(cut, wanted)
+        state.rows_sent += len(rows)
+        table = {"result": rows, "total": len(whole), "num_after_truncation": len(cut)}
+        table |= state.remarks.get(kind, {})
         return web.json_response({"data": {"result": table}})
 
     app = web.Application()

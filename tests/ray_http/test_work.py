@@ -46,14 +46,16 @@ def reports(server, *used):
     server.routes["/api/cluster_status"] = report
 
 
-async def objects(server):
-    return {each.node: each.name for each in await server.api.work() if each.kind == "objects"}
+async def objects(server, node_id=None):
+    work = await server.api.work(node_id)
+    return {each.node: each.name for each in work if each.kind == "objects"}
 
 
 async def test_an_idle_cluster_costs_one_round_of_requests(server):
+    assert await server.api.work() == []
+    assert len(server.asked) == 7
     server.tables["objects"] = [reference(RESULT, reference_type="ACTOR_HANDLE")]
     assert await server.api.work() == []
-    assert len(server.asked) == 4
 
 
 async def test_a_result_is_where_its_last_attempt_ran(server):
@@ -91,9 +93,9 @@ async def test_without_a_report_every_node_may_hold_it(server):
     assert await objects(server) == dict.fromkeys("ab", "objects of unknown size")
 
 
-@pytest.mark.parametrize("fault", ["truncated", "partial", "failed"])
+@pytest.mark.parametrize("fault", ["partial", "failed"])
 async def test_an_incomplete_table_is_made_up_from_the_report(server, fault):
-    remarks = {"truncated": {"total": 10_001}, "partial": {"partial_failure_warning": "one node"}}
+    remarks = {"partial": {"partial_failure_warning": "one node"}}
     server.remarks["objects"] = remarks.get(fault, {})
     if fault == "failed":
         server.routes["/api/v0/objects"] = lambda _: web.Response(status=500)
@@ -171,3 +173,58 @@ async def test_serve_is_work_only_while_it_has_an_application(server, names):
     (controller,) = await server.api.work()
     assert controller.internal == (not names)
     assert [each.application for each in controller.deployments] == names
+
+
+async def test_a_long_table_of_objects_is_not_fetched_and_any_node_may_hold_some(server):
+    server.tables["objects"] = [reference(RESULT, 20)] * 12_000
+    reports(server, 2**20)
+    assert await objects(server) == {"a": "objects of unknown size", "b": "objects, 1 MiB"}
+    assert [each.assumed for each in await server.api.work()] == [True, False]
+    assert server.rows_sent < 10
+
+
+@pytest.mark.parametrize(("later", "found"), [(0, {}), (2**20, {"b": "objects, 1 MiB"})])
+async def test_for_one_node_the_next_report_settles_that(server, monkeypatch, later, found):
+    monkeypatch.setattr("raycluster_sdk.ray_http.objects._TASK_LAG_S", 0)
+    server.tables["objects"] = [reference(RESULT, 20)] * 12_000
+    reports(server, 0, 0, later)
+    assert await objects(server, "b") == found
+
+
+async def test_a_few_results_of_many_tasks_are_found_without_listing_those(server):
+    server.tables["objects"] = [reference(RESULT)]
+    server.tables["tasks"] = [*[task(task_id="other")] * 12_000, task()]
+    assert await objects(server) == {"b": "1 object, 1 MiB"}
+    assert server.rows_sent < 10
+
+
+async def test_the_dead_of_a_long_lived_cluster_hide_no_driver_and_no_actor(server):
+    process = {"node_ip_address": "ip-b", "pid": "7"}
+    server.routes["/api/jobs/"] = [{"job_id": JOB, "status": "RUNNING", "driver_info": process}]
+    driver = {"ip": "ip-b", "pid": 7, "node_id": "b", "is_alive": True}
+    server.tables["workers"] = [*[{**driver, "pid": 1, "is_alive": False}] * 10_000, driver]
+    server.tables["actors"] = [*[actor("old", "x", state="DEAD")] * 10_000, actor("new", "x")]
+    assert [(each.id, each.node) for each in await server.api.work()] == [(JOB, "b"), ("new", "a")]
+    assert [each.id for each in await server.api.work("b")] == [JOB]
+
+
+@pytest.mark.parametrize("kind", ["actor", "task"])
+async def test_what_a_truncated_table_leaves_out_counts_as_there(server, kind):
+    row = {"actor": actor("x", "x"), "task": task(state="RUNNING", node_id="a")}[kind]
+    server.tables[f"{kind}s"] = [row] * 10_000 + [{**row, "node_id": "b"}]
+    (work,) = await server.api.work("b")
+    assert (str(work), work.internal) == (f"{kind}s that Ray cannot list on b", False)
+
+
+async def test_serve_from_a_jobs_own_environment_is_read_from_its_actors(server):
+    server.routes["/api/serve/applications/"] = lambda _: web.Response(status=501)
+    server.tables["actors"] = [
+        actor("CONTROLLER", "serve", class_name="ServeController"),
+        actor("llm_serve_telemetry", "llm_serve_telemetry", is_detached=True),
+        actor("SERVE_REPLICA::app#model#1", "serve"),
+        actor("SERVE_REPLICA::app#model#2", "serve", state="PENDING_CREATION", node_id=None),
+    ]
+    controller, telemetry, _ = await server.api.work()
+    (found,) = controller.deployments
+    assert (found.application, found.name, found.running, found.target) == ("app", "model", 1, 2)
+    assert telemetry.internal

@@ -28,7 +28,7 @@ async def await_drivers(context: ApplyContext, name: str) -> bool:
         return True
     give_up = context.elapsed() + _seconds_to_wait(context)
     async for _ in Ticks(0.2, _LISTING_PAUSE_S):
-        there = await _work_on(api, raylet.node_id)
+        there = await api.work(raylet.node_id)
         if not any(work.driver for work in there):
             return True
         if context.elapsed() >= give_up:
@@ -65,7 +65,7 @@ async def drain(context: ApplyContext, name: str) -> None:
                 elif accepted:
                     await _await_exit(context, name)
                 return None
-        there = await _work_on(api, raylet.node_id) if api else []
+        there = await api.work(raylet.node_id) if api else []
         left = name_work(there, {raylet.node_id: name}, context.redact)
         return None if api and not left and (there or not await api.nodes(raylet.node_id)) else left
 
@@ -120,13 +120,9 @@ async def _await_work(context: ApplyContext, api: RayApi, node_id: str, accepted
             return
         if accepted and context.elapsed() < listed_at + _LISTING_PAUSE_S:
             continue
-        there, listed_at = await _work_on(api, node_id), context.elapsed()
+        there, listed_at = await api.work(node_id), context.elapsed()
         done = all(work.internal for work in there)
         # Without helpers, a raylet that stays must have work that Ray does not list.
         if done and (not accepted or (there and only_helpers)):
             return
         only_helpers = done
-
-
-async def _work_on(api: RayApi, node_id: str) -> list[Work]:
-    return [work for work in await api.work() if work.node == node_id]
