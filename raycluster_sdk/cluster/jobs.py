@@ -23,6 +23,7 @@ from raycluster_sdk.errors import (
     UnreachableError,
 )
 from raycluster_sdk.interrupts import Quietly, interruptible
+from raycluster_sdk.model.lease import SourceDownError
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
 from raycluster_sdk.model.secrets import Redactor, secret_values
@@ -158,7 +159,7 @@ class Job:
         return (await persistently(self._handle, self._refresh)).status
 
     async def wait(self, timeout: float | None = None) -> JobResult:
-        """Wait until the job has ended, however it ends.
+        """Wait until the job has ended, however it ends. It outlasts Slurm's controller.
 
         Args:
             timeout: The most seconds to wait. By default there is no limit.
@@ -328,6 +329,9 @@ class _Poll:
             waits = {ended: job for ended, job in self._waits.items() if not ended.done()}
             try:
                 found = await self._ask({job.id for job in waits.values()})
+            except SourceDownError:
+                # Jobs run on while a scheduler restarts, however long that takes.
+                continue
             except Exception as error:
                 for ended in waits:
                     if not ended.done():

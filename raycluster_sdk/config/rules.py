@@ -29,7 +29,7 @@ _LABEL_FORM = "at most 63 letters, digits and -_. with a letter or digit at both
 _CONTROL = "\x00-\x1f\x7f-\x9f\u2028\u2029"
 _MOST_OF_A_RESOURCE = 100e12
 _OUR_SBATCH_OPTIONS = (
-    *("array", "clusters", "help", "job-name", "nodes", "parsable", "quiet", "requeue", "signal"),
+    *("array", "help", "job-name", "nodes", "parsable", "quiet", "requeue", "signal"),
     *("test-only", "usage", "version", "wait", "wrap"),
 )
 

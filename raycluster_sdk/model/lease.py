@@ -7,6 +7,11 @@ from collections.abc import Mapping
 import attrs
 
 from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.errors import UnreachableError
+
+
+class SourceDownError(UnreachableError):
+    """A scheduler does not answer, which says nothing of the machines that it has handed out."""
 
 
 @attrs.frozen(kw_only=True)
@@ -25,11 +30,17 @@ class Lease:
     blocked: str = ""
     host: str | Login | None = None
     disposable: bool = False
+    released: bool = False
 
     @property
     def usable(self) -> bool:
         """Whether there is a machine to run commands on."""
         return bool(self.id) and not (self.pending or self.lost)
+
+    @property
+    def shows_intent(self) -> bool:
+        """Whether it alone tells that the node is meant to run, as a job that nobody gave back."""
+        return bool(self.lost or self.pending or self.disposable) and not self.released
 
 
 @attrs.frozen(kw_only=True)

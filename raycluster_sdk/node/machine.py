@@ -37,6 +37,7 @@ class Machine(Lease):
             A machine that is neither pending nor lost needs it.
         disposable: Releasing ends all that runs there, so `down` releases it even if it does not
             answer.
+        released: `release` has begun, so a `watch` does not take the machine's end for a loss.
         connect: Makes the way to run commands there, in place of SSH. It is called once for each
             `id`, and the provider closes what it returns.
         connect_via: The same, for a machine behind an SSH host. It is given a function from a

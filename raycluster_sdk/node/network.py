@@ -40,6 +40,9 @@ def ray_address(spec: NodeSpec, login: Login, facts: Mapping[str, str]) -> str:
     addresses = own_addresses(facts)
     if spec.settings.interface and (picked := pick_address(addresses, spec.settings.interface)):
         return picked.ip
+    # A scheduler's name for a machine may mean nothing on the machine itself.
+    if not _is_ip(address) and _is_name(login):
+        return next(iter(_outward(addresses, facts)), address)
     if not is_loopback(address):
         return address
     # Debian gives a machine's own name the address 127.0.1.1, which is of no use to other hosts.

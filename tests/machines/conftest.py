@@ -15,9 +15,12 @@ def _slurm_rack():
 
 
 @pytest.fixture
-def slurm(_slurm_rack):
-    """A login node and two compute nodes, each with 4 CPUs, 8000 MB and 2 GPUs."""
-    with _slurm_rack.lent(), Slurm(_slurm_rack) as slurm:
+def slurm(_slurm_rack, request):
+    """A login node and two compute nodes, each with 4 CPUs, 8000 MB and 2 GPUs.
+
+    An indirect parameter holds options for `Slurm`.
+    """
+    with _slurm_rack.lent(), Slurm(_slurm_rack, **getattr(request, "param", {})) as slurm:
         yield slurm
 
 

@@ -1,11 +1,10 @@
-"""The keys of pools and of Slurm, and the reading of Slurm's queue."""
+"""The keys of pools and of Slurm."""
 
 import pytest
 
-from raycluster_sdk import Cluster, ClusterConfig, ConfigError, ConfigWarning
+from raycluster_sdk import Cluster, ClusterConfig, ConfigError
 from raycluster_sdk.config import launcher, rules
 from raycluster_sdk.config.hosts import shared_hosts, worker_bounds
-from raycluster_sdk.providers.slurm.queue import ending, parse_queue
 
 SLURM = {"type": "slurm"}
 POOL = {"type": "pool", "hosts": ["a", "b", {"host": "c", "group": "gpu"}]}
@@ -63,30 +62,10 @@ def test_other_types_keep_their_own_keys_and_names(monkeypatch):
     for kind in ("booked", "slurm"):
         config = ClusterConfig.from_dict({"provider": {"type": kind, "hosts": 3, "login": "x"}})
         assert (config.provider.options, config.ray.port) == ({"hosts": 3, "login": "x"}, 6379)
-    with pytest.warns(ConfigWarning, match="it is for type: pool"):
+    with pytest.raises(ConfigError, match="is for type: pool"):
         ClusterConfig.from_dict({"provider": {"head_ip": "a", "hosts": ["b"]}})
 
 
 def test_a_custom_type_needs_an_instance():
     with pytest.raises(ConfigError, match="needs an instance"):
         Cluster(ClusterConfig.from_dict({"provider": {"type": "custom"}}))
-
-
-def test_the_queue():
-    config = ClusterConfig.from_dict({"cluster_name": "a", "provider": SLURM})
-    queue = parse_queue(
-        config,
-        "note|worker-0|7|abc|300|\n"
-        "job|9|PENDING|ReqNodeNotAvail, UnavailableNodes:n[1-2]||UNLIMITED|UNLIMITED|ray:a:head\n"
-        "job|5|RUNNING|None|n1|1-02:03:04|2-00:00:00|ray:a:head\n"
-        "job|6|TIMEOUT|TimeLimit|n1|0:00|10:00|ray:a:worker-0\n"
-        "job|7|RUNNING|None|n2|3:20|10:00|ray:a:worker-0\n"
-        "job|8|RUNNING|None|n2|3:20|10:00|ray:a:b:worker-1\n",
-    )
-    living = queue.living()
-    assert {node: job.id for node, job in living.items()} == {"head": 5, "worker-0": 7, "head@9": 9}
-    assert (living["head"].seconds_left, living["head@9"].seconds_left) == (93784, None)
-    assert living["head@9"].pending.startswith("ReqNodeNotAvail")
-    assert queue.notes["worker-0"].is_near_limit(living["worker-0"])
-    assert not queue.notes["worker-0"].is_near_limit(living["head"])
-    assert ending("CANCELLED by 1000") == "it was cancelled, CANCELLED by 1000"

@@ -42,7 +42,9 @@ async def test_the_source_and_its_runner_pass_the_kit(slurm, client, hold):
     cluster = await hold(config, "head")
     await started(cluster)
     machine = (await cluster.provider._source.machines(config))["head"]
-    (await check_runner(machine.connect())).raise_for_failures()
+    (
+        await check_runner(machine.connect_via(cluster.provider._connections.runner))
+    ).raise_for_failures()
 
 
 async def test_a_plan_submits_nothing_and_fails_where_slurm_would_refuse(slurm, client):

@@ -15,7 +15,7 @@ import pytest
 
 from raycluster_sdk import UnreachableError
 from raycluster_sdk.extending import ProcessRunner
-from raycluster_sdk.providers.slurm.runner import KeeperRunner
+from raycluster_sdk.providers.slurm.runner import JobRunner
 from raycluster_sdk.runners.helper import program
 from raycluster_sdk.runners.streams import Buffer, chunks
 from raycluster_sdk.testing import check_runner
@@ -29,7 +29,7 @@ async def job(request):
     name, python = secrets.token_hex(8), [sys.executable, "-I"]
     srun = ["bash", "-c", 'echo a prolog; exec "$@"', "srun"]
     bridge = [*srun, *python, program.__file__, "bridge", name]
-    runner = KeeperRunner("node", lambda *streams: ProcessRunner().execute(bridge, *streams))
+    runner = JobRunner("node", lambda *streams: ProcessRunner().execute(bridge, *streams))
     with subprocess.Popen([*python, request.param, "serve", name]) as process:
         try:
             yield runner, process

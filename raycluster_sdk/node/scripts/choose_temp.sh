@@ -47,7 +47,9 @@ elif [[ $base/ == /* && $base != *$'\n'* ]] && make_private "$base/$name"; then
     path=$private
     remember "$path" || exit
     # Ray's sockets leave room for 36 bytes, and it splits paths at spaces. A link gets round both.
-    if ! (LC_ALL=C; [[ $path =~ ^[A-Za-z0-9_./-]{1,36}$ ]]); then
+    # Up to Ray 2.54 workers take the head's path, and could not make one in its job's own TMPDIR.
+    if [[ $SLURM_JOB_ID && $variable == TMPDIR ]] ||
+        ! (LC_ALL=C; [[ $path =~ ^[A-Za-z0-9_./-]{1,36}$ ]]); then
         make_usual && rm -rf "$usual" && ln -s "$path" "$usual" || exit
         path=$usual
     fi

@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 import functools
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from raycluster_sdk.concurrency import Ticks
-from raycluster_sdk.config.hosts import Login, login_to
+from raycluster_sdk.concurrency import Ticks, now
+from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import ConfigError, DeadlineError
+from raycluster_sdk.errors import DeadlineError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.machine import Connect, Machine
 from raycluster_sdk.node.node_shell import NodeShell
-from raycluster_sdk.providers.slurm.commands import LoginNode, read_allocation
+from raycluster_sdk.providers.slurm.commands import LoginNode, LoginNodes, read_allocation
 from raycluster_sdk.providers.slurm.queue import (
     Job,
+    JobId,
     Note,
     Queue,
     ending,
     options_digest,
     why_blocked,
 )
-from raycluster_sdk.providers.slurm.runner import KeeperRunner
+from raycluster_sdk.providers.slurm.runner import JobRunner
 from raycluster_sdk.providers.sourced import ByCluster, SourceProvider
 from raycluster_sdk.runners.protocol import CommandRunner
 
-_THIS_MACHINE = Login(name="this machine", address="localhost", direct=True)
 # A cancelled job stays COMPLETING for as long as its node's epilog takes, or the node is down.
 _COMPLETING_S = 45
 _CANCEL_S = 120
-# A machine's id is this and the number of its job.
-_JOB = "job "
+_OUTDATED = "it was submitted with other sbatch options"
 
 
 class SlurmProvider(SourceProvider):
@@ -50,21 +48,25 @@ class Slurm:
     """The `HostSource` of Slurm. Jobs are found by their names."""
 
     def __init__(self, connect: Connect) -> None:
-        self._connect = connect
+        self._connect, self._logins = connect, LoginNodes()
         self._queues = ByCluster(lambda config: self._login(config).read_queue())
-        # By login node and job: how it ended, and whether it is suspended.
-        self._endings: dict[tuple[str, int], str] = {}
-        self._obstacles: dict[tuple[str, int], str] = {}
+        # By login node and job: how it ended, why it cannot answer, and its node's address.
+        self._endings: dict[tuple[str, JobId], str] = {}
+        self._obstacles: dict[tuple[str, JobId], str] = {}
+        self._addresses: dict[tuple[str, JobId], str] = {}
 
     async def machines(self, config: ClusterConfig) -> Mapping[str, Machine]:
         login, queue = self._login(config), await self._queues.of(config).get()
-        found = {
-            node: self._machine(login, node, job, queue) for node, job in queue.living().items()
-        }
+        living = queue.living()
+        await self._learn_addresses(login, living.values())
+        found = {node: self._machine(login, node, job, queue) for node, job in living.items()}
         for node, note in queue.notes.items():
             if node not in found:
                 found[node] = Machine(
-                    id=f"{_JOB}{note.job}", lost=await self._cause(login, note, queue)
+                    id=str(note.job),
+                    lost=await self._cause(login, note, queue.job(node, note.job.number)),
+                    outdated=_OUTDATED * (note.options != options_digest(config, node)),
+                    released=note.released,
                 )
         return found
 
@@ -94,21 +96,21 @@ class Slurm:
         login, queues = self._login(spec.config), self._queues.of(spec.config)
         queue = await queues.get()
         note = queue.notes.get(spec.name)
-        job = queue.living().get(spec.name) or (queue.job(note.job) if note else None)
-        began = time.monotonic()
-        if job and not job.has_ended:
-            await login.cancel(job.id)
+        noted = queue.job(spec.name, note.job.number) if note else None
+        job = queue.living().get(spec.name, noted)
+        began = now()
+        if job:
+            await login.cancel(spec.name, job.id)
         async for _ in Ticks(0.5, 5):
             if job is None or (job.has_ended and job.state != "COMPLETING"):
                 break
-            waited = time.monotonic() - began
+            waited = now() - began
             if job.has_ended and waited > _COMPLETING_S:
                 break
             if waited > _CANCEL_S:
-                raise DeadlineError(
-                    f"{spec.name}: job {job.id} is still {job.state}, {_CANCEL_S} s after scancel"
-                )
-            job = (await queues.get(max_age=0.4)).job(job.id)
+                state = job.obstacle or f"{job.id} is still {job.state}"
+                raise DeadlineError(f"{spec.name}: {state}, {_CANCEL_S} s after scancel")
+            job = (await queues.get(max_age=0.4)).job(job.node, job.id.number)
         await login.forget(spec)
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
@@ -117,51 +119,53 @@ class Slurm:
         await hold_lock(shell, holder, acquired, in_home=True)
 
     def _login(self, config: ClusterConfig) -> LoginNode:
-        return _login_node(config, self._connect)
+        return self._logins.of(config, self._connect)
+
+    async def _learn_addresses(self, login: LoginNode, jobs: Iterable[Job]) -> None:
+        new = [job for job in jobs if job.host and (login.name, job.id) not in self._addresses]
+        for cluster in {job.id.cluster for job in new}:
+            there = [job for job in new if job.id.cluster == cluster]
+            found = await login.addresses(cluster, {job.host for job in there})
+            self._addresses |= {(login.name, job.id): found[job.host] for job in there}
 
     def _machine(self, login: LoginNode, node: str, job: Job, queue: Queue) -> Machine:
         key, note = (login.name, job.id), queue.notes.get(node)
-        note = note if note and note.job == job.id else None
-        changed = note and note.options != options_digest(login.config, node)
-        outdated = "it was submitted with other sbatch options" if changed else ""
+        note = note if note and note.job.number == job.id.number else None
+        outdated = _OUTDATED if note and note.options != options_digest(login.config, node) else ""
+        released = bool(note and note.released)
         if job.pending:
-            blocked = "" if outdated else why_blocked(login.config, job)
             return Machine(
-                id=f"{_JOB}{job.id}", pending=job.pending, outdated=outdated, blocked=blocked
+                id=str(job.id),
+                pending=job.pending,
+                outdated=outdated,
+                blocked="" if outdated else why_blocked(login.config, job),
+                released=released,
             )
-        self._obstacles.pop(key, None)
-        if job.is_paused:
-            self._obstacles[key] = f"Slurm has suspended job {job.id}"
+        self._obstacles[key] = job.obstacle
+        expiring = "its time limit is near" if note and note.is_near_limit(job) else ""
 
         def reach(connect: Connect) -> CommandRunner:
-            bridge = functools.partial(_login_node(login.config, connect).bridge, job.id)
-            return KeeperRunner(node, bridge, lambda: self._obstacles.get(key, ""))
+            bridge = functools.partial(self._logins.of(login.config, connect).bridge, job.id)
+            return JobRunner(node, bridge, lambda: self._obstacles[key])
 
         return Machine(
-            id=f"{_JOB}{job.id}",
-            host=Login(name=node, address=job.host),
+            id=str(job.id),
+            host=Login(name=node, address=self._addresses.get(key, node)),
             outdated=outdated,
-            expiring="its time limit is near" if note and note.is_near_limit(job) else "",
+            expiring="it is being preempted" if job.is_preempted else expiring,
             seconds_left=job.seconds_left,
+            released=released,
             connect_via=reach,
-            measure=functools.partial(read_allocation, node),
+            measure=functools.partial(read_allocation, job),
             disposable=True,
         )
 
-    async def _cause(self, login: LoginNode, note: Note, queue: Queue) -> str:
-        key, job = (login.name, note.job), queue.job(note.job)
+    async def _cause(self, login: LoginNode, note: Note, job: Job | None) -> str:
+        key = login.name, note.job
         if job is not None and job.state == "COMPLETING":
             return ending(job.state)
-        if job is not None:
+        if job is not None and job.state != "REVOKED":
             self._endings[key] = job.state
         elif key not in self._endings:
             self._endings[key] = await login.final_state(note.job)
         return ending(self._endings[key], note.said)
-
-
-def _login_node(config: ClusterConfig, connect: Connect) -> LoginNode:
-    if config.docker:
-        raise ConfigError("containers are not supported on Slurm; remove `docker`")
-    written = config.provider.login
-    login = _THIS_MACHINE if written is None else login_to(config, written)
-    return LoginNode(config, login.name, connect(login, config.auth))

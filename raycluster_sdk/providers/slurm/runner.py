@@ -20,7 +20,7 @@ _CONNECT_S = 60
 _WIND_DOWN_S = 2
 
 
-class KeeperRunner:
+class JobRunner:
     """A `CommandRunner`. `obstacle` says why the job cannot answer for now, if it cannot."""
 
     def __init__(self, name: str, bridge: Bridge, obstacle: Callable[[], str] = str) -> None:

@@ -10,7 +10,7 @@ from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.fields import changes
-from raycluster_sdk.updater.decide.intent import Converge, Mend
+from raycluster_sdk.updater.decide.intent import Mend
 from raycluster_sdk.updater.decide.mounts import needing_restart
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -33,16 +33,18 @@ def triage(
     layout, head = snapshot.layout, snapshot.layout.head
     if head in snapshot.unreachable:
         return Triage(None, {head: str(snapshot.unreachable[head])})
-    if snapshot.roster is None or head not in snapshot.members:
+    members, lease = snapshot.members, snapshot.states[head].lease
+    if snapshot.roster is None and lease and lease.shows_intent:
+        # Every machine was lost, and the records with them. `down` would have given them back.
+        members = frozenset(name for name, state in snapshot.states.items() if state.present)
+    if head not in members:
         return Triage(None, {head: "the cluster is down, or was never up; only up() starts it"})
-    if snapshot.roster.head != head:
+    if snapshot.roster and snapshot.roster.head != head:
         return Triage(None, {head: f"another config has moved the head to {snapshot.roster.head}"})
-    wanted = select(snapshot, Converge()).wanted
+    wanted = select(snapshot, Mend(nodes=members, images={}, keeps_files=frozenset())).wanted
     waiting = {x: str(snapshot.unreachable[x]) for x in wanted if x in snapshot.unreachable}
-    waiting |= {
-        x: "it is no member; only up() adds it" for x in wanted if x not in snapshot.members
-    }
-    strangers = (name for name in snapshot.members if not layout.allows(name))
+    waiting |= {x: "it is no member; only up() adds it" for x in wanted if x not in members}
+    strangers = (name for name in members if not layout.allows(name))
     waiting |= dict.fromkeys(strangers, "it is a member, but this config does not have it")
     members = frozenset(wanted).difference(waiting)
     held = {name: why for name in members if (why := _held_files(snapshot, name, others_files))}

@@ -8,7 +8,7 @@ import itertools
 import attrs
 
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.decide.intent import Cordon, Intent, Scale, Teardown
+from raycluster_sdk.updater.decide.intent import Cordon, Intent, Mend, Scale, Teardown
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 
@@ -28,8 +28,9 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
     if isinstance(intent, Teardown):
         return Selection((), (), (), {})
     layout = snapshot.layout
-    busy = {work.node for work in snapshot.work or ()}
-    with_objects = {work.node for work in snapshot.work or () if work.kind == "objects"}
+    known = [work for work in snapshot.work or () if not work.assumed]
+    busy = {work.node for work in known}
+    with_objects = {work.node for work in known if work.kind == "objects"}
     parked = {each.name for each in snapshot.roster.parked} if snapshot.roster else set()
     cordoned, scale = snapshot.cordoned, intent if isinstance(intent, Scale) else None
     # A name that is no worker's must not be visited; `check_worker` refuses it.
@@ -58,6 +59,9 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
     for group, (least, most) in layout.bounds.items():
         first = layout.initial_counts[group]
         count = snapshot.roster.targets.get(group, first) if snapshot.roster else first
+        if isinstance(intent, Mend) and snapshot.roster is None:
+            # The roster went with the machines, whose leases still tell how many there were.
+            count = len(numbers.get(group, ()))
         count = max(least, scale.count if scale and group == scale.group else count)
         count = count if most is None else min(count, most)
         if count != first:

@@ -1,7 +1,7 @@
-# A node's batch script. Slurm ends a step's processes with the step, so the keeper starts them all
+# A node's batch script. Slurm ends a step's processes with the step, so the helper starts them all
 # from here. Needs $state, python.sh, processes.sh, and `remove_temp` as a function.
 # shellcheck disable=SC2154 # set by those
-: "${state?}" "${keeper?}" "${cluster?}" "${node?}" "${drain_s?}"
+: "${state?}" "${helper?}" "${cluster?}" "${node?}" "${drain_s?}"
 notes=${state%/*/*}/.slurm/$cluster
 [[ -d $notes && /dev/stdout -ef /dev/null ]] && exec >"$notes/$node.log" 2>&1
 cd || cd /
@@ -13,15 +13,33 @@ seconds() {
     echo $((((10#0${part[2]} * 24 + 10#0${part[4]}) * 60 + 10#${part[5]}) * 60 + 10#${part[6]}))
 }
 
+# Sleeps for $1 seconds, or until the job is preempted, which Slurm tells its steps alone.
+sleep_in_step() {
+    local began=$SECONDS
+    srun --overlap --nodes=1 --ntasks=1 --mem=0 --gres=none --mpi=none --quiet --chdir=/ \
+        --job-name=raycluster-wait sleep "$1" </dev/null &>/dev/null && return
+    # A site may refuse the step, and the controller may be away.
+    ((SECONDS - began > 1)) || sleep $(($1 < 15 ? $1 : 15))
+}
+
+# Returns once it is time to drain, with the seconds that remain in $left.
 # Slurm's own warning comes up to a minute early. The limit is asked for again, as it may be raised.
-await_margin() {
-    local times left limit margin
+await_end() {
+    local times limit preempted end pause
     while :; do
-        times=$(squeue --noheader --job="$SLURM_JOB_ID" --format='%L %l') || { sleep 30; continue; }
-        left=$(seconds "${times% *}") && limit=$(seconds "${times#* }") || return
-        margin=$((drain_s < limit / 3 ? drain_s : limit / 3))
-        ((left <= margin)) && return
-        sleep $((left - margin < 3600 ? left - margin : 3600))
+        times=$(SLURM_TIME_FORMAT=%s squeue --noheader --local --job="$SLURM_JOB_ID" \
+            --Format='TimeLeft:|,TimeLimit:|,PreemptTime:|,EndTime:|') || { sleep 30; continue; }
+        IFS='|' read -r left limit preempted end _ <<<"$times"
+        if [[ $preempted$end != *[^0-9]* && $end ]]; then
+            left=$((end - $(date +%s)))
+            return
+        fi
+        pause=3600
+        if left=$(seconds "$left") && limit=$(seconds "$limit"); then
+            pause=$((left - (drain_s < limit / 3 ? drain_s : limit / 3)))
+        fi
+        ((pause > 0)) || return 0
+        sleep_in_step $((pause < 3600 ? pause : 3600))
     done
 }
 
@@ -43,13 +61,13 @@ drain() {
         unset "${!RAYCLUSTER_@}"
         cd / && "$program" -m ray.scripts.scripts drain-node --address "$address" --node-id "$id" \
             --reason DRAIN_NODE_REASON_PREEMPTION --reason-message "its Slurm job is about to end" \
-            --deadline-remaining-seconds "$drain_s"
+            --deadline-remaining-seconds $((left > 0 ? left : 1))
     done
 }
 
 trap : TERM
-if ((drain_s)); then await_margin && drain & fi
-"$python" -I -c "$keeper" serve "$SLURM_JOB_ID" &
+if ((drain_s)); then await_end && drain & fi
+"$python" -I -c "$helper" serve "$SLURM_JOB_ID" &
 wait $!
 status=$?
 

@@ -1,4 +1,4 @@
-# Sets $python to one that can run the keeper.
+# Sets $python to one that can run the helper.
 for python in /usr/bin/python3 /usr/libexec/platform-python "$(type -P python3)" ''; do
     [[ -x $python ]] && break
 done

@@ -2,8 +2,7 @@
 : "${job?}" "${node?}" "${notes?}" "${facts?}"
 # Another node's release may take away the empty folders in between.
 mkdir -p "$notes" 2>/dev/null || mkdir -p "$notes" || exit
-rm -f "$notes/$node.log"
+rm -f "$notes/$node".{log,released}
 said=$(sbatch "$@" <<<"$job") || exit
-# A site's filter may print before it.
-id=${said##*$'\n'}
-mkdir -p "$notes" && echo "${id%%;*} $facts" >"$notes/$node.job"
+# The last line is ID or ID;CLUSTER. A site's filter may print before it.
+mkdir -p "$notes" && echo "${said##*$'\n'} $facts" >"$notes/$node.job"
