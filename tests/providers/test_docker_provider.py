@@ -155,7 +155,7 @@ async def test_a_persistent_head_versions_and_rollback(images, tmp_path):
         assert [(work.name, work.node) for work in plan.at_risk] == [("counter", "worker-0")]
         events = cluster.events()
         with pytest.raises(ApplyError, match="No module named 'absent'") as raised:
-            await cluster.apply(plan)
+            await cluster.apply(plan, force=True)
         events.close()
         assert raised.value.rolled_back == ("worker-0",)
         assert any(["interrupting actor" in str(event) async for event in events])
