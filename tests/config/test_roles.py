@@ -89,7 +89,7 @@ async def test_a_variable_can_be_declared_secret(connect):
     config = counted(head={"env": {"USER": "alice"}}, setup_commands=["echo alice"])
     cluster = connect(counted())
     await cluster.up()
-    assert "alice" in str(await cluster.plan(config))
+    assert "echo <USER>" in str(await cluster.plan(config))
     config = changed(config, secret_env=["USER"])
     assert "alice" not in repr(config) + (await cluster.plan(config)).to_json()
 

@@ -96,7 +96,7 @@ async def test_secrets_reach_nothing(connect, fake, caplog, monkeypatch):
     caplog.set_level(logging.DEBUG, "raycluster_sdk")
     monkeypatch.setenv("RAY_AUTH_TOKEN", "s3cret-token")
     config = hosts(
-        env={"HF_TOKEN": "s3cret-env"},
+        env={"HF_TOKEN": "s3cret-env", "RAY_AUTH_TOKEN": {"from_env": "RAY_AUTH_TOKEN"}},
         auth={"ssh_password": "s3cret-login"},
         activate="export API_KEY=s3cret-inline",
         docker={"image": "app:1", "run_options": ["-e A=s3cret-option"]},
