@@ -86,6 +86,7 @@ class Project:
     """A copy of a locked project with all that `uv sync` reads. Each part goes by its place in it.
 
     Attributes:
+        source: The project's folder on the calling machine.
         folder: Where uv runs.
         args: The flags that choose what it installs.
         builds: Whether it may build a package from source.
@@ -99,6 +100,7 @@ class Project:
 
     ABSOLUTE: ClassVar[str] = "absolute"
 
+    source: Path
     folder: str
     args: tuple[str, ...]
     builds: bool

@@ -104,7 +104,9 @@ class _Build:
         command = f"uv python install {pythons[-1]}"
         found = await self._run(command, script)
         if "no_uv" in found:
-            async with uv.program_for(self.architecture, self.environment.sources) as program:
+            sources, project = self.environment.sources, self.environment.project
+            folder = project.source if project else None
+            async with uv.program_for(self.architecture, sources, folder) as program:
                 await self._send(program, f"{found['root']}/{self._own_uv}")
             found = await self._run(command, script)
         if "no_uv" in found:

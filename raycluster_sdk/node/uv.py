@@ -14,6 +14,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
+import attrs
+
 from raycluster_sdk.config.python_env import without_logins
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.python_env import Sources, Unresolved
@@ -23,7 +25,7 @@ _PLAIN = ("--no-header", "--no-annotate")
 # Without a Python, uv would look for the nodes' version just to look at it.
 _OUR_PYTHON = ("--python", sys.executable)
 _ERROR_TAIL = 3000
-_RESOLVED_ANEW = re.compile("needs to be updated|No solution found")
+_RESOLVED_ANEW = re.compile("needs to be updated|No solution found when resolving dependencies")
 # Such as an `--exclude-newer` that was given to `uv lock` alone.
 _OTHER_OPTIONS = re.compile("(Ignoring|Resolving despite) existing lockfile")
 _EXPLAINING_S = 10
@@ -99,13 +101,19 @@ def version() -> str:
 
 
 @contextlib.asynccontextmanager
-async def program_for(architecture: str, sources: Sources) -> AsyncIterator[Path]:
+async def program_for(
+    architecture: str, sources: Sources, project: Path | None = None
+) -> AsyncIterator[Path]:
     """A uv that runs on a Linux node: our own, or else that of a wheel from the index."""
     if (sys.platform, platform.machine()) == ("linux", architecture):
         yield Path(_program())
         return
     with tempfile.TemporaryDirectory() as name:
         args = ["pip", "install", "uv", "--target", ".", "--only-binary", "uv", *_OUR_PYTHON]
+        if project:
+            # Its settings name the indexes, and its other flags are those of `uv sync`.
+            sources = attrs.evolve(sources, args=tuple({"--no-index"}.intersection(sources.args)))
+            args += ["--project", str(project)]
         args += sources.args
         if "--python-platform" not in sources.args:
             args += ["--python-platform", f"{architecture}-unknown-linux-gnu"]

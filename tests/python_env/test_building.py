@@ -155,6 +155,10 @@ async def test_a_node_of_another_kind_gets_uv_from_the_index(wheels):
     other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
     async with uv.program_for(other, sources) as program:
         assert program.read_text() == "for that kind"
+    project = wheels.folder.parent
+    (project / "uv.toml").write_text(f"no-index = true\nfind-links = [{wheels.folder.name!r}]")
+    async with uv.program_for(other, Sources(args=("--no-editable",)), project) as program:
+        assert program.read_text() == "for that kind"
 
 
 async def test_the_advice_for_a_missing_python_fits_match_caller(nodes):

@@ -125,7 +125,10 @@ CASES = {
         {"files": {"uv.toml": index("corp", "", "index")}, "has": "inhouse.py"},
     ),
     "default groups": (project("app", "ray", more=GROUPS), {"has": "torch-2.0+cu.dist-info"}),
-    "no dev": (project("app", "ray", more=GROUPS), {"args": ["--no-dev"], "has": "torch.py"}),
+    "no dev": (
+        project("app", "ray", more=GROUPS),
+        {"args": ["--no-dev", "--frozen"], "has": "torch.py"},
+    ),
     "only a group": (project("app", more=GROUPS), {"args": ["--only-group=gpu"], "has": "ray.py"}),
     "extra build dependencies": (
         project("app", "ray", "built")
@@ -167,7 +170,7 @@ async def test_a_node_gets_the_files_that_uv_sync_gives(world, home, case):
     at, args = other.get("at", "."), other.get("args", [])
     world.write({"pyproject.toml": settings, **other.get("files", {})})
     theirs = world.folder / "theirs"
-    flags = ("--frozen", "--no-install-workspace", "--no-editable", *args)
+    flags = dict.fromkeys(("--frozen", "--no-install-workspace", "--no-editable", *args))
     world.uv("sync", *flags, at=at, UV_PROJECT_ENVIRONMENT=str(theirs))
     host = Host("h", home, await planned(world.config(at, uv_args=args)))
     await host.build()
@@ -259,6 +262,37 @@ async def test_a_login_reaches_the_index_and_a_refusal_is_uvs(world, home):
     await host.build()
     await host.switch()
     assert await host.version("inhouse") == "corp"
+
+
+async def test_a_version_from_git_is_sent_in_place_of_the_history(world):
+    settings = project("built", "ray").replace('version = "1.0"', 'dynamic = ["version"]')
+    lock = """
+        version = 1
+        requires-python = ">=3.11"
+        [[package]]
+        name = "built"
+        source = {editable = "."}
+        dependencies = [{name = "ray"}]
+        [[package]]
+        name = "ray"
+        version = "2.61.0"
+        source = {registry = "<public>"}
+        wheels = [{url = "<public>/ray-2.61.0-py3-none-any.whl"}]
+    """
+    backend = '[build-system]\nrequires = ["hatch-vcs"]\nbuild-backend = "hatchling.build"\n'
+    world.write({"pyproject.toml": settings + backend, "uv.lock": lock}, lock=False)
+    commit = "git -c user.name=t -c user.email=t commit -qm x --allow-empty"
+    names = set()
+    for command, version in (
+        (f"git init -q && {commit}", "0+untagged\n"),
+        ("git tag v1.4.0", "1.4.0\n"),
+        (commit, "1.4.0.post1+g"),
+    ):
+        subprocess.run(command, shell=True, cwd=world.root, check=True)
+        environment = (await planned(world.config(editable=True))).files.python_envs[None]
+        assert f"Version: {version}" in environment.project.texts["_/PKG-INFO"]
+        names.add(environment.pins.name)
+    assert len(names) == 1
 
 
 async def test_editable_code_runs_from_its_mount(world, home, running, fake):

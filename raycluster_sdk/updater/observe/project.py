@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,11 +22,13 @@ from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.model.python_env import Editable, Project, Sources, package_name
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.node import uv
+from raycluster_sdk.runners.process import capture
 from raycluster_sdk.updater.observe.requirements import HASH, lines_of, read_text
 
 _FOLDER_KINDS = ("editable", "directory", "virtual")
 # Settings and flags that can make other files of the same locked sources.
 _OF_BUILDING = re.compile(r"build|binary|config-setting|^-C$")
+_FROM_GIT = re.compile("scm|vcs|dynamic-versioning")
 _EDITABLE_METADATA = ("name", "version", "scripts", "gui-scripts", "entry-points")
 
 
@@ -145,6 +147,20 @@ class Workspace:
         parts = [system, tools, [own.get(key) for key in _EDITABLE_METADATA]]
         return [repr(parts), [read_text(each) for each in scripts if each.exists()]]
 
+    async def with_versions(self, folders: Iterable[str]) -> Workspace:
+        """Nodes get no history, so a version from git goes into PKG-INFO, as in an sdist."""
+        texts = dict(self.texts)
+        for folder in folders:
+            settings = self._parsed(posixpath.join(folder, "pyproject.toml"))
+            own, file = settings.get("project", {}), posixpath.normpath(f"{folder}/PKG-INFO")
+            from_git = _FROM_GIT.search(
+                repr([settings.get("build-system"), settings.get("tool", {}).get("pdm")])
+            )
+            if from_git and "version" in own.get("dynamic", ()) and not (self.root / file).exists():
+                version = await _version_in_git(self.root / folder)
+                texts[file] = f"Metadata-Version: 2.1\nName: {own['name']}\nVersion: {version}\n"
+        return attrs.evolve(self, texts=texts)
+
     def for_nodes(
         self,
         packages: Sequence[Locked],
@@ -174,6 +190,7 @@ class Workspace:
             return posixpath.normpath(f"{above}/{path}")
 
         return Project(
+            source=self.folder,
             folder=place(_relative(self.folder, self.root)),
             args=tuple(args),
             builds=builds,
@@ -250,6 +267,20 @@ def outermost(packages: Sequence[Locked]) -> dict[str, str]:
         return alike and (outer == "." or below != inner) and not below.startswith("..")
 
     return {x: name for x, name in names.items() if not any(lies_in(x, each) for each in names)}
+
+
+async def _version_in_git(folder: Path) -> str:
+    """The last tag's, and after that one with the commit in it."""
+    try:
+        said = (await capture(["git", "describe", "--tags", "--long"], cwd=folder)).stdout
+    except OSError:
+        said = b""
+    found = re.search(
+        r"(\d+(?:\.\d+)*(?:(?:a|b|rc)\d+)?).*-(\d+)-(g\w+)$", said.decode(errors="replace")
+    )
+    if found is None:
+        return "0+untagged"
+    return found[1] if found[2] == "0" else f"{found[1]}.post{found[2]}+{found[3]}"
 
 
 def _folder_of(source: Mapping[str, str]) -> str | None:

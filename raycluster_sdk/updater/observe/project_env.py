@@ -32,6 +32,7 @@ _NO_CHOICE = {
     "UV_NO_GROUP": "",
     **dict.fromkeys(("UV_NO_DEV", "UV_NO_DEFAULT_GROUPS", "UV_NO_EDITABLE", "UV_LOCKED"), "0"),
 }
+_IMPLIED = ("--frozen", "--locked", "--inexact")
 
 
 class ProjectResolver(Resolver):
@@ -41,7 +42,8 @@ class ProjectResolver(Resolver):
         self.redact = self.redact.plus(*logins_in(workspace.texts.values()))
         sources, choices = self._sources([])
         unchosen = {name: text for name, text in _NO_CHOICE.items() if name not in self._env}
-        sources = attrs.evolve(sources, variables={**unchosen, **sources.variables})
+        args = tuple(each for each in sources.args if each not in _IMPLIED)
+        sources = attrs.evolve(sources, args=args, variables={**unchosen, **sources.variables})
         allowed = SpecifierSet(workspace.lock.get("requires-python", ""))
         python = self._required_python() or workspace.python or self._usual_python(allowed)
         if not allows(allowed, python):
@@ -93,6 +95,7 @@ class ProjectResolver(Resolver):
                 return [workspace.packaging(package.folder), targets]
             return trees[package.folder].digest
 
+        workspace = await workspace.with_versions(x.folder for x in local if x.folder)
         building = workspace.building(sources.args)
         files = {
             name: digest([building, [[each.pin, origin(each)] for each in packages]], 12)

@@ -12,7 +12,7 @@ from urllib.request import url2pathname
 import attrs
 from packaging.requirements import Requirement
 
-from raycluster_sdk.config.python_env import check_requirement
+from raycluster_sdk.config.python_env import check_requirement, logins_in
 from raycluster_sdk.config.textfile import NOT_UTF_8, UNDECODED, decode
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.python_env import FILE_FLAGS, Sources, package_name
@@ -101,6 +101,8 @@ def split_flags(flags: Iterable[str], bases: Sequence[Path]) -> tuple[Sources, l
             if _CHOICES.fullmatch(word):
                 choices += [word, value]
             elif word not in _ADDRESSES:
+                if any(logins_in([value])):
+                    raise ConfigError(f"{word} would put a login on uv's command line; name a file")
                 args += [word, value]
                 files |= {} if "://" in value else {value: read_text(Path(value))}
             elif _ADDRESSES[word] == "UV_FIND_LINKS" and "://" not in value:
