@@ -47,6 +47,7 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.events import Event
 from raycluster_sdk.model.check import CheckReport, Finding
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Plan
 from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.model.result import ApplyResult
@@ -116,6 +117,7 @@ __all__ = [
     "JobError",
     "JobResult",
     "JobStatus",
+    "Kept",
     "LocalProvider",
     "LockLostError",
     "NodeCondition",

@@ -157,6 +157,7 @@ class ApplyError(RayClusterError):
         rolled_back: The nodes that went back to their earlier image.
         interrupted: The `Work` that was ended before the failure.
         deleted: The `Deletion`s that took place, in whole or in part.
+        kept: What was `Kept` before the failure.
     """
 
     def __init__(
@@ -168,6 +169,7 @@ class ApplyError(RayClusterError):
         *,
         interrupted: Sequence[Any] = (),
         deleted: Sequence[Any] = (),
+        kept: Sequence[Any] = (),
     ) -> None:
         self.failed = dict(failed)
         self.succeeded = tuple(succeeded)
@@ -175,10 +177,12 @@ class ApplyError(RayClusterError):
         self.rolled_back = tuple(rolled_back)
         self.interrupted = tuple(interrupted)
         self.deleted = tuple(deleted)
+        self.kept = tuple(kept)
         lines = [f"failed on {some(list(failed))}"]
         lines += list(dict.fromkeys(str(error) for error in failed.values()))[:20]
         others = {"succeeded": succeeded, "skipped": skipped, "rolled back": rolled_back}
         others |= {"interrupted": list(map(str, interrupted)), "deleted": list(map(str, deleted))}
+        others["kept"] = list(map(str, kept))
         lines += [f"{label}: {some(names)}" for label, names in others.items() if names]
         super().__init__("\n".join(lines))
 

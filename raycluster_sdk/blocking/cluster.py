@@ -143,9 +143,9 @@ class Cluster:
         """Let the next `up`, or a `watch`, bring a drained worker back."""
         self._listening.wait(self._cluster.uncordon(node))
 
-    def down(self, *, if_idle: bool = False) -> ApplyResult:
+    def down(self, *, if_idle: bool = False, volumes: bool = False) -> ApplyResult:
         """Stop and clean every node. Safe to repeat."""
-        return self._listening.wait(self._cluster.down(if_idle=if_idle))
+        return self._listening.wait(self._cluster.down(if_idle=if_idle, volumes=volumes))
 
     def forget(self, host: str) -> None:
         """Give up on cleaning a removed host that is down."""

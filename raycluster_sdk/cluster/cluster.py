@@ -300,22 +300,24 @@ class Cluster:
         async with self._handle.changing() as operation:
             await operation.uncordon(node)
 
-    async def down(self, *, if_idle: bool = False) -> ApplyResult:
+    async def down(self, *, if_idle: bool = False, volumes: bool = False) -> ApplyResult:
         """Stop and clean every node, also hosts that have left the config. Safe to repeat.
 
         Args:
             if_idle: Stop nothing while there are jobs, connected drivers, Serve applications or
                 detached actors, or while they cannot be listed.
+            volumes: Also delete the files and volumes that this call would keep, and those that
+                earlier ones kept. That works on a cluster that is down, too.
 
         Returns:
-            A result with the work that was `interrupted` and the volumes that were `deleted`.
+            A result with the work that was `interrupted` and what was `kept` or `deleted`.
 
         Raises:
             DisruptionError: With `if_idle`, the cluster is not known to be idle.
             ApplyError: Some nodes could not be reached or cleaned; the others were.
         """
         async with self._handle.changing() as operation:
-            return await operation.change(Teardown(if_idle=if_idle), "down")
+            return await operation.change(Teardown(if_idle=if_idle, volumes=volumes), "down")
 
     async def forget(self, host: str) -> None:
         """Give up on cleaning a host that has left the config, without contacting it.

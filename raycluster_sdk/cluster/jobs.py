@@ -23,6 +23,7 @@ from raycluster_sdk.errors import (
     UnreachableError,
 )
 from raycluster_sdk.interrupts import Quietly, interruptible
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.lease import SourceDownError
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.ray_api import JobInfo, JobStatus, RayApi
@@ -58,6 +59,7 @@ class JobResult:
             last lines of the log.
         logs: From `run_job`, all that the job printed. None otherwise, or if the log was lost.
         cleanup_error: From `run_job`, why it could not take its cluster down in full.
+        kept: From `run_job`, the files and volumes that it kept, such as the job's results.
     """
 
     status: JobStatus
@@ -66,6 +68,7 @@ class JobResult:
     message: str = attrs.field(default="", kw_only=True)
     logs: str | None = attrs.field(default=None, kw_only=True, repr=False)
     cleanup_error: RayClusterError | None = attrs.field(default=None, kw_only=True)
+    kept: tuple[Kept, ...] = attrs.field(default=(), kw_only=True)
 
     @property
     def ok(self) -> bool:

@@ -107,4 +107,4 @@ async def run_job(
     async with cluster:
         result, trouble = await stay.around(work())
     # The result and the logs exist nowhere else by now, so the trouble is not raised.
-    return attrs.evolve(result, cleanup_error=trouble)
+    return attrs.evolve(result, cleanup_error=trouble, kept=stay.kept)

@@ -19,6 +19,7 @@ from raycluster_sdk.cluster.cluster import Cluster
 from raycluster_sdk.cluster.jobs import Job, JobResult
 from raycluster_sdk.concurrency import Ticks, cancel, now
 from raycluster_sdk.errors import JobError, NotRunningError, RayClusterError, UnreachableError
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.record import JobRun, Temporary
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.updater.decide.intent import Converge
@@ -41,6 +42,7 @@ class Stay:
         self.job: Job | None = None
         # Whether the clean-up has taken the cluster down.
         self.took_down = False
+        self.kept: tuple[Kept, ...] = ()
         self._handle = cluster._handle
         self._run = JobRun(secrets.token_hex(6), job_id, keep)
         # Whether the roster lists this call.
@@ -54,6 +56,7 @@ class Stay:
             try:
                 await operation.change(Converge(run=self._run), "run_job")
             finally:
+                self.kept += operation.kept
                 temporary = operation.roster and operation.roster.temporary
                 self._listed = bool(temporary and self._run in temporary.runs)
             hooks = operation.config.hooks
@@ -126,7 +129,10 @@ class Stay:
     async def _leave(self, dead: Sequence[JobRun]) -> Sequence[JobRun]:
         """Return the calls that the cluster stays up for."""
         async with self._handle.changing() as operation:
-            left = await operation.end_run(attrs.evolve(self._run, keep=self.keep), dead)
+            try:
+                left = await operation.end_run(attrs.evolve(self._run, keep=self.keep), dead)
+            finally:
+                self.kept += operation.kept
         self.took_down = left is not None and not left.runs
         return left.runs if left else ()
 

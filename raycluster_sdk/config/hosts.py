@@ -80,6 +80,15 @@ def local_path(config: ClusterConfig, path: str) -> Path:
     return here.absolute()
 
 
+def standing_hosts(config: ClusterConfig) -> list[Login]:
+    """The hosts that outlast the cluster: listed ones, a pool's, or Slurm's login node."""
+    provider = config.provider
+    if provider.type == "slurm" and provider.login is None:
+        return [Login(name="this machine", address="localhost", direct=True)]
+    others = (*provider.hosts, *filter(None, [provider.login]))
+    return [*logins(config), *(login_to(config, host) for host in others)]
+
+
 def logins(config: ClusterConfig) -> tuple[Login, ...]:
     """The head's login, then the workers' in list order. Empty where nodes are counted."""
     provider = config.provider

@@ -72,6 +72,7 @@ def plan_html(plan: Plan) -> str:
     unlisted = [
         ("at risk", [str(work) for work in plan.at_risk]),
         ("deletions", [str(each) for each in plan.deletions]),
+        ("kept", [str(each) for each in plan.kept]),
         ("conflicts", [f"{each.node}: {each.message}" for each in plan.conflicts]),
         ("unreachable", [text.about(node, why) for node, why in plan.unreachable]),
         ("idle", list(plan.idle)),
@@ -92,7 +93,7 @@ def plan_html(plan: Plan) -> str:
 
 def result_html(result: ApplyResult) -> str:
     plan = result.plan
-    if not (plan or result.failed or plan.unreachable):
+    if not (plan or result.failed or plan.unreachable or result.deleted):
         return card(f"Cluster {plan.cluster}", muted("No changes."))
     done = [
         tag("div", _kind(kind), " ", _names(nodes), style=_SIDE_BY_SIDE)

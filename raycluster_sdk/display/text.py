@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from raycluster_sdk import errors
 
 if TYPE_CHECKING:
+    from raycluster_sdk.model.kept import Kept
     from raycluster_sdk.model.plan import Action, Change, Deletion, Plan
     from raycluster_sdk.model.ray_api import JobInfo, Work
     from raycluster_sdk.model.result import ApplyResult
@@ -52,7 +53,7 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
         dangers += [f"At risk: {line}" for line in _capped(work_lines(plan.at_risk), "and")]
     if plan.work_unknown:
         dangers.append(f"Running work could not be listed: {plan.work_unknown}")
-    dangers += _capped(deletion_lines(plan.deletions, "Deletes", "Overwrites"), "Deletions")
+    dangers += _capped(deletion_lines(plan.deletions, "Deletes"), "Deletions")
     if plan.killed_jobs:
         what = "jobs" if all(each.kind == "job" for each in plan.killed_jobs) else "work"
         dangers.append(f"Running {what} would be killed, so this needs force=True.")
@@ -65,6 +66,7 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     unknown = [f"Unknown: {about(node, why)}" for node, why in plan.unreachable]
     notes: list[tuple[Level, str]] = [("danger", line) for line in dangers]
     notes += [("warning", line) for line in _capped(unknown, "Unknown")]
+    notes += [("info", line) for line in _capped(_keeping_lines(plan.kept), "Kept")]
     notes += [("info", line) for line in _left_lines(plan.left_behind, "Leaves")]
     notes += [("info", line) for line in _capped(list(plan.notes), "Notes")]
     if tried := [node for stage in plan.stages if stage.phase == "trial" for node in stage.nodes]:
@@ -85,7 +87,7 @@ def plan_summary(plan: Plan) -> str:
 
 def result_text(result: ApplyResult) -> str:
     plan = result.plan
-    if not (plan or result.failed or plan.unreachable):
+    if not (plan or result.failed or plan.unreachable or result.deleted):
         return printable(plan_summary(plan))
     lines = [f"Applied to cluster {plan.cluster} in {duration(result.seconds)}"]
     lines += [
@@ -119,7 +121,8 @@ def result_notes(result: ApplyResult) -> list[str]:
         notes.append(f"Stopped at drain_timeout_s: {some(result.drain_timeouts)}")
     done = set(result.succeeded)
     notes += _left_lines((each for each in result.plan.left_behind if each[0] in done), "Left")
-    return notes + _capped(deletion_lines(result.deleted, "Deleted", "Overwrote"), "Deletions")
+    notes += _capped([f"Kept {each}" for each in result.kept], "Kept")
+    return notes + _capped(deletion_lines(result.deleted, "Deleted"), "Deletions")
 
 
 def work_lines(work: Iterable[Work]) -> list[str]:
@@ -159,19 +162,24 @@ def work_lines(work: Iterable[Work]) -> list[str]:
     return [*map(line, parts), *lines]
 
 
-def deletion_lines(deletions: Iterable[Deletion], delete: str, overwrite: str) -> list[str]:
+def deletion_lines(deletions: Iterable[Deletion], verb: str) -> list[str]:
     """Alike deletions on several nodes share a line."""
     nodes: dict[tuple[str, str, str], list[str]] = {}
     for each in deletions:
-        nodes.setdefault((each.kind, each.target, each.detail), []).append(each.node)
-    verbs = {
-        "files": f"{delete} mounted files",
-        "overwritten": f"{overwrite} the node's own files",
-        "volume": f"{delete} the volume",
-    }
+        nodes.setdefault((each.what, each.target, each.detail), []).append(each.node)
     return [
-        f"{verbs[kind]} at {target} on {some(names)}: {detail}"
-        for (kind, target, detail), names in nodes.items()
+        f"{verb} {what} at {target} on {some(names)}: {detail}"
+        for (what, target, detail), names in nodes.items()
+    ]
+
+
+def _keeping_lines(kept: Iterable[Kept]) -> list[str]:
+    nodes: dict[tuple[str, str], list[str]] = {}
+    for each in kept:
+        nodes.setdefault((each.target, each.detail), []).append(each.node)
+    return [
+        f"Keeps files from {target} on {some(names)}: {detail}"
+        for (target, detail), names in nodes.items()
     ]
 
 

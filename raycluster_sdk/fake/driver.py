@@ -19,7 +19,9 @@ from raycluster_sdk.fake.ray import FakeApi, FakeRay, play, scripted, unscripted
 from raycluster_sdk.fake.steps import FakeSteps
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
 from raycluster_sdk.model.facts import OPEN, SILENT, HostFacts, RayInstall, StoredRecord, Target
+from raycluster_sdk.model.kept import Notes, size_text
 from raycluster_sdk.model.names import slug
+from raycluster_sdk.model.plan import Deletion
 from raycluster_sdk.model.python_env import Unresolved
 from raycluster_sdk.model.ray_api import JobRequest, RayApi
 from raycluster_sdk.model.record import Record, Versions
@@ -125,6 +127,29 @@ class FakeDriver:
 
     async def renew_stamps(self) -> None:
         """The fake compares contents, and has no stamps."""
+
+    async def kept_notes(self) -> Notes:
+        return self._reach().notes.get(self._node.spec.cluster, Notes())
+
+    async def note_kept(self, notes: Notes) -> None:
+        self._reach().notes[self._node.spec.cluster] = await self.kept_notes() + notes
+
+    async def delete_kept(self, notes: Notes) -> Sequence[Deletion]:
+        host, cluster = self._reach(), self._node.spec.cluster
+        host.notes.pop(cluster, None)
+        # Each container of one engine is modelled as a host of its own.
+        nodes = host.nodes.values() if self._node.has_host else self._world.nodes(cluster)
+        deleted = []
+        for model in (each for each in nodes if each.cluster == cluster):
+            for each in model.kept():
+                size = size_text(each.size)
+                deleted.append(
+                    Deletion(each.node, "volume", each.target, size)
+                    if each.kind == "volume"
+                    else Deletion(each.node, "kept", each.location, size)
+                )
+            model.kept_volumes, model.files = {}, {}
+        return deleted
 
     async def run(self, command: Command) -> int:
         await self._begin("run")

@@ -25,6 +25,7 @@ class _File(NamedTuple):
     mode: int
     source: bytes
     held: bytes | None
+    secret: bool
 
 
 @attrs.define
@@ -62,20 +63,29 @@ class FakeMounts:
             for target, fates in names.items()
         }
 
-    def sync(self, mounts: Mapping[str, Mount], own: dict[str, bytes]) -> None:
-        wanted = self._files(mounts, own)
+    def sync(
+        self, mounts: Mapping[str, Mount], own: dict[str, bytes]
+    ) -> dict[str, dict[str, bytes]]:
+        """Return the files that must be set aside, by target and path."""
+        wanted, aside = self._files(mounts, own), dict[str, dict[str, bytes]]()
         for path, file, fate in self._fates(wanted, own):
+            if fate == "set_aside":
+                aside.setdefault(file.target, {})[path] = own[path]
             if fate == "added":
                 self._created.add(path)
-            elif fate == "deleted":
+            elif fate == "deleted" or (fate != "kept" and path in self._created):
                 own.pop(path, None)
-            elif fate == "overwritten" and path in self._created:
-                del own[path]
-            elif fate == "overwritten" or (fate == "changed" and path in own):
+            elif fate != "kept" and path in own:
                 own[path] = _read(file)
         self._created &= wanted.keys()
         self._placed = wanted
         self._digests = {target: mount.tree.digest for target, mount in mounts.items()}
+        return aside
+
+    def delete_secrets(self, own: dict[str, bytes]) -> None:
+        for path, file in self._placed.items():
+            if file.secret:
+                own.pop(path, None)
 
     def _fates(
         self, wanted: Mapping[str, _File], own: Mapping[str, bytes]
@@ -85,15 +95,16 @@ class FakeMounts:
         for path, file in {**self._placed, **wanted}.items():
             old = self._placed.get(path)
             there = _hash(own[path]) if path in own else old and old.content
-            intact = old is not None and there == old.content
+            intact = old is not None and (there == old.content or old.secret)
             if path not in wanted:
-                fates.append(
-                    (path, file, "deleted" if intact and path in self._created else "kept")
-                )
+                goes = file.secret or (intact and path in self._created)
+                fates.append((path, file, "deleted" if goes else "kept"))
             elif there is None:
                 fates.append((path, file, "added"))
             elif there != file.content or (old and old.mode != file.mode):
-                fates.append((path, file, "changed" if intact else "overwritten"))
+                fates.append(
+                    (path, file, "changed" if intact or there == file.content else "set_aside")
+                )
         return fates
 
     def _files(self, mounts: Mapping[str, Mount], own: Mapping[str, bytes]) -> dict[str, _File]:
@@ -114,6 +125,7 @@ class FakeMounts:
                         entry.mode,
                         tree.path(entry),
                         tree.held.get(entry.name),
+                        entry.name in tree.secrets,
                     )
                     files[top.rstrip("/") + os.fsdecode(file.name[1:])] = file
         return files

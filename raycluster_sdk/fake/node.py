@@ -7,23 +7,26 @@ import secrets
 import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.mounts import FakeMounts
 from raycluster_sdk.fake.ray import FakeRay
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.ray_api import RayNode
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.state import Container, Head, Node, NodeState, Raylet
-from raycluster_sdk.model.tree import Tree
-from raycluster_sdk.model.volume import Volume
+from raycluster_sdk.model.tree import FileNames, Tree
+from raycluster_sdk.model.volume import KEPT_TARGET, Volume
+from raycluster_sdk.node.steps import Remove
 
 HOME = "/home/fake"
 LOGS = "/tmp/ray/logs"
+_KEPT_IN_CONTAINER = "/var/lib/raycluster_sdk/kept"
 
 
 @attrs.define
@@ -44,6 +47,8 @@ class FakeNode:
     stores: dict[str, FakeRay] = attrs.field(factory=dict)
     # By path. What they hold is in `files`.
     volumes: dict[str, Volume] = attrs.field(factory=dict)
+    # Those that outlasted an earlier node of this name.
+    kept_volumes: dict[str, Volume] = attrs.field(factory=dict)
     # The Python environments that were built last and that are in use, and their folder on a host.
     built: Versions | None = None
     python_env: Versions | None = None
@@ -95,19 +100,55 @@ class FakeNode:
         return self.host
 
     def add_volumes(self, targets: Iterable[str]) -> None:
+        """Those that were kept come back."""
+        self.volumes, self.kept_volumes = self.kept_volumes | self.volumes, {}
         for target in targets:
-            path = _absolute(target)
+            path = _KEPT_IN_CONTAINER if target == KEPT_TARGET else _absolute(target)
             name = f"{self.name}-{digest(path, 8)}"
             self.volumes[path] = Volume(name=name, target=target, path=path)
 
-    def removed(self, *, keep_volumes: bool) -> FakeNode:
-        """What is left of the node after `Step.REMOVE`."""
+    def set_aside(self, target: str, files: Mapping[str, bytes]) -> Kept:
+        if self.container:
+            self.add_volumes([KEPT_TARGET])
+        top = _KEPT_IN_CONTAINER if self.container else self.kept_folder
+        above = posixpath.commonpath([_absolute(target), *map(posixpath.dirname, files)])
+        folder = f"{top}/{secrets.token_hex(4)}"
+        self.write({folder + path: content for path, content in files.items()})
+        return self._kept("files", target, folder + above.rstrip("/"))
+
+    @property
+    def kept_folder(self) -> str:
+        return f"{HOME}/.local/share/raycluster_sdk/kept/{self.cluster}/{self.name}"
+
+    def remove(self, step: Remove) -> FakeNode:
+        """Return what is left of the node."""
         left = FakeNode(self.name, self.address, self.cluster, python_envs=self.python_envs)
-        if keep_volumes:
+        self.mounts.delete_secrets(self.files)
+        left.kept_volumes = self.kept_volumes
+        if step.volumes == "whole":
             left.volumes, left.mounts = self.volumes, self.mounts
-            inside = tuple(f"{path}/" for path in self.volumes)
-            left.files = {path: x for path, x in self.files.items() if path.startswith(inside)}
+        elif step.volumes == "sorted":
+            left.kept_volumes |= {path: x for path, x in self.volumes.items() if self._below(path)}
+        inside = tuple(f"{x}/" for x in (*left.volumes, *left.kept_volumes, self.kept_folder))
+        left.files = {path: x for path, x in self.files.items() if path.startswith(inside)}
         return left
+
+    def kept(self) -> list[Kept]:
+        """What a node that has gone has left behind."""
+        volumes = (self.volumes | self.kept_volumes).items()
+        found = [
+            attrs.evolve(self._kept("volume", volume.shown, path), location=volume.name)
+            for path, volume in volumes
+            if self._below(path)
+        ]
+        if self._below(self.kept_folder):
+            found.append(self._kept("files", KEPT_TARGET, self.kept_folder))
+        return found
+
+    def _kept(self, kind: Literal["files", "volume"], target: str, folder: str) -> Kept:
+        files = self._below(folder)
+        names = FileNames.of([f"./{name}".encode() for name in files])
+        return Kept(self.name, kind, target, folder, sum(map(len, files.values())), str(names))
 
     def _raylet(self) -> Raylet:
         ports = self.record.ports if self.record else {}

@@ -10,9 +10,11 @@ from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.node import HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeRay, play, scripted
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
+from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.state import Container, Head, Node
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.volume import RESULTS_TARGET
 from raycluster_sdk.node import steps
 
 
@@ -62,22 +64,26 @@ class FakeSteps:
     async def stop(self, step: steps.Stop) -> None:
         self._model.stop()
 
-    async def container(self, step: steps.NewContainer) -> None:
+    async def container(self, step: steps.NewContainer) -> tuple[Kept, ...]:
         model, build = self._model, self._world.build(self._node.spec)
         model.require(model.ray is None, "its container was discarded while Ray ran")
         model.container = None
         if build:
             model.container = Container(id=secrets.token_hex(8), image_id=build, running=True)
             mounts = self._node.spec.settings.file_mounts
-            model.add_volumes(target for target, mount in mounts.items() if mount.tree.is_dir)
+            folders = [target for target, mount in mounts.items() if mount.tree.is_dir]
+            model.add_volumes([RESULTS_TARGET, *folders])
+        return ()
 
     async def resume(self, step: steps.Resume) -> None:
         model = self._model
         model.container = model.container and attrs.evolve(model.container, running=True)
 
-    async def files(self, step: steps.SyncFiles) -> None:
+    async def files(self, step: steps.SyncFiles) -> tuple[Kept, ...]:
         self._require_place(step.name)
-        self._model.mounts.sync(self._node.spec.settings.file_mounts, self._model.files)
+        model = self._model
+        aside = model.mounts.sync(self._node.spec.settings.file_mounts, model.files)
+        return tuple(model.set_aside(target, files) for target, files in aside.items())
 
     async def switch(self, step: steps.Switch) -> None:
         model = self._model
@@ -94,8 +100,9 @@ class FakeSteps:
 
     on_ready = post_start
 
-    async def copy_from_head(self, step: steps.CopyFromHead) -> None:
+    async def copy_from_head(self, step: steps.CopyFromHead) -> tuple[Kept, ...]:
         """What the user's commands write is not modelled."""
+        return ()
 
     async def start(self, step: steps.Start) -> None:
         await self.setup(step)
@@ -110,10 +117,11 @@ class FakeSteps:
         else:
             self._join()
 
-    async def remove(self, step: steps.Remove) -> None:
+    async def remove(self, step: steps.Remove) -> steps.Removed:
         model = self._model
         model.stop()
-        self._host.nodes[model.cluster, model.name] = model.removed(keep_volumes=step.keep_volumes)
+        left = self._host.nodes[model.cluster, model.name] = model.remove(step)
+        return steps.Removed(tuple(left.kept()), self._host.notes.get(model.cluster, Notes()).hosts)
 
     def _start_head(self, epoch: str) -> None:
         node, model = self._node, self._model

@@ -13,6 +13,7 @@ from raycluster_sdk.fake.machines import Queue
 from raycluster_sdk.fake.node import FakeNode
 from raycluster_sdk.fake.packages import FakeIndex
 from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.model.kept import Notes
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.spec import NodeSpec
@@ -36,6 +37,8 @@ class FakeHost:
     locks: dict[tuple[str, str], str] = attrs.field(factory=dict)
     # A pool's claim on it, with its token.
     claim: tuple[str, Claim] | None = None
+    # What it remembers of kept things, by cluster.
+    notes: dict[str, Notes] = attrs.field(factory=dict)
 
     def node(self, spec: NodeSpec) -> FakeNode:
         key = spec.cluster, spec.name

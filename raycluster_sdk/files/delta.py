@@ -12,6 +12,7 @@ import attrs
 
 from raycluster_sdk.files.layout import ancestors
 from raycluster_sdk.files.local import Stop, hash_file, link_target, mode_of
+from raycluster_sdk.files.pack import Changes
 from raycluster_sdk.model.tree import Entry, Tree
 
 
@@ -37,8 +38,10 @@ class Delta:
     replaced: set[bytes] = attrs.Factory(set)
     # What a host that shares the folder has already sent.
     copied: list[Entry] = attrs.Factory(list)
-    # Entries that are no longer as they were scanned.
-    changed: list[Entry] = attrs.Factory(list)
+    # Files that the node shares with this machine, and that are no longer as they were scanned.
+    stale: list[Entry] = attrs.Factory(list)
+    # The same for those in `send`.
+    changes: Changes = attrs.Factory(Changes)
     # Whether `send` has come from another host already.
     staged: bool = False
 
@@ -74,7 +77,7 @@ def read_delta(tree: Tree, answer: bytes, stop: Stop) -> Delta:
             continue
         if there and not is_dir and _is_source(tree, entry, there):
             if not _is_as_scanned(tree, entry, stop):
-                delta.changed.append(entry)
+                delta.stale.append(entry)
             continue
         if there and is_dir and stat.S_ISLNK(there.mode):
             # The node looked through this link, which is about to go.

@@ -24,9 +24,9 @@ from raycluster_sdk.errors import CommandError, RayClusterError
 from raycluster_sdk.files.compression import compressed
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.local import off_loop
+from raycluster_sdk.files.pack import Changes
 from raycluster_sdk.files.remote import Reply, assign, run_transfer, scripts
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.tree import Entry
 from raycluster_sdk.runners.streams import CHUNK
 
 _END, _CONFIRM, _ALIVE = (struct.pack("!i", code) for code in (-1, -2, -3))
@@ -46,7 +46,7 @@ class Parcel:
         size: Roughly how many bytes it has.
         is_for: Whether a node may want it.
         blocks: Makes the stream.
-        changed: Filled by `blocks` with the files that are no longer as they were scanned.
+        changes: Filled by `blocks` with the files that are no longer as they were scanned.
     """
 
     name: str
@@ -54,7 +54,7 @@ class Parcel:
     size: int
     is_for: Callable[[NodeSpec], bool]
     blocks: Callable[[], AsyncGenerator[bytes]]
-    changed: list[Entry] = attrs.Factory(list)
+    changes: Changes = attrs.Factory(Changes)
 
 
 @attrs.define(eq=False)
@@ -123,7 +123,9 @@ class Depot:
             secret = {"key": key, "certificate": self._certificate, "token": self._token}
             frames = self._input(_line({**secret, "address": self._address, "ports": ports}))
             script = peer_program() + scripts("depot")
-            serving = run_transfer(site, "serving files", "", script, self._reply, frames)
+            serving = run_transfer(
+                site, "serving files", "", script, self._reply, frames, bulk=True
+            )
             await alongside(serving, self._upload_all())
         except CommandError as error:
             self.problem = error.output.strip()

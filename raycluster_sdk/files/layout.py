@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import posixpath
 import stat
@@ -24,6 +25,11 @@ class Mount:
     # Another mount's folder holds this one.
     nested: bool = False
 
+    @property
+    def key(self) -> str:
+        """The name of its folder in the ledger."""
+        return "mount-" + short_hash(self.target, str(self.tree.is_dir))
+
     def paths(self) -> Iterator[tuple[bytes, Entry]]:
         top = _encode(self.path.rstrip("/"))
         if self.into and not self.tree.is_dir:
@@ -45,6 +51,10 @@ def arrange(filesystem: RemoteFilesystem, trees: Mapping[str, Tree]) -> list[Mou
                 mounts[earlier], mounts[later] = _nest(outer, inner)
     _refuse_clashes(mounts)
     return mounts
+
+
+def short_hash(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]
 
 
 def names_a_folder(target: str) -> bool:

@@ -6,18 +6,18 @@
     made          present if we made that folder
     inode         in a container, the folder's inode; `created` is void in any other folder
     created       the names that did not exist until we put something there
-    written       the facts of what we wrote, which a seal leaves alone
+    written       the facts of what we wrote, and of what setup commands made of it
+    secrets       the names that are deleted whenever they leave, and never set aside
     held/names    the names to watch
     held/facts    their kinds, modes and hashes (see `tree.describe`)
     held/stamps   their stat data; the facts are true for as long as it stays the same
     held/sum      a checksum of these three
     held/digest   the digest of the tree; empty while a sync is unfinished
-    held/listing  a digest of `names` as a sync left them; a seal drops it
+    held/listing  a digest of `names` as a sync left them; absent once changes were accepted
+    held/ours     present if `written` and `facts` are the same
 
-A file is deleted only if it is in `created` and agrees with `written`. The first release kept a
-list `owned` instead, which also named files that it had only found or overwritten. That list is
-never read, and a sync removes it. The version is still 1, because the first release can work with
-this ledger: without `owned`, it deletes none of our files.
+Any other file is deleted only if it is in `created` and agrees with `written`, and is set aside
+before it is overwritten unless it agrees with `written`.
 
 Lists are sorted records that end in a NUL, so `comm` does the set arithmetic, and any file name is
 safe. A name starts with `./`, at the first slash of its record.
@@ -26,6 +26,7 @@ safe. A name starts with `./`, at the first slash of its record.
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterable, Mapping
 
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.files.local import readable
@@ -44,8 +45,29 @@ def _fragment(options: str, body: str) -> str:
 
 # All expect `$state`. The check prints lines of ASCII, and writes nothing.
 CHECK_SCRIPT = _fragment("set +euf +o pipefail", READING + scripts("check"))
-SEAL_SCRIPT = _fragment("set -eu +f -o pipefail", READING + scripts("ledger_writing", "seal"))
 REFRESH_SCRIPT = _fragment("set -eu +f -o pipefail", READING + scripts("ledger_writing", "refresh"))
+
+
+def accept_script(*, as_ours: bool) -> str:
+    """Makes what the user's commands did to mounted files no drift.
+
+    Only setup commands' changes may be taken `as_ours`, since no job runs beside those.
+    """
+    body = assign(as_ours="1" * as_ours) + READING + scripts("ledger_writing", "accept")
+    return _fragment("set -eu +f -o pipefail", body)
+
+
+def delete_secrets_script(secret_sums: Mapping[str, Iterable[str]]) -> str:
+    """For a host whose node goes. It gets the hashes of the config's secret files by target."""
+    body = READING + secrets_script(secret_sums) + "delete_secrets\n"
+    return _fragment("set -eu +f -o pipefail", body)
+
+
+def secrets_script(secret_sums: Mapping[str, Iterable[str]]) -> str:
+    script = "declare -A secret_sums=()\n"
+    for target, sums in secret_sums.items():
+        script += assign(target=target, sums=" ".join(sums)) + "secret_sums[$target]=$sums\n"
+    return script + scripts("secrets")
 
 
 def newer_format() -> FormatError:
@@ -62,11 +84,16 @@ def parse_check(output: bytes) -> dict[str, MountState]:
         if line == b"newer":
             raise newer_format()
         try:
-            target, digest, sealed, *names, _ = base64.b64decode(line, validate=True).split(b"\0")
+            target, digest, mark, *names, _ = base64.b64decode(line, validate=True).split(b"\0")
         except ValueError:
             continue
         touched = names == [b"touched"]
         drifted = () if touched else tuple(readable(name.removeprefix(b"./")) for name in names)
-        state = MountState(readable(digest) or None, drifted, sealed=bool(sealed), touched=touched)
-        states[target.decode(errors="surrogateescape")] = state
+        states[target.decode(errors="surrogateescape")] = MountState(
+            readable(digest) or None,
+            drifted,
+            accepted=mark == b"accepted",
+            ours=mark == b"ours",
+            touched=touched,
+        )
     return states

@@ -31,7 +31,7 @@ def lists_for(tree: Tree, found: MountState | None, *, plain: bool) -> Lists:
     if not tree.is_dir:
         # The node makes those of a single file, which it names.
         return Lists(b"plain 0\n" * 2, _digest(b""))
-    held = found.digest if found and not found.sealed else None
+    held = found.digest if found and not found.accepted else None
     base = None if plain else tree.entries if held == tree.digest else tree.earlier.get(held or "")
     key = plain, held if base else None
     with tree.turn:

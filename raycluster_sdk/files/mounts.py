@@ -21,20 +21,22 @@ from raycluster_sdk.files.compression import compressed, uncompressed
 from raycluster_sdk.files.courier import Courier
 from raycluster_sdk.files.delta import Delta, read_delta, source_identities
 from raycluster_sdk.files.depot import Parcel
+from raycluster_sdk.files.edits import find_edits, send_edits
 from raycluster_sdk.files.filesystem import RemoteFilesystem
-from raycluster_sdk.files.layout import Mount, arrange
+from raycluster_sdk.files.keeping import keeping_script, read_kept
+from raycluster_sdk.files.layout import Mount, arrange, short_hash
 from raycluster_sdk.files.ledger import (
     CHECK_SCRIPT,
     READING,
     REFRESH_SCRIPT,
-    SEAL_SCRIPT,
     newer_format,
     parse_check,
 )
 from raycluster_sdk.files.lists import AGAIN, Lists, lists_for, records
-from raycluster_sdk.files.local import off_loop
-from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
+from raycluster_sdk.files.local import off_loop, readable
+from raycluster_sdk.files.pack import END_OF_ARCHIVE, Changes, Packer, in_blocks
 from raycluster_sdk.files.remote import (
+    BULK,
     LAST_MEMBER,
     Reply,
     assign,
@@ -42,10 +44,11 @@ from raycluster_sdk.files.remote import (
     run_transfer,
     scripts,
 )
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.tree import PARTIAL, Entry, MountState, Tree, describe
 
-__all__ = ["CHECK_SCRIPT", "REFRESH_SCRIPT", "SEAL_SCRIPT", "parse_check", "sync"]
+__all__ = ["CHECK_SCRIPT", "REFRESH_SCRIPT", "parse_check", "sync"]
 
 # Where a shared folder cannot be locked, another host may change it between a look and a move.
 _RACE = re.compile(
@@ -53,7 +56,7 @@ _RACE = re.compile(
 )
 _ATTEMPTS = 3
 _SUPERSEDED = "a later copy took over"
-_SYNC = READING + scripts("placing", "ledger_writing", "comparing", "inflate", "sync")
+_SYNC = READING + scripts("placing", "ledger_writing", "lasting", "comparing", "inflate", "sync")
 _FILL_STAGE = scripts("placing", "fill_stage")
 
 
@@ -63,12 +66,15 @@ async def sync(
     mounts: Mapping[str, Tree],
     on_progress: Callable[[int, int], None],
     *,
+    kept_dir: str,
+    notice: Callable[[str], None],
     undrifted: Collection[str] = (),
     found: Mapping[str, MountState] | None = None,
     courier: Courier | None = None,
-) -> None:
+) -> tuple[Kept, ...]:
     """Send what differs, and delete the files that left `mounts` if we created them as they are.
 
+    The node's own files are set aside in `kept_dir` before they are overwritten, and returned.
     `on_progress` gets the bytes sent and the bytes to send. A mount whose source has changed since
     the scan is sent as it now is, and recorded as unfinished.
 
@@ -76,27 +82,37 @@ async def sync(
     without drift. Should it be wrong, the next check shows the drift. What the check `found`
     saves sending lists that the node has. A `courier` may bring the files from another host.
     """
-    arranged = await off_loop(lambda _: arrange(filesystem, mounts))
-    attempt = _Sync(filesystem, state_dir, arranged, on_progress, found or {}, courier)
+    arranged, found = await off_loop(lambda _: arrange(filesystem, mounts)), found or {}
+    if mounts.keys() <= set(undrifted):
+        edits = await off_loop(lambda _: find_edits(arranged, found))
+        if edits and await send_edits(filesystem, state_dir, edits, on_progress):
+            return ()
+    attempt = _Sync(filesystem, state_dir, kept_dir, arranged, on_progress, notice, found, courier)
     for retries in reversed(range(_ATTEMPTS)):
         try:
             if not await attempt.run(undrifted, plain=False):
                 await attempt.run(undrifted, plain=True)
-            return
+            break
         except CommandError as error:
             if not retries or _SUPERSEDED in error.output or not _RACE.search(error.output):
+                for each in attempt.kept:
+                    notice(f"kept {each}")
                 raise
             undrifted = ()
+    return tuple(attempt.kept)
 
 
 @attrs.frozen
 class _Sync:
     filesystem: RemoteFilesystem
     state_dir: str
+    kept_dir: str
     mounts: Sequence[Mount]
     on_progress: Callable[[int, int], None]
+    notice: Callable[[str], None]
     found: Mapping[str, MountState]
     courier: Courier | None
+    kept: list[Kept] = attrs.Factory(list)
 
     async def run(self, undrifted: Collection[str], *, plain: bool) -> bool:
         """False if the node has done nothing, and needs `plain` lists."""
@@ -111,7 +127,7 @@ class _Sync:
             + assign(listing=each.listing)
             for mount, each in zip(self.mounts, lists, strict=True)
         ]
-        tag = _key(self.filesystem.node, self.state_dir)
+        tag = short_hash(self.filesystem.node, self.state_dir)
         run, reply = partial_name(tag), Reply()
         trees = [each.tree for each in self.mounts]
         script = await script_variables(self.state_dir, trees, settings)
@@ -120,12 +136,27 @@ class _Sync:
         )
         targets = ", ".join(each.target for each in self.mounts) or "removed mounts"
         talk = self._conversation(lists, reply, run)
-        await run_transfer(
-            self.filesystem, "copying file mounts", targets, script + _SYNC, reply, talk
-        )
+        bulk = await off_loop(lambda _: sum(map(self._most_bytes, self.mounts)) > BULK)
+        script += keeping_script(self.kept_dir) + _SYNC
+        try:
+            step = "copying file mounts"
+            await run_transfer(self.filesystem, step, targets, script, reply, talk, bulk=bulk)
+        finally:
+            self.kept.extend(read_kept(self.filesystem.node, reply.rest))
         if reply.first == b"newer\0":
             raise newer_format()
         return reply.first != AGAIN
+
+    def _most_bytes(self, mount: Mount) -> int:
+        """How much may have to be sent, as far as the plan has named the files."""
+        tree, found = mount.tree, self.found.get(mount.target)
+        if found is None or found.changes is None or not tree.is_dir:
+            return 0 if found == MountState(tree.digest) else tree.size
+        names = found.changes.added + found.changes.changed + found.changes.set_aside
+        if names.count > len(names.first):
+            return tree.size
+        sent = {b"./" + name.encode() for name in names.first}
+        return sum(entry.size for entry in tree.entries if entry.name in sent)
 
     async def _conversation(
         self, lists: Sequence[Lists], reply: Reply, run: str
@@ -153,6 +184,12 @@ class _Sync:
         async for chunk in stream:
             yield chunk
             progress(packer.bytes_read)
+        for mount, delta in zip(self.mounts, deltas, strict=True):
+            for entry in delta.changes.growing:
+                self.notice(
+                    f"{readable(mount.tree.path(entry))} grows all the time, so it was not copied"
+                    " and stays in the plan; put it in rsync_exclude if the nodes do not need it"
+                )
 
     async def _fetch(
         self, number: int, delta: Delta, size: int, run: str, progress: Callable[[int], None]
@@ -161,11 +198,11 @@ class _Sync:
         if self.courier is None:
             return False
         mount, owner = self.mounts[number], self.filesystem.owner
-        tree, changed = mount.tree, list[Entry]()
+        tree, changes = mount.tree, Changes()
         prefix = b"." if tree.is_dir else delta.file_name
 
         def archive() -> Iterator[bytes]:
-            yield from Packer(owner).members(tree, delta.send, prefix, changed)
+            yield from Packer(owner).members(tree, delta.send, prefix, changes)
             yield END_OF_ARCHIVE
 
         def is_for(spec: NodeSpec) -> bool:
@@ -178,13 +215,14 @@ class _Sync:
             size=size,
             is_for=is_for,
             blocks=lambda: in_blocks(archive(), tree.turn),
-            changed=changed,
+            changes=changes,
         )
         stage = assign(stage=f"{self.state_dir}/files/work-{run}/to{number}", owner=owner or "")
         sent = await self.courier.deliver(
             parcel, stage + _FILL_STAGE, lambda n: progress(min(n, size))
         )
-        delta.changed += sent.changed if sent else ()
+        if sent is not None:
+            delta.changes = sent.changes
         return sent is not None
 
 
@@ -201,7 +239,7 @@ def mount_variables(mount: Mount, *, undrifted: bool) -> str:
     tree = mount.tree
     shape, checksum = ("", "") if tree.is_dir else tree.facts.decode().split("\0")[:2]
     return assign(
-        key="mount-" + _key(mount.target, str(tree.is_dir)),
+        key=mount.key,
         configured=mount.target,
         path=mount.path,
         digest=tree.digest,
@@ -219,19 +257,24 @@ def _archive(packer: Packer, mounts: Sequence[Mount], deltas: Sequence[Delta]) -
     for number, (mount, delta) in enumerate(zip(mounts, deltas, strict=True)):
         prefix = b"to%d" % number + (b"" if mount.tree.is_dir else delta.file_name[1:])
         if not delta.staged:
-            yield from packer.members(mount.tree, delta.send, prefix, delta.changed)
-        sent, untrue = _named(delta, delta.send), _named(delta, delta.changed)
-        yield packer.note(b"%d.sent" % number, records(entry.name for entry in sent))
-        yield packer.note(b"%d.created" % number, records(delta.created))
-        yield packer.note(b"%d.written" % number, describe(sent + _named(delta, delta.copied)))
-        yield packer.note(b"%d.untrue" % number, describe(untrue))
+            yield from packer.members(mount.tree, delta.send, prefix, delta.changes)
+        changes = delta.changes
+        unsent = {*changes.gone, *changes.growing}
+        sent = _named(delta, (changes.newer.get(x, x) for x in delta.send if x not in unsent))
+        untrue = _named(delta, (*delta.stale, *changes.newer, *unsent))
+        left_out = {entry.name for entry in _named(delta, unsent)}
+        for suffix, content in {
+            b"sent": records(entry.name for entry in sent),
+            b"unsent": records(left_out),
+            b"created": records(delta.created - left_out),
+            b"written": describe(sent + _named(delta, delta.copied)),
+            b"untrue": describe(untrue),
+            b"secrets": records(name or delta.file_name for name in mount.tree.secrets),
+        }.items():
+            yield packer.note(b"%d.%s" % (number, suffix), content)
     yield packer.note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
 
 
 def _named(delta: Delta, entries: Iterable[Entry]) -> list[Entry]:
     """A single file's entry gets the name that it has on the node."""
     return [entry if entry.name else entry._replace(name=delta.file_name) for entry in entries]
-
-
-def _key(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:16]

@@ -10,8 +10,11 @@ import hashlib
 import os
 import stat
 import struct
+import time
 import zlib
 from collections.abc import AsyncGenerator, Iterable, Iterator
+
+import attrs
 
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.local import BLOCK, Stop, explain, off_loop, open_regular, stamp_of
@@ -23,6 +26,21 @@ END_OF_ARCHIVE = bytes(2 * RECORD)
 _BEFORE_SUM = struct.Struct("100s8s16s12s12s")
 _AFTER_SUM = struct.Struct("c100s8s247x")
 _NAME_FIELD = 100
+_TRIES = 4
+# One long write moves a file's times only as it begins.
+_STILL_S = 0.25
+UNSTEADY = "it keeps changing while it is read, and was not copied. Try again once it is written"
+
+
+@attrs.define
+class Changes:
+    """The entries that were no longer as they were scanned, when their turn came."""
+
+    # Those that were packed whole, each with what it has become.
+    newer: dict[Entry, Entry] = attrs.Factory(dict)
+    gone: list[Entry] = attrs.Factory(list)
+    # Logs and the like. What the archive has of them must not be used.
+    growing: list[Entry] = attrs.Factory(list)
 
 
 class Packer:
@@ -38,9 +56,9 @@ class Packer:
         return header + content + _padding(len(content))
 
     def members(
-        self, tree: Tree, entries: Iterable[Entry], prefix: bytes, changed: list[Entry]
+        self, tree: Tree, entries: Iterable[Entry], prefix: bytes, changes: Changes
     ) -> Iterator[bytes]:
-        """Pack `entries` under `prefix`, and list in `changed` those no longer as scanned."""
+        """Pack `entries` under `prefix`, and note in `changes` those no longer as scanned."""
         top = bytes(tree.source)
         for entry in entries:
             below, seconds = entry.name[1:], entry.mtime_ns // 1_000_000_000
@@ -55,38 +73,56 @@ class Packer:
                 self.bytes_read += entry.size
             else:
                 try:
-                    yield from self._file(top + below, name, entry, changed)
-                except (FileNotFoundError, NotADirectoryError):
-                    changed.append(entry)
+                    yield from self._file(top + below, name, entry, changes)
                 except OSError as error:
                     raise ConfigError(f"cannot read {explain(error, tree.source)}") from None
 
-    def _file(
-        self, path: bytes, name: bytes, entry: Entry, changed: list[Entry]
-    ) -> Iterator[bytes]:
-        descriptor, status = open_regular(path)
-        try:
-            size = left = status.st_size
-            yield self._header(name, b"0", entry.mode, size, status.st_mtime_ns // 1_000_000_000)
-            # Only a file whose stat data cannot vouch for it is hashed again.
-            vouched = stamp_of(status) == entry.stamp
-            digest = hashlib.sha256() if entry.content and not vouched else None
-            while left:
-                block = os.read(descriptor, min(left, BLOCK))
-                if not block:
-                    raise OSError(0, "it shrank while it was being sent; try again", path)
-                if digest:
-                    digest.update(block)
-                left -= len(block)
-                self.bytes_read += len(block)
-                yield block
-            yield _padding(size)
-            if vouched and stamp_of(os.fstat(descriptor)) != entry.stamp:
-                changed.append(entry)
-            if digest and digest.hexdigest().encode() != entry.content:
-                changed.append(entry)
-        finally:
-            os.close(descriptor)
+    def _file(self, path: bytes, name: bytes, entry: Entry, changes: Changes) -> Iterator[bytes]:
+        """Pack a file that holds still while it is read. A later member replaces an earlier one."""
+        sizes: list[int] = []
+        for _ in range(_TRIES):
+            try:
+                descriptor, status = open_regular(path)
+            except (FileNotFoundError, NotADirectoryError):
+                if sizes:
+                    raise OSError(0, UNSTEADY, path) from None
+                changes.gone.append(entry)
+                return
+            try:
+                sizes.append(status.st_size)
+                if status.st_size > BLOCK and not _holds_still(descriptor, status):
+                    continue
+                # Only a file whose stat data cannot vouch for it is hashed again.
+                stamp = stamp_of(status)
+                digest = hashlib.sha256() if entry.content and stamp != entry.stamp else None
+                size = left = status.st_size
+                seconds = status.st_mtime_ns // 1_000_000_000
+                part = self._header(name, b"0", entry.mode, size, seconds)
+                while left:
+                    block = os.read(descriptor, min(left, BLOCK))
+                    if not block:
+                        # The file has shrunk, but the header has promised these bytes.
+                        block, stamp = bytes(min(left, BLOCK)), ()
+                    if digest:
+                        digest.update(block)
+                    left -= len(block)
+                    self.bytes_read += len(block)
+                    part += block
+                    if left:
+                        yield part
+                        part = b""
+                after = os.fstat(descriptor)
+            finally:
+                os.close(descriptor)
+            yield part + _padding(size)
+            if stamp_of(after) == stamp:
+                if digest and (content := digest.hexdigest().encode()) != entry.content:
+                    changes.newer[entry] = entry._replace(size=size, content=content)
+                return
+            sizes.append(after.st_size)
+        if sizes != sorted(sizes) or sizes[0] == sizes[-1]:
+            raise OSError(0, UNSTEADY, path)
+        changes.growing.append(entry)
 
     def _header(
         self, name: bytes, kind: bytes, mode: int, size: int, seconds: int, link: bytes = b""
@@ -125,6 +161,12 @@ async def in_blocks(parts: Iterator[bytes], turn: Turn) -> AsyncGenerator[bytes]
 
     while block := await off_loop(draw):
         yield block
+
+
+def _holds_still(descriptor: int, status: os.stat_result) -> bool:
+    if abs(time.time() - status.st_ctime) < _STILL_S:
+        time.sleep(_STILL_S)
+    return stamp_of(os.fstat(descriptor)) == stamp_of(status)
 
 
 def _number(value: int, width: int) -> bytes:

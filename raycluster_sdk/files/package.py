@@ -25,6 +25,7 @@ from raycluster_sdk.files.local import (
     open_regular,
     readable,
 )
+from raycluster_sdk.files.patterns import decode_patterns
 
 MIB = 1024 * 1024
 # What Ray leaves out by default. A pattern such as `!venv` brings one back.
@@ -141,7 +142,7 @@ def _walk(
         return  # A link back up would never end.
     for file in (folder / name for name in _IGNORE_FILES):
         if file.is_file():
-            lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
+            lines = decode_patterns(file.read_bytes()).splitlines()
             rules = [*rules, _Ignore(prefix, lines, file)]
     with os.scandir(folder) as listing:
         children = sorted(listing, key=lambda child: child.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import os
 import re
 import string
@@ -36,6 +37,11 @@ class _Rule(NamedTuple):
     for_folders: bytes
 
 
+def decode_patterns(data: bytes) -> str:
+    """A file of patterns, which an editor may have saved with a byte-order mark or as UTF-16."""
+    return data.decode(json.detect_encoding(data), "surrogateescape")
+
+
 class Excludes:
     """Decides on names such as `./a/b`. The first rule that matches wins."""
 
@@ -47,6 +53,9 @@ class Excludes:
         for verdict, group in itertools.groupby(rules, lambda rule: rule.excludes):
             _, for_files, for_folders = zip(*group, strict=True)
             self._groups.append((verdict, _any_of(for_files), _any_of(for_folders)))
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
 
     @classmethod
     def from_options(cls, patterns: Iterable[str]) -> Excludes:
@@ -63,6 +72,7 @@ class Excludes:
 
     def with_file(self, folder: bytes, text: bytes) -> Excludes:
         """Add the lines of a filter file that was found in `folder`."""
+        text = decode_patterns(text).encode(errors="surrogateescape")
         lines = [line for line in text.splitlines() if line and line[:1] not in b"#;"]
         return Excludes([_rule(line, folder) for line in lines], self)
 

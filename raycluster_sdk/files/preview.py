@@ -1,4 +1,4 @@
-"""Asking a node what a sync would add, change, overwrite and delete, without doing it."""
+"""Asking a node what a sync would add, change, set aside and delete, without doing it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 import attrs
 
 from raycluster_sdk.files.delta import read_delta
+from raycluster_sdk.files.edits import find_edits
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.layout import Mount, arrange
 from raycluster_sdk.files.ledger import READING, newer_format
@@ -20,7 +21,7 @@ from raycluster_sdk.files.remote import assign, run_transfer, scripts
 from raycluster_sdk.model.tree import FileNames, MountChanges, MountState, Tree
 from raycluster_sdk.runners.streams import Buffer
 
-_PREVIEW = READING + scripts("placing", "comparing", "preview")
+_PREVIEW = READING + scripts("placing", "lasting", "comparing", "preview")
 
 
 async def preview(
@@ -31,15 +32,24 @@ async def preview(
 ) -> dict[str, MountState]:
     """Return `found`, which a check has just given, with the changes of each old and new mount.
 
-    This is one call to the runner. A mount that the check shows to be in order costs nothing.
+    This is one call to the runner, or none if files that we wrote were only edited. A mount that
+    the check shows to be in order costs nothing.
     """
     arranged = await off_loop(lambda _: arrange(filesystem, mounts))
+    if edits := await off_loop(lambda _: find_edits(arranged, found)):
+        edited = {edit.mount.target: [new.name for _, new in edit.files] for edit in edits}
+        return {
+            target: attrs.evolve(
+                state, changes=MountChanges(changed=FileNames.of(edited.get(target, ())))
+            )
+            for target, state in found.items()
+        }
     # Otherwise a file may pass from one mount to another.
     independent = found.keys() <= mounts.keys() and not any(each.nested for each in arranged)
     settings, asked = [], []
     for mount in arranged:
         state = found.get(mount.target, MountState(None))
-        settled = independent and state == MountState(mount.tree.digest) and not state.sealed
+        settled = independent and state == MountState(mount.tree.digest) and not state.accepted
         undrifted = bool(state.digest and not state.drifted)
         variables = mount_variables(mount, undrifted=undrifted)
         settings.append(variables + assign(settled="1" * settled))
@@ -90,15 +100,15 @@ def _read(mounts: Sequence[Mount], output: bytes, stop: Stop) -> dict[str, Mount
     names = collections.defaultdict(lambda: collections.defaultdict(list))
     for number, answer in said[b"answer"].items():
         mount, (folder,) = mounts[int(number)], records(b"folder", number)
-        delta, written = read_delta(mount.tree, answer, stop), set(records(b"written", number))
+        delta, theirs = read_delta(mount.tree, answer, stop), set(records(b"theirs", number))
         for entry in mount.tree.entries:
             name = entry.name or delta.file_name
             path, is_dir = folder + name[1:], stat.S_ISDIR(entry.mode)
             if not is_dir:
                 leaving.pop(path, None)
             if name in delta.replaced:
-                is_ours = name in written or path in ours
-                names[mount.target]["changed" if is_ours else "overwritten"].append(name)
+                is_ours = name not in theirs or path in ours
+                names[mount.target]["changed" if is_ours else "set_aside"].append(name)
             elif name in delta.created and not is_dir:
                 names[mount.target]["added"].append(name)
     for target, fate, name in leaving.values():

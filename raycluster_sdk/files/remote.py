@@ -6,17 +6,20 @@ import asyncio
 import contextlib
 import secrets
 import shlex
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.model.tree import PARTIAL
+from raycluster_sdk.runners.helper.runner import for_bulk
 from raycluster_sdk.runners.script import ERROR_TAIL, load_script, stream_script
 from raycluster_sdk.runners.streams import Buffer, chunks
 
 # The last member of an archive that is sent to a node: tar takes some cut streams for whole ones.
 LAST_MEMBER = PARTIAL + "end"
+# More bytes than this are worth the round trips for a channel.
+BULK = 1024 * 1024
 _DISK_FULL = (b"No space left on device", b"Disk quota exceeded")
 
 
@@ -45,6 +48,11 @@ class Reply:
             self.first = answer if self.first is None else self.first
             self._answers.put_nowait(answer)
 
+    @property
+    def rest(self) -> bytes:
+        """What has come after the last answer."""
+        return bytes(self._data[1:])
+
     async def wait(self) -> bytes:
         """Return the next answer's records before the last, each ending in a NUL."""
         return await self._answers.get()
@@ -53,6 +61,15 @@ class Reply:
 def assign(**values: object) -> str:
     """Bash that sets variables to exactly these texts."""
     return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
+
+
+def assign_arrays(**arrays: Iterable[bytes]) -> str:
+    """Bash that sets arrays to these records, sorted."""
+    script = ""
+    for name, records in arrays.items():
+        words = (each.decode(errors="surrogateescape") for each in sorted(records))
+        script += f"{name}=({shlex.join(words)})\n"
+    return script
 
 
 def partial_name(tag: str = "") -> str:
@@ -66,8 +83,14 @@ async def run_transfer(
     script: str,
     stdout: Sink,
     stdin: AsyncGenerator[bytes] | None = None,
+    *,
+    bulk: bool = False,
 ) -> None:
-    """Run `script` to its end, or raise `CommandError` for `step` on `paths`."""
+    """Run `script` to its end, or raise `CommandError` for `step` on `paths`.
+
+    One that may move `bulk` gets a channel of its own, where it holds up no other command.
+    """
+    runner = for_bulk(filesystem.runner) if bulk else filesystem.runner
     stderr = Buffer(ERROR_TAIL)
 
     def disk_is_full() -> bool:
@@ -83,9 +106,7 @@ async def run_transfer(
     async with contextlib.AsyncExitStack() as stack:
         if stdin is not None:
             stack.push_async_callback(stdin.aclose)
-        status = await stream_script(
-            filesystem.runner, filesystem.node, script, stdout, stderr, source()
-        )
+        status = await stream_script(runner, filesystem.node, script, stdout, stderr, source())
     if status != 0:
         output = "\n".join(stderr.text().splitlines()[-12:])
         if disk_is_full():

@@ -83,6 +83,10 @@ class Scanner:
             raise ConfigError(f"cannot read {str(source)!r}: {error}") from None
 
 
+def _is_unchanged(known: Entry, status: os.stat_result) -> bool:
+    return known.stamp == stamp_of(status) and known.mode == mode_of(status)
+
+
 class _Walk:
     """Hashes the files that are not as `known`, or none at all if that is None."""
 
@@ -105,7 +109,9 @@ class _Walk:
         if is_dir:
             entries = tuple(self._descend(excludes))
         elif stat.S_ISREG(status.st_mode):
-            entries = (self._file(b"", self._top),)
+            known = (self._known or {}).get(b"")
+            same = known is not None and _is_unchanged(known, status)
+            entries = (known if known and same else self._file(b"", self._top),)
         else:
             raise ConfigError(f"{self._source} is neither a file nor a folder; name one that is")
         facts = describe(entries)
@@ -140,21 +146,27 @@ class _Walk:
                 continue
             with open(descriptor, "rb") as file:
                 excludes = excludes.with_file(folder, file.read())
-        entries, prefix = {}, folder + b"/"
+        entries, prefix, known = {}, folder + b"/", self._known or {}
         with os.scandir(path) as children:
+            self._stop.check()
             for child in children:
-                self._stop.check()
-                name, is_dir = prefix + child.name, child.is_dir(follow_symlinks=False)
-                if excludes.match(name, is_dir) or child.name.startswith(_PARTIAL):
+                name = prefix + child.name
+                if excludes and excludes.match(name, child.is_dir(follow_symlinks=False)):
                     continue
                 try:
-                    if entry := self._entry(name, child):
-                        entries[name] = entry
+                    entry = known.get(name)
+                    if entry is None or not _is_unchanged(entry, os.lstat(child.path)):
+                        entry = self._entry(name, child)
                 except FileNotFoundError:
                     continue  # Editors' scratch files come and go.
+                if entry:
+                    entries[name] = entry
         return map(entries.__getitem__, sorted(entries)), excludes
 
     def _entry(self, name: bytes, child: os.DirEntry[bytes]) -> Entry | None:
+        self._stop.check()
+        if child.name.startswith(_PARTIAL):
+            return None
         if child.is_file(follow_symlinks=False):
             return self._file(name, child.path)
         status = child.stat(follow_symlinks=False)
@@ -168,10 +180,6 @@ class _Walk:
         if self._known is None:
             status = os.stat(path)
             return Entry(name, mode_of(status), status.st_size, status.st_mtime_ns)
-        if known := self._known.get(name):
-            status = os.stat(path)
-            if known.stamp == stamp_of(status) and known.mode == mode_of(status):
-                return known
         started = time.time_ns()
         content, size, status = hash_file(path, self._stop)
         tick = _FINE_TICK_NS if status.st_ctime_ns % 10_000_000 else _COARSE_TICK_NS

@@ -12,11 +12,14 @@ from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import CommandError, ConfigError
 from raycluster_sdk.files.compression import PLAIN, SMALLEST, compressed, uncompressed
 from raycluster_sdk.files.filesystem import RemoteFilesystem
+from raycluster_sdk.files.keeping import keeping_script, read_kept
 from raycluster_sdk.files.layout import names_a_folder
-from raycluster_sdk.files.local import BLOCK, explain, off_loop
-from raycluster_sdk.files.pack import END_OF_ARCHIVE, Packer, in_blocks
+from raycluster_sdk.files.ledger import FORMAT
+from raycluster_sdk.files.local import BLOCK, explain, off_loop, readable
+from raycluster_sdk.files.pack import END_OF_ARCHIVE, UNSTEADY, Changes, Packer, in_blocks
 from raycluster_sdk.files.patterns import Excludes
 from raycluster_sdk.files.remote import (
+    BULK,
     LAST_MEMBER,
     Reply,
     assign,
@@ -25,11 +28,14 @@ from raycluster_sdk.files.remote import (
     scripts,
 )
 from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
-from raycluster_sdk.model.tree import PARTIAL, Entry, Tree
+from raycluster_sdk.model.kept import Kept
+from raycluster_sdk.model.tree import PARTIAL, Tree
 from raycluster_sdk.runners.platform import require_posix
 from raycluster_sdk.runners.streams import Buffer
 
 _RECEIVE = assign(last_member=LAST_MEMBER) + scripts("placing", "inflate", "receive")
+_PLACE = 'place "$stage" "$root"\n'
+_SYNCED = _RECEIVE + scripts("ledger", "lasting", "comparing", "synced") + _PLACE
 _DOWNLOAD = assign(partial=PARTIAL) + scripts("packing", "download")
 _SEND = assign(partial=PARTIAL) + scripts("packing", "send")
 
@@ -39,9 +45,11 @@ async def upload(filesystem: RemoteFilesystem, tree: Tree, target: str) -> None:
     packer = Packer(filesystem.owner)
 
     def archive() -> Iterator[bytes]:
-        changed: list[Entry] = []
-        yield from packer.members(tree, tree.entries, b"." if tree.is_dir else b"./file", changed)
-        if changed and not tree.source.exists():
+        changes = Changes()
+        yield from packer.members(tree, tree.entries, b"." if tree.is_dir else b"./file", changes)
+        for entry in changes.growing:
+            raise ConfigError(f"cannot read {readable(tree.path(entry))}: {UNSTEADY}")
+        if changes.gone and not tree.source.exists():
             raise ConfigError(f"{tree.source} was deleted before it could be uploaded")
         yield packer.note(LAST_MEMBER.encode()) + END_OF_ARCHIVE
 
@@ -62,7 +70,10 @@ async def upload(filesystem: RemoteFilesystem, tree: Tree, target: str) -> None:
         async for chunk in compressed(blocks, reply.wait) if with_gzip else uncompressed(blocks):
             yield chunk
 
-    await run_transfer(filesystem, "upload", target, settings + _RECEIVE, reply, conversation())
+    script = settings + _RECEIVE + _PLACE
+    await run_transfer(
+        filesystem, "upload", target, script, reply, conversation(), bulk=tree.size > BULK
+    )
 
 
 async def download(
@@ -89,7 +100,9 @@ async def download(
     script = assign(path=path, ask="1" * bool(excludes)) + _DOWNLOAD
     try:
         try:
-            await run_transfer(filesystem, "download", source, script, receiver, choose())
+            await run_transfer(
+                filesystem, "download", source, script, receiver, choose(), bulk=True
+            )
             await receiver.finish()
         finally:
             await off_loop(lambda _: receiver.close())
@@ -102,11 +115,19 @@ async def download(
 
 
 async def copy_between(
-    source_site: RemoteFilesystem, target_site: RemoteFilesystem, paths: Sequence[str]
-) -> None:
-    """Copy each path that exists on one node to the same path on another, through this machine."""
+    source_site: RemoteFilesystem,
+    target_site: RemoteFilesystem,
+    paths: Sequence[str],
+    *,
+    state_dir: str,
+    kept_dir: str,
+) -> tuple[Kept, ...]:
+    """Copy each path that exists on one node to the same path on another, through this machine.
+
+    The receiver's own files are set aside in `kept_dir` first, and returned.
+    """
     if not paths:
-        return
+        return ()
     probe = "".join(
         assign(path=source_site.resolve(path))
         + """if [[ -f $path || -d $path ]]; then stat -Lc '%A %a %i %.9Z' -- "$path"; """
@@ -115,19 +136,23 @@ async def copy_between(
     )
     found = Buffer()
     await run_transfer(source_site, "looking for synced files", ", ".join(paths), probe, found)
+    keeping = assign(state=state_dir, sources="none", format=FORMAT) + keeping_script(kept_dir)
+    kept: list[Kept] = []
     for path, line in zip(paths, found.text().splitlines(), strict=True):
         if line:
-            await _copy(source_site, target_site, path, *line.split(" ", 2))
+            kept += await _copy(source_site, target_site, keeping, path, *line.split(" ", 2))
+    return tuple(kept)
 
 
 async def _copy(
     source: RemoteFilesystem,
     target: RemoteFilesystem,
+    keeping: str,
     path: str,
     kind: str,
     mode: str,
     identity: str,
-) -> None:
+) -> list[Kept]:
     step, run, staged = "copying synced files", partial_name(), Reply()
     is_dir = kind.startswith("d")
 
@@ -139,7 +164,7 @@ async def _copy(
 
         async def send() -> None:
             try:
-                await run_transfer(source, step, path, script, queue.put)
+                await run_transfer(source, step, path, script, queue.put, bulk=True)
             except Exception:
                 await queue.put(b"")
                 raise
@@ -160,9 +185,11 @@ async def _copy(
         into="",
         folder_mode=f"{int(mode, 8) & 0o777 | 0o700:o}" if is_dir else "",
         identity=identity,
+        target=path,
         run=run,
     )
-    await run_transfer(target, step, path, settings + _RECEIVE, staged, relay())
+    await run_transfer(target, step, path, settings + keeping + _SYNCED, staged, relay(), bulk=True)
+    return list(read_kept(target.node, staged.rest))
 
 
 class _LocalError(Exception):
@@ -190,18 +217,20 @@ class _Download:
             await off_loop(lambda _: self._write())
 
     async def finish(self) -> None:
-        if not await off_loop(lambda _: self._write()):
+        if not await off_loop(lambda _: self._write(last=True)):
             raise BadArchiveError("the archive ends early")
 
     def close(self) -> None:
         if self._unpacker is not None:
             self._unpacker.close()
 
-    def _write(self) -> bool:
+    def _write(self, *, last: bool = False) -> bool:
         chunk, self._pending = bytes(self._pending), bytearray()
         try:
             self._unpacker = self._unpacker or self._open()
             self._unpacker.feed(chunk)
+            if last and self._unpacker.complete:
+                self._unpacker.commit()
         except OSError as error:
             raise _LocalError(explain(error, self._target)) from None
         return self._unpacker.complete

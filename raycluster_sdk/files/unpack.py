@@ -6,6 +6,7 @@ neither a name nor a link, from the stream or already on disk, leads outside.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import stat
@@ -27,7 +28,10 @@ class BadArchiveError(Exception):
 
 
 class Unpacker:
-    """Takes a GNU tar stream in chunks. With `file_name`, it must hold one plain file."""
+    """Takes a GNU tar stream in chunks. With `file_name`, it must hold one plain file.
+
+    Files get their names from `commit`, since only the sender's end tells that they are whole.
+    """
 
     def __init__(self, folder: Path, file_name: bytes | None) -> None:
         self.complete = False
@@ -37,6 +41,8 @@ class Unpacker:
         self._top = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         # The open folders below the top: name, descriptor, and the mode and time to leave with.
         self._path: list[tuple[bytes, int, int, float | None]] = []
+        # The files that have come: their folders, their scratch name and their name.
+        self._arrived: collections.deque[tuple[list[bytes], str, bytes]] = collections.deque()
         self._reader = self._read()
         next(self._reader)
 
@@ -44,13 +50,22 @@ class Unpacker:
         with contextlib.suppress(StopIteration):
             self._reader.send(chunk)
 
+    def commit(self) -> None:
+        while self._arrived:
+            folders, partial, name = self._arrived[0]
+            _rename(self._enter(folders, again=True), partial, name)
+            self._arrived.popleft()
+
     def close(self) -> None:
-        """Delete a file that is half written, and give the open folders their modes."""
+        """Delete the files that have no name yet, and give the open folders their modes."""
+        self._reader.close()
+        for folders, partial, _ in self._arrived:
+            with contextlib.suppress(OSError):
+                os.unlink(partial, dir_fd=self._enter(folders, again=True))
         with contextlib.ExitStack() as steps:
             steps.callback(os.close, self._top)
             for _ in self._path:
                 steps.callback(self._leave)
-            self._reader.close()
 
     def _read(self) -> Reading:
         long: dict[bytes, bytes] = {}
@@ -95,40 +110,48 @@ class Unpacker:
             raise BadArchiveError(f"{readable(name)!r} is not inside the target")
         if member.type == tarfile.REGTYPE:
             *folders, last = parts if self._file_name is None else [self._file_name]
-            yield from self._file(self._enter(folders), last, member)
+            yield from self._file(*self._scratch(folders, last), member)
         elif self._file_name is not None or not (member.isdir() or member.issym()):
             raise BadArchiveError(f"{readable(name)!r} is of a kind that was not asked for")
         elif member.isdir():
             descriptor = self._enter(parts)
             self._path[-1] = (parts[-1], descriptor, member.mode & 0o777, member.mtime)
         else:
-            folder = self._enter(parts[:-1])
-            with _replacing(folder, parts[-1]) as partial:
-                os.symlink(link, partial, dir_fd=folder)
+            folder, partial = self._scratch(parts[:-1], parts[-1])
+            os.symlink(link, partial, dir_fd=folder)
+            _rename(folder, partial, parts[-1])
+            self._arrived.pop()
 
-    def _file(self, folder: int, name: bytes, member: tarfile.TarInfo) -> Reading:
-        with _replacing(folder, name) as partial:
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            with open(os.open(partial, flags, 0o600, dir_fd=folder), "wb") as file:
-                yield from self._take(member.size, file.write)
-                file.flush()
-                # A node's set-user-id bits mean nothing here.
-                os.chmod(file.fileno(), member.mode & 0o777)
-                os.utime(file.fileno(), (member.mtime, member.mtime))
+    def _scratch(self, folders: list[bytes], name: bytes) -> tuple[int, str]:
+        folder, partial = self._enter(folders), partial_name()
+        self._arrived.append((folders, partial, name))
+        return folder, partial
 
-    def _enter(self, folders: list[bytes]) -> int:
+    def _file(self, folder: int, partial: str, member: tarfile.TarInfo) -> Reading:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with open(os.open(partial, flags, 0o600, dir_fd=folder), "wb") as file:
+            yield from self._take(member.size, file.write)
+            file.flush()
+            # A node's set-user-id bits mean nothing here.
+            os.chmod(file.fileno(), member.mode & 0o777)
+            os.utime(file.fileno(), (member.mtime, member.mtime))
+
+    def _enter(self, folders: list[bytes], *, again: bool = False) -> int:
+        """Folders that are entered `again` are there already, and keep their times."""
         while [name for name, *_ in self._path] != folders[: len(self._path)]:
             self._leave()
         parent = self._path[-1][1] if self._path else self._top
         for name in folders[len(self._path) :]:
-            with contextlib.suppress(FileNotFoundError):
-                if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
-                    os.unlink(name, dir_fd=parent)
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(name, 0o700, dir_fd=parent)
+            if not again:
+                with contextlib.suppress(FileNotFoundError):
+                    if not stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
+                        os.unlink(name, dir_fd=parent)
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, 0o700, dir_fd=parent)
             parent = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-            mode = stat.S_IMODE(os.fstat(parent).st_mode)
-            self._path.append((name, parent, mode, None))
+            status = os.fstat(parent)
+            mode = stat.S_IMODE(status.st_mode)
+            self._path.append((name, parent, mode, status.st_mtime if again else None))
             if not mode & stat.S_IWUSR:
                 os.chmod(parent, mode | stat.S_IWUSR)
         return parent
@@ -145,18 +168,9 @@ class Unpacker:
             os.close(descriptor)
 
 
-@contextlib.contextmanager
-def _replacing(folder: int, name: bytes) -> Generator[str]:
-    """Give a scratch name, which becomes `name` only if the block ends well."""
-    partial = partial_name()
+def _rename(folder: int, partial: str, name: bytes) -> None:
     try:
-        yield partial
-        try:
-            os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
-        except IsADirectoryError:
-            os.rmdir(name, dir_fd=folder)
-            os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(partial, dir_fd=folder)
-        raise
+        os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except IsADirectoryError:
+        os.rmdir(name, dir_fd=folder)
+        os.rename(partial, name, src_dir_fd=folder, dst_dir_fd=folder)

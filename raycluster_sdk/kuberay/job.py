@@ -90,7 +90,7 @@ class RayJob:
                     # The cluster stays, and remembers the id.
                     job_id = f"{spec.job_id}-{number}"
         assert result is not None
-        return attrs.evolve(result, cleanup_error=trouble)
+        return attrs.evolve(result, cleanup_error=trouble, kept=stay.kept)
 
 
 async def _attempt(stay: Stay, spec: JobSpec, job_id: str, is_last: bool) -> JobResult | None:

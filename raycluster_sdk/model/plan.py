@@ -11,6 +11,7 @@ import attrs
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import FormatError
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan_texts import fold, unfold
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
@@ -159,24 +160,29 @@ class Stage:
 
 @attrs.frozen
 class Deletion:
-    """Stored data that an apply deletes or overwrites.
+    """Stored data that an apply deletes.
 
     Attributes:
         node: The node that holds it.
-        kind: `files` that a mount put there, the node's own files that are `overwritten`, or a
-            container's `volume`.
-        target: The mount's target.
+        kind: `files` that a mount put there or, with `down(volumes=True)`, a container's `volume`
+            or files that were `kept`. Plans that 0.1 saved also have files to be `overwritten`.
+        target: The mount's target, or the folder of kept files.
         detail: How much it is: a count of files with the first few names, or a size.
     """
 
     node: str
-    kind: Literal["files", "overwritten", "volume"]
+    kind: Literal["files", "volume", "kept", "overwritten"]
     target: str
     detail: str
 
+    @property
+    def what(self) -> str:
+        """Its kind in words."""
+        words = {"files": "mounted files", "volume": "the volume", "kept": "kept files"}
+        return words.get(self.kind, "the node's own files")
+
     def __str__(self) -> str:
-        what = {"files": "mounted files", "overwritten": "the node's own files"}
-        return f"{what.get(self.kind, self.kind)} at {self.target} on {self.node} ({self.detail})"
+        return f"{self.what} at {self.target} on {self.node} ({self.detail})"
 
 
 @attrs.frozen
@@ -223,7 +229,8 @@ class Plan:
         idle: Listed hosts that the worker counts leave unused.
         basis: Salted digests of what the plan saw, to tell later whether it still holds. Only a
             plan from `plan()` has them.
-        deletions: The files and volumes that are deleted or overwritten.
+        deletions: The files and volumes that are deleted.
+        kept: What is kept, since it may be the only copy. The result has the places and sizes.
         work_unknown: Why `at_risk` may be incomplete, if nodes stop and Ray could not be asked.
         requests: The nodes that `restart`, `reinit` and `replace` named, each with its action.
         left_behind: Removed nodes that keep Python environments, each with their folder.
@@ -242,6 +249,7 @@ class Plan:
     idle: tuple[str, ...] = ()
     basis: Mapping[str, str] = attrs.field(factory=dict, eq=False, repr=False)
     deletions: tuple[Deletion, ...] = ()
+    kept: tuple[Kept, ...] = ()
     work_unknown: str = ""
     requests: tuple[tuple[str, ActionKind], ...] = attrs.field(default=(), repr=False)
     left_behind: tuple[tuple[str, str], ...] = ()

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan import Deletion, Plan
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
@@ -34,7 +35,8 @@ class ApplyResult:
         interrupted: The jobs, actors, tasks and objects that were ended.
         timings: When each step ran.
         seconds: How long it all took.
-        deleted: The files and volumes that were deleted or overwritten.
+        deleted: The files and volumes that were deleted.
+        kept: The files that were set aside, and the volumes that outlast their nodes.
         drain_timeouts: The nodes that were stopped because their drain ran out of time.
     """
 
@@ -45,6 +47,7 @@ class ApplyResult:
     timings: tuple[Timing, ...] = attrs.field(default=(), repr=False)
     seconds: float = 0
     deleted: tuple[Deletion, ...] = ()
+    kept: tuple[Kept, ...] = ()
     drain_timeouts: tuple[str, ...] = ()
 
     def __str__(self) -> str:

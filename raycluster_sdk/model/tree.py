@@ -63,6 +63,14 @@ class FileNames:
     def __bool__(self) -> bool:
         return self.count > 0
 
+    def __str__(self) -> str:
+        return f"{self.count:,} file{'s' * (self.count != 1)} ({self.listed(_NAMES_KEPT)})"
+
+    def listed(self, limit: int) -> str:
+        """Return up to `limit` names. One with a line break or an escape code is quoted."""
+        shown = [name if name.isprintable() else repr(name) for name in self.first[:limit]]
+        return ", ".join(shown + ["..."] * (self.count > len(shown)))
+
 
 @attrs.frozen
 class Tree:
@@ -81,6 +89,8 @@ class Tree:
         files: The number of files and links, with the first names.
         held: The content by entry name, for files that are in the config and on no disk. Only the
             last part of `source` then has a meaning.
+        secrets: The names of the entries that must not outlast their mount.
+        exposed_digest: The digest with the secret files' modes as release 0.1 wrote them.
         earlier: The entries of the last few scans of the source by digest, which nodes may hold.
         lists: A cache of what is sent to nodes to describe the tree.
     """
@@ -95,6 +105,8 @@ class Tree:
     turn: Turn = attrs.field(factory=Turn, eq=False, repr=False)
     files: FileNames = attrs.field(factory=FileNames, eq=False, repr=False, kw_only=True)
     held: Mapping[bytes, bytes] = attrs.field(factory=dict, eq=False, repr=False, kw_only=True)
+    secrets: tuple[bytes, ...] = attrs.field(default=(), eq=False, repr=False, kw_only=True)
+    exposed_digest: str = attrs.field(default="", eq=False, repr=False, kw_only=True)
     earlier: Mapping[str, tuple[Entry, ...]] = attrs.field(
         factory=dict, eq=False, repr=False, kw_only=True
     )
@@ -113,15 +125,15 @@ class MountChanges:
 
     Attributes:
         added: Files that the node lacks.
-        changed: Our own copies, unchanged on the node, that get new content or a new mode.
-        overwritten: Files that we did not write as they are, and that the source's will replace.
+        changed: Files that are replaced, and whose content is not the node's own.
+        set_aside: The node's own files, which are kept elsewhere before they are replaced.
         deleted: Files that leave the mount, that we created, and that are as we left them.
         kept: The other files that leave the mount. They stay on the node.
     """
 
     added: FileNames = FileNames()
     changed: FileNames = FileNames()
-    overwritten: FileNames = FileNames()
+    set_aside: FileNames = FileNames()
     deleted: FileNames = FileNames()
     kept: FileNames = FileNames()
 
@@ -133,7 +145,8 @@ class MountState:
     Attributes:
         digest: The `Tree.digest` that was last synced in full, or None if there is none.
         drifted: Some of the mounted files that have changed on the node since.
-        sealed: Whether setup commands or hooks have changed mounted files, which is not drift.
+        accepted: Whether setup commands or hooks have changed mounted files, which is not drift.
+        ours: Whether we wrote every one of the files.
         touched: Whether files had to be hashed to find that none has drifted. `up` then asks the
             provider for `Step.REFRESH`, which makes later checks quick again.
         changes: What a sync would do. A provider may fill it in when `NodeSpec.observed` is set,
@@ -142,7 +155,8 @@ class MountState:
 
     digest: str | None
     drifted: tuple[str, ...] = ()
-    sealed: bool = attrs.field(default=False, eq=False, kw_only=True)
+    accepted: bool = attrs.field(default=False, eq=False, kw_only=True)
+    ours: bool = attrs.field(default=False, eq=False, kw_only=True)
     touched: bool = attrs.field(default=False, eq=False, kw_only=True)
     changes: MountChanges | None = attrs.field(default=None, kw_only=True)
 

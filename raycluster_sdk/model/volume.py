@@ -8,6 +8,10 @@ import attrs
 
 # The target of the volume that holds our own files, such as the lists of mounted files.
 STATE_TARGET = ""
+# Where Train and Tune write by default.
+RESULTS_TARGET = "~/ray_results"
+# Files that were set aside in a container get a volume of their own when their node goes.
+KEPT_TARGET = "its mounts"
 
 
 @attrs.frozen(kw_only=True)
@@ -21,6 +25,7 @@ class Volume:
             and None if unknown.
         path: Where it was last mounted in the container; None if unknown.
         size: Its size in bytes; None unless it was measured.
+        image: The id of the image that last used it, with which it can be looked into.
     """
 
     name: str
@@ -28,11 +33,22 @@ class Volume:
     target: str | None = None
     path: str | None = None
     size: int | None = None
+    image: str | None = None
 
     @property
     def holds_user_files(self) -> bool:
         """Whether jobs may have written to it."""
         return self.target != STATE_TARGET
+
+    @property
+    def holds_a_mount(self) -> bool:
+        """Whether it saves a copy when its node is needed again."""
+        return self.target not in (STATE_TARGET, RESULTS_TARGET, KEPT_TARGET)
+
+    @property
+    def shown(self) -> str:
+        """What it is for, as far as that is known."""
+        return KEPT_TARGET if self.target == STATE_TARGET else self.target or self.path or self.name
 
 
 def merge_volumes(*sources: Iterable[Volume]) -> tuple[Volume, ...]:

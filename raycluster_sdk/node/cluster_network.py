@@ -11,7 +11,9 @@ from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.volume import STATE_TARGET
 from raycluster_sdk.node.labels import NODE_LABEL, cluster_labels
+from raycluster_sdk.node.volumes import volume_name
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 from raycluster_sdk.runners.engine.objects import list_containers, list_volumes
 
@@ -21,10 +23,17 @@ _DASHBOARD_PORT = 8265
 
 
 async def nodes_on(engine: Engine, cluster: str) -> list[str]:
-    """The cluster's nodes that have a container or a volume on the engine."""
+    """The cluster's nodes that have a container or a state volume on the engine."""
     labels = cluster_labels(cluster, counted=True)
-    found = await gather(list_containers(engine, labels), list_volumes(engine, labels))
-    return sorted({each["Labels"][NODE_LABEL] for things in found for each in things})
+    containers, volumes = await gather(
+        list_containers(engine, labels), list_volumes(engine, labels)
+    )
+    nodes = {each["Labels"][NODE_LABEL] for each in containers}
+    for each in volumes:
+        node = each["Labels"][NODE_LABEL]
+        if each["Name"] == volume_name(labels, cluster, node, STATE_TARGET):
+            nodes.add(node)
+    return sorted(nodes)
 
 
 @attrs.frozen

@@ -113,7 +113,13 @@ class NodeContainer:
         )
         targets = json.loads(found["Config"]["Labels"].get(TARGETS_LABEL, "{}"))
         mounted = tuple(
-            Volume(name=name, engine=self.kind, target=targets.get(name), path=each["Destination"])
+            Volume(
+                name=name,
+                engine=self.kind,
+                target=targets.get(name),
+                path=each["Destination"],
+                image=container.image_id,
+            )
             for each in found.get("Mounts") or ()
             if (name := each.get("Name"))
         )
@@ -141,8 +147,11 @@ class NodeContainer:
             )
         return options
 
-    async def start(self, container_id: str, folders: Iterable[str] = ()) -> None:
-        """Start the container, and give its user our folder and these `folders`."""
+    async def start(self, container_id: str, folders: Iterable[str] = (), first: str = "") -> None:
+        """Start the container, and give its user our folder and these `folders`.
+
+        `first` is bash that root runs before that.
+        """
         found = await self._inspect(container_id)
         paused = bool(found and found["State"].get("Paused"))
         await objects.start_container(self.engine, container_id, paused=paused)
@@ -150,7 +159,7 @@ class NodeContainer:
         try:
             owner = await shell.owner()
             # A folder may lie in one of the user's own mounts, which need not allow this.
-            script = "".join(f"chown -h {owner} {shlex.quote(path)}\n" for path in folders)
+            script = first + "".join(f"chown -h {owner} {shlex.quote(path)}\n" for path in folders)
             # The folder is in a volume, which may have served an image with another user.
             script += f'chown -R {owner} "$state"'
             await shell.script("preparing the container", 'mkdir -p "$state"\n' + script, root=True)

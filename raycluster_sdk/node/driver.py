@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from raycluster_sdk.model.facts import HostFacts, RayInstall, StoredRecord, Target
+    from raycluster_sdk.model.kept import Notes
+    from raycluster_sdk.model.plan import Deletion
     from raycluster_sdk.model.python_env import Unresolved
     from raycluster_sdk.model.ray_api import RayApi
     from raycluster_sdk.model.record import Record, Versions
@@ -168,6 +170,33 @@ class NodeDriver(Protocol):
 
     async def renew_stamps(self) -> None:
         """Note the times of mounted files that were only touched, so that looks stay quick."""
+
+    async def kept_notes(self) -> Notes:
+        """Read what the node's host remembers of kept things, also once the node has gone.
+
+        Returns:
+            The notes of all the cluster's nodes in that home; none without a host.
+
+        Raises:
+            FormatError: They come from a later release.
+        """
+
+    async def note_kept(self, notes: Notes) -> None:
+        """Add to what the node's host remembers.
+
+        Args:
+            notes: What `kept_notes` is to include from now on.
+        """
+
+    async def delete_kept(self, notes: Notes) -> Sequence[Deletion]:
+        """Delete all that the node's host or engine keeps of a cluster that is down.
+
+        Args:
+            notes: What `kept_notes` has returned.
+
+        Returns:
+            The volumes and the files that were deleted.
+        """
 
     async def run(self, command: Command) -> int:
         """Run a command with the node's environment.

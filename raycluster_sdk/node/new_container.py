@@ -13,9 +13,10 @@ from raycluster_sdk.config.run_options.merge import merge_bodies
 from raycluster_sdk.errors import CommandError, ConflictError, EngineError
 from raycluster_sdk.files.courier import Courier
 from raycluster_sdk.files.filesystem import RemoteFilesystem
+from raycluster_sdk.files.remote import scripts
 from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import NodeState
-from raycluster_sdk.model.volume import STATE_TARGET
+from raycluster_sdk.model.volume import RESULTS_TARGET, STATE_TARGET, Volume
 from raycluster_sdk.node import gpus
 from raycluster_sdk.node.container import ENV_LABEL, TARGETS_LABEL, NodeContainer, env_digest
 from raycluster_sdk.node.image import ensure_image
@@ -49,8 +50,8 @@ async def create(
     networking: Mapping[str, Any],
     state: NodeState,
     notice: Callable[[str], None],
-) -> None:
-    """Make and start the container, with the volumes that the node already has."""
+) -> list[Volume]:
+    """Make and start the container, with the volumes that the node already has. Returns those."""
     options = await box.options()
     home, paths, folders = await _mount_points(box)
     volumes = await box.volumes.provide(state, paths, home)
@@ -72,7 +73,8 @@ async def create(
         if refusal.status != 409:
             raise
         raise ConflictError(f"{box.spec.name}: {refusal.reason}") from None
-    await box.start(container_id, folders)
+    await box.start(container_id, folders, node_script("new_container", home=home))
+    return volumes
 
 
 @contextlib.asynccontextmanager
@@ -173,15 +175,16 @@ async def _mount_points(box: NodeContainer) -> tuple[str, dict[str, str], list[s
     """
     mounts = box.spec.settings.file_mounts
     folders = [each.rstrip("/") or "/" for each, mount in mounts.items() if mount.tree.is_dir]
-    home, parents = "/", list[str]()
-    if folders:
-        paths = (f".{each[1:]}" if each.startswith("~") else each for each in folders)
-        script = f"set -- {shlex.join(paths)}\n{node_script('mount_parents')}"
-        async with probe(box) as shell:
-            output = await shell.script("looking at the mount points", script)
-        home, *parents = output.decode(errors="surrogateescape").split("\0")[:-1]
+    paths = (f".{each[1:]}" if each.startswith("~") else each for each in folders)
+    script = f"set -- {shlex.join(paths)}\n{scripts('lasting')}{node_script('mount_parents')}"
+    async with probe(box) as shell:
+        output = await shell.script("looking at the mount points", script)
+    home, lasting, *parents = output.decode(errors="surrogateescape").split("\0")[:-1]
     filesystem = RemoteFilesystem(box.host_runner, box.spec.name, home)
     targets = {filesystem.resolve(target): target for target in folders}
+    results = filesystem.resolve(RESULTS_TARGET)
+    if not (lasting or any(map(PurePosixPath(results).is_relative_to, targets))):
+        targets[results] = RESULTS_TARGET
     # A folder between two nested mounts lies in the outer volume, which is the user's.
     between = (
         str(parent)

@@ -19,6 +19,7 @@ from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script, script_with
 
 _HOST_ROOT = ".local/state/raycluster_sdk"
+_KEPT_ROOT = ".local/share/raycluster_sdk/kept"
 _CONTAINER_ROOT = "/var/lib/raycluster_sdk"
 _WIND_DOWN_S = 5
 
@@ -55,6 +56,12 @@ class NodeShell:
         if self.in_container:
             return container_folder(self.spec)
         return posixpath.join(home, _HOST_ROOT, slug(self.spec.cluster), slug(self.spec.name))
+
+    def kept_folder(self, home: str) -> str:
+        """Where the node's own files are set aside. On a host, it outlasts the node."""
+        if self.in_container:
+            return f"{container_folder(self.spec)}/kept"
+        return posixpath.join(home, _KEPT_ROOT, slug(self.spec.cluster), slug(self.spec.name))
 
     def filesystem(self, state: NodeState) -> RemoteFilesystem:
         owner = state.owner if self.in_container else None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from raycluster_sdk.errors import NotRunningError
+from raycluster_sdk.errors import EngineError, NotRunningError
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.spec import NodeSpec
@@ -37,6 +37,19 @@ class Place:
             return NodeContainer(spec, engine, kind, ProcessRunner())
         engine = await self.connections.engine_on(self.host.runner, spec, kind)
         return NodeContainer(spec, engine, kind, self.host.runner)
+
+    async def containers(self, state: NodeState) -> list[NodeContainer]:
+        """Its container on each engine that it uses or has used."""
+        kinds = (self.spec.settings.engine, *(state.record.engines if state.record else ()))
+        found = []
+        for kind in dict.fromkeys(filter(None, kinds)):
+            try:
+                found.append(await self.container_on(kind))
+            except EngineError:
+                # Nothing was ever made on an engine that is not there.
+                if state.container and state.container.engine == kind:
+                    raise
+        return found
 
     async def shell(self, state: NodeState, where: Where = "auto") -> NodeShell:
         """By default, where Ray runs."""

@@ -14,13 +14,15 @@ from raycluster_sdk.concurrency import answering
 from raycluster_sdk.errors import ConfigError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts, transfer
 from raycluster_sdk.model.facts import HostFacts, RayInstall, StoredRecord, Target
+from raycluster_sdk.model.kept import Notes
+from raycluster_sdk.model.plan import Deletion
 from raycluster_sdk.model.python_env import Unresolved
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Command, VersionSource, Where
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.tree import MountState, Tree
-from raycluster_sdk.node import home, probes, uv
+from raycluster_sdk.node import home, kept_folder, kept_volumes, probes, uv
 from raycluster_sdk.node.connections import Connections
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import callers_offer, comes_from_caller, inspect_image
@@ -156,6 +158,28 @@ class RealDriver:
     async def renew_stamps(self) -> None:
         shell = await self._place.shell(self._node.state)
         await shell.script("noting the touched files", mounts.REFRESH_SCRIPT, root=True)
+
+    async def kept_notes(self) -> Notes:
+        host = self._place.host
+        return (await kept_folder.read_folder(host))[0] if host else Notes()
+
+    async def note_kept(self, notes: Notes) -> None:
+        await kept_folder.add_notes(await self._place.shell(self._node.state, "host"), notes)
+
+    async def delete_kept(self, notes: Notes) -> Sequence[Deletion]:
+        place, deleted = self._place, list[Deletion]()
+        noted = {each.engine for each in notes.volumes}
+        for kind in noted | set(filter(None, [place.spec.settings.engine])):
+            try:
+                box = await place.container_on(kind)
+            except EngineError:
+                if kind in noted or place.host is None:
+                    raise
+                continue
+            deleted += await kept_volumes.delete_kept(box, {each.name for each in notes.volumes})
+        if place.host:
+            deleted += await kept_folder.delete_folder(place.host)
+        return deleted
 
     async def run(self, command: Command) -> int:
         shell = await self._place.shell(self._node.state, command.where)

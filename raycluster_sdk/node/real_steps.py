@@ -7,13 +7,24 @@ from collections.abc import AsyncIterator
 
 import attrs
 
-from raycluster_sdk.errors import CommandError, EngineError, NotRunningError
+from raycluster_sdk.errors import CommandError, NotRunningError
 from raycluster_sdk.files import mounts, transfer
 from raycluster_sdk.files.courier import Courier, Peers
+from raycluster_sdk.files.ledger import accept_script
+from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.node import home, new_container, processes, python_env, steps
+from raycluster_sdk.model.volume import Volume
+from raycluster_sdk.node import (
+    home,
+    kept_folder,
+    kept_volumes,
+    new_container,
+    processes,
+    python_env,
+    steps,
+)
 from raycluster_sdk.node.connections import machine_of
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.facts import read_facts
@@ -77,8 +88,14 @@ class RealSteps:
                 await python_env.build(shell, node, pythons, self._reporter)
                 await python_env.switch(shell)
             trees = {target: mount.tree for target, mount in settings.file_mounts.items()}
-            folder = shell.folder(state.own_home)
-            await mounts.sync(shell.filesystem(state), folder, trees, self._reporter.progress)
+            await mounts.sync(
+                shell.filesystem(state),
+                shell.folder(state.own_home),
+                trees,
+                self._reporter.progress,
+                kept_dir=shell.kept_folder(state.own_home),
+                notice=lambda _: None,
+            )
             for command in node.trial_commands:
                 call = invocation(node, command, activate=command in settings.setup_commands)
                 await self._check(shell, call, step.name)
@@ -100,25 +117,33 @@ class RealSteps:
         if self._node.state.container_runs:
             await processes.stop_ray(await self._shell(), graceful=step.graceful)
 
-    async def container(self, step: steps.NewContainer) -> None:
-        await self._discard_containers(with_volumes=False)
-        if self._node.spec.settings.engine:
+    async def container(self, step: steps.NewContainer) -> tuple[Kept, ...]:
+        state, engine = self._node.state, self._node.spec.settings.engine
+        boxes, in_use = await self._place.containers(state), list[Volume]()
+        rescued = await kept_volumes.discard(boxes, state, rescuing=True)
+        if engine:
             box, networking = await self._place.container_on(), await self._place.networking()
-            await new_container.create(box, networking, self._node.state, self._reporter.notice)
+            in_use = await new_container.create(box, networking, state, self._reporter.notice)
+        kept = list(rescued.kept if state.container and state.container.engine == engine else ())
+        for box in boxes:
+            kept += await kept_volumes.after_replacing(box, state, in_use)
+        return tuple(kept)
 
     async def resume(self, step: steps.Resume) -> None:
         container = self._node.state.container
         assert container is not None
         await (await self._place.container_on(container.engine)).start(container.id)
 
-    async def files(self, step: steps.SyncFiles) -> None:
+    async def files(self, step: steps.SyncFiles) -> tuple[Kept, ...]:
         shell, state = await self._shell(), self._node.state
         wanted = self._node.spec.settings.file_mounts
-        await mounts.sync(
+        return await mounts.sync(
             shell.filesystem(state),
             shell.folder(state.own_home),
             {target: mount.tree for target, mount in wanted.items()},
             self._reporter.progress,
+            kept_dir=shell.kept_folder(state.own_home),
+            notice=self._reporter.notice,
             undrifted=_undrifted(state),
             found=state.mounts,
             courier=self._courier(shell, step.peers),
@@ -129,7 +154,7 @@ class RealSteps:
 
     async def setup(self, step: steps.CommandStep, *, with_ray: bool = False) -> None:
         shell = await self._shell()
-        async with self._noting_files(shell):
+        async with self._noting_files(shell, as_ours=step.name is Step.SETUP):
             await self._run(shell, step, with_ray=with_ray)
 
     health_check = setup
@@ -139,10 +164,16 @@ class RealSteps:
 
     on_ready = post_start
 
-    async def copy_from_head(self, step: steps.CopyFromHead) -> None:
+    async def copy_from_head(self, step: steps.CopyFromHead) -> tuple[Kept, ...]:
         source = await self._place.connections.place(step.head).filesystem(step.head.state)
-        target = await self._place.filesystem(self._node.state)
-        await transfer.copy_between(source, target, self._node.spec.settings.cluster_synced_files)
+        shell, state = await self._shell(), self._node.state
+        return await transfer.copy_between(
+            source,
+            await self._place.filesystem(state),
+            self._node.spec.settings.cluster_synced_files,
+            state_dir=shell.folder(state.own_home),
+            kept_dir=shell.kept_folder(state.own_home),
+        )
 
     async def start(self, step: steps.Start) -> None:
         node, shell, machine = self._node, await self._shell(), machine_of(self._node)
@@ -152,16 +183,24 @@ class RealSteps:
         async with self._noting_files(shell) if step.command else contextlib.nullcontext():
             await start_ray(shell, node, step, self._reporter)
 
-    async def remove(self, step: steps.Remove) -> None:
+    async def remove(self, step: steps.Remove) -> steps.Removed:
         state, place = self._node.state, self._place
         if state.container_runs and state.logs:
             await home.remove_temp(await self._shell())
-        await self._discard_containers(with_volumes=not step.keep_volumes)
-        if place.host:
-            await home.remove_from_host(place.host, state.host_home or state.home)
-        elif place.spec.is_head:
-            # The head is removed last.
-            await (await place.network()).remove_if_unused()
+        boxes, kept = await place.containers(state), dict[Volume, Kept]()
+        rescued = await kept_volumes.discard(boxes, state, rescuing=step.volumes != "deleted")
+        for box in boxes:
+            kept |= await kept_volumes.after_removing(box, state, step, rescued)
+        if place.host is None:
+            if place.spec.is_head:
+                # The head is removed last.
+                await (await place.network()).remove_if_unused()
+            return steps.Removed(tuple(kept.values()))
+        if kept and step.volumes == "sorted":
+            await kept_folder.add_notes(place.host, Notes(volumes=tuple(kept)))
+        notes, earlier = await kept_folder.read_folder(place.host)
+        await home.remove_from_host(place.host, state.host_home or state.home)
+        return steps.Removed((*kept.values(), *earlier), notes.hosts)
 
     async def _shell(self) -> NodeShell:
         return await self._place.shell(self._node.state)
@@ -173,29 +212,17 @@ class RealSteps:
             return None
         return Courier(shell.filesystem(state), state.address, peers, self._reporter.notice)
 
-    async def _discard_containers(self, *, with_volumes: bool) -> None:
-        state = self._node.state
-        kinds = (self._node.spec.settings.engine, *(state.record.engines if state.record else ()))
-        for kind in dict.fromkeys(filter(None, kinds)):
-            try:
-                box = await self._place.container_on(kind)
-            except EngineError:
-                # Nothing was ever made on an engine that is not there.
-                if state.container and state.container.engine == kind:
-                    raise
-                continue
-            await box.discard()
-            if with_volumes:
-                await box.volumes.delete(state)
-
     @contextlib.asynccontextmanager
-    async def _noting_files(self, shell: NodeShell) -> AsyncIterator[None]:
+    async def _noting_files(
+        self, shell: NodeShell, *, as_ours: bool = False
+    ) -> AsyncIterator[None]:
         """What the user's own commands do to mounted files is no drift, even if they fail."""
         settings = self._node.spec.settings
 
         async def note() -> None:
             if settings.file_mounts and (shell.in_container or not settings.image):
-                await shell.script("noting the mounted files", mounts.SEAL_SCRIPT, root=True)
+                script = accept_script(as_ours=as_ours)
+                await shell.script("noting the mounted files", script, root=True)
 
         try:
             yield

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import secrets
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
 
 from raycluster_sdk.config.run_options.merge import merge_bodies
+from raycluster_sdk.errors import EngineError
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.volume import STATE_TARGET, Volume
 from raycluster_sdk.node import gpus
@@ -19,12 +20,10 @@ from raycluster_sdk.node.node_shell import NodeShell, container_folder
 from raycluster_sdk.runners.engine import objects
 
 _PROBE_LIFETIME_S = 180
+_STORAGE = ("Binds", "Mounts", "Tmpfs", "VolumesFrom")
 # The host settings that a probe takes over: those that decide what it sees, and may start with.
 _PROBED = (
-    "Binds",
-    "Mounts",
-    "Tmpfs",
-    "VolumesFrom",
+    *_STORAGE,
     "GroupAdd",
     "SecurityOpt",
     "UsernsMode",
@@ -63,6 +62,23 @@ async def builder(
     async with temporary(box, body) as name:
         await objects.start_container(box.engine, name)
         yield box.shell(name), body["Image"]
+
+
+@contextlib.asynccontextmanager
+async def with_volumes(
+    box: NodeContainer, volumes: Sequence[Volume], images: Iterable[str | None]
+) -> AsyncIterator[NodeShell]:
+    """A container with only these volumes, of the first of `images` that the engine still has."""
+    seconds = math.ceil(box.spec.config.update.command_timeout_s)
+    body = await _idle(box, {}, [each for each in _PROBED if each not in _STORAGE], seconds)
+    body["HostConfig"] |= {"NetworkMode": "none", "Mounts": list(map(volume_mount, volumes))}
+    for image in filter(None, dict.fromkeys((*images, body["Image"]))):
+        if await objects.inspect_image(box.engine, image):
+            async with temporary(box, body | {"Image": image}) as name:
+                await objects.start_container(box.engine, name)
+                yield box.shell(name)
+            return
+    raise EngineError(f"{box.spec.name}: the engine no longer has the node's image")
 
 
 def state_reader(box: NodeContainer) -> contextlib.AbstractAsyncContextManager[str]:

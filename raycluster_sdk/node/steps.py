@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import attrs
 
-from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.kept import Kept
+from raycluster_sdk.model.record import Member, Versions
 from raycluster_sdk.model.requests import Sink, discard
 from raycluster_sdk.model.steps import Step
 
@@ -128,8 +129,11 @@ class Stop(NodeStep[None]):
 
 
 @attrs.frozen
-class NewContainer(NodeStep[None]):
-    """Discard the node's container, if any, and start the wanted one, if any. Volumes stay."""
+class NewContainer(NodeStep[tuple[Kept, ...]]):
+    """Discard the node's container, if any, and start the wanted one, if any.
+
+    Volumes and `~/ray_results` stay. Return what was kept, and is not in its place in the new one.
+    """
 
     name = Step.CONTAINER
 
@@ -142,10 +146,11 @@ class Resume(NodeStep[None]):
 
 
 @attrs.frozen
-class SyncFiles(NodeStep[None]):
+class SyncFiles(NodeStep[tuple[Kept, ...]]):
     """Make the mounts match the spec. Delete only files that we made, and that are as we left them.
 
-    Large ones may come by way of the `peers`.
+    Set the node's own files aside before they are overwritten, and return those. Large files may
+    come by way of the `peers`.
     """
 
     name = Step.FILES
@@ -167,8 +172,8 @@ class Setup(CommandStep):
 
 
 @attrs.frozen
-class CopyFromHead(NodeStep[None]):
-    """Fetch `cluster_synced_files` from the `head`."""
+class CopyFromHead(NodeStep[tuple[Kept, ...]]):
+    """Fetch `cluster_synced_files` from the `head`, and return what was set aside for them."""
 
     name = Step.COPY_FROM_HEAD
     head: Node
@@ -208,11 +213,23 @@ class HealthCheck(CommandStep):
 
 
 @attrs.frozen
-class Remove(NodeStep[None]):
-    """Delete all that the node has of the cluster, its record last."""
+class Removed:
+    """What a node has left behind, and the other hosts with kept files that it knew of."""
+
+    kept: tuple[Kept, ...] = ()
+    hosts: tuple[Member, ...] = ()
+
+
+@attrs.frozen
+class Remove(NodeStep[Removed]):
+    """Delete all that the node has of the cluster, with its secret files, and its record last.
+
+    Its `volumes` stay `whole`, are `sorted` so that only what we did not put there stays, or are
+    `deleted`.
+    """
 
     name = Step.REMOVE
-    keep_volumes: bool = False
+    volumes: Literal["whole", "sorted", "deleted"] = "sorted"
 
 
 def command_step(step: Step, command: str) -> CommandStep:

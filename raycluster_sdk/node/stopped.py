@@ -104,6 +104,7 @@ def _unpack(archive: IO[bytes], target: Path, stop: Stop) -> None:
                 stop.check()
                 unpacker.feed(block)
             unpacker.feed(bytes(-member.size % tarfile.BLOCKSIZE))
+        unpacker.commit()
 
 
 def _unix_time(text: str | None) -> float:

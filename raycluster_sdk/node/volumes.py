@@ -1,7 +1,8 @@
-"""A node's volumes on one engine: finding them, choosing one for each mount, deleting them.
+"""A node's volumes on one engine: finding them, and choosing one for each mount.
 
 A volume is named after the node and the mount target that it was made for. It cannot be renamed,
 so when either is written another way, the container's labels and the record say what it serves.
+The state volume is made first and deleted last. Without it, the others are merely kept.
 """
 
 from __future__ import annotations
@@ -21,6 +22,15 @@ from raycluster_sdk.node.labels import NODE_LABEL, node_labels, shared_labels
 from raycluster_sdk.runners.engine import objects
 from raycluster_sdk.runners.engine.client import Engine
 
+# The target that a volume was made for.
+TARGET_LABEL = "raycluster.target"
+
+
+def volume_name(labels: Mapping[str, str], cluster: str, node: str, target: str) -> str:
+    """`labels` are those that all of the cluster's things have."""
+    suffix = digest([{**labels, NODE_LABEL: node}, target], 8)
+    return f"raycluster-{slug(cluster)}-{slug(node)}-{suffix}"
+
 
 @attrs.frozen
 class NodeVolumes:
@@ -32,20 +42,17 @@ class NodeVolumes:
 
     def name_for(self, target: str, node: str | None = None) -> str:
         """The name of a volume that is made for a mount's target, by default on this node."""
-        node = node or self.spec.name
-        suffix = digest([{**shared_labels(self.spec), NODE_LABEL: node}, target], 8)
-        return f"raycluster-{slug(self.spec.cluster)}-{slug(node)}-{suffix}"
+        return volume_name(
+            shared_labels(self.spec), self.spec.cluster, node or self.spec.name, target
+        )
 
     async def observe(self, state: NodeState, mounted: Sequence[Volume]) -> NodeState:
         """Add this engine's volumes to `state`. `mounted` are those of the node's container."""
         listed = await objects.list_volumes(self.engine, shared_labels(self.spec))
-        record = state.record
-        targets = (STATE_TARGET, *(record.mounts if record else ()))
-        own = []
-        for volume, node in self._own(listed, state, mounted).items():
-            made_for = (each for each in targets if self.name_for(each, node) == volume.name)
-            target = next(made_for, None) if volume.target is None else volume.target
-            own.append(attrs.evolve(volume, target=target))
+        own = self._with_targets(self._own(listed, state, mounted), state)
+        if not (state.present or mounted) and all(each.holds_user_files for each in own):
+            # They were kept when the node went.
+            own = []
         # Only a listed host can inherit volumes.
         others = {each["Name"] for each in listed} if self.spec.login else set()
         return attrs.evolve(
@@ -75,29 +82,51 @@ class NodeVolumes:
             if target not in names and (found := next((v for v in free if fits(v, target)), None)):
                 names[target] = found.name
                 del free[found]
-        for target in paths.keys() - names.keys():
-            names[target] = _unused(self.name_for(target), taken)
-            await objects.create_volume(self.engine, names[target], node_labels(self.spec))
+        for target in paths:
+            if target not in names:
+                names[target] = await self._create(target, taken)
         return [
             Volume(name=names[target], engine=self.kind, target=target, path=path)
             for target, path in paths.items()
         ]
 
-    async def delete(self, state: NodeState) -> None:
-        """Delete all of the node's volumes. No container may use them."""
+    async def create(self, target: str) -> Volume:
         listed = await objects.list_volumes(self.engine, shared_labels(self.spec))
-        for volume in self._own(listed, state, state.volumes):
-            await objects.delete_volume(self.engine, volume.name)
+        name = await self._create(target, {each["Name"] for each in listed})
+        return Volume(name=name, engine=self.kind, target=target)
+
+    async def own(self, state: NodeState) -> list[Volume]:
+        """The node's volumes as they are now, with the state volume last."""
+        listed = await objects.list_volumes(self.engine, shared_labels(self.spec))
+        found = self._with_targets(self._own(listed, state, state.volumes), state)
+        return sorted(found, key=lambda volume: not volume.holds_user_files)
+
+    async def _create(self, target: str, taken: Collection[str]) -> str:
+        name = _unused(self.name_for(target), taken)
+        labels = {**node_labels(self.spec), TARGET_LABEL: target}
+        await objects.create_volume(self.engine, name, labels)
+        return name
+
+    def _with_targets(self, volumes: Mapping[Volume, str], state: NodeState) -> list[Volume]:
+        """The name tells the target of one that an earlier release made."""
+        targets = (STATE_TARGET, *(state.record.mounts if state.record else ()))
+        targets += tuple(each.rstrip("/") or "/" for each in self.spec.settings.file_mounts)
+        found = []
+        for volume, node in volumes.items():
+            made_for = (each for each in targets if self.name_for(each, node) == volume.name)
+            target = next(made_for, None) if volume.target is None else volume.target
+            found.append(attrs.evolve(volume, target=target))
+        return found
 
     def _own(
-        self, listed: Iterable[Any], state: NodeState, seen: Iterable[Volume]
+        self, listed: Sequence[Any], state: NodeState, seen: Iterable[Volume]
     ) -> dict[Volume, str]:
         """The listed volumes that are the node's, each with the node that it was made for."""
         makers = {each["Name"]: each["Labels"].get(NODE_LABEL, "") for each in listed}
         labelled = (
-            Volume(name=name, engine=self.kind)
-            for name, node in sorted(makers.items())
-            if node == self.spec.name
+            Volume(name=each["Name"], engine=self.kind, target=each["Labels"].get(TARGET_LABEL))
+            for each in sorted(listed, key=lambda each: each["Name"])
+            if makers[each["Name"]] == self.spec.name
         )
         known = merge_volumes(seen, state.record.volumes if state.record else (), labelled)
         return {

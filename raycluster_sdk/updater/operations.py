@@ -21,6 +21,7 @@ from raycluster_sdk.errors import (
     some,
 )
 from raycluster_sdk.events import Notice
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.record import JobRun, Roster, Temporary
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
@@ -40,12 +41,14 @@ from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import check_unmoved, with_basis
 from raycluster_sdk.updater.decide.temporary import with_run, without_runs
 from raycluster_sdk.updater.decide.token import check_running_token
+from raycluster_sdk.updater.decide.volumes import deletes_volumes
 from raycluster_sdk.updater.execute.apply import Apply
 from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.rollback import images_in_use, rollback_intent
 from raycluster_sdk.updater.execute.roster import RecordWriter
 from raycluster_sdk.updater.execute.waiting import WorkInTheWay, wait_for_work
+from raycluster_sdk.updater.kept import delete_kept
 from raycluster_sdk.updater.lock import ClusterLock
 from raycluster_sdk.updater.planner import make_diff
 from raycluster_sdk.updater.session import Session
@@ -65,6 +68,11 @@ class Operation:
     on_accept: Callable[[], None] = lambda: None
     # That of the latest attempt, with the losses of all before it.
     _outcome: Outcome | None = attrs.field(default=None, init=False)
+
+    @property
+    def kept(self) -> tuple[Kept, ...]:
+        """What the call has kept so far, also if it has failed."""
+        return self._outcome.kept() if self._outcome else ()
 
     async def look(self, intent: Intent) -> Snapshot:
         snapshot = await self.session.look(self.config, intent, self.roster)
@@ -105,6 +113,8 @@ class Operation:
             self._notice(snapshot, str(lost))
             again = attrs.evolve(await self.look(intent), state_lost=lost.change)
             return await self._apply(await make_diff(self.session.provider, again, intent), consent)
+        if deletes_volumes(intent):
+            return await delete_kept(self.session.provider, snapshot, result)
         if saved is not None and await compute(size, saved.__eq__, result.plan):
             return attrs.evolve(result, plan=saved)
         return result
@@ -210,6 +220,7 @@ class Operation:
                 restored,
                 interrupted=self._outcome.interrupted(),
                 deleted=self._outcome.deleted(),
+                kept=self._outcome.kept(),
             ) from error.__cause__
         finally:
             self.roster = attempt.roster

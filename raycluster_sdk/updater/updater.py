@@ -214,21 +214,24 @@ class Updater:
         async with self._session.turn(config.cluster_name):
             await operation.uncordon(node)
 
-    async def down(self, config: ClusterConfig, *, if_idle: bool = False) -> ApplyResult:
+    async def down(
+        self, config: ClusterConfig, *, if_idle: bool = False, volumes: bool = False
+    ) -> ApplyResult:
         """Stop and clean every node. Safe to repeat.
 
         Args:
             config: A config that lists at least one of the cluster's hosts.
             if_idle: Stop nothing while work runs, or cannot be listed.
+            volumes: Also delete what this call would keep, and what earlier ones kept.
 
         Returns:
-            What was ended and deleted.
+            What was ended, kept and deleted.
 
         Raises:
             DisruptionError: With `if_idle`, the cluster is not known to be idle.
             ApplyError: Some nodes could not be reached or cleaned; the others were.
         """
-        return await self._change(config, Teardown(if_idle=if_idle), "down")
+        return await self._change(config, Teardown(if_idle=if_idle, volumes=volumes), "down")
 
     async def forget(self, config: ClusterConfig, host: str) -> None:
         """Give up on cleaning a host that has left the config, without contacting it.

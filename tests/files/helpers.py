@@ -10,10 +10,12 @@ import attrs
 import pytest
 
 from raycluster_sdk.files.filesystem import RemoteFilesystem
-from raycluster_sdk.files.mounts import CHECK_SCRIPT, SEAL_SCRIPT, parse_check, sync
+from raycluster_sdk.files.ledger import CHECK_SCRIPT, accept_script, parse_check
+from raycluster_sdk.files.mounts import sync
 from raycluster_sdk.files.preview import preview
 from raycluster_sdk.files.remote import assign
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.files.transfer import copy_between
 from raycluster_sdk.model.tree import MountState
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.script import run_script
@@ -159,7 +161,8 @@ class Node:
         self.home, self.state = home, state
         self.runner = runner or Runner()
         self.site = RemoteFilesystem(self.runner, "node-a", str(home), owner)
-        self.trees = {}
+        self.trees, self.kept, self.notices = {}, (), []
+        self.kept_dir = home.with_name(f"kept from {home.name}")
 
     async def sync(self, sources, **options):
         """Scan and sync; return the bytes of content sent."""
@@ -168,10 +171,21 @@ class Node:
 
     async def send(self, trees, **options):
         progress = [(0, 0)]
-        await sync(
-            self.site, str(self.state), trees, lambda *both: progress.append(both), **options
+        self.kept = await sync(
+            self.site,
+            str(self.state),
+            trees,
+            options.pop("on_progress", lambda *both: progress.append(both)),
+            kept_dir=str(self.kept_dir),
+            notice=self.notices.append,
+            **options,
         )
         return progress[-1][0]
+
+    async def copy_from(self, other, paths):
+        state = self.state or self.kept_dir.with_name(f"state of {self.home.name}")
+        folders = {"state_dir": str(state), "kept_dir": str(self.kept_dir)}
+        self.kept = await copy_between(other.site, self.site, paths, **folders)
 
     async def run(self, script):
         script = "set -eu\n" + assign(state=self.state) + script
@@ -196,8 +210,8 @@ class Node:
             )
         }
 
-    async def seal(self):
-        await self.run(SEAL_SCRIPT)
+    async def accept(self, as_ours=False):
+        await self.run(accept_script(as_ours=as_ours))
 
     async def assert_settled(self):
         expected = {target: MountState(tree.digest) for target, tree in self.trees.items()}

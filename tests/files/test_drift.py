@@ -10,7 +10,7 @@ from tests.files.helpers import contents, snapshot, write
 
 async def test_a_node_without_mounts_is_left_without_a_trace(node):
     assert await node.check() == {}
-    await node.seal()
+    await node.accept()
     await node.sync({})
     assert not node.state.exists()
 
@@ -31,14 +31,14 @@ async def test_a_node_without_mounts_is_left_without_a_trace(node):
         ("mkdir sub/__pycache__; echo x >sub/result", ()),
     ],
 )
-async def test_what_counts_as_drift_and_what_a_seal_accepts(node, source, edit, drifted):
+async def test_what_counts_as_drift_and_what_is_accepted(node, source, edit, drifted):
     write(source, {"link": "-> a"})
     await node.sync({"app": source})
     await node.run(f"cd '{node.home}/app'; {edit}")
     state = (await node.check())["app"]
     assert (state.digest, state.drifted) == (node.trees["app"].digest, drifted)
 
-    await node.seal()
+    await node.accept()
     await node.assert_settled()
     await node.run(f"find '{node.home}' -exec touch -h {{}} +")
     await node.assert_settled()
@@ -48,10 +48,10 @@ async def test_what_counts_as_drift_and_what_a_seal_accepts(node, source, edit, 
     await node.assert_settled()
 
 
-async def test_an_edit_after_the_seal_is_drift(node, source):
+async def test_an_edit_after_the_accepted_one_is_drift(node, source):
     await node.sync({"app": source})
     write(node.home, {"app/a": "set up"})
-    await node.seal()
+    await node.accept()
     write(node.home, {"app/a": "SET UP"})
     assert (await node.check())["app"].drifted == ("a",)
 
@@ -59,7 +59,7 @@ async def test_an_edit_after_the_seal_is_drift(node, source):
 async def test_setup_may_remove_a_whole_mount(node, source):
     await node.sync({"app": source})
     shutil.rmtree(node.home / "app")
-    await node.seal()
+    await node.accept()
     await node.assert_settled()
     assert await node.sync({"app": source}) == 11
 
@@ -91,7 +91,7 @@ async def test_nothing_is_hashed_while_stat_data_stands(node, tmp_path, undrifte
 async def test_touched_files_are_not_hashed_again_after_a_refresh(node, source, tmp_path):
     await node.sync({"app": source})
     write(node.home, {"app/sub/result": "a job's", "app/a": "set up"})
-    await node.seal()
+    await node.accept()
     write(node.home, {"app/sub/another": "only the folder's time moves"})
     assert not (await node.check())["app"].touched
     await node.run(f"find '{node.home}' -exec touch {{}} +")
@@ -103,7 +103,7 @@ async def test_touched_files_are_not_hashed_again_after_a_refresh(node, source, 
     (spy / "sha256sum").chmod(0o755)
     node.runner.prefix += ["env", f"PATH={spy}:{os.environ['PATH']}"]
     state = (await node.check())["app"]
-    assert (state.drifted, state.sealed) == (("sub/b",), True)
+    assert (state.drifted, state.accepted) == (("sub/b",), True)
     assert (tmp_path / "hashed").read_text() == "./sub/b\n"
 
 
@@ -143,7 +143,7 @@ async def test_a_newer_record_is_refused_untouched(node, source):
     for attempt in (node.check, lambda: node.sync({}), lambda: node.sync({"new": source})):
         with pytest.raises(FormatError, match="newer release"):
             await attempt()
-    await node.seal()
+    await node.accept()
     assert (contents(node.state), contents(node.home)) == before
 
 

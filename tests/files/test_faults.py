@@ -4,18 +4,14 @@ import asyncio
 import contextlib
 import os
 import shutil
-import subprocess
 
 import pytest
 
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import CommandError, RayClusterError
-from raycluster_sdk.files import scan
 from raycluster_sdk.files.local import BLOCK
-from raycluster_sdk.files.pack import Packer
 from raycluster_sdk.files.scan import Scanner
 from tests.files.helpers import Node, Runner, contents, snapshot, write
-from tests.support.needs import require
 
 
 def edit(source, version):
@@ -155,7 +151,7 @@ async def test_a_source_that_changed_after_the_scan_is_not_recorded(node, source
     elif change == "fifo":
         os.mkfifo(source / "a")
     await node.send({"app": tree})
-    await node.seal()
+    await node.accept()
     assert (await node.check())["app"].digest is None
 
     (source / "a").unlink(missing_ok=True)
@@ -165,32 +161,9 @@ async def test_a_source_that_changed_after_the_scan_is_not_recorded(node, source
     await node.assert_settled()
 
 
-async def test_an_edit_while_a_file_is_read_is_noticed(source, monkeypatch):
-    for tick in ("_FINE_TICK_NS", "_COARSE_TICK_NS"):
-        monkeypatch.setattr(scan, tick, 0)
-    tree, changed = await Scanner().scan(source / "a"), []
-    parts = Packer(None).members(tree, tree.entries, b"a", changed)
-    next(parts)
-    write(source, {"a": "longer"})
-    list(parts)
-    assert changed == list(tree.entries)
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    """A runner prefix under which `disk` holds 1 MiB."""
-    disk = write(tmp_path / "disk", {})
-    script = 'mount -t tmpfs -o size=1m none "$0" && echo ready && read _'
-    require(shutil.which("unshare") and os.geteuid() == 0, "needs root and unshare")
-    command = ["unshare", "--mount", "sh", "-c", script, disk]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        require(holder.stdout.readline(), "needs a mount namespace")
-        yield disk, ["nsenter", "--mount", f"--target={holder.pid}"]
-
-
 async def test_a_full_disk_is_named_and_keeps_the_old_files(small_disk, source):
-    disk, prefix = small_disk
-    node = Node(disk / "home", disk / "state", Runner(prefix))
+    disk, runner = small_disk
+    node = Node(disk / "home", disk / "state", runner)
     await node.sync({"app": source})
     write(source, {"a": "x" * 3 * BLOCK})
     with pytest.raises(CommandError, match="the disk is full"):

@@ -22,7 +22,7 @@ async def test_a_downloaded_folder_that_is_mounted_back_stays_the_hosts(node, tm
     assert await node.preview({"~/data": tmp_path / "copy"}) == {}
     await node.sync({"~/data": tmp_path / "copy"})
     write(tmp_path / "copy", {"x": "edited"})
-    assert await node.preview({"~/data": tmp_path / "copy"}) == {"~/data": {"overwritten": ["x"]}}
+    assert await node.preview({"~/data": tmp_path / "copy"}) == {"~/data": {"set_aside": ["x"]}}
     assert await node.preview({}) == {"~/data": {"kept": ["in/y", "l", "x"]}}
     await node.sync({})
     assert snapshot(node.home / "data") == originals
@@ -32,7 +32,7 @@ async def test_a_downloaded_folder_that_is_mounted_back_stays_the_hosts(node, tm
 async def test_a_file_that_was_there_before_is_never_deleted(node, tmp_path, mounted):
     write(node.home, {".ssh/authorized_keys": "key"})
     dotfiles = write(tmp_path / "dotfiles", {".ssh/authorized_keys": mounted, ".vimrc": "set"})
-    lost = {} if mounted == "key" else {"overwritten": [".ssh/authorized_keys"]}
+    lost = {} if mounted == "key" else {"set_aside": [".ssh/authorized_keys"]}
     assert await node.preview({"~": dotfiles}) == {"~": {"added": [".vimrc"], **lost}}
     await node.sync({"~": dotfiles})
     await node.sync({})
@@ -41,7 +41,7 @@ async def test_a_file_that_was_there_before_is_never_deleted(node, tmp_path, mou
 
 async def test_an_overwritten_file_is_named_once(node, source):
     write(node.home, {"f": "the host's"})
-    assert await node.preview({"f": source / "a"}) == {"f": {"overwritten": ["f"]}}
+    assert await node.preview({"f": source / "a"}) == {"f": {"set_aside": ["f"]}}
     await node.sync({"f": source / "a"})
     write(source, {"a": "edited"})
     assert await node.preview({"f": source / "a"}) == {"f": {"changed": ["f"]}}
@@ -49,7 +49,7 @@ async def test_an_overwritten_file_is_named_once(node, source):
     assert contents(node.home) == {"f": "one"}
 
 
-@pytest.mark.parametrize("sealed", [False, True], ids=["by a job", "by setup"])
+@pytest.mark.parametrize("accepted", [False, True], ids=["by a job", "before a hook"])
 @pytest.mark.parametrize(
     "edit",
     [
@@ -59,13 +59,14 @@ async def test_an_overwritten_file_is_named_once(node, source):
         "rm a; ln -s sub a",
     ],
 )
-async def test_a_file_that_changed_on_the_node_outlives_its_mount(node, source, edit, sealed):
+async def test_a_file_that_changed_on_the_node_outlives_its_mount(node, source, edit, accepted):
     await node.sync({"app": source})
     await node.run(f"cd '{node.home}/app'; {edit}")
-    if sealed:
-        await node.seal()
+    if accepted:
+        await node.accept()
     left = snapshot(node.home / "app")["a"]
-    assert await node.preview({"app": source}) == {"app": {"overwritten": ["a"]}}
+    fate = "changed" if edit.startswith("chmod") else "set_aside"
+    assert await node.preview({"app": source}) == {"app": {fate: ["a"]}}
     assert await node.preview({}) == {"app": {"deleted": ALL[1:], "kept": ["a"]}}
     await node.sync({})
     assert snapshot(node.home / "app") == {"a": left}
@@ -101,7 +102,7 @@ async def test_the_hosts_folders_and_links(node, source, tmp_path):
     outside = write(tmp_path / "outside", {"b": "not ours"})
     write(node.home / "app", {"empty/": "", "sub": f"-> {outside}"})
     write(source, {"empty/": "", "made/": ""})
-    assert await node.preview({"app": source}) == {"app": {"added": ALL, "overwritten": ["sub"]}}
+    assert await node.preview({"app": source}) == {"app": {"added": ALL, "set_aside": ["sub"]}}
     await node.sync({"app": source})
     await node.sync({})
     assert contents(node.home / "app") == {"empty/": "", "sub/": ""}
@@ -199,9 +200,6 @@ async def test_the_list_of_the_first_release_restarts_nothing_and_deletes_nothin
     assert await node.preview({}) == {"~/data": {"kept": ["original", "sub/sent"]}}
     before = snapshot(source)
     assert await node.sync({"~/data": write(source, {"new": "file"})}) == 4
-    # The first release refuses no such ledger, and finds nothing in it to delete.
-    assert (node.state / "files/format").read_text() == "1\n"
-    assert not (mount / "owned").exists()
     await node.sync({})
     assert snapshot(node.home / "data") == before
 
@@ -246,12 +244,12 @@ async def test_whatever_a_sync_takes_away_was_in_its_preview(node, source, seed)
         # A folder with a job's files does not give way to a file.
         if any(
             (there / name).is_dir() and not os.path.islink(there / name)
-            for name in said.get("changed", []) + said.get("overwritten", [])
+            for name in said.get("changed", []) + said.get("set_aside", [])
         ):
             continue
         await node.sync(mounts)
         after = files()
         lost = {name for name in before if after.get(name) != before[name]}
-        assert lost == {n for f in ("changed", "overwritten", "deleted") for n in said.get(f, [])}
+        assert lost == {n for f in ("changed", "set_aside", "deleted") for n in said.get(f, [])}
         assert set(said.get("added", [])) == after.keys() - before.keys()
-        assert {n for n in lost if theirs.get(n) == before[n]} <= set(said.get("overwritten", []))
+        assert {n for n in lost if theirs.get(n) == before[n]} <= set(said.get("set_aside", []))

@@ -10,9 +10,8 @@ import pytest
 from raycluster_sdk.config.hosts import logins
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.files.local import BLOCK
-from raycluster_sdk.files.mounts import sync
 from raycluster_sdk.files.scan import Scanner
-from raycluster_sdk.files.transfer import copy_between, download, upload
+from raycluster_sdk.files.transfer import download, upload
 from raycluster_sdk.runners.container import ContainerRunner
 from raycluster_sdk.runners.engine.client import Engine
 from raycluster_sdk.runners.ssh.pool import SshPool
@@ -36,7 +35,7 @@ async def test_over_ssh(rack, hosts, tmp_path):
     assert (await first.check())["~/app"].drifted == ("run.sh",)
     assert await first.sync({"~/app": source}) == len("#!/bin/sh")
 
-    await copy_between(first.site, second.site, ["app"])
+    await second.copy_from(first, ["app"])
     await download(second.site, "app", tmp_path / "back", excludes=["no-such-name"])
     assert snapshot(tmp_path / "back") == snapshot(source)
 
@@ -48,7 +47,7 @@ async def test_over_ssh(rack, hosts, tmp_path):
             dropped.append(rack[0].drop_ssh())
 
     with pytest.raises(UnreachableError):
-        await sync(first.site, str(first.state), {"~/app": await Scanner().scan(source)}, drop)
+        await first.sync({"~/app": source}, on_progress=drop)
     assert (await first.check())["~/app"].digest is None
     assert not rack[0].path("~/app/big").exists()
     await first.sync({"~/app": source})

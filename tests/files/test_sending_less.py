@@ -81,7 +81,7 @@ async def test_an_edit_does_not_send_the_whole_list(node, tmp_path):
     await node.assert_settled()
 
     # The node no longer holds what this check found, and asks for the whole list.
-    write(source, {"file1": "again", "file2": "2"})
+    write(source, {"file1": "again", "file2": "2", "more": "3"})
     (source / "new").unlink()
     changes, _, calls = await sync(first)
     assert (changes.changed.first, changes.deleted.first, calls) == (("file1",), ("new",), 4)

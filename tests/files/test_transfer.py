@@ -9,7 +9,7 @@ import pytest
 from raycluster_sdk.errors import CommandError, ConfigError, RayClusterError
 from raycluster_sdk.files.local import BLOCK
 from raycluster_sdk.files.scan import Scanner
-from raycluster_sdk.files.transfer import copy_between, download, upload
+from raycluster_sdk.files.transfer import download, upload
 from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
 from tests.files.helpers import ODD_NAMES, Node, Runner, contents, odd_tree, snapshot, write
 from tests.support.needs import require
@@ -19,7 +19,7 @@ async def test_a_folder_goes_up_across_and_down_twice(node, tmp_path):
     source, other = odd_tree(tmp_path / "odd"), Node(tmp_path / "other", None)
     for hashed in (False, True):
         await upload(node.site, await Scanner().scan(source, hashed=hashed), "~/a 'b'")
-        await copy_between(node.site, other.site, ["missing", "a 'b'/"])
+        await other.copy_from(node, ["missing", "a 'b'/"])
         await download(other.site, "a 'b'", tmp_path / "back")
         for copy in (node.home / "a 'b'", other.home / "a 'b'", tmp_path / "back"):
             assert snapshot(copy) == snapshot(source)
@@ -32,7 +32,7 @@ async def test_single_files_with_any_name(node, tmp_path):
     other = Node(tmp_path / "other", None)
     for name in os.listdir(source):
         await upload(node.site, await Scanner().scan(source / name), "~")
-        await copy_between(node.site, other.site, [name])
+        await other.copy_from(node, [name])
         await download(other.site, name, tmp_path / "back", into=True)
     assert contents(tmp_path / "back") == contents(source)
 
@@ -85,7 +85,7 @@ async def test_downloads_that_cannot_work(node, source, tmp_path):
         with pytest.raises(CommandError, match=r"secret.*Permission denied"):
             await download(node.site, path, tmp_path / "down")
         with pytest.raises(CommandError, match=r"secret.*Permission denied"):
-            await copy_between(node.site, Node(tmp_path / "other", None).site, [path])
+            await Node(tmp_path / "other", None).copy_from(node, [path])
 
 
 async def test_an_unhashed_source_that_is_gone_is_named(node, source):
@@ -124,7 +124,7 @@ async def test_a_source_that_breaks_off_leaves_the_old_file(tmp_path, fault):
     other = Node(write(tmp_path / "other", {"big": "old"}), None)
     for work in (
         download(node.site, "big", other.home / "big"),
-        copy_between(node.site, other.site, ["big"]),
+        other.copy_from(node, ["big"]),
     ):
         task = asyncio.create_task(work)
         with pytest.raises(fault):
@@ -137,7 +137,7 @@ async def test_nodes_that_share_a_home_copy_nothing(node, mode):
     write(node.home, {"data/log": "being written", "file": "x"})
     node.home.chmod(mode)
     before = {path: path.stat().st_ino for path in node.home.rglob("*")}
-    await copy_between(node.site, node.site, ["data", "file"])
+    await node.copy_from(node, ["data", "file"])
     assert {path: path.stat().st_ino for path in node.home.rglob("*")} == before
 
 
@@ -147,7 +147,7 @@ async def test_copies_go_to_the_owner(node, source, tmp_path):
     write(node.home, {"p/q/r/s": "text"})
     await upload(other.site, await Scanner().scan(source), "x/y")
     await upload(other.site, await Scanner().scan(source), "~")
-    await copy_between(node.site, other.site, ["p/q"])
+    await other.copy_from(node, ["p/q"])
     assert {(p.stat().st_uid, p.stat().st_gid) for p in other.home.rglob("*")} == {(1234, 567)}
     assert other.home.stat().st_uid == 0
 
@@ -165,6 +165,7 @@ def unpack(folder, *members, file_name=None):
     try:
         while chunk := stream.read(100):
             unpacker.feed(chunk)
+        unpacker.commit()
     finally:
         unpacker.close()
 

@@ -12,8 +12,15 @@ ray.wait([kept], fetch_local=False)
 print("held".upper(), flush=True)
 time.sleep(10**6)
 """
-# What a job left under the mount's target, on the host or in any of its volumes.
-FIND = "shopt -s nullglob; echo /home/*/app/own-* /var/lib/docker/volumes/*/_data/own-*"
+# Each line that a job wrote, wherever it lies by now: on the host, or in any of its volumes.
+FIND = (
+    "grep -rhso 'result of round [0-9]* in [a-z]*' /home/*/app"
+    " /home/*/.local/share/raycluster_sdk/kept /var/lib/docker/volumes/*/_data; :"
+)
+# Beside the mount's files, onto one of them, and where Train writes.
+WRITE = """mkdir -p ~/app && echo result of round {0} in own >~/app/own-{0}
+echo result of round {0} in mounted >>~/app/version
+[ ! -e /.dockerenv ] || echo result of round {0} in results >~/ray_results/{0}"""
 
 
 class Belongings:
@@ -23,7 +30,7 @@ class Belongings:
         self.files = self._find_files()
         self.plans = []
         # How often something went, rightly.
-        self.losses = dict.fromkeys(("jobs", "objects", "files"), 0)
+        self.losses = dict.fromkeys(("jobs", "objects"), 0)
 
     def note(self, event):
         if isinstance(event, ApplyStarted):
@@ -31,7 +38,7 @@ class Belongings:
 
     async def add(self, cluster, number, with_job):
         """Write a file on each node, and start a job whose object lies on the last one."""
-        await cluster.run_all(f"mkdir -p ~/app && echo result >~/app/own-{number}")
+        await cluster.run_all(WRITE.format(number))
         self.files, self.plans = self._find_files(), []
         if with_job and self.holder is None:
             await self.stop_job(cluster)
@@ -73,12 +80,10 @@ class Belongings:
             self.job = self.holder = None
 
     def check_files(self):
-        named = {x.node for plan in self.plans for x in plan.deletions if x.kind == "volume"}
+        """No change and no strike may cost the only copy of a file."""
         now = self._find_files()
-        for ip, path in self.files - now:
-            assert ip in named and "/volumes/" in path, (ip, path, *map(str, self.plans))
-            self.losses["files"] += 1
+        assert self.files <= now, (self.files - now, *map(str, self.plans))
         self.files = now
 
     def _find_files(self):
-        return {(host.ip, path) for host in self.rack for path in host.run(FIND, "root").split()}
+        return {(host.ip, x) for host in self.rack for x in host.run(FIND, "root").splitlines()}

@@ -115,14 +115,15 @@ class Soak:
         return True
 
     async def take_down(self):
-        # `down` has no plan to review, and ends all work and volumes by definition.
+        # `down` has no plan to review, and ends all work by definition.
         self.belongings.job = self.belongings.holder = None
-        self.belongings.files = {x for x in self.belongings.files if "/volumes/" not in x[1]}
         await self._strike(self.rng.choice(["kill the caller", "cancel"]), "down")
         async with Cluster(self.config) as cluster:
             await cluster.down()
+            self.belongings.check_files()
+            await cluster.down(volumes=True)
+        self.belongings.files = set()
         await self._check_clean(self.rack)
-        self.belongings.check_files()
 
     def _pick(self, weights):
         return self.rng.choices(list(weights), list(weights.values()))[0]
@@ -205,15 +206,20 @@ class Soak:
             assert is_head or result.stdout == f"{expected}{self.marks['setup']}\n", (name, result)
         await self._check_clean([host for host in self.rack if host not in members])
 
-    async def _check_clean(self, hosts):
+    async def _check_clean(self, hosts, *, may_keep=False):
         """A lock whose holder was cut off takes up to 30 s to expire."""
         for host in hosts:
             for _ in range(400):
-                if not (found := leftovers(host)):
+                found = leftovers(host)
+                if may_keep and not host.run("ls ~/.local/state", check=False):
+                    found = [each for each in found if not each.endswith("/.local")]
+                if not found:
                     break
                 await asyncio.sleep(0.1)
             if self.rack.docker:
-                found += host.run("docker ps -aq; docker volume ls -q").split()
+                found += host.run(
+                    "docker ps -aq" + "; docker volume ls -q" * (not may_keep)
+                ).split()
             assert not found, (host, found)
 
     def _check_this_process(self):

@@ -21,6 +21,7 @@ async def test_a_plan_reads_at_a_glance(running):
         "      image: app:1 -> app:2",
         "  + create   d (worker)",
         "      image: (none) -> app:2",
+        "Keeps files from ~/ray_results on a: any that we did not put there",
         "1 to remove, 2 to replace, 1 to create.",
     ]
 

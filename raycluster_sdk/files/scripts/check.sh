@@ -1,5 +1,6 @@
-# Prints a line of base64 for each mount: its target, its digest, whether a seal has accepted
-# changes, and some files that have drifted, or `touched` if files had to be hashed and none has.
+# Prints a line of base64 for each mount: its target, its digest, whether changes were `accepted`
+# or all files are `ours`, and some files that have drifted, or `touched` if files had to be hashed
+# and none has.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
 drifted() {
@@ -22,9 +23,10 @@ if is_newer; then echo newer; else
     read_mount "$mount" || continue
     digest=
     if is_sound "$mount/held"; then read -r digest <"$mount/held/digest"; fi
-    sealed=1
-    [[ ! -e $mount/held/listing ]] || sealed=
-    { printf '%s\0' "$target" "$digest" "$sealed"; [[ -z $digest ]] || drifted "$mount/held"; } |
+    mark=
+    [[ -e $mount/held/listing ]] || mark=accepted
+    [[ ! -e $mount/held/ours ]] || mark=ours
+    { printf '%s\0' "$target" "$digest" "$mark"; [[ -z $digest ]] || drifted "$mount/held"; } |
       base64 -w0
     echo
   done 2>/dev/null

@@ -1,8 +1,10 @@
 # Comparing a mount's folder with its source. A sync and its preview share this, so that they agree.
-# Needs `work`, `sources`, and `use N` to set the variables of mount N. Writes only in `work`.
+# Needs lasting.sh, `work`, `sources`, and `use N` to set the variables of mount N. Writes only in
+# `work`.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
-says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
+# Prints a line of the words in $@, and of the input in base64.
+say() { printf '%s ' "$@"; base64 -w0; echo; }
 select_mount() { use "$1"; mount=$ledger/$key new=$work/$1; }
 
 # Reads the mount's list $1 in a form of lists.py. Fails if the client has to send it plain.
@@ -65,8 +67,6 @@ keeps_every_name() {
   comm -z23 "$mount/held/names" "$new/names" >"$new.dropped" && [[ ! -s $new.dropped ]]
 }
 
-is_recorded_at() { local target folder real; read_mount "$1" && [[ $real == "$2" ]]; }
-
 # Prints list $2 of mount $1, joined with those of the cluster's nodes that share the current folder.
 # That is certain only where the folder is on the same file system as their ledgers.
 cluster_list() {
@@ -105,6 +105,31 @@ as_written() {
   comm -z23 "$work/asked" "$work/unmoved" | matching "$work/written" | sort -zu - "$work/unmoved"
 }
 
+# Passes the sorted names in the current folder whose content may be nowhere else: neither mount $1
+# nor the facts in $2 have it, and nor has a container's image. A secret is never among them.
+only_copies() {
+  local ours=/dev/null
+  [[ ! -e $1/held/ours ]] || ours=$1/held/stamps
+  stamps | sed -z '/^[^ ]* [8a]... /!d' | comm -z23 - "$ours" >"$work/unvouched"
+  [[ -s $work/unvouched ]] || return 0
+  names <"$work/unvouched" | comm -z23 - <(sort -zu -- "$1/secrets" 2>/dev/null) >"$work/present"
+  as_written "$1" <"$work/present" | comm -z13 - "$work/present" >"$work/theirs"
+  [[ -s $work/theirs ]] || return 0
+  # A file may differ in its mode alone.
+  sort -zu -- "$work/written" "$2" | any_mode >"$work/known"
+  shapes <"$work/theirs" | any_mode | comm -z12 - "$work/known" | sed -z '/^F/!d' | names | sums |
+    comm -z12 - "$work/known" | names | comm -z13 - "$work/theirs" | not_the_images
+}
+any_mode() { sed -z 's/^F[0-7]* /F /' | sort -zu; }
+# `$state/container` is as old as the node's container.
+not_the_images() {
+  if [[ $owner && -e $state/container ]] && ! is_lasting .; then
+    xargs -0r sh -c 'exec find "$@" -maxdepth 0 -cnewer "$0" -print0' "$state/container"
+  else
+    cat
+  fi
+}
+
 # Prints the names in list $1 that no symlink leads to, and that are no part of a mount's source.
 deletable() {
   local name last='' inside='' spared source
@@ -121,19 +146,22 @@ deletable() {
   done <"$1"
 }
 
-enter_real() { cd -P -- "$real/" 2>/dev/null && [[ ${PWD%/} == "$real" ]]; }
 # A new container may have other files at a mount's path: its image's, in place of our volume.
 is_same_folder() { [[ -z $owner ]] || says "$1/inode" "$(stat -c %i .)"; }
 
 # Lists in $work/leaving the names of mount $1 that are not in the list $2, and in $work/doomed
-# those of them that we created and that are as we left them. Enters the folder if there are any.
+# those of them that are secret, or that we created and that are as we left them. Enters the folder
+# if there are any.
 find_leaving() {
   : >"$work/doomed"
-  { cat -- "$1/created" "$1/held/names" 2>/dev/null || :; } | sort -zu |
+  { cat -- "$1"/{created,secrets,held/names} 2>/dev/null || :; } | sort -zu |
     comm -z23 - "$2" >"$work/leaving"
   [[ -s $work/leaving ]] || return 0
   enter_real || { : >"$work/leaving"; return 0; }
   is_same_folder "$1" || return 0
   cluster_list "$1" created | comm -z12 - "$work/leaving" >"$work/ours"
   deletable "$work/ours" | as_written "$1" >"$work/doomed"
+  [[ -s $1/secrets ]] || return 0
+  sort -zu -- "$1/secrets" | comm -z12 - "$work/leaving" >"$work/ours"
+  deletable "$work/ours" | sort -zuo "$work/doomed" - "$work/doomed"
 }

@@ -14,6 +14,9 @@ read_mount() {
   { IFS= read -rd '' target && IFS= read -rd '' folder && IFS= read -rd '' real; } \
     2>/dev/null <"$1/mount"
 }
+is_recorded_at() { local target folder real; read_mount "$1" && [[ $real == "$2" ]]; }
+enter_real() { cd -P -- "$real/" 2>/dev/null && [[ ${PWD%/} == "$real" ]]; }
+says() { local line; { read -r line <"$1"; } 2>/dev/null && [[ $line == "$2" ]]; }
 checksum() { cd -- "$1" && exec cksum names facts stamps; }
 is_sound() {
   local sum=

@@ -13,6 +13,18 @@ record() {
   [[ ! -e $1/held ]] || mv -T -- "$1/held" "$2.old"
   mv -T -- "$2" "$1/held"
 }
+# Each replaces list $1 in one rename.
+keep_only() {
+  [[ -s $1 ]] || return 0
+  sort -zu -- "$1" | comm -z12 - "$2" >"$work/list"
+  mv -- "$work/list" "$1"
+}
+add_to() {
+  [[ -s $2 ]] || return 0
+  : >>"$1"
+  sort -zu -- "$1" "$2" >"$work/list"
+  mv -- "$work/list" "$1"
+}
 # Calls function $1 with each mount whose record is sound, and a path for its new record.
 for_each_mount() {
   if is_newer; then return; fi

@@ -3,8 +3,6 @@
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 # shellcheck disable=SC2164  # strict.sh has set -e.
 
-say() { printf '%s %s ' "$1" "$2"; base64 -w0; echo; }
-
 if is_newer; then echo newer; exit; fi
 work=$(mktemp -d 2>/dev/null || mktemp -d -p /dev/shm)
 trap 'rm -rf -- "$work"' EXIT
@@ -31,7 +29,7 @@ for ((n = 0; n < count; n++)); do
   fi
   printf '%s\0' "$here" | say folder "$n"
   compare | say answer "$n"
-  sort -zu "$new.needed" | as_written "$mount" | say written "$n"
+  sort -zu "$new.needed" | only_copies "$mount" "$new/facts" | say theirs "$n"
 done
 for mount in "$ledger"/mount-*; do
   [[ ${staying[$mount]-none} ]] || continue

@@ -1,4 +1,5 @@
-# Receives an upload. A single file travels as `./file`, and is named where it arrives.
+# Receives an upload into `stage`, ready to be placed. A single file travels as `./file`, and is
+# named where it arrives.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
 locate "$path" "$file" "$into"
@@ -20,4 +21,3 @@ if [[ $name && $name != file && -e $stage/new/file ]]; then
 fi
 open_stage "$stage"
 hold "$root"
-place "$stage" "$root"

@@ -38,20 +38,7 @@ prune() {
     sort -zr "$work/doomed-folders" | xargs -0r rmdir -- 2>/dev/null || :
   fi
   release
-  [[ ! -s $work/leaving ]] || keep_only "$1/created" "$2"
-}
-
-# Each replaces list $1 in one rename.
-keep_only() {
-  [[ -s $1 ]] || return 0
-  sort -zu -- "$1" | comm -z12 - "$2" >"$work/list"
-  mv -- "$work/list" "$1"
-}
-add_to() {
-  [[ -s $2 ]] || return 0
-  : >>"$1"
-  sort -zu -- "$1" "$2" >"$work/list"
-  mv -- "$work/list" "$1"
+  [[ ! -s $work/leaving ]] || { keep_only "$1/created" "$2"; keep_only "$1/secrets" "$2"; }
 }
 
 retire() {
@@ -84,8 +71,6 @@ settle() {
     mv -T -- "$new.mount" "$mount"
   fi
   [[ -z $made ]] || : >"$mount/made"
-  # An earlier release would delete all that this list names, whoever created it.
-  [[ ! -e $mount/owned ]] || rm -f -- "$mount/owned"
   if ! is_same_folder "$mount"; then
     rm -f -- "$mount/created"
     stat -c %i . >"$mount/inode"
@@ -110,8 +95,9 @@ commit() {
   [[ ! -s $new.created || -e $new.same-names ]] || unfinish "$mount"
   # Both lists grow before the files move, so that a sync which is killed disowns nothing.
   add_to "$mount/written" "$new.written"
-  if [[ -s $new.sent ]]; then
+  if [[ -s $new.sent || -s $new.unsent ]]; then
     open_stage "$stage"
+    [[ ! -s $new.unsent ]] || (cd -- "$stage/new" && xargs -0 rm -f --) <"$new.unsent"
     hold .
     present=(./*)
     if ((${#present[@]} > 1)); then stamps <"$new.sent"; fi >"$new.before"
@@ -125,7 +111,14 @@ commit() {
       sort -zu "$new.created" | comm -z23 - <(comm -z23 "$new.appeared" "$new.same") >"$work/ours"
       mv -- "$work/ours" "$new.created"
     fi
+    if [[ -s $new.before ]]; then
+      read_mount "$mount"
+      without_folders <"$new.before" | names >"$new.replaced"
+      deletable "$new.replaced" | only_copies "$mount" "$new/facts" >"$new.theirs"
+      set_aside "$new.theirs"
+    fi
     add_to "$mount/created" "$new.created"
+    add_to "$mount/secrets" "$new.secrets"
     place "$stage" "$root"
     stamps <"$new.sent" >"$new.after"
     release
@@ -149,7 +142,11 @@ commit() {
   fi
   echo "$digest" >"$new/digest"
   echo "$listing" >"$new/listing"
-  [[ ! -s $new.written ]] || keep_only "$mount/written" "$new/facts"
+  [[ ! -e $mount/secrets && ! -s $new.secrets ]] || mv -- "$new.secrets" "$mount/secrets"
+  if [[ $digest && -s $mount/written ]]; then
+    keep_only "$mount/written" "$new/facts"
+    [[ $(stat -c %s -- "$mount/written") != "$(stat -c %s -- "$new/facts")" ]] || : >"$new/ours"
+  fi
   record "$mount" "$new"
 }
 
@@ -169,6 +166,7 @@ read -r word && [[ $word == sent ]] || fail "the list of files was cut short"
 take_turn
 for old in "$ledger"/work-*; do [[ $old == "$work" ]] || rm -rf -- "$old" || :; done
 echo "$format" >"$ledger/format"
+[[ ! -e $ledger/leaving ]] || rm -- "$ledger/leaving"
 for mount in "$ledger"/mount-*; do [[ ${wanted[$mount]-} ]] || retire "$mount"; done
 for ((n = 0; n < count; n++)); do
   select_mount "$n"

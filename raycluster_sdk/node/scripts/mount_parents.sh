@@ -1,8 +1,9 @@
 # Runs as the image's user, in a container without our volumes. The arguments are mount targets.
-# Prints the home folder, and then the missing folders above the targets that the user could have
-# made. The engine is about to make those as root. Each ends with a NUL.
+# Prints the home folder, whether the user's own mounts hold its `ray_results`, and then the missing
+# folders above the targets that the user could have made. The engine is about to make those as root.
+# Each ends with a NUL. Needs lasting.sh.
 home=${HOME:-/root}
-printf '%s\0' "$home"
+printf '%s\0' "$home" "$(is_lasting "$home/ray_results" && echo lasting)"
 ((UID)) || exit 0
 for path; do
     [[ $path == /* ]] || path=$home/$path

@@ -39,6 +39,18 @@ async def read_file(
     return None
 
 
+async def has_path(engine: Engine, container: str, path: str) -> bool:
+    """Whether a running or stopped container has this file or folder."""
+    found: list[object] = []
+
+    def note(stat: Mapping[str, Any]) -> bool:
+        found.append(stat)
+        return False
+
+    await read_archive(engine, container, path, io.BytesIO(), note)
+    return bool(found)
+
+
 async def read_archive(
     engine: Engine,
     container: str,

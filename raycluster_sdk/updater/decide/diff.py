@@ -33,7 +33,7 @@ from raycluster_sdk.updater.decide.machines import (
     machine_conflicts,
     machine_notes,
 )
-from raycluster_sdk.updater.decide.mounts import explain_mounts, mount_deletions
+from raycluster_sdk.updater.decide.mounts import explain_mounts, mount_deletions, mounts_kept
 from raycluster_sdk.updater.decide.needs import CORDONED, Needs, stopping_steps
 from raycluster_sdk.updater.decide.requests import requested
 from raycluster_sdk.updater.decide.risk import work_at_risk
@@ -42,7 +42,12 @@ from raycluster_sdk.updater.decide.select import Selection, select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.trial import choose_trial, with_head_trial
 from raycluster_sdk.updater.decide.variables import as_recorded, require_variables
-from raycluster_sdk.updater.decide.volumes import is_parked, volume_deletions, volume_keeper
+from raycluster_sdk.updater.decide.volumes import (
+    is_parked,
+    volume_deletions,
+    volume_keeper,
+    volumes_kept,
+)
 
 # Together these name the place where a Redis-backed GCS keeps its state.
 _REDIS_VARIABLES = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
@@ -174,7 +179,11 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         ),
         idle=selection.idle,
         work_unknown=work_unknown,
-        deletions=(*volume_deletions(snapshot, actions), *mount_deletions(snapshot, changes)),
+        deletions=(
+            *volume_deletions(snapshot, intent, actions),
+            *mount_deletions(snapshot, changes),
+        ),
+        kept=(*volumes_kept(snapshot, intent, actions), *mounts_kept(snapshot, changes)),
         notes=(*machine_notes(snapshot, intent), *neighbours(snapshot, in_scope)),
         requests=intent.requests if isinstance(intent, Converge) else (),
         left_behind=tuple(

@@ -64,6 +64,8 @@ class Teardown:
     if_idle: bool = False
     # For the last `run_job`: the jobs whose work holds nothing back.
     own_jobs: tuple[str, ...] = ()
+    # Also delete what would be kept, and what was kept before.
+    volumes: bool = False
 
 
 @attrs.frozen(kw_only=True)

@@ -1,4 +1,4 @@
-"""Which of a node's file mounts need a sync, and what that adds, overwrites and deletes."""
+"""Which of a node's file mounts need a sync, and what that adds, sets aside and deletes."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Deletion
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.model.tree import FileNames, MountChanges, MountState
+from raycluster_sdk.model.tree import MountChanges, MountState
 from raycluster_sdk.updater.decide.fields import CONTENT_RULES, Rule
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 _NAMES_IN_A_REASON = 3
 _HINT = "; set on_change: sync to copy edits without a restart"
+# No digest is shown, since a short secret could be guessed from it.
+_WANTED = "as in the source"
 _UNSEEN = "the node's files could not be compared"
 
 
@@ -26,8 +29,11 @@ def content_changes(spec: NodeSpec, state: NodeState) -> Iterator[tuple[Rule, Ch
         if record is None or target not in record.mounts:
             continue
         wanted, found = mount.tree.digest, _found(state, target)
+        rule = CONTENT_RULES[mount.on_change]
         if record.mounts[target] != wanted:
-            before = _content(record.mounts[target])
+            before = "an earlier version"
+            if record.mounts[target] == mount.tree.exposed_digest:
+                rule, before = CONTENT_RULES["sync"], "secret files that others can read"
         elif state.mounts is None or Step.FILES in record.pending:
             continue
         elif found.digest != wanted:
@@ -36,7 +42,7 @@ def content_changes(spec: NodeSpec, state: NodeState) -> Iterator[tuple[Rule, Ch
             before = f"changed on the node ({', '.join(found.drifted[:_NAMES_IN_A_REASON])})"
         else:
             continue
-        yield CONTENT_RULES[mount.on_change], Change(_field(target), before, _content(wanted))
+        yield rule, Change(_field(target), before, _WANTED)
 
 
 def needing_restart(spec: NodeSpec, state: NodeState) -> list[str]:
@@ -52,38 +58,46 @@ def explain_mounts(action: Action, spec: NodeSpec, state: NodeState) -> Action:
     for target, changes in _changes(action, spec, state):
         summary = _UNSEEN if changes is None else _summary(changes)
         mount, index = wanted.get(target), positions.get(_field(target))
-        after = _content(mount.tree.digest) if mount else "removed"
+        after = _WANTED if mount else "removed"
         after += f": {summary}" if summary else ""
         if mount and index is not None:
             hint = _HINT * (mount.on_change == "reinit" and action.kind is ActionKind.REINIT)
             reasons[index] = attrs.evolve(reasons[index], after=after + hint)
         elif summary:
-            recorded = _recorded(state, target)
-            reasons.append(Change(_field(target), recorded and _content(recorded), after))
+            before = _recorded(state, target) and "mounted"
+            reasons.append(Change(_field(target), before, after))
     return attrs.evolve(action, reasons=tuple(reasons))
 
 
 def mount_deletions(snapshot: Snapshot, actions: Iterable[Action]) -> Iterator[Deletion]:
-    """The files that these actions delete or overwrite. What we can't see counts as there."""
+    """The files that these actions delete. What we can't see counts as there."""
+    for action, target, changes in _all_changes(snapshot, actions):
+        mount = snapshot.specs[action.node].settings.file_mounts.get(target)
+        recorded = _recorded(snapshot.states[action.node], target)
+        if changes is not None and changes.deleted:
+            yield Deletion(action.node, "files", target, str(changes.deleted))
+        elif changes is None and recorded not in (None, mount and mount.tree.digest):
+            yield Deletion(action.node, "files", target, f"any that left the mount; {_UNSEEN}")
+
+
+def mounts_kept(snapshot: Snapshot, actions: Iterable[Action]) -> Iterator[Kept]:
+    """The nodes' own files that these actions set aside."""
+    for action, target, changes in _all_changes(snapshot, actions):
+        mount = snapshot.specs[action.node].settings.file_mounts.get(target)
+        if changes is not None and changes.set_aside:
+            yield Kept(action.node, "files", target, detail=str(changes.set_aside))
+        elif changes is None and mount and mount.tree.entries:
+            detail = f"any of the node's own that would be overwritten; {_UNSEEN}"
+            yield Kept(action.node, "files", target, detail=detail)
+
+
+def _all_changes(
+    snapshot: Snapshot, actions: Iterable[Action]
+) -> Iterator[tuple[Action, str, MountChanges | None]]:
     for action in actions:
         if Step.FILES in action.steps:
-            yield from _deletions(action, snapshot.specs[action.node], snapshot.states[action.node])
-
-
-def _deletions(action: Action, spec: NodeSpec, state: NodeState) -> Iterator[Deletion]:
-    for target, changes in _changes(action, spec, state):
-        if changes is not None:
-            if changes.deleted:
-                yield Deletion(action.node, "files", target, _detail(changes.deleted))
-            if changes.overwritten:
-                yield Deletion(action.node, "overwritten", target, _detail(changes.overwritten))
-            continue
-        mount = spec.settings.file_mounts.get(target)
-        if _recorded(state, target) not in (None, mount and mount.tree.digest):
-            yield Deletion(action.node, "files", target, f"any that left the mount; {_UNSEEN}")
-        if mount and mount.tree.entries:
-            detail = f"any that differ from the source; {_UNSEEN}"
-            yield Deletion(action.node, "overwritten", target, detail)
+            spec, state = snapshot.specs[action.node], snapshot.states[action.node]
+            yield from ((action, *each) for each in _changes(action, spec, state))
 
 
 def _changes(
@@ -105,18 +119,13 @@ def _changes(
         mount, found = wanted.get(target), _found(state, target)
         changes = found.changes
         if changes is None:
-            if mount and found == MountState(mount.tree.digest) and not found.sealed:
+            if mount and found == MountState(mount.tree.digest) and not found.accepted:
                 changes = MountChanges()
             elif replaced and spec.settings.image and not has_volumes:
                 changes = MountChanges(added=mount.tree.files) if mount else MountChanges()
-        elif replaced and state.container and mount is None:
-            # A volume is set aside whole, and any other file goes with its container.
-            leaving = changes.deleted + changes.kept
-            changes = (
-                MountChanges(kept=leaving)
-                if target in in_volumes
-                else MountChanges(deleted=leaving)
-            )
+        elif replaced and state.container and mount is None and target not in in_volumes:
+            # The file goes with its container, unless a job has changed it.
+            changes = MountChanges(deleted=changes.deleted, set_aside=changes.kept)
         elif replaced and spec.settings.image and target in in_volumes and target not in recorded:
             # The look was in the old container, which lacks the volume that comes back.
             changes = None
@@ -135,30 +144,16 @@ def _field(target: str) -> str:
     return f"file_mounts[{target}]"
 
 
-def _content(digest: str) -> str:
-    return f"content {digest[:8]}"
-
-
 def _summary(changes: MountChanges) -> str:
     parts = {
         "added": changes.added,
         "changed": changes.changed,
         "deleted": changes.deleted,
-        "of the node's own overwritten": changes.overwritten,
+        "of the node's own set aside": changes.set_aside,
         "left on the node": changes.kept,
     }
     return ", ".join(
-        f"{names.count:,} {fate} ({_listed(names, _NAMES_IN_A_REASON)})"
+        f"{names.count:,} {fate} ({names.listed(_NAMES_IN_A_REASON)})"
         for fate, names in parts.items()
         if names
     )
-
-
-def _detail(names: FileNames) -> str:
-    return f"{names.count:,} file{'s' * (names.count != 1)} ({_listed(names, len(names.first))})"
-
-
-def _listed(names: FileNames, limit: int) -> str:
-    """A name with a line break or an escape code is quoted, so that it cannot garble a plan."""
-    shown = [name if name.isprintable() else repr(name) for name in names.first[:limit]]
-    return ", ".join(shown + ["..."] * (names.count > len(shown)))

@@ -1,7 +1,8 @@
 """What becomes of a removed node's volumes.
 
-Volumes last until `down` wherever the config still lists their host. An idle host is *parked*: it
-keeps its volumes and a record without settings, and the roster names it apart from the members.
+An idle host that the config still lists is *parked*: it keeps its volumes whole, with a record
+without settings, and the roster names it apart from the members. Otherwise the volumes are sorted
+out: our own copies go, and a volume that holds anything else is kept.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import attrs
 
+from raycluster_sdk.model.kept import Kept, size_text
 from raycluster_sdk.model.plan import Action, Deletion
 from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.state import NodeState
@@ -66,7 +68,7 @@ def possible_heirs(snapshot: Snapshot, intent: Intent) -> list[str]:
         starts_nodes(intent)
         and not isinstance(intent, Scale)
         and any(
-            not layout.allows(name) and _user_volumes(state) and not _same_host(snapshot, name)
+            not layout.allows(name) and _has_mounts(state) and not _same_host(snapshot, name)
             for name, state in snapshot.states.items()
         )
     )
@@ -74,12 +76,12 @@ def possible_heirs(snapshot: Snapshot, intent: Intent) -> list[str]:
 
 
 def volume_keeper(snapshot: Snapshot, intent: Intent, name: str) -> str | None:
-    """The node that keeps the volumes when `name` is removed; None if they are deleted.
+    """The node that keeps the volumes when `name` is removed; None if they are sorted out.
 
     That is the node itself, unless the config now has another name for its host.
     """
     state, login, layout = snapshot.states[name], snapshot.specs[name].login, snapshot.layout
-    if isinstance(intent, Teardown) or login is None or not _user_volumes(state):
+    if isinstance(intent, Teardown) or login is None or not _has_mounts(state):
         return None
     if layout.allows(name):
         return name
@@ -93,17 +95,33 @@ def volume_keeper(snapshot: Snapshot, intent: Intent, name: str) -> str | None:
     return name if any(each.address == login.address for each in unreachable) else None
 
 
-def volume_deletions(snapshot: Snapshot, actions: Iterable[Action]) -> Iterator[Deletion]:
-    """The volumes that these actions delete, apart from those with only our own files."""
+def deletes_volumes(intent: Intent) -> bool:
+    return isinstance(intent, Teardown) and intent.volumes
+
+
+def volume_deletions(
+    snapshot: Snapshot, intent: Intent, actions: Iterable[Action]
+) -> Iterator[Deletion]:
+    """The volumes that go whatever they hold, which only `down(volumes=True)` asks for."""
+    for node, volume in _leaving(snapshot, actions) if deletes_volumes(intent) else ():
+        yield Deletion(node, "volume", volume.shown, size_text(volume.size))
+
+
+def volumes_kept(snapshot: Snapshot, intent: Intent, actions: Iterable[Action]) -> Iterator[Kept]:
+    """Work may write until its node stops, so no plan can say what these will hold."""
+    for node, volume in () if deletes_volumes(intent) else _leaving(snapshot, actions):
+        yield Kept(node, "volume", volume.shown, detail="any that we did not put there")
+
+
+def _leaving(snapshot: Snapshot, actions: Iterable[Action]) -> Iterator[tuple[str, Volume]]:
     for action in actions:
-        if Step.REMOVE in action.steps and action.volumes_kept_by is None:
-            for volume in _user_volumes(snapshot.states[action.node]):
-                target = volume.target or volume.path or volume.name
-                yield Deletion(action.node, "volume", target, _size(volume.size))
+        if Step.REMOVE in action.steps:
+            volumes = snapshot.states[action.node].volumes
+            yield from ((action.node, each) for each in volumes if each.holds_user_files)
 
 
-def _user_volumes(state: NodeState) -> list[Volume]:
-    return [volume for volume in state.volumes if volume.holds_user_files]
+def _has_mounts(state: NodeState) -> bool:
+    return any(volume.holds_a_mount for volume in state.volumes)
 
 
 def _same_host(snapshot: Snapshot, dropped: str) -> str | None:
@@ -112,13 +130,3 @@ def _same_host(snapshot: Snapshot, dropped: str) -> str | None:
     listed = (name for name in snapshot.layout.logins if name in snapshot.states)
     same = (name for name in listed if snapshot.states[name].identity == identity)
     return next(same, None) if identity else None
-
-
-def _size(size: float | None) -> str:
-    if size is None:
-        return "size unknown"
-    for unit in ("B", "kB", "MB"):
-        if size < 999.5:
-            return f"{size:.0f} {unit}"
-        size /= 1000
-    return f"{size:.1f} GB"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import attrs
@@ -16,18 +17,23 @@ from raycluster_sdk.events import (
     StepFinished,
     StepStarted,
 )
+from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.plan import Action, ActionKind
 from raycluster_sdk.model.record import Fields, Record
 from raycluster_sdk.model.result import Timing
-from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.node import steps
 from raycluster_sdk.updater.decide.conflicts import evictees
 from raycluster_sdk.updater.decide.fields import fields_of
 from raycluster_sdk.updater.decide.intent import Teardown
 from raycluster_sdk.updater.decide.steps import RECORDED
-from raycluster_sdk.updater.decide.volumes import known_volumes, record_with_volumes
+from raycluster_sdk.updater.decide.volumes import (
+    deletes_volumes,
+    known_volumes,
+    record_with_volumes,
+)
 from raycluster_sdk.updater.execute.building import build
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.draining import await_drivers, drain
@@ -53,6 +59,7 @@ class NodeRun:
         self.touched = False
         # The steps that were begun, whether or not they succeeded.
         self.begun: set[Step] = set()
+        self.kept: list[Kept] = []
         self._unsent: Record | None = None
         self._context = context
         self._spec = context.snapshot.specs[action.node]
@@ -116,10 +123,13 @@ class NodeRun:
                 await self._begin()
             case Step.EVICT:
                 await self._perform(steps.Evict(evictees(context.snapshot, self.name)))
-            case Step.PULL | Step.FILES:
+            case Step.PULL:
                 async with context.peers.taking(self.name, step) as peers:
-                    shared = steps.Pull(peers) if step is Step.PULL else steps.SyncFiles(peers)
-                    await self._perform(shared, after=self._without(step))
+                    await self._perform(steps.Pull(peers), after=self._without(step))
+            case Step.FILES:
+                async with context.peers.taking(self.name, step) as peers:
+                    sync = steps.SyncFiles(peers)
+                    self._report(await self._perform(sync, after=self._without(step)))
             case Step.BUILD:
                 await build(context, self.name)
             case Step.TRIAL:
@@ -135,7 +145,7 @@ class NodeRun:
             case Step.STOP:
                 await self._stop()
             case Step.CONTAINER | Step.RESUME:
-                await self._perform(steps.STEP_TYPES[step]())
+                self._report(await self._perform(steps.STEP_TYPES[step]()) or ())
                 state = await context.refresh(self.name)
                 if self._spec.is_head:
                     context.head.learn(state)
@@ -199,7 +209,12 @@ class NodeRun:
             heir = record_with_volumes(states[keeper].record, records.roster, state)
             await records.save(keeper, heir)
         if not state.lacks_machine:
-            await self._perform(steps.Remove(keep_volumes=keeper is not None))
+            if deletes_volumes(self._context.diff.intent):
+                await self._perform(steps.Remove("deleted"))
+            else:
+                removed = await self._perform(steps.Remove("whole" if keeper else "sorted"))
+                self._report(removed.kept)
+                await self._tell_head(removed)
         states[self.name] = NodeState(lease=state.lease)
         if keeper == self.name:
             await records.save(self.name, record_with_volumes(None, records.roster, state))
@@ -213,6 +228,22 @@ class NodeRun:
         built = settings.python_env.on(context.states[self.name].architecture)
         anew = fields_of(attrs.evolve(settings, python_env=built), context.cluster, context.redact)
         return {**fields, "python_env": anew["python_env"]}
+
+    def _report(self, kept: Iterable[Kept]) -> None:
+        for each in kept:
+            self.kept.append(each)
+            self._context.notice(self.name, f"kept {each}")
+
+    async def _tell_head(self, removed: steps.Removed) -> None:
+        """A listed host may leave the config, and `down(volumes=True)` must still find it."""
+        context, layout = self._context, self._context.snapshot.layout
+        hosts = (*removed.hosts, *([layout.member(self._spec)] if removed.kept else ()))
+        if hosts and self._spec.login and self.name != layout.head:
+            try:
+                head = Node(layout.spec(layout.head), NodeState(), Head())
+                await context.provider.driver(head).note_kept(Notes(hosts=hosts))
+            except RayClusterError as error:
+                context.notice(self.name, f"the head has no note of what is kept here: {error}")
 
     async def _begin(self, *, with_step: bool = False) -> None:
         """Mark as undone all that the action is about to do, now or together with its step."""
@@ -272,7 +303,7 @@ class NodeRun:
 
         if not self._spec.is_head:
             if self._spec.settings.cluster_synced_files:
-                await self._perform(steps.CopyFromHead(context.node(head.spec.name)))
+                self._report(await self._perform(steps.CopyFromHead(context.node(head.spec.name))))
             await self._save(ports=context.ports.ports(self.name))
             versions = await start_worker(context, self.name, launch)
             return {"life": head.gcs_epoch, "versions": versions}

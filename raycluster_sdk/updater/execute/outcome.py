@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from raycluster_sdk.errors import ApplyError, RayClusterError, UnreachableError, some
 from raycluster_sdk.events import ActionFailed
+from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan import ActionKind, Deletion
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.result import ApplyResult
@@ -122,6 +123,10 @@ class Outcome:
         before = self._earlier.deleted() if self._earlier else ()
         return (*(each for each in before if each not in gone), *gone)
 
+    def kept(self) -> tuple[Kept, ...]:
+        before = self._earlier.kept() if self._earlier else ()
+        return (*before, *(each for run in self.runs.values() for each in run.kept))
+
     def result(self) -> ApplyResult:
         context = self._context
         runs = self.runs.items()
@@ -129,7 +134,12 @@ class Outcome:
         interrupted, deleted = self.interrupted(), self.deleted()
         if not self._good_enough():
             raise ApplyError(
-                self.failed, succeeded, self.skipped(), interrupted=interrupted, deleted=deleted
+                self.failed,
+                succeeded,
+                self.skipped(),
+                interrupted=interrupted,
+                deleted=deleted,
+                kept=self.kept(),
             ) from next(iter(self.failed.values()), None)
         return ApplyResult(
             plan=self._context.diff.plan,
@@ -139,5 +149,6 @@ class Outcome:
             timings=tuple(context.timings),
             seconds=context.elapsed(),
             deleted=deleted,
+            kept=self.kept(),
             drain_timeouts=tuple(context.drain_timeouts),
         )

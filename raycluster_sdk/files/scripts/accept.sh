@@ -1,7 +1,8 @@
-# Accepts the mounted files as they are now, so that what a setup command did is not drift.
+# Accepts the mounted files as they are now, so that what the user's commands did is not drift.
+# With `as_ours`, those files also count as written by us, and may be overwritten or deleted.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
-seal() {
+accept() {
   local held=$1/held new=$2 name fact
   local -A moved=()
   mkdir -- "$new"
@@ -12,15 +13,16 @@ seal() {
   while IFS= read -rd '' name; do moved[$name]=1; done <"$new.moved"
   names <"$new/stamps" >"$new/names"
   comm -z12 "$new.moved" "$new/names" | shapes >"$new.shapes"
+  { cat -- "$new.shapes"; sed -z '/^F/!d' "$new.shapes" | names | sums; } >"$new.changed"
   {
     while IFS= read -rd '' fact; do
       name=./${fact#*/}
       [[ ${moved[${name%%//*}]-} ]] || printf '%s\0' "$fact"
     done <"$held/facts"
-    cat -- "$new.shapes"
-    sed -z '/^F/!d' "$new.shapes" | names | sums
+    cat -- "$new.changed"
   } | sort -z >"$new/facts"
+  [[ -z $as_ours ]] || add_to "$1/written" "$new.changed"
   cp -- "$held/digest" "$new/digest"
   record "$1" "$new"
 }
-for_each_mount seal
+for_each_mount accept
