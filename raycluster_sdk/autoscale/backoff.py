@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from time import monotonic as now
+
+from raycluster_sdk.concurrency import now
 
 _LONGEST_S = 300
 # Long enough for a slow failure, such as of a setup, to count as a repeat.

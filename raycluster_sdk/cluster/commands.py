@@ -7,14 +7,13 @@ import inspect
 import numbers
 import shlex
 import sys
-import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 import attrs
 
 from raycluster_sdk.cluster.places import check_where
-from raycluster_sdk.concurrency import check_timeout, deadline, for_each
+from raycluster_sdk.concurrency import check_timeout, deadline, for_each, now
 from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.errors import (
     CommandError,
@@ -160,10 +159,10 @@ async def _in_time(finding: Awaitable[T], name: str, request: Request) -> tuple[
         cause = "No shell answered: the host hangs, or a start-up file such as ~/.bashrc does."
         return CommandTimeoutError(name, request.step, "(looking at the node)", None, cause)
 
-    began = time.monotonic()
+    began = now()
     async with deadline(request.timeout, too_slow):
         found = await finding
-    left = request.timeout and request.timeout - (time.monotonic() - began)
+    left = request.timeout and request.timeout - (now() - began)
     return found, attrs.evolve(request, timeout=left)
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import AsyncIterator
 
-from raycluster_sdk.concurrency import gather
+from raycluster_sdk.concurrency import gather, now
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError, some
 from raycluster_sdk.model.names import HEAD
@@ -109,10 +108,10 @@ class ClusterHandle:
         name = layout.head if name == HEAD and HEAD not in layout.logins else name
         seen = self._seen
         since, node = seen.get(name, (0, None))
-        if node is None or time.monotonic() - since > _FRESH_S:
+        if node is None or now() - since > _FRESH_S:
             node = await self._find(layout, name)
             if node.state.raylet is not None:
-                seen[name] = time.monotonic(), node
+                seen[name] = now(), node
         return node
 
     async def running_head(self) -> Node:

@@ -12,13 +12,13 @@ import contextlib
 import os
 import secrets
 import sys
-import time
 from pathlib import Path
 
 import attrs
 from aiohttp import web
 
 from raycluster_sdk.background import Loop, background
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.model.names import join_address
 
 _GOOD_FOR_S = 120
@@ -53,7 +53,7 @@ class SignIn:
     async def link(self, host: str, dashboard: str, token: str) -> str:
         """`host` is the dashboard's, since a cookie is for all the ports of one host."""
         ticket, key = (
-            _Ticket(dashboard, token, time.monotonic() + _GOOD_FOR_S),
+            _Ticket(dashboard, token, now() + _GOOD_FOR_S),
             secrets.token_hex(16),
         )
         self._tickets[key] = ticket
@@ -86,7 +86,7 @@ class SignIn:
             if await asyncio.to_thread(_is_another_user, *ends):
                 return _refusal("This link was made for another user of this machine.")
             ticket = self._tickets.pop(key, None)
-            if ticket and time.monotonic() < ticket.expires:
+            if ticket and now() < ticket.expires:
                 reply = web.Response(status=303, headers={"Location": ticket.dashboard, **_PRIVATE})
                 reply.set_cookie(_COOKIE, ticket.token, httponly=True, samesite="Strict")
                 return reply

@@ -20,11 +20,11 @@ import codecs
 import contextlib
 import io
 import re
-import time
 from collections.abc import AsyncGenerator
 
 import attrs
 
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.errors import JobError, UnreachableError
 from raycluster_sdk.model.names import split_address
 from raycluster_sdk.model.ray_api import JobStatus
@@ -71,7 +71,7 @@ class JobLog:
                     yield piece
         next_read = 0.0
         while not _has_ended(await self._job()):
-            if time.monotonic() >= next_read:
+            if now() >= next_read:
                 seen = 0
                 async with contextlib.aclosing(self._file(node["node_id"], final=False)) as pieces:
                     async for piece in pieces:
@@ -79,7 +79,7 @@ class JobLog:
                         if seen > given:
                             new, given = piece[given - seen :], seen
                             yield new
-                next_read = time.monotonic() + seen / _CHARACTERS_PER_S
+                next_read = now() + seen / _CHARACTERS_PER_S
             await asyncio.sleep(_PAUSE_S)
 
     async def _websocket(self, node: Row) -> AsyncGenerator[str, None]:
@@ -89,14 +89,14 @@ class JobLog:
                 if not (first := await self._first_if_right(messages, node["node_id"])):
                     return
                 yield first
-            asked = time.monotonic()
+            asked = now()
             async for message in messages:
                 yield message
                 # At ten lines a message it may be far behind; the file has the rest sooner.
-                if time.monotonic() - asked > _STATUS_INTERVAL_S:
+                if now() - asked > _STATUS_INTERVAL_S:
                     if _has_ended(await self._job()):
                         return
-                    asked = time.monotonic()
+                    asked = now()
 
     async def _first_if_right(self, messages: AsyncGenerator[str, None], node_id: str) -> str:
         """The first message, if it comes soon and the node's own file begins the same way."""

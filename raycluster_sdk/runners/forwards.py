@@ -10,10 +10,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterable, Awaitable, Callable
 
 from raycluster_sdk.background import Loop, background
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.runners.process import ProcessRunner
 from raycluster_sdk.runners.protocol import Address, CommandRunner
@@ -106,7 +106,7 @@ class _Carrier:
         self._next_try = 0.0
 
     async def relay(self, address: Address, incoming: AsyncIterable[bytes], outgoing: Sink) -> None:
-        if time.monotonic() < self._next_try:
+        if now() < self._next_try:
             await ProcessRunner().relay(self._ordinary, incoming, outgoing)
             return
         try:
@@ -121,10 +121,10 @@ class _Carrier:
         self, error: Exception, incoming: AsyncIterable[bytes], outgoing: Sink
     ) -> None:
         """A prompt answer shows that the node is not just away, and that trying is no use."""
-        failed = time.monotonic()
+        failed = now()
 
         async def pass_on(chunk: bytes) -> None:
-            if self._next_try < failed and time.monotonic() < failed + _PROMPT_S:
+            if self._next_try < failed and now() < failed + _PROMPT_S:
                 self._next_try = failed + _RETRY_LOGIN_S
                 _log.warning(
                     "a forward has no connection of its own (%s), so it stalls while the event loop"

@@ -6,7 +6,6 @@ import attrs
 import pytest
 
 from raycluster_sdk.autoscale import Decision, backoff, default_policy
-from raycluster_sdk.cluster import autoscaler
 from raycluster_sdk.events import ApplyStarted
 from tests.autoscale.tools import (
     NO_CPU_ON_HEAD,
@@ -30,15 +29,15 @@ def pool(names="abc", least=0, **keys):
 
 
 @pytest.fixture
-def clock(monkeypatch):
+def pauses(monkeypatch):
     """Holds the back-off still, until a test adds to `now`."""
-    clock = types.SimpleNamespace(now=0)
-    monkeypatch.setattr(backoff, "now", lambda: clock.now)
-    return clock
+    pauses = types.SimpleNamespace(now=0)
+    monkeypatch.setattr(backoff, "now", lambda: pauses.now)
+    return pauses
 
 
 @pytest.mark.parametrize("trouble", ["outage", "start", "setup", "conflict"])
-async def test_it_goes_round_a_failing_host(trouble, running, fake, heard, clock, monkeypatch):
+async def test_it_goes_round_a_failing_host(trouble, running, fake, heard, pauses, monkeypatch):
     cluster = await running(pool(setup_commands=["make"]))
     if trouble == "outage":
         fake.outage("a")
@@ -53,7 +52,7 @@ async def test_it_goes_round_a_failing_host(trouble, running, fake, heard, clock
     fake.set_demand([NODE] * 2)
     async with cluster.autoscale(interval=TICK):
         await until(lambda: moves(heard) and moves(heard)[-1][2] == 2)
-        clock.now += 1000
+        pauses.now += 1000
         await fake.polls()
     assert await workers(cluster) == ["b", "c"]
     assert not await cluster.plan()
@@ -62,7 +61,7 @@ async def test_it_goes_round_a_failing_host(trouble, running, fake, heard, clock
 
 @pytest.mark.parametrize("least", [0, 1])
 @pytest.mark.parametrize("kind", ["pool", "counted"])
-async def test_retries_come_ever_later_and_succeed(kind, least, running, fake, heard, clock):
+async def test_retries_come_ever_later_and_succeed(kind, least, running, fake, heard, pauses):
     config = pool("a", least) if kind == "pool" else counted(least, max_workers=1, **ELASTIC)
     name = "a" if kind == "pool" else "worker-0"
     cluster = await running(config)
@@ -75,13 +74,13 @@ async def test_retries_come_ever_later_and_succeed(kind, least, running, fake, h
         for _ in range(8):
             await fake.polls(15)
             tries.append(steps(fake, name).count("start"))
-            clock.now += first_pause * 1.01
+            pauses.now += first_pause * 1.01
     assert tries == [1, 2, 2, 3, 3, 3, 3, 4]
     assert await workers(cluster) == [name]
     assert len(notices(heard, "could not bring")) == 1
 
 
-async def test_a_worker_whose_ray_died_is_replaced_by_another_host(running, fake, heard, clock):
+async def test_a_worker_whose_ray_died_is_replaced_by_another_host(running, fake, heard, pauses):
     cluster = await running(pool(least=2))
     async with cluster.autoscale(interval=TICK):
         await fake.polls(3)
@@ -93,7 +92,7 @@ async def test_a_worker_whose_ray_died_is_replaced_by_another_host(running, fake
     assert not await cluster.plan()
 
 
-async def test_a_host_that_went_down_is_cleaned_when_it_is_back(running, fake, heard, clock):
+async def test_a_host_that_went_down_is_cleaned_when_it_is_back(running, fake, heard, pauses):
     cluster = await running(pool(least=1))
     async with cluster.autoscale(interval=TICK):
         await fake.polls(3)
@@ -105,13 +104,13 @@ async def test_a_host_that_went_down_is_cleaned_when_it_is_back(running, fake, h
         fake.set_demand([NODE] * 2)
         await until(lambda: len(moves(heard)) == 2)
         fake.heal()
-        clock.now += 1000
+        pauses.now += 1000
         await until(lambda: "remove" in steps(fake, "a"))
     assert moves(heard) == [("worker", 0, 1), ("worker", 1, 2)]
     assert not await cluster.plan()
 
 
-async def test_a_busy_worker_that_we_cannot_reach_is_kept(running, fake, heard, clock):
+async def test_a_busy_worker_that_we_cannot_reach_is_kept(running, fake, heard, pauses):
     cluster = await running(pool())
     await cluster.scale(1)
     fake.place_work("a", "actor", resources=NODE)
@@ -123,13 +122,13 @@ async def test_a_busy_worker_that_we_cannot_reach_is_kept(running, fake, heard, 
         await until(lambda: moves(heard))
         await fake.polls()
         fake.heal()
-        clock.now += 1000
+        pauses.now += 1000
         await fake.polls()
     assert moves(heard) == [("worker", 1, 2)]
     assert (await node_ids(cluster))["a"] == before["a"]
 
 
-async def test_an_idle_worker_that_we_cannot_reach_goes_later(running, fake, heard, clock):
+async def test_an_idle_worker_that_we_cannot_reach_goes_later(running, fake, heard, pauses):
     cluster = await running(pool())
     await cluster.scale(2)
     fake.set_demand(requested=[NODE] * 2)
@@ -142,12 +141,12 @@ async def test_an_idle_worker_that_we_cannot_reach_goes_later(running, fake, hea
         await fake.polls()
         assert len(of_type(ApplyStarted, heard)) == applies
         fake.heal()
-        clock.now += 1000
+        pauses.now += 1000
         await until(lambda: len(moves(heard)) == 2)
     assert moves(heard) == [("worker", 2, 1), ("worker", 1, 0)]
 
 
-async def test_another_group_stands_in_for_one_that_fails(running, fake, heard, clock):
+async def test_another_group_stands_in_for_one_that_fails(running, fake, heard, pauses):
     groups = {"big": {"start_params": {"num-cpus": 8}, "max_workers": 1}}
     cluster = await running(counted(0, max_workers=2, worker_groups=groups, **ELASTIC))
     fake.fail("worker-0", "pull", times=math.inf)
@@ -173,7 +172,7 @@ async def test_it_decides_again_after_a_busy_lock(running, connect, fake, heard)
     assert moves(heard) == [("worker", 0, 2)]
 
 
-async def test_it_rides_out_a_dropped_link_and_a_new_head(running, connect, fake, heard, clock):
+async def test_it_rides_out_a_dropped_link_and_a_new_head(running, connect, fake, heard, pauses):
     cluster = await running(pool())
     async with cluster.autoscale(interval=TICK):
         fake.outage("h")
@@ -245,12 +244,14 @@ async def test_a_failing_policy_is_reported_once_and_asked_again(
         await until(lambda: moves(heard))
 
 
-async def test_a_ray_without_reports_is_noticed(running, fake, heard, monkeypatch):
-    monkeypatch.setattr(autoscaler, "_SILENCE_S", 0)
+async def test_a_ray_without_reports_is_noticed(running, fake, heard, clock):
     cluster = await running(pool())
     await cluster.scale(1)
     fake.edit_report = lambda load: None
     async with cluster.autoscale(interval=TICK):
+        await fake.polls(3)
+        assert not notices(heard, "monitor")
+        clock.skip(31)
         await fake.polls(10)
     assert len(notices(heard, "monitor")) == 1
     assert await workers(cluster) == ["a"]

@@ -73,8 +73,7 @@ async def test_a_failing_listener_is_logged_and_breaks_nothing(connect, caplog):
         assert caplog.text.count("an event listener failed") == len([_ async for _ in stream])
 
 
-async def test_a_listener_that_never_returns_holds_up_nothing(connect, monkeypatch):
-    monkeypatch.setattr(events, "_FLUSH_S", 0.01)
+async def test_a_listener_that_never_returns_holds_up_nothing(connect, virtual_time):
     tasks = asyncio.all_tasks()
 
     async def hangs(event):

@@ -54,8 +54,9 @@ async def test_a_link_signs_in_once_and_holds_no_token(cluster):
     assert visit(await cluster.dashboard_url(sign_in=True))[0] == 303
 
 
-async def test_a_link_expires(cluster, monkeypatch):
-    monkeypatch.setattr("raycluster_sdk.cluster.sign_in._GOOD_FOR_S", 0)
+async def test_a_link_expires(cluster, clock):
+    # The link is judged on the background loop, whose clock is then that much ahead.
+    clock.skip(-121)
     assert visit(await cluster.dashboard_url(sign_in=True)) == (403, None, None)
 
 

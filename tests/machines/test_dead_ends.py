@@ -1,7 +1,6 @@
 """Requests and setups that can never work are named at once."""
 
 import asyncio
-from unittest.mock import Mock
 
 import attrs
 import pytest
@@ -14,7 +13,6 @@ from raycluster_sdk.providers.pool.claims import Claim, HostState
 from raycluster_sdk.providers.pool.survey import Survey
 from raycluster_sdk.providers.slurm.queue import Job, why_blocked, why_too_long
 from raycluster_sdk.providers.sourced import SourceProvider
-from raycluster_sdk.runners.ssh.login import Handshake
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.support.clusters import hosts
 from tests.support.drivers import intercept
@@ -121,11 +119,3 @@ def test_a_takeover_is_told_briefly():
     }
     machines = Survey(config({"type": "pool", "hosts": ["a", "b"]}), seen, {}).machines()
     assert machines["worker-0"].lost == "it was taken over: held by the cluster other of ann"
-
-
-def test_a_refused_login_names_an_identity_file_that_is_missing(tmp_path):
-    (tmp_path / "there").touch()
-    handshake = Mock(_password=None)
-    handshake._target.identity_files = [str(tmp_path / "there"), str(tmp_path / "gone")]
-    reason = Handshake._refusal(handshake, OSError(), [])
-    assert f"The IdentityFile {tmp_path / 'gone'} of the SSH config does not exist" in reason

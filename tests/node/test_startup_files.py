@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from raycluster_sdk import Cluster, CommandError, CommandTimeoutError, RayClusterError
-from raycluster_sdk.node import invocation
 from tests.support.clusters import eventually
 
 INTERACTIVE_ONLY = "case $- in *i*) ;; *) return ;; esac\n"
@@ -25,12 +24,15 @@ async def test_a_time_out_names_the_file_that_hangs(rack, hang):
     assert not rack[0].path("~/ran").exists()
 
 
-async def test_start_up_files_have_a_deadline_of_their_own(rack, monkeypatch):
-    monkeypatch.setattr(invocation, "_STARTUP_FILES_S", 1)
+async def test_start_up_files_have_a_deadline_of_their_own(rack, clock):
     rack[0].path("~/.profile").write_text("echo Mounting; sleep 1000")
     async with Cluster(rack.config(workers=())) as cluster:
+        running = asyncio.create_task(cluster.run("true"))
+        await eventually(lambda: "sleep 1000" in rack[0].processes().values())
+        await cluster.status()  # Its answer comes after what the file has printed.
+        clock.skip(60)
         with pytest.raises(CommandError, match=r"(?s)~/\.profile.*Mounting.*did not finish"):
-            await cluster.run("true")
+            await running
     await nothing_left(rack[0])
 
 

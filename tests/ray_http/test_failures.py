@@ -8,31 +8,31 @@ from aiohttp import web
 
 from raycluster_sdk import JobError, RayApiError, UnreachableError
 from raycluster_sdk.model.ray_api import JobRequest
-from raycluster_sdk.ray_http import http
 
 
 def answer(status, text=""):
     return lambda _: web.Response(status=status, text=text)
 
 
-async def test_a_request_that_hangs_is_not_tried_again(server):
+async def test_a_request_that_hangs_is_not_tried_again(server, virtual_time):
     server.routes["/frozen"] = lambda _: asyncio.sleep(60)
     with pytest.raises(UnreachableError, match="timed out"):
         await server.http.request("GET", "frozen", seconds=0.5)
     assert len(server.asked) <= 1
 
 
-async def test_a_body_may_take_longer_than_the_deadline_but_may_not_stall(server, monkeypatch):
+async def test_a_body_may_take_longer_than_the_deadline_but_may_not_stall(server, virtual_time):
+    pauses = [20, 10]
+
     async def slow(request):
         response = web.StreamResponse()
         await response.prepare(request)
-        await asyncio.sleep(1.2)
+        await asyncio.sleep(pauses.pop())
         await response.write(b"late")
         return response
 
     server.routes["/slow"] = slow
     assert await server.http.request("GET", "slow", seconds=1) == (200, b"late")
-    monkeypatch.setattr(http, "ANSWER_TIMEOUT_S", 0.05)
     with pytest.raises(UnreachableError, match="timed out"):
         await server.http.request("GET", "slow", seconds=1)
 

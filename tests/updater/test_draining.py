@@ -71,8 +71,7 @@ async def test_halt_spares_a_node_that_can_be_neither_drained_nor_asked(running,
     assert "a stop" not in steps(fake)
 
 
-async def test_rays_own_helpers_hold_no_drain(running, fake, monkeypatch):
-    monkeypatch.setattr(draining, "_LISTING_PAUSE_S", 0)
+async def test_rays_own_helpers_hold_no_drain(running, fake, virtual_time):
     cluster = await running(hosts())
     node = fake._running("a", None)
     node.ray.placed[Work("actor", "1", "proxy", node.node_id, internal=True)] = math.inf, {}

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from raycluster_sdk import ClusterBusyError, LockLostError, UnreachableError, concurrency
+from raycluster_sdk import ClusterBusyError, LockLostError, UnreachableError
 from tests.support.clusters import eventually, hosts, steps
 
 IMPATIENT = {"update": {"lock_timeout_s": 0}}
@@ -64,10 +64,9 @@ async def test_down_never_goes_without_the_lock_of_a_head_that_answers(connect, 
 
 
 async def test_a_lock_that_did_not_answer_in_time_does_not_count_as_held(
-    connect, fake, monkeypatch
+    connect, fake, virtual_time
 ):
     first = await stuck_at(fake, "a", "start", connect(hosts()).up())
-    monkeypatch.setattr(concurrency, "ANSWER_TIMEOUT_S", 0.05)
     fake.delay("h", "hold", seconds=1000, times=1)
     with pytest.raises(ClusterBusyError):
         await connect(hosts(**IMPATIENT)).down()

@@ -17,7 +17,6 @@ from raycluster_sdk import (
     Step,
 )
 from raycluster_sdk.events import Output
-from raycluster_sdk.updater.execute import machines
 from tests.support.clusters import (
     changed,
     counted,
@@ -29,11 +28,7 @@ from tests.support.clusters import (
     steps,
 )
 
-
-@pytest.fixture(autouse=True)
-def _hurry(monkeypatch):
-    monkeypatch.setattr(machines, "FIRST_PAUSE_S", 0.01)
-    monkeypatch.setattr(machines, "GRACE_S", 0.05)
+pytestmark = pytest.mark.usefixtures("virtual_time")
 
 
 def leased(workers=2, **keys):
@@ -231,11 +226,11 @@ async def test_autoscaling_leaves_a_worker_queued_for_as_long_as_it_is_wanted(ru
     cluster = await running(leased(0, max_workers=1, head={"resources": {"CPU": 0}}))
     fake.queue()
     fake.set_demand([{"CPU": 1}])
-    async with cluster.autoscale(interval=0.01):
-        await eventually(lambda: [call.step for call in fake.calls].count("hold") >= 3, 5)
+    async with cluster.autoscale(interval=1):
+        await eventually(lambda: [call.step for call in fake.calls].count("hold") >= 3, 300)
         assert steps(fake, "worker-0") == ["acquire"]
         fake.set_demand()
-        await eventually(lambda: "release" in steps(fake, "worker-0"), 5)
+        await eventually(lambda: "release" in steps(fake, "worker-0"), 300)
 
 
 async def test_check_before_and_after_up(fake):
@@ -250,12 +245,12 @@ async def test_check_before_and_after_up(fake):
 async def test_watch_replaces_lost_and_expiring_workers_and_never_an_expiring_head(running, fake):
     cluster = await running(leased())
     before = await held(cluster)
-    fake.queue("worker-0", seconds=0.3)
+    fake.queue("worker-0", seconds=30)
     fake.preempt("worker-0")
     for name in ("head", "worker-1"):
         fake.preempt(name, "its time limit is near", warn=True)
-    async with cluster.watch(interval=0.01):
-        await eventually(lambda: {"worker-0 start", "worker-1 start"} <= set(steps(fake)), 5)
+    async with cluster.watch(interval=1):
+        await eventually(lambda: {"worker-0 start", "worker-1 start"} <= set(steps(fake)), 300)
     after = await held(cluster)
     assert {name for name in before if after[name] != before[name]} == {"worker-0", "worker-1"}
     assert steps(fake, "worker-0").count("release") == 1

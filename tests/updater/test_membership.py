@@ -10,7 +10,6 @@ from raycluster_sdk import (
     ConflictError,
     NotRunningError,
     UnreachableError,
-    concurrency,
 )
 from tests.support.clusters import hosts, kinds, node_ids, reasons, steps
 
@@ -209,8 +208,9 @@ async def test_a_listed_host_cannot_be_forgotten(running):
             await cluster.forget(host)
 
 
-async def test_a_provider_that_never_lists_its_nodes_is_unreachable(connect, fake, monkeypatch):
-    monkeypatch.setattr(concurrency, "ANSWER_TIMEOUT_S", 0.05)
+async def test_a_provider_that_never_lists_its_nodes_is_unreachable(
+    connect, fake, monkeypatch, virtual_time
+):
     monkeypatch.setattr(fake, "machines", lambda config: asyncio.sleep(1000))
     with pytest.raises(UnreachableError, match="listing the cluster's machines took over"):
         await connect(hosts()).plan()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from raycluster_sdk.concurrency import answering, cancel, for_each, gather
+from raycluster_sdk.concurrency import answering, cancel, for_each, gather, now
 from raycluster_sdk.config.hosts import Login, login_to
 from raycluster_sdk.config.model import AuthConfig, ClusterConfig
 from raycluster_sdk.errors import CommandError, ConfigError, ConflictError, UnreachableError
@@ -188,13 +188,13 @@ class Pool:
         async def visit(name: str) -> None:
             login = logins[name]
             since, reason = self._silent.get(login, (None, ""))
-            if since is None or time.monotonic() - since > _SILENT_S or login in needed:
+            if since is None or now() - since > _SILENT_S or login in needed:
                 try:
                     async with answering(name, "reading its claim"):
                         found[name] = await self._reach(login, config.auth).read_claim()
                 except (UnreachableError, CommandError) as error:
                     reason = str(error)
-                    self._silent[login] = time.monotonic(), reason
+                    self._silent[login] = now(), reason
                 else:
                     self._silent.pop(login, None)
                     return

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import time
 from collections.abc import Callable
 
 import attrs
 
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.config.model import UpdateConfig
 from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.lease import Lease
@@ -53,7 +53,7 @@ class ApplyContext:
     built: dict[str, Versions] = attrs.field(factory=dict)
     # A lock for each machine on which several workers start.
     shared_machines: dict[str, asyncio.Lock]
-    _began: float = attrs.field(factory=time.monotonic, init=False)
+    _began: float = attrs.field(factory=now, init=False)
 
     @functools.cached_property
     def requests(self) -> MachineRequests:
@@ -77,7 +77,7 @@ class ApplyContext:
         return self.diff.plan.cluster
 
     def elapsed(self) -> float:
-        return time.monotonic() - self._began
+        return now() - self._began
 
     def node(self, name: str, *, stopping: bool = False) -> Node:
         """A node that is `stopping` still belongs to the old head, until a new one is ready."""

@@ -142,10 +142,10 @@ async def test_the_hosts_helper_or_the_callers_login_is_used(
         assert await registry_digest(engine, image) == digest
 
 
-async def test_a_silent_registry_gives_no_digest(home, engine, monkeypatch):
-    monkeypatch.setattr("raycluster_sdk.runners.engine.pulling._DIGEST_TIMEOUT_S", 0.5)
+async def test_a_silent_registry_gives_no_digest(home, engine, clock):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert await registry_digest(engine, f"127.0.0.1:{silent.getsockname()[1]}/app") is None
+        image = f"127.0.0.1:{silent.getsockname()[1]}/app"
+        assert await clock.hurry(registry_digest(engine, image)) is None
 
 
 HUB = "https://index.docker.io/v1/"

@@ -231,6 +231,12 @@ async def test_a_refused_key_is_not_hammered_but_can_be_let_in(rack, connect, ne
     assert await sh(connect(key=key), "hostname") == "host0"
 
 
+async def test_a_refused_login_names_an_identity_file_that_is_missing(connect, new_key, dot_ssh):
+    (dot_ssh / "config").write_text(f"IdentityFile {new_key('stranger')}\nIdentityFile /gone")
+    with pytest.raises(UnreachableError, match="The IdentityFile /gone of the SSH config does not"):
+        await connect(key=None).open()
+
+
 async def test_unreachable_hosts_are_named_with_the_cause(rack, connect):
     with pytest.raises(UnreachableError, match=r"port 23: connection refused; check that sshd"):
         await connect(0, port=23).open()
