@@ -252,6 +252,8 @@ class FakeControls:
         model = self._running(node, cluster)
         model.stop()
         model.container = model.container and attrs.evolve(model.container, running=False)
+        for service in model.services.values():
+            service.reboot()
 
     def kill(
         self, node: str, process: Literal["raylet", "dashboard"], *, cluster: str | None = None

@@ -26,6 +26,7 @@ from raycluster_sdk.model.python_env import Unresolved
 from raycluster_sdk.model.ray_api import JobRequest, RayApi
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Command, VersionSource, Where
+from raycluster_sdk.model.service import Launcher
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.tree import MountState, Tree
 from raycluster_sdk.node.steps import NodeStep, Reporter
@@ -50,6 +51,7 @@ class FakeDriver:
             image_id=self._world.build(node.spec),
             host_home=HOME if node.has_host and model.container else "",
             busy_ports=host.busy_ports(),
+            launcher=Launcher.SYSTEMD if node.has_host else None,
             strangers=host.strangers(model.cluster),
         )
 

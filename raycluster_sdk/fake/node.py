@@ -14,6 +14,7 @@ import attrs
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.mounts import FakeMounts
 from raycluster_sdk.fake.ray import FakeRay
+from raycluster_sdk.fake.services import FakeService
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.ray_api import RayNode
@@ -55,6 +56,7 @@ class FakeNode:
     python_envs: str = ""
     # Holds the files of the host, where the node is a container on one.
     host: FakeNode | None = None
+    services: dict[str, FakeService] = attrs.field(factory=dict)
 
     @property
     def is_running(self) -> bool:
@@ -84,6 +86,7 @@ class FakeNode:
             volumes=tuple(self.volumes.values()),
             image_id=image_id if with_files and self.container else None,
             mounts=self.mounts.check(self.files) if with_files and can_look else None,
+            services={name: each.state() for name, each in self.services.items()},
             **of_the_host,
         )
 

@@ -9,9 +9,11 @@ import attrs
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.node import HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeRay, play, scripted
+from raycluster_sdk.fake.services import FakeService
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
 from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.service import Launcher, Service
 from raycluster_sdk.model.state import Container, Head, Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.volume import RESULTS_TARGET
@@ -117,11 +119,22 @@ class FakeSteps:
         else:
             self._join()
 
+    async def services(self, step: steps.SyncServices) -> None:
+        model = self._model
+        model.require(model.record, "a service came before its record")
+        for name in step.remove:
+            model.services.pop(name, None)
+        for service, launcher in step.run:
+            model.services[service.name] = self._service(service, launcher)
+
     async def remove(self, step: steps.Remove) -> steps.Removed:
         model = self._model
         model.stop()
         left = self._host.nodes[model.cluster, model.name] = model.remove(step)
         return steps.Removed(tuple(left.kept()), self._host.notes.get(model.cluster, Notes()).hosts)
+
+    def _service(self, service: Service, launcher: Launcher) -> FakeService:
+        return FakeService(service, launcher)
 
     def _start_head(self, epoch: str) -> None:
         node, model = self._node, self._model

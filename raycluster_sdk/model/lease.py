@@ -31,6 +31,9 @@ class Lease:
     host: str | Login | None = None
     disposable: bool = False
     released: bool = False
+    is_job: bool = False
+    release_command: str = attrs.field(default="", repr=False)
+    hold_test: str = attrs.field(default="", repr=False)
 
     @property
     def usable(self) -> bool:

@@ -40,6 +40,11 @@ class Service:
         """Whether it gets the node's best launcher, instead of a detached process."""
         return False
 
+    @property
+    def needs_boot(self) -> bool:
+        """Whether it is refused where nothing would start it after a reboot."""
+        return False
+
     def recorded(self) -> Mapping[str, object]:
         """What records compare and plans show of it."""
         return attrs.asdict(self)
@@ -53,8 +58,10 @@ class ServiceState:
         running: Whether its process is there.
         launcher: What starts it.
         report: What it last wrote to the file `report` in its folder.
+        seen: When it was looked at, by the node's clock.
     """
 
     running: bool
     launcher: Launcher = Launcher.PROCESS
     report: str = ""
+    seen: float = attrs.field(default=0, eq=False)

@@ -8,6 +8,7 @@ from raycluster_sdk.errors import CommandError, EngineError, UnreachableError
 from raycluster_sdk.files.inline import secret_sums
 from raycluster_sdk.files.ledger import delete_secrets_script
 from raycluster_sdk.model.record import Record, encode
+from raycluster_sdk.node import services
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import NODE_MARKER, end_script
 from raycluster_sdk.node.ray_start import temp_dir
@@ -30,7 +31,8 @@ async def remove_from_host(shell: NodeShell, home: str) -> None:
     script = delete_secrets_script(secret_sums(shell.spec.config)) + "(($? == 0)) || exit\n"
     script += node_script("remove_temp", usual=temp_dir(shell.folder(home)))
     script += node_script("bootstrap_file", home="") + node_script("remove")
-    await shell.script("cleaning up", end_script(NODE_MARKER, graceful=True) + script)
+    script = services.REMOVE_ALL + end_script(NODE_MARKER, graceful=True) + script
+    await shell.script("cleaning up", script)
 
 
 async def remove_temp(shell: NodeShell) -> None:

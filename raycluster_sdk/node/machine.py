@@ -38,6 +38,12 @@ class Machine(Lease):
         disposable: Releasing ends all that runs there, so `down` releases it even if it does not
             answer.
         released: `release` has begun, so a `watch` does not take the machine's end for a loss.
+        is_job: The machine is a batch job, which ends with its host. Nothing is set up there to
+            come back from a reboot.
+        release_command: Bash that gives the machine back when it is run on it, with no credential
+            of the caller's. A cluster that ends itself runs it; without it, the machine is kept.
+        hold_test: Bash that fails on the machine if it is no longer the node's. A supervisor runs
+            it before it starts Ray again.
         connect: Makes the way to run commands there, in place of SSH. It is called once for each
             `id`, and the provider closes what it returns.
         connect_via: The same, for a machine behind an SSH host. It is given a function from a

@@ -26,7 +26,15 @@ ContainerOn = Callable[[str], Awaitable[NodeContainer]]
 # A container is only called broken after this, since that has it replaced.
 _RETRY_PAUSES_S = (0.2, 1, 2)
 # Facts that the host knows better than its container, whose image rarely has iproute2.
-_OF_THE_HOST = ("machine", "identity", "busy_ports", "interface", "addresses")
+_OF_THE_HOST = (
+    "machine",
+    "identity",
+    "busy_ports",
+    "interface",
+    "addresses",
+    "services",
+    "launcher",
+)
 _OF_THE_OUTSIDE = (
     "strangers",
     "siblings",

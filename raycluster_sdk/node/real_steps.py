@@ -13,6 +13,7 @@ from raycluster_sdk.files.courier import Courier, Peers
 from raycluster_sdk.files.ledger import accept_script
 from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.service import Launcher, Service
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.volume import Volume
@@ -23,6 +24,7 @@ from raycluster_sdk.node import (
     new_container,
     processes,
     python_env,
+    services,
     steps,
 )
 from raycluster_sdk.node.connections import machine_of
@@ -183,6 +185,16 @@ class RealSteps:
         async with self._noting_files(shell) if step.command else contextlib.nullcontext():
             await start_ray(shell, node, step, self._reporter)
 
+    async def services(self, step: steps.SyncServices) -> None:
+        state, shell = self._node.state, self._place.host or await self._shell()
+        for name in step.remove:
+            await services.remove(shell, name)
+        for service, launcher in step.run:
+            await services.install(shell, service.name, await self._program(service), launcher)
+        at_boot = any(launcher is Launcher.ENGINE for _, launcher in step.run)
+        if at_boot or any(each.launcher is Launcher.ENGINE for each in state.services.values()):
+            await services.start_with_container(await self._place.container_on(), state, at_boot)
+
     async def remove(self, step: steps.Remove) -> steps.Removed:
         state, place = self._node.state, self._place
         if state.container_runs and state.logs:
@@ -201,6 +213,9 @@ class RealSteps:
         notes, earlier = await kept_folder.read_folder(place.host)
         await home.remove_from_host(place.host, state.host_home or state.home)
         return steps.Removed((*kept.values(), *earlier), notes.hosts)
+
+    async def _program(self, service: Service) -> services.Program:
+        raise TypeError(f"{service.name} is no service")
 
     async def _shell(self) -> NodeShell:
         return await self._place.shell(self._node.state)

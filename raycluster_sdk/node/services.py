@@ -8,18 +8,24 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.state import NodeState
-from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import FUNCTIONS as PROCESS_FUNCTIONS
 
+if TYPE_CHECKING:
+    from raycluster_sdk.node.container import NodeContainer
+
 FUNCTIONS = PROCESS_FUNCTIONS + node_script("linger") + node_script("services")
-REMOVE_ALL = 'for each in "$state"/services/*; do remove_service "$each" || exit; done\n'
+REMOVE_ALL = f"""{FUNCTIONS}
+for each in "$state"/services/*; do remove_service "$each" || exit; done
+_rc_unlinger
+"""
 
 
 @attrs.frozen(kw_only=True)
@@ -88,7 +94,7 @@ def parse_services(sections: Iterable[str]) -> dict[str, ServiceState]:
     found = {}
     for section in sections:
         line, _, report = section.partition("\n")
-        name, launcher, pid = line.rsplit(" ", 2)
+        name, launcher, pid, seen = line.rsplit(" ", 3)
         known = Launcher(launcher) if launcher in list(Launcher) else Launcher.PROCESS
-        found[name] = ServiceState(running=bool(pid), launcher=known, report=report)
+        found[name] = ServiceState(running=bool(pid), launcher=known, report=report, seen=int(seen))
     return found

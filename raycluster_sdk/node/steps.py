@@ -10,6 +10,7 @@ import attrs
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.record import Member, Versions
 from raycluster_sdk.model.requests import Sink, discard
+from raycluster_sdk.model.service import Launcher, Service
 from raycluster_sdk.model.steps import Step
 
 if TYPE_CHECKING:
@@ -189,6 +190,18 @@ class Start(CommandStep):
 
     name = Step.START
     gcs_epoch: str = ""
+
+
+@attrs.frozen
+class SyncServices(NodeStep[None]):
+    """`remove` the services of these names, and have each of `run` work, under its launcher.
+
+    Raise `CommandError` if one does not come up. Ray is left alone.
+    """
+
+    name = Step.SERVICES
+    run: tuple[tuple[Service, Launcher], ...] = ()
+    remove: tuple[str, ...] = ()
 
 
 @attrs.frozen

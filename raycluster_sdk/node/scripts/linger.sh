@@ -1,7 +1,6 @@
 # Functions for logind's linger, which keeps the user's systemd running while nobody is logged in.
 # If we turn it on, each node that needs it leaves a file, and the last one to go turns it off.
 : "${state?}"
-export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/run/user/$UID}
 _rc_lingering=${state%/*/*}/.linger/$HOSTNAME
 _rc_lingerer=${state#"${state%/*/*}"/}
 _rc_lingerer=$_rc_lingering/${_rc_lingerer/\//:}
@@ -15,6 +14,7 @@ _rc_may_linger() {
 # Returns once the user's systemd answers.
 _rc_linger() {
     local tick
+    export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/run/user/$UID}
     if [[ -d $_rc_lingering ]] || ! _rc_lingers; then
         mkdir -p "$_rc_lingering" && : >"$_rc_lingerer" || return
         _rc_lingers || loginctl --no-ask-password enable-linger "$UID" || return

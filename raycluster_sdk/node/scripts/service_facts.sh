@@ -7,7 +7,7 @@ for service in "$state"/services/*/; do
     read -r pid <"$service/pid"
     read -r line <"$service/launcher"
     grep -qszxF "RAYCLUSTER_SERVICE=$service" "/proc/$pid/environ" || pid=''
-    say service "${service##*/} ${line:-process} $pid"$'\n'
+    say service "${service##*/} ${line:-process} $pid "; date +%s
     [[ -s $service/report ]] && head -c 10000 "$service/report"
 done
 if [[ $ask ]]; then

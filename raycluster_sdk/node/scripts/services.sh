@@ -58,6 +58,7 @@ unlaunch_service() {
     describe_service "$1"
     case $launcher in
     systemd)
+        export XDG_RUNTIME_DIR=${XDG_RUNTIME_DIR:-/run/user/$UID}
         rm -f "$unit" "${unit%/*}/default.target.wants/$tag.service" || return
         rmdir "${unit%/*}/default.target.wants" "${unit%/*}" "${unit%/*/*}" "${unit%/*/*/*}"
         systemctl --user stop "$tag"

@@ -39,6 +39,7 @@ from raycluster_sdk.updater.decide.requests import requested
 from raycluster_sdk.updater.decide.risk import work_at_risk
 from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.decide.select import Selection, select
+from raycluster_sdk.updater.decide.services import service_conflicts
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.trial import choose_trial, with_head_trial
 from raycluster_sdk.updater.decide.variables import as_recorded, require_variables
@@ -150,6 +151,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         for x in conflicts(snapshot, each.node)
     ]
     found += machine_conflicts(snapshot, intent)
+    found += service_conflicts(snapshot, changes)
     gcs = snapshot.gcs_node
     if work_unknown and gcs and (new_epoch or gcs.name in stopped) and not teardown:
         message = f"a restart may kill jobs that we cannot see: {work_unknown}"

@@ -19,6 +19,7 @@ from raycluster_sdk.updater.decide.fields import (
     REPLACE,
     RESTART,
     RULES,
+    SERVICE,
     Rule,
     changes,
 )
@@ -29,6 +30,7 @@ from raycluster_sdk.updater.decide.python_env import (
     environment_items,
     package_changes,
 )
+from raycluster_sdk.updater.decide.services import service_changes
 from raycluster_sdk.updater.decide.steps import ALSO_REDO, STEP_RULES, Part, in_order
 from raycluster_sdk.updater.decide.token import ignores_token
 
@@ -114,8 +116,11 @@ class Needs:
         if lease and not lease.usable:
             for rule, reason in without_machine(lease, settings.group or settings.role):
                 self.add(rule, reason)
+            self.reasons += service_changes(self._node)
             return
         self._compare_node(running=running, foreign=foreign)
+        for change in service_changes(self._node):
+            self.add(SERVICE, change)
         # Moving the head ends all work, which it may as well go on with to the last moment.
         leaves = lease and (lease.outdated or (lease.expiring and not self.spec.is_head))
         if lease and leaves and Step.RELEASE not in self.anew:
@@ -166,6 +171,9 @@ class Needs:
         if Step.START in steps:
             steps.update(stopping_steps(self.spec, state, drain=drain, evict=evict))
             steps.update((Step.BUILD, Step.SWITCH) if settings.python_env else ())
+        if settings.services and self.kind is not ActionKind.SYNC:
+            # A service is made from the node's settings, ports and container.
+            steps.add(Step.SERVICES)
         on_host = self._node.initializes_host and Step.INITIALIZE in steps
         if Step.CONTAINER in steps:
             steps.update([Step.PULL] if settings.image else [])

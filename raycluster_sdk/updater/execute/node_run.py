@@ -40,6 +40,7 @@ from raycluster_sdk.updater.execute.draining import await_drivers, drain
 from raycluster_sdk.updater.execute.machines import acquire
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
+from raycluster_sdk.updater.execute.services import sync_services
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
 from raycluster_sdk.updater.observe.local_files import mount_source
 
@@ -155,6 +156,9 @@ class NodeRun:
                 await self._finish(step, **await self._start())
                 if self._spec.is_head:
                     context.head.ready.set()
+            case Step.SERVICES:
+                await sync_services(context, self.name)
+                await self._finish(step)
             case Step.REMOVE:
                 await self._remove()
             case _ if step in COMMAND_SETTINGS:
