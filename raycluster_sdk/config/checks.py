@@ -18,6 +18,7 @@ from raycluster_sdk.config.machines import check_machines, choose_free_ports
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConfig, Host, RayConfig
 from raycluster_sdk.config.rules import MACHINE_PROVIDERS, is_built_in
 from raycluster_sdk.config.sizes import oversized_nodes
+from raycluster_sdk.config.storage import storage_clashes
 
 _HOST_KEYS = ("head_ip", "worker_ips", "external_head_ip")
 _ADDRESS_SWITCHES = ("use_internal_ips", "use_external_head_ip")
@@ -33,6 +34,8 @@ def check_cluster(config: ClusterConfig, faults: list[Finding]) -> list[Finding]
     faults += checks.start_commands()
     faults += checks.docker()
     faults += [fault for fault in oversized_nodes(config) if checks.is_valid(*fault.path)]
+    if config.shared_storage and checks.is_valid("shared_storage"):
+        faults += [fault for fault in storage_clashes(config) if checks.is_valid(*fault.path)]
     if not checks.is_valid("provider", "type"):
         return []
     faults += checks.provider()

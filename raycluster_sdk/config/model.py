@@ -489,6 +489,8 @@ class ClusterConfig(_Section):
         secret_env: Names of variables whose values are secrets, whatever they look like.
         python_env: The Python and the packages to install on every node, or None if they have Ray.
         machine: What each node asks of a `HostSource` of your own. A change replaces the machine.
+        shared_storage: The full path of a folder that all hosts share, or a URI. Jobs, commands and
+            hooks get it as `RAY_SHARED_STORAGE`.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
 
@@ -526,6 +528,7 @@ class ClusterConfig(_Section):
     secret_env: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     python_env: PythonEnv | None = None
     machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    shared_storage: str | None = attrs.field(default=None, converter=_optional_path)
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

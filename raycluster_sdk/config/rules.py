@@ -17,6 +17,7 @@ from raycluster_sdk.config.network import parse_port_range, parse_subnet
 from raycluster_sdk.config.python_env import check_python_env, check_requirement
 from raycluster_sdk.config.scalars import UNFILLED, from_base64, is_placeholder
 from raycluster_sdk.config.sizes import long_as_json, long_variables, long_word
+from raycluster_sdk.config.storage import check_storage
 from raycluster_sdk.config.variables import slips
 
 # An installed entry point of one of these names comes first, since it may be older than ours.
@@ -251,10 +252,10 @@ def _group_name(name: str) -> Iterator[str]:
 _count = _must(lambda value: value >= 0, "must be 0 or more")
 _positive = _must(lambda value: value > 0, "must be more than 0")
 _port = _must(lambda value: value == "auto" or 0 < value < 65536, "must be from 1 to 65535")
-_path = _all(
-    _must(bool, "a path cannot be empty"),
-    _must(lambda path: len(path.encode()) <= MAX_PATH, f"a path has at most {MAX_PATH:,} bytes"),
+_short_path = _must(
+    lambda path: len(path.encode()) <= MAX_PATH, f"a path has at most {MAX_PATH:,} bytes"
 )
+_path = _all(_must(bool, "a path cannot be empty"), _short_path)
 _run_options = _each(long_word)
 _user = _form(rf"(?!-)[^{_CONTROL}:<>{{}}$]+\$?", "is not a user name; give the login name alone")
 _image = _form(r"[A-Za-z0-9\[][\w.:/@\[\]-]*", "is not an image name such as rayproject/ray:2.61.0")
@@ -373,6 +374,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "file_mounts": _entries(_path),
         "secret_env": _each(_form("[^=]+", "list the variables' names, without their values")),
         "cluster_synced_files": _each(_path),
+        "shared_storage": _all(check_storage, _short_path),
         "worker_groups": _entries(_group_name),
     },
 }

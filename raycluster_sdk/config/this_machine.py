@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import itertools
+import os
 import shlex
 import sysconfig
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from raycluster_sdk.config.model import (
     ProviderConfig,
     RayConfig,
 )
+from raycluster_sdk.config.storage import is_uri
 from raycluster_sdk.config.writing import plain
 from raycluster_sdk.errors import ConfigError, Problem
 
@@ -41,6 +43,9 @@ def local_config(
         raise ConfigError(Problem(f"is set by local(); {_DECIDED[key]}", key) for key in taken)
     if isinstance(workers, int):
         _check_count(workers)
+    storage = keys.get("shared_storage")
+    if storage and isinstance(storage, str | os.PathLike) and not is_uri(str(storage)):
+        keys = {**keys, "shared_storage": os.path.abspath(os.path.expanduser(storage))}
     # A first pass with counted nodes checks and normalises what the caller gave.
     counts = {"min_workers": workers, "max_workers": max_workers}
     given = load_dict({"cluster_name": name, "provider": {"type": "fake"}, **counts, **keys})

@@ -9,6 +9,7 @@ import attrs
 
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig, OnChange, ParamValue, Port
+from raycluster_sdk.config.storage import folder_of
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.service import Service
@@ -65,6 +66,7 @@ class Settings:
         port_range: The range of the node's ports, as `LOW-HIGH`.
         interface: The interface or subnet that picks Ray's address.
         python_env: The pinned Python environment.
+        shared_storage: The folder or the URI that all nodes share.
         sbatch: The options of the node's Slurm job.
         machine: The settings of the machine that a `HostSource` obtains for the node.
     """
@@ -103,6 +105,7 @@ class Settings:
     port_range: str | None = None
     interface: str | None = None
     python_env: Environment | None = None
+    shared_storage: str | None = attrs.field(default=None, repr=False)
     sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
     machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
@@ -115,6 +118,11 @@ class Settings:
     def services(self) -> tuple[Service, ...]:
         """The services that the node should run: the fields whose value is one."""
         return tuple(x for x in attrs.astuple(self, recurse=False) if isinstance(x, Service))
+
+    @property
+    def shared_folder(self) -> str | None:
+        """`shared_storage`, unless that is a URI."""
+        return folder_of(self.shared_storage)
 
     @property
     def uses_redis(self) -> bool:

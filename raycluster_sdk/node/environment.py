@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.config.python_env import has_python_env
+from raycluster_sdk.config.storage import STORAGE_VARIABLE
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.invocation import Invocation
@@ -45,7 +46,11 @@ def invocation(
 def _cluster_variables(node: Node) -> dict[str, str]:
     spec, head = node.spec, node.head
     env = {"RAY_CLUSTER_NAME": spec.cluster}
-    own = {"RAY_NODE_IP": node.state.address, "RAY_NODE_INTERFACE": node.state.interface}
+    own = {
+        "RAY_NODE_IP": node.state.address,
+        "RAY_NODE_INTERFACE": node.state.interface,
+        STORAGE_VARIABLE: spec.settings.shared_storage,
+    }
     env |= {name: value for name, value in own.items() if value}
     env |= {"RAY_USAGE_STATS_ENABLED": "1"} if spec.config.ray.usage_stats else _NO_STATS
     if head.token or head.gcs_port or spec.settings.auth_mode == "disabled":

@@ -11,6 +11,8 @@ from tests.support.rack_network import SYSTEM_PATH
 
 USER = "ops"
 UID = 1500
+# The one folder that a rack's hosts have in common. It belongs to the user.
+SHARED = "/mnt/shared"
 LOGIN_PATH = f"{sysconfig.get_path('scripts')}:{SYSTEM_PATH}"
 # Kept beside the overlay, so that the test can read and write them directly.
 OWN_FOLDERS = {
@@ -85,6 +87,7 @@ def _system_entries(database):
 
 def _fstab(disk, homes):
     sources = {folder: own_folder(disk, folder) for folder in OWN_FOLDERS} | {"/home": homes}
+    sources[SHARED] = disk.parent / "shared"
     mounts = [
         ("overlay", "", "overlay", f"lowerdir=/,upperdir={disk}/changes,workdir={disk}/work"),
         *((source, folder, "none", "bind") for folder, source in sources.items()),

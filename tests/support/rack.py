@@ -24,6 +24,7 @@ class Rack:
 
     Log in as `rack.user` with the key file `rack.key`. Hosts see the test at `rack.client_ip`.
     With `docker`, each host has an engine of its own that holds `rack.images`.
+    The hosts' `/mnt/shared` is one folder, which the test finds at `rack.shared`.
     """
 
     user = host_disk.USER
@@ -67,6 +68,7 @@ class Rack:
             self._on_all(Host.halt)
             shutil.rmtree(self.shared_homes, ignore_errors=True)
             host_disk.make_home(self.shared_homes, self.public_key)
+        self._empty_shared()
         self._on_all(Host.reset)
 
     @contextlib.contextmanager
@@ -113,9 +115,16 @@ class Rack:
         self.shared_homes = folder / "homes" if self._shares_home else None
         self.image_store = folder / "images"
         self.hosts = [Host(self, index) for index in range(self._size)]
+        self.shared = folder / "shared"
+        self._empty_shared()
         if self.docker:
             self._stock_images()
         self.reset()
+
+    def _empty_shared(self):
+        shutil.rmtree(self.shared, ignore_errors=True)
+        self.shared.mkdir()
+        os.chown(self.shared, host_disk.UID, host_disk.UID)
 
     def _stock_images(self):
         """Build once and copy the store, so that an image has one id on every host."""

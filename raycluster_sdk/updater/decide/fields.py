@@ -57,6 +57,7 @@ RULES: Mapping[str, Rule] = {
     "activate": RESTART,
     "python_env": RESTART,
     "env": RESTART,
+    "shared_storage": RESTART,
     "start_commands": RESTART,
     "start_params": RESTART,
     "resources": RESTART,
@@ -76,7 +77,7 @@ RULES: Mapping[str, Rule] = {
     "pre_stop": Rule(ActionKind.HOOK, None),
 }
 # A container's mounts are fixed when it is made.
-CONTAINER_RULES: Mapping[str, Rule] = {**RULES, "file_mounts": REPLACE}
+CONTAINER_RULES: Mapping[str, Rule] = {**RULES, "file_mounts": REPLACE, "shared_storage": REPLACE}
 CONTENT_RULES: Mapping[str, Rule] = {
     "sync": Rule(ActionKind.SYNC, Step.FILES),
     "restart": RESTART,

@@ -16,6 +16,7 @@ from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig, DockerConf
 from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.config.params import take_mapping
 from raycluster_sdk.config.rules import flag_name
+from raycluster_sdk.config.storage import normalized
 from raycluster_sdk.config.variables import env_of, values_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.names import HEAD, Role
@@ -185,6 +186,7 @@ def _settings(
         auth_token=(env.get("RAY_AUTH_TOKEN") or files.token) if with_token else None,
         post_start=config.hooks.post_start + own.hooks.post_start,
         pre_stop=config.hooks.pre_stop + own.hooks.pre_stop,
+        shared_storage=normalized(config.shared_storage),
         sbatch=sbatch_options(config, group_name),
         machine=machine_settings(config, group_name),
         **values,
