@@ -43,6 +43,7 @@ _SIDE_BY_SIDE = "display:inline-block;vertical-align:top;margin:2px 16px 2px 0"
 _EFFECTS = {
     "hook": "Runs hooks only; Ray keeps running",
     "sync": "Copies changed files; Ray keeps running",
+    "service": "Starts, changes or removes a process beside Ray; Ray keeps running",
     "create": "Sets the node up and starts Ray",
     "restart": "Stops and starts Ray",
     "reinit": "Stops Ray, sets the node up again and starts Ray",

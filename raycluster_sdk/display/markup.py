@@ -24,6 +24,7 @@ PINK = "232,96,176"
 _KINDS = {
     "hook": GREY,
     "sync": BLUE,
+    "service": BLUE,
     "create": GREEN,
     "restart": YELLOW,
     "reinit": ORANGE,

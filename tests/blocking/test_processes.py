@@ -8,7 +8,7 @@ SLOW_TO_CLEAN = """
         class SlowToClean(FakeProvider):
             slow, cleaning_s, cleaned = True, 0.3, False
 
-            async def perform(self, method, node, step, *rest, **records):
+            async def slowly(self, method, node, step, *rest, **records):
                 if self.slow and step.name == "start":
                     self.slow = False
                     os.kill(os.getpid(), signal.SIGINT)
@@ -24,7 +24,7 @@ SLOW_TO_CLEAN = """
         from tests.support.drivers import intercept
 
         fake = SlowToClean()
-        intercept(fake, perform=fake.perform)
+        intercept(fake, perform=fake.slowly)
         cluster = Cluster(config, provider=fake)
 
         async def in_a_loop():

@@ -113,6 +113,7 @@ def test_actions_have_a_word_a_sign_and_a_colour():
     assert [row[0] for row in page.rows] == [
         ". hook",
         ". sync",
+        ". service",
         "~ restart",
         "~ reinit",
         "! replace",
@@ -121,8 +122,8 @@ def test_actions_have_a_word_a_sign_and_a_colour():
         "- stop",
     ]
     badges = [given["style"] for _, given in page.tags if "radius" in given.get("style", "")]
-    assert len(set(badges[:6])) == 6
-    assert badges[6] == badges[4]
+    assert len(set(badges[:7])) == 6
+    assert (badges[2], badges[7]) == (badges[1], badges[5])
 
 
 def test_reasons_are_before_and_after():

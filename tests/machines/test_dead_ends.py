@@ -11,7 +11,8 @@ from raycluster_sdk.errors import CommandError, UnreachableError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.providers.pool.claims import Claim, HostState
 from raycluster_sdk.providers.pool.survey import Survey
-from raycluster_sdk.providers.slurm.queue import Job, why_blocked, why_too_long
+from raycluster_sdk.providers.slurm.queue import Job, JobId, why_blocked
+from raycluster_sdk.providers.slurm.requests import why_too_long
 from raycluster_sdk.providers.sourced import SourceProvider
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.support.clusters import hosts
@@ -28,7 +29,7 @@ def config(provider, **keys):
 )
 def test_a_job_over_the_time_limit_is_blocked(partition, reason, blocked):
     slurm = config({"type": "slurm", "sbatch": {"partition": partition}})
-    job = Job(1, "head", "PENDING", reason, "", None, None)
+    job = Job(JobId(1), "head", "PENDING", reason, "", None, None, False, 0)
     assert bool(why_blocked(slurm, job)) == blocked
 
 

@@ -62,6 +62,7 @@ async def test_where_on_the_fake(running, tmp_path):
         await cluster.upload(tmp_path, "x", where="inside")
     with pytest.raises(NotRunningError, match="with no host"):
         await (await running(counted(cluster_name="one"))).upload(tmp_path, "x", where="host")
+    await cluster.down()
     with pytest.raises(NotRunningError, match="has no image, so it runs in no container"):
         await (await running(hosts(cluster_name="bare"))).download("x", tmp_path, where="container")
 

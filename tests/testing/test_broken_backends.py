@@ -101,7 +101,9 @@ def skipping(skipped):
     async def perform(method, node, step, *rest, after=None, **records):
         if step.name is not skipped:
             return await method(step, *rest, after=after, **records)
-        return after and await method.__self__.save(after)
+        if after:
+            await method.__self__.save(after)
+        return () if skipped is Step.FILES else None
 
     return breaking(perform=perform)
 

@@ -159,7 +159,8 @@ async def test_random_edits(seed, tmp_path):
                 fake.crash(rng.choice(sorted(before)))
             plan = await cluster.plan(config)
             fake.calls.clear()
-            await cluster.apply(plan)
+            # A dead head's kept state may have work waiting for it.
+            await cluster.apply(plan, force=plan.work_unknown == "the head is down")
             assert {step.split()[0] for step in steps(fake)} <= set(kinds(plan))
             assert not await cluster.plan()
             after = await node_ids(cluster)

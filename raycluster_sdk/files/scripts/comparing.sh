@@ -109,7 +109,7 @@ as_written() {
 # nor the facts in $2 have it, and nor has a container's image. A secret is never among them.
 only_copies() {
   local ours=/dev/null
-  [[ ! -e $1/held/ours ]] || ours=$1/held/stamps
+  if [[ -e $1/held/ours ]] && is_sound "$1/held"; then ours=$1/held/stamps; fi
   stamps | sed -z '/^[^ ]* [8a]... /!d' | comm -z23 - "$ours" >"$work/unvouched"
   [[ -s $work/unvouched ]] || return 0
   names <"$work/unvouched" | comm -z23 - <(sort -zu -- "$1/secrets" 2>/dev/null) >"$work/present"
