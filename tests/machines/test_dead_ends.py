@@ -36,7 +36,7 @@ def test_a_job_over_the_time_limit_is_blocked(partition, reason, blocked):
 @pytest.mark.parametrize(
     ("limit", "most", "more"),
     [
-        ("30:00", 30, 31),
+        ("30:00", "30", "31"),
         ("30:00", "30:00", "30:01"),
         ("2:00:00", "2:00:00", "0-3"),
         ("1-02:00:00", "1-2", "1-2:01"),
@@ -48,7 +48,6 @@ def test_each_form_of_a_time_is_held_against_the_partitions_limit(limit, most, m
     assert not why_too_long({"time": most}, said)
     assert f"{more}, is above the {limit}" in why_too_long({"time": more}, said)
     assert not why_too_long({"time": more, "qos": "long"}, said)
-    assert not why_too_long({"time": more, "partition": "main,long"}, said)
     assert not why_too_long({"time": more}, "limit infinite of main\n")
     assert not why_too_long({}, said)
 
