@@ -88,13 +88,22 @@ class FakeControls:
         """
         self._world.blocks.append((node, (ports,) if isinstance(ports, int) else ports, source))
 
+    def unshare(self, node: str) -> None:
+        """Give a node a folder of its own at the path of `shared_storage`, until `heal`.
+
+        Args:
+            node: The node's name, or "head".
+        """
+        self._world.unshared.add(node)
+
     def heal(self, node: str | None = None) -> None:
-        """Take back failures, delays, outages and blocks.
+        """Take back failures, delays, outages, blocks and `unshare`.
 
         Args:
             node: Only those that name this node; by default, all.
         """
         self._faults.heal(node)
+        self._world.unshared = {each for each in self._world.unshared if node not in (None, each)}
         self._world.blocks[:] = [each for each in self._world.blocks if node not in (None, each[0])]
 
     def on_command(

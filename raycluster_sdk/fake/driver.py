@@ -18,7 +18,15 @@ from raycluster_sdk.fake.node import HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeApi, FakeRay, play, scripted, unscripted
 from raycluster_sdk.fake.steps import FakeSteps
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
-from raycluster_sdk.model.facts import OPEN, SILENT, HostFacts, RayInstall, StoredRecord, Target
+from raycluster_sdk.model.facts import (
+    OPEN,
+    SILENT,
+    HostFacts,
+    RayInstall,
+    StorageFault,
+    StoredRecord,
+    Target,
+)
 from raycluster_sdk.model.kept import Notes, size_text
 from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.plan import Deletion
@@ -99,6 +107,23 @@ class FakeDriver:
     async def listen(self, targets: Collection[Target]) -> AsyncIterator[Collection[Target]]:
         self._reach()
         yield targets
+
+    @contextlib.asynccontextmanager
+    async def mark_storage(
+        self, mark: str, *, in_image: bool = False, keep_folder: bool = False
+    ) -> AsyncIterator[StorageFault | None]:
+        await self._begin("storage")
+        self._world.marks[mark] = self._node
+        try:
+            yield None
+        finally:
+            del self._world.marks[mark]
+
+    async def find_mark(self, mark: str, *, in_image: bool = False) -> StorageFault | None:
+        await self._begin("storage")
+        writer = self._world.marks[mark]
+        shared = self._world.unshared.isdisjoint((self._node.name, writer.name, "head"))
+        return None if shared else StorageFault("unseen", "in time")
 
     async def stored_records(self) -> Sequence[StoredRecord]:
         nodes = self._reach().nodes.values()

@@ -15,7 +15,18 @@ from raycluster_sdk.fake.world import FakeHost
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.steps import Step
 
-_CALLS = ("observe", "versions", "hold", "save", "run", "upload", "download", "resolve", *Step)
+_CALLS = (
+    "observe",
+    "versions",
+    "hold",
+    "save",
+    "run",
+    "upload",
+    "download",
+    "resolve",
+    "storage",
+    *Step,
+)
 
 
 class Call(NamedTuple):

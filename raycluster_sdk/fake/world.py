@@ -74,6 +74,9 @@ class World:
         self.jobs: list[Outcome] = []
         # Firewall rules: the node that is dialled, its ports, and the node that dials.
         self.blocks: list[tuple[str, Container[int] | None, str | None]] = []
+        # The nodes whose `shared_storage` is a folder of their own, and who left each mark there.
+        self.unshared: set[str] = set()
+        self.marks: dict[str, Node] = {}
         self._addresses = (str(_FIRST_ADDRESS + offset) for offset in itertools.count())
 
     def host(self, name: str) -> FakeHost:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 import attrs
 
@@ -45,6 +46,16 @@ class RayInstall:
     lacks: tuple[str, ...] = ()
     # None if a shim hides it.
     version: str | None = None
+
+
+@attrs.frozen
+class StorageFault:
+    """Why a node cannot use the shared folder."""
+
+    # It does not see what another node wrote, or it cannot write.
+    kind: Literal["unseen", "unwritable"]
+    # How long it waited, or the system's error.
+    detail: str
 
 
 def release_of(ray: str) -> tuple[int, ...]:

@@ -105,7 +105,7 @@ class Record:
         engines: The engines on which the node may have a container or volumes.
         container_id: The container that was set up.
         life: The stored name of `gcs_epoch`.
-        address: The head's address at its last start.
+        address: The node's address at its last start.
         ports: The ports chosen for the last start, by purpose.
         gcs_port: Where the head's GCS really listened; a user's commands need not heed `ports`.
         has_dashboard: Whether the head's last start brought up a dashboard.

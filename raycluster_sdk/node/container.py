@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import attrs
@@ -146,6 +147,19 @@ class NodeContainer:
                 " remove --network"
             )
         return options
+
+    async def storage(self) -> dict[str, Any]:
+        """What binds the shared folder in; nothing if one of the user's own mounts holds it."""
+        folder = self.spec.settings.shared_folder
+        if folder is None:
+            return {}
+        host = (await self.options()).get("HostConfig", {})
+        targets = [each.get("Target", "") for each in host.get("Mounts") or ()]
+        targets += [each.split(":")[":" in each] for each in host.get("Binds") or ()]
+        if any(map(PurePosixPath(folder).is_relative_to, filter(None, targets))):
+            return {}
+        # Unlike `Binds`, this takes any path, and makes no folder where a mount is missing.
+        return {"HostConfig": {"Mounts": [{"Type": "bind", "Source": folder, "Target": folder}]}}
 
     async def start(self, container_id: str, folders: Iterable[str] = (), first: str = "") -> None:
         """Start the container, and give its user our folder and these `folders`.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
-    from raycluster_sdk.model.facts import HostFacts, RayInstall, StoredRecord, Target
+    from raycluster_sdk.model.facts import HostFacts, RayInstall, StorageFault, StoredRecord, Target
     from raycluster_sdk.model.kept import Notes
     from raycluster_sdk.model.plan import Deletion
     from raycluster_sdk.model.python_env import Unresolved
@@ -116,6 +116,31 @@ class NodeDriver(Protocol):
 
         Returns:
             A context manager that gives those which it holds.
+        """
+
+    def mark_storage(
+        self, mark: str, *, in_image: bool = False, keep_folder: bool = False
+    ) -> AbstractAsyncContextManager[StorageFault | None]:
+        """Write in the folder of `shared_storage`, as Ray's user, for others to find.
+
+        Args:
+            mark: A new name, for a folder that is there while the block runs.
+            in_image: Write from a short-lived container of the wanted image.
+            keep_folder: Leave the shared folder itself, if it had to be made.
+
+        Returns:
+            A context manager that gives what went wrong, if anything.
+        """
+
+    async def find_mark(self, mark: str, *, in_image: bool = False) -> StorageFault | None:
+        """Wait for another node's mark in the folder of `shared_storage`, and write in it.
+
+        Args:
+            mark: What that node's `mark_storage` was given.
+            in_image: Look from a short-lived container of the wanted image.
+
+        Returns:
+            What went wrong, if anything.
         """
 
     async def stored_records(self) -> Sequence[StoredRecord]:

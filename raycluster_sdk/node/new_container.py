@@ -64,7 +64,7 @@ async def create(
     if devices := _cdi_devices(box, options):
         options = gpus.with_cdi_devices(options, devices)
     detected = await _detected(box, options, notice)
-    body = merge_bodies(base_body(box), networking, detected, options, ours)
+    body = merge_bodies(base_body(box), networking, detected, options, await box.storage(), ours)
     if body["HostConfig"].get("IpcMode") == "host":
         body["HostConfig"].pop("ShmSize", None)
     try:
@@ -84,7 +84,7 @@ async def trial(box: NodeContainer, networking: Mapping[str, Any]) -> AsyncItera
     if devices := _cdi_devices(box, options):
         options = gpus.with_cdi_devices(options, devices)
     detected = await _detected(box, options, lambda _: None)
-    body = merge_bodies(base_body(box), networking, detected, options)
+    body = merge_bodies(base_body(box), networking, detected, options, await box.storage())
     for key in ("ExposedPorts", "NetworkingConfig", "Hostname"):
         body.pop(key, None)
     for key in ("PortBindings", "RestartPolicy", "ShmSize"):
@@ -177,7 +177,7 @@ async def _mount_points(box: NodeContainer) -> tuple[str, dict[str, str], list[s
     folders = [each.rstrip("/") or "/" for each, mount in mounts.items() if mount.tree.is_dir]
     paths = (f".{each[1:]}" if each.startswith("~") else each for each in folders)
     script = f"set -- {shlex.join(paths)}\n{scripts('lasting')}{node_script('mount_parents')}"
-    async with probe(box) as shell:
+    async with probe(box, with_storage=True) as shell:
         output = await shell.script("looking at the mount points", script)
     home, lasting, *parents = output.decode(errors="surrogateescape").split("\0")[:-1]
     filesystem = RemoteFilesystem(box.host_runner, box.spec.name, home)

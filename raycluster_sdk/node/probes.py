@@ -32,7 +32,7 @@ _LISTEN_S = 1800
 
 
 async def host_facts(shell: NodeShell, node: Node) -> HostFacts:
-    lines = await _ask(shell, node, node_script("probe_host", tools=_TOOLS))
+    lines = await ask(shell, node, node_script("probe_host", tools=_TOOLS))
 
     def number(key: str, unit: int = 1) -> int | None:
         text = "".join(lines[key][:1])
@@ -55,7 +55,7 @@ async def host_facts(shell: NodeShell, node: Node) -> HostFacts:
 
 
 async def ray_install(shell: NodeShell, node: Node, *, activate: bool) -> RayInstall:
-    lines = await _ask(shell, node, node_script("probe_ray"), activate=activate)
+    lines = await ask(shell, node, node_script("probe_ray"), activate=activate)
     path = "".join(lines["no_ray"])
     return RayInstall(
         found=not lines["no_ray"],
@@ -70,7 +70,7 @@ async def dial(
 ) -> dict[Target, str]:
     named = _named(targets)
     script = node_script("probe_dial", targets=" ".join(named), seconds=seconds)
-    outcomes = (line.partition(" ") for line in (await _ask(shell, node, script))["dial"])
+    outcomes = (line.partition(" ") for line in (await ask(shell, node, script))["dial"])
     return {named[name]: outcome for name, _, outcome in outcomes}
 
 
@@ -85,7 +85,7 @@ async def listen(
         begun.set()
 
     script = node_script("probe_listen", targets=" ".join(named), seconds=_LISTEN_S)
-    task = asyncio.create_task(_ask(shell, node, script, on_done=on_done))
+    task = asyncio.create_task(ask(shell, node, script, on_done=on_done))
     task.add_done_callback(lambda _: begun.set())
     try:
         await begun.wait()
@@ -95,7 +95,7 @@ async def listen(
 
 
 async def stored_records(shell: NodeShell, node: Node) -> list[StoredRecord]:
-    lines = await _ask(shell, node, node_script("probe_records"))
+    lines = await ask(shell, node, node_script("probe_records"))
     return [
         StoredRecord(cluster, name, record)
         for cluster, name, text in (line.split(" ", 2) for line in lines["record"])
@@ -107,7 +107,7 @@ def _named(targets: Collection[Target]) -> dict[str, Target]:
     return {f"{ip}/{port}": (ip, port) for ip, port in targets}
 
 
-async def _ask(
+async def ask(
     shell: NodeShell,
     node: Node,
     script: str,

@@ -13,7 +13,7 @@ import attrs
 from raycluster_sdk.concurrency import answering
 from raycluster_sdk.errors import ConfigError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts, transfer
-from raycluster_sdk.model.facts import HostFacts, RayInstall, StoredRecord, Target
+from raycluster_sdk.model.facts import HostFacts, RayInstall, StorageFault, StoredRecord, Target
 from raycluster_sdk.model.kept import Notes
 from raycluster_sdk.model.plan import Deletion
 from raycluster_sdk.model.python_env import Unresolved
@@ -37,6 +37,7 @@ from raycluster_sdk.node.routes import Routes
 from raycluster_sdk.node.side_containers import probe
 from raycluster_sdk.node.steps import NodeStep, Remove, Reporter
 from raycluster_sdk.node.stopped import download_stopped
+from raycluster_sdk.node.storage import SharedFolder
 from raycluster_sdk.runners.engine import objects
 from raycluster_sdk.runners.engine.pulling import registry_digest
 
@@ -121,6 +122,14 @@ class RealDriver:
     async def listen(self, targets: Collection[Target]) -> AsyncIterator[Collection[Target]]:
         async with self._probed() as shell, probes.listen(shell, self._node, targets) as held:
             yield held
+
+    def mark_storage(
+        self, mark: str, *, in_image: bool = False, keep_folder: bool = False
+    ) -> contextlib.AbstractAsyncContextManager[StorageFault | None]:
+        return SharedFolder(self._node, self._place, in_image).marked(mark, keep_folder=keep_folder)
+
+    async def find_mark(self, mark: str, *, in_image: bool = False) -> StorageFault | None:
+        return await SharedFolder(self._node, self._place, in_image).find(mark)
 
     async def stored_records(self) -> Sequence[StoredRecord]:
         return await probes.stored_records(

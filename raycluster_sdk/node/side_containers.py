@@ -34,9 +34,11 @@ _NETWORK = ("NetworkMode", "Dns", "DnsOptions", "DnsSearch", "ExtraHosts")
 
 
 @contextlib.asynccontextmanager
-async def probe(box: NodeContainer, devices: Sequence[str] = ()) -> AsyncIterator[NodeShell]:
+async def probe(
+    box: NodeContainer, devices: Sequence[str] = (), *, with_storage: bool = False
+) -> AsyncIterator[NodeShell]:
     """A short-lived container of the wanted image, without a network or our volumes."""
-    body = await _idle(box, {}, _PROBED, _PROBE_LIFETIME_S)
+    body = await _idle(box, await box.storage() if with_storage else {}, _PROBED, _PROBE_LIFETIME_S)
     body["HostConfig"]["NetworkMode"] = "none"
     if devices:
         body = gpus.with_cdi_devices(body, devices)
@@ -119,10 +121,10 @@ def volume_mount(volume: Volume) -> dict[str, Any]:
 
 
 async def _idle(
-    box: NodeContainer, networking: Mapping[str, Any], kept: Sequence[str], seconds: int
+    box: NodeContainer, more: Mapping[str, Any], kept: Sequence[str], seconds: int
 ) -> dict[str, Any]:
     """The body of a container that only waits, with the `kept` of the node's host settings."""
-    body = merge_bodies(base_body(box), networking, await box.options())
+    body = merge_bodies(base_body(box), more, await box.options())
     for key in ("ExposedPorts", "NetworkingConfig", "Hostname"):
         body.pop(key, None)
     host = {key: value for key, value in body.get("HostConfig", {}).items() if key in kept}

@@ -22,12 +22,12 @@ class Unchecked(Exception):
         self.cause = cause
 
 
-async def ask(node: Node, question: Awaitable[T]) -> T:
+async def ask(node: Node, question: Awaitable[T], seconds: float = _TIMEOUT_S) -> T:
     try:
-        async with asyncio.timeout(_TIMEOUT_S):
+        async with asyncio.timeout(seconds):
             return await question
     except TimeoutError as error:
-        raise Unchecked(f"a command got no answer in {_TIMEOUT_S} s", error) from None
+        raise Unchecked(f"a command got no answer in {seconds} s", error) from None
     except Exception as error:
         # A check that cannot be made stops nothing; the step that needs the node reports it.
         redact = Redactor.of(node.spec.config, node.head.token)

@@ -30,7 +30,7 @@ from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
-from raycluster_sdk.updater.checks import hosts, links, software
+from raycluster_sdk.updater.checks import hosts, links, software, storage
 from raycluster_sdk.updater.checks.asking import Unchecked, ask, unchecked
 from raycluster_sdk.updater.checks.machines import machine_finding, with_machines_foreseen
 from raycluster_sdk.updater.checks.software import runs_commands_first
@@ -113,11 +113,13 @@ class _Check:
         self._first_alike: dict[Hashable, str] = {}
         self._turns: dict[Hashable, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self._software: dict[str, list[Finding]] = {}
+        self._unusable_image: set[str] = set()
 
     async def run(self) -> list[Finding]:
         await for_each(self._found, self._check_node)
         await compute(len(self._found), self._compare)
         await self._check_network()
+        await self._check_storage()
         return [finding for findings in self._found.values() for finding in findings]
 
     async def _check_node(self, name: str) -> None:
@@ -185,6 +187,7 @@ class _Check:
         if settings.image:
             found, usable = await self._check_image(node, in_image)
             if not usable:
+                self._unusable_image.add(name)
                 return [*found, unchecked(name, "ray", "the image cannot be run there yet")]
         if has_python_env(node.spec.config, settings.group) and (
             in_image or not node.state.has_python_env
@@ -311,6 +314,35 @@ class _Check:
             else:
                 why = "it or the head does not run yet, or has a problem of its own"
                 self._found[name].append(unchecked(name, "network", why))
+
+    async def _check_storage(self) -> None:
+        """Until a host has the image, the host itself shows whether the folder is shared."""
+        if not self._snapshot.specs[self._head].settings.shared_folder:
+            return
+        nodes, in_image = [], set()
+        for name, node in self._nodes.items():
+            if any(each.subject == "login" and not each.ok for each in self._found[name]):
+                continue
+            if name not in self._unusable_image and storage.needs_new_container(node):
+                in_image.add(name)
+            elif node.state.container_runs and storage.needs_new_container(node):
+                continue
+            nodes.append(node)
+        found = {}
+        if nodes:
+            found = await storage.prove_storage(
+                self._provider, nodes[0], nodes[1:], in_image=in_image, keep_folder=False
+            )
+        for name, findings in self._found.items():
+            why = "it has no machine or image yet, or has a problem of its own"
+            finding = found.get(name) or unchecked(name, storage.SUBJECT, why)
+            # The writer's commands may mount the folder, and so may the reader's own.
+            pair = (nodes[0], self._nodes[name]) if not finding.ok else ()
+            if any(map(storage.may_mount_later, pair)):
+                finding = unchecked(
+                    name, storage.SUBJECT, f"setup may yet mend this: {finding.message}"
+                )
+            findings.append(finding)
 
 
 def _link_finding(worker: str, link: links.Link) -> Finding:

@@ -22,6 +22,7 @@ from raycluster_sdk.updater.decide.intent import Scale
 from raycluster_sdk.updater.decide.machines import moves_later
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
+from raycluster_sdk.updater.execute.storage import prove_before_stopping
 
 # The user's own start commands may first bring up the network that Ray needs.
 _OWN_COMMANDS_GRACE_S = 15
@@ -45,6 +46,9 @@ async def check_before_start(context: ApplyContext) -> dict[str, RayClusterError
         if unfit := _refusal(context, node, hosts.address(node)):
             failed[name] = unfit
     failed |= await _check_installed(context, [starting[n] for n in starting if n not in failed])
+    if context.head.spec.name not in failed:
+        fit = {name: action for name, action in starting.items() if name not in failed}
+        failed |= await prove_before_stopping(context, fit)
     if not failed:
         failed |= await _check_new_ports(context, starting)
     return failed

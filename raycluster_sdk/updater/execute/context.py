@@ -51,6 +51,8 @@ class ApplyContext:
     timings: list[Timing] = attrs.field(factory=list)
     # What the Python environments that were built, and the containers that were tried, will run.
     built: dict[str, Versions] = attrs.field(factory=dict)
+    # The nodes that were seen to share the folder of `shared_storage`.
+    storage_proven: set[str] = attrs.field(factory=set)
     # A lock for each machine on which several workers start.
     shared_machines: dict[str, asyncio.Lock]
     _began: float = attrs.field(factory=now, init=False)

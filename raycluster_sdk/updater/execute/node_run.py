@@ -42,6 +42,7 @@ from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
 from raycluster_sdk.updater.execute.services import sync_services
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
+from raycluster_sdk.updater.execute.storage import prove_before_start
 from raycluster_sdk.updater.observe.local_files import mount_source
 
 Result = TypeVar("Result")
@@ -305,10 +306,11 @@ class NodeRun:
             except CommandTimeoutError as error:
                 raise await self._give_up_start(error) from None
 
+        await prove_before_start(context, self.name)
         if not self._spec.is_head:
             if self._spec.settings.cluster_synced_files:
                 self._report(await self._perform(steps.CopyFromHead(context.node(head.spec.name))))
-            await self._save(ports=context.ports.ports(self.name))
+            await self._save(ports=context.ports.ports(self.name), address=state.address)
             versions = await start_worker(context, self.name, launch)
             return {"life": head.gcs_epoch, "versions": versions}
         if not context.diff.starts_new_epoch:
