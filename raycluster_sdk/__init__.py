@@ -20,6 +20,7 @@ from raycluster_sdk.config.model import (
     ProviderConfig,
     PythonEnv,
     RayConfig,
+    SuperviseConfig,
     UpdateConfig,
     WorkerGroup,
 )
@@ -135,6 +136,7 @@ __all__ = [
     "SlurmProvider",
     "StalePlanError",
     "Step",
+    "SuperviseConfig",
     "UnreachableError",
     "UpdateConfig",
     "Updater",

@@ -449,6 +449,21 @@ class UpdateConfig(_Section):
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
+class SuperviseConfig(_Section):
+    """What the cluster does by itself. With any of these, a small process stays on each node.
+
+    Attributes:
+        restart: Each node starts its own Ray again after a crash or a reboot.
+        idle_minutes: The cluster ends itself after so long without work.
+        max_hours: The cluster ends itself at this age, whatever runs.
+    """
+
+    restart: bool = False
+    idle_minutes: float | None = None
+    max_hours: float | None = None
+
+
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class ClusterConfig(_Section):
     """What a cluster should be. It is immutable: make a changed copy with `attrs.evolve`.
 
@@ -491,6 +506,7 @@ class ClusterConfig(_Section):
         machine: What each node asks of a `HostSource` of your own. A change replaces the machine.
         shared_storage: The full path of a folder that all hosts share, or a URI. Jobs, commands and
             hooks get it as `RAY_SHARED_STORAGE`.
+        supervise: Whether the cluster restarts and ends itself while no caller is there.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
 
@@ -529,6 +545,7 @@ class ClusterConfig(_Section):
     python_env: PythonEnv | None = None
     machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     shared_storage: str | None = attrs.field(default=None, converter=_optional_path)
+    supervise: SuperviseConfig = attrs.field(factory=SuperviseConfig)
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

@@ -251,6 +251,10 @@ def _group_name(name: str) -> Iterator[str]:
 
 _count = _must(lambda value: value >= 0, "must be 0 or more")
 _positive = _must(lambda value: value > 0, "must be more than 0")
+_time_limit = _must(
+    lambda value: 0 < value < 1e9,
+    "must be more than 0 and less than 1e9; leave it out for no limit",
+)
 _port = _must(lambda value: value == "auto" or 0 < value < 65536, "must be from 1 to 65535")
 _short_path = _must(
     lambda path: len(path.encode()) <= MAX_PATH, f"a path has at most {MAX_PATH:,} bytes"
@@ -346,6 +350,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "file_mounts": _entries(_path),
     },
     model.Hooks: {},
+    model.SuperviseConfig: {"idle_minutes": _time_limit, "max_hours": _time_limit},
     model.UpdateConfig: {
         "batch_size": _positive,
         "drain_timeout_s": _all(

@@ -125,6 +125,7 @@ def status_html(status: ClusterStatus) -> str:
             [
                 badge("ready", GREEN) if status.ready else badge("not ready", ORANGE),
                 muted(text.ready_count(status)),
+                muted(end) if (end := text.end_of(status)) else "",
                 _dashboard(status.dashboard_url) if status.dashboard_url else "",
             ],
             Html("&ensp; "),

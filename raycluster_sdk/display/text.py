@@ -198,9 +198,18 @@ def status_text(status: ClusterStatus) -> str:
     state = "ready" if status.ready else f"not ready ({ready_count(status)})"
     lines = [f"Cluster {status.cluster}: {state}"]
     lines += [f"  {line}" for line in node_table(fold_nodes(status.nodes))]
+    lines += filter(None, [end_of(status)])
     if status.dashboard_url:
         lines.append(f"Dashboard: {status.dashboard_url}")
     return "\n".join(map(printable, lines))
+
+
+def end_of(status: ClusterStatus) -> str:
+    if status.ended:
+        return f"Not running: {status.ended}. up() starts it again."
+    if status.seconds_left is None:
+        return ""
+    return f"It ends itself: {_time_left(status.seconds_left)}"
 
 
 def ready_count(status: ClusterStatus) -> str:
@@ -279,8 +288,12 @@ def machine_of(nodes: Sequence[NodeStatus]) -> str:
     name = nodes[0].machine if len(nodes) == 1 else None
     if left is None:
         return name or ""
+    return ", ".join(filter(None, (name, _time_left(left))))
+
+
+def _time_left(left: float) -> str:
     time = duration(left) if left < 3600 else f"{left // 3600:.0f} h {left % 3600 // 60:.0f} min"
-    return ", ".join(filter(None, (name, f"{time} left")))
+    return f"{time} left"
 
 
 def role_of(action: Action) -> str:

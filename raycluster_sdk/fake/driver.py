@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -152,6 +152,9 @@ class FakeDriver:
             await self.save(after)
         return result
 
+    async def hold(self, holder: str, acquired: Callable[[], None]) -> None:
+        await self._faults.hold(self._node.spec, self._reach(), holder, acquired)
+
     async def renew_stamps(self) -> None:
         """The fake compares contents, and has no stamps."""
 
@@ -179,11 +182,16 @@ class FakeDriver:
         return deleted
 
     async def run(self, command: Command) -> int:
-        await self._begin("run")
+        model = await self._model("run")
         outcome = scripted(self._world.commands, command.text)
         if outcome is None:
             raise unscripted("on_command", command.text, self._node, command.env)
-        await play(outcome, command.stdout, command.stderr)
+        model.commands_begun += 1
+        model.commands_running += 1
+        try:
+            await play(outcome, command.stdout, command.stderr)
+        finally:
+            model.commands_running -= 1
         if outcome.exit_code == 0 and "RAY_JOB_SUBMISSION_ID" in command.env:
             job_id, text = command.env["RAY_JOB_SUBMISSION_ID"], command.env["RAY_JOB_ENTRYPOINT"]
             await (await self.ray_api()).submit(JobRequest(id=job_id, entrypoint=text))

@@ -20,6 +20,7 @@ class Request:
     arrived: bool = False
     lost: str = ""
     expiring: str = ""
+    given_back: bool = False
 
 
 class Queue:
@@ -45,10 +46,17 @@ class Queue:
             )
         return found[0][0], self.requests[found[0]]
 
-    def made_for(self, cluster: str) -> dict[str, Machine]:
+    def made_for(self, cluster: str, *, as_jobs: bool) -> dict[str, Machine]:
         """The machines of a source that makes a new one for each request."""
         return {
-            node: Machine(id=request.host.replace("-", " "), host=request.host)
+            node: Machine(
+                id=request.host.replace("-", " "),
+                host=request.host,
+                is_job=as_jobs,
+                release_command="scancel" * as_jobs,
+                released=request.given_back,
+                given_back=request.lost * request.given_back,
+            )
             for (owner, node), request in self.requests.items()
             if owner == cluster
         }

@@ -57,6 +57,10 @@ class FakeNode:
     # Holds the files of the host, where the node is a container on one.
     host: FakeNode | None = None
     services: dict[str, FakeService] = attrs.field(factory=dict)
+    supervisor_events: list[dict[str, Any]] = attrs.field(factory=list)
+    # The calls of `run` that are under way, and all that there have been.
+    commands_running: int = 0
+    commands_begun: int = 0
 
     @property
     def is_running(self) -> bool:

@@ -48,6 +48,9 @@ class FakeProvider(FakeControls, Provider):
 
     async def open(self) -> None:
         self._users += 1
+        for node in self._world.nodes():
+            for service in node.services.values():
+                service.resume()
 
     async def close(self) -> None:
         """The hosts stay, as real ones do. What the caller remembers of a pool goes."""
@@ -63,7 +66,8 @@ class FakeProvider(FakeControls, Provider):
         if _uses_pool(config):
             return queue.with_fates(cluster, await self._pool.machines(config))
         if config.provider.type in MACHINE_PROVIDERS:
-            return queue.with_fates(cluster, queue.made_for(cluster))
+            made = queue.made_for(cluster, as_jobs=config.provider.type == "slurm")
+            return queue.with_fates(cluster, made)
         if config.provider.head_ip is not None:
             return {}
         found = (each.name for each in self._world.nodes(cluster) if each.record or each.container)

@@ -6,6 +6,7 @@ import asyncio
 import fnmatch
 import math
 import re
+import secrets
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 
@@ -94,6 +95,7 @@ class FakeRay:
     # Takes the files that a finished job has written.
     write: Callable[[Mapping[str, bytes]], None]
     head_id: str = ""
+    session: str = attrs.field(factory=lambda: secrets.token_hex(8))
     demand: Load = attrs.field(factory=Load)
     alive: dict[str, RayNode] = attrs.field(factory=dict)
     # Tasks and actors: when each ends, and what it holds.

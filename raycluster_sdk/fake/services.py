@@ -15,5 +15,11 @@ class FakeService:
     def state(self) -> ServiceState:
         return ServiceState(running=self.is_running, launcher=self.launcher)
 
+    def resume(self) -> None:
+        """Go on with any timer, on the loop that runs now."""
+
+    def hold_back(self) -> None:
+        """Ray is about to be stopped on purpose."""
+
     def reboot(self) -> None:
         self.is_running &= self.launcher is not Launcher.PROCESS

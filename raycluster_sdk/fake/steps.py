@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import secrets
 
 import attrs
@@ -10,12 +11,14 @@ from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.node import HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeRay, play, scripted
 from raycluster_sdk.fake.services import FakeService
+from raycluster_sdk.fake.supervisor import FakeSupervisor
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
 from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.service import Launcher, Service
 from raycluster_sdk.model.state import Container, Head, Node
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.volume import RESULTS_TARGET
 from raycluster_sdk.node import steps
 
@@ -64,12 +67,16 @@ class FakeSteps:
             self._model.ray.draining.add(self._model.node_id)
 
     async def stop(self, step: steps.Stop) -> None:
+        for service in self._model.services.values():
+            service.hold_back()
         self._model.stop()
 
     async def container(self, step: steps.NewContainer) -> tuple[Kept, ...]:
         model, build = self._model, self._world.build(self._node.spec)
         model.require(model.ray is None, "its container was discarded while Ray ran")
         model.container = None
+        for service in () if self._node.has_host else model.services.values():
+            service.is_running = False
         if build:
             model.container = Container(id=secrets.token_hex(8), image_id=build, running=True)
             mounts = self._node.spec.settings.file_mounts
@@ -114,10 +121,7 @@ class FakeSteps:
             return
         if not settings.python_env:
             model.python_env = None
-        if self._node.spec.is_head:
-            self._start_head(step.gcs_epoch)
-        else:
-            self._join()
+        self._start_ray(step.gcs_epoch)
 
     async def services(self, step: steps.SyncServices) -> None:
         model = self._model
@@ -134,7 +138,17 @@ class FakeSteps:
         return steps.Removed(tuple(left.kept()), self._host.notes.get(model.cluster, Notes()).hosts)
 
     def _service(self, service: Service, launcher: Launcher) -> FakeService:
+        if isinstance(service, Supervisor):
+            record = self._node.state.record
+            start = functools.partial(self._start_ray, (record and record.gcs_epoch) or "")
+            return FakeSupervisor(service, launcher, self._node, self._world, start)
         return FakeService(service, launcher)
+
+    def _start_ray(self, epoch: str) -> None:
+        if self._node.spec.is_head:
+            self._start_head(epoch)
+        else:
+            self._join()
 
     def _start_head(self, epoch: str) -> None:
         node, model = self._node, self._model

@@ -98,6 +98,15 @@ class World:
         everywhere = (node for host in self.hosts.values() for node in host.nodes.values())
         return (node for node in everywhere if cluster in (None, node.cluster))
 
+    def give_back(self, node: Node, why: str) -> None:
+        """As a supervisor does from the machine itself. A head's takes the other jobs along."""
+        for (cluster, name), request in self.queue.requests.items():
+            is_meant = cluster == node.spec.cluster and (node.spec.is_head or name == node.name)
+            if is_meant and not request.lost:
+                request.lost, request.given_back = why, True
+                if model := self.host(request.host).nodes.pop((cluster, name), None):
+                    model.stop()
+
     def build(self, spec: NodeSpec) -> str | None:
         image = spec.settings.image
         if image and image not in self.builds:

@@ -32,6 +32,7 @@ class Lease:
     disposable: bool = False
     released: bool = False
     is_job: bool = False
+    given_back: str = ""
     release_command: str = attrs.field(default="", repr=False)
     hold_test: str = attrs.field(default="", repr=False)
 

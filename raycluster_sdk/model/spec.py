@@ -14,6 +14,7 @@ from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.service import Service
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
+from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.tree import Tree
 
 
@@ -69,6 +70,7 @@ class Settings:
         shared_storage: The folder or the URI that all nodes share.
         sbatch: The options of the node's Slurm job.
         machine: The settings of the machine that a `HostSource` obtains for the node.
+        supervise: The node's supervisor, if it is to have one.
     """
 
     role: Role
@@ -108,6 +110,7 @@ class Settings:
     shared_storage: str | None = attrs.field(default=None, repr=False)
     sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
     machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    supervise: Supervisor | None = None
 
     def commands(self, step: Step) -> tuple[str, ...]:
         """The user's commands for a `step`; none for a step that is ours."""

@@ -12,6 +12,7 @@ from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.supervisor import Supervisor, ending_of
 from raycluster_sdk.model.tree import MountState
 from raycluster_sdk.model.volume import Volume
 
@@ -200,6 +201,13 @@ class NodeState:
     def present(self) -> bool:
         """Whether the node has anything of the cluster's."""
         return self.record is not None or self.damaged or bool(self.lease and self.lease.id)
+
+    @property
+    def ended(self) -> str:
+        """When and why its supervisor ended it; empty if that is not why Ray does not run."""
+        if service := self.services.get(Supervisor.name):
+            return "" if self.raylet else ending_of(service.report)
+        return self.lease.given_back if self.lease else ""
 
     @property
     def container_runs(self) -> bool:

@@ -82,11 +82,15 @@ class ClusterStatus:
         cluster: The cluster's name.
         nodes: Every node, the head first.
         dashboard_url: Ray's dashboard, usable from this machine while connected.
+        ended: When and why the cluster ended itself, as `supervise` asked; empty if it has not.
+        seconds_left: How long until it ends itself, if no work comes; None if no end is in sight.
     """
 
     cluster: str
     nodes: tuple[NodeStatus, ...]
     dashboard_url: str | None = None
+    ended: str = ""
+    seconds_left: float | None = None
 
     @property
     def ready(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
@@ -191,6 +191,17 @@ class NodeDriver(Protocol):
 
         Raises:
             CommandError: A user's command failed.
+        """
+
+    async def hold(self, holder: str, acquired: Callable[[], None]) -> None:
+        """Hold the lock that the node's supervisor heeds, until the call is cancelled.
+
+        Args:
+            holder: Who is asking.
+            acquired: Called once the lock is held.
+
+        Raises:
+            ClusterBusyError: At once, if the supervisor holds it.
         """
 
     async def renew_stamps(self) -> None:

@@ -14,7 +14,7 @@ from raycluster_sdk.concurrency import alongside
 from raycluster_sdk.errors import CommandError, CommandTimeoutError, ConfigError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.node.node_shell import NodeShell, node_script, with_lifeline
-from raycluster_sdk.node.processes import FUNCTIONS, NODE_MARKER, RAY_MARKER
+from raycluster_sdk.node.processes import FUNCTIONS, NODE_MARKER, NOTE_USE, RAY_MARKER, RUN_MARKER
 from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
 from raycluster_sdk.runners.streams import Buffer
 
@@ -52,6 +52,8 @@ class Invocation:
     detach: bool = False
     # It counts as done, and goes on, once it only waits in `ray start --block`.
     may_block: bool = False
+    # The cluster is not idle while it runs, or anything that it has left running.
+    is_use: bool = False
 
 
 class _Startup:
@@ -101,7 +103,7 @@ async def invoke(shell: NodeShell, call: Invocation, stdout: Sink, stderr: Sink)
     Raises:
         CommandError: A start-up file or `activate` failed, or a start-up file hung.
     """
-    script, node, startup = _script(shell, call), shell.spec.name, _Startup()
+    script, node, startup = script_of(shell, call), shell.spec.name, _Startup()
 
     async def run(lifeline: AsyncIterable[bytes] | None = None) -> int:
         return await stream_script(
@@ -133,13 +135,13 @@ async def invoke(shell: NodeShell, call: Invocation, stdout: Sink, stderr: Sink)
     raise failure
 
 
-def _script(shell: NodeShell, call: Invocation) -> str:
+def script_of(shell: NodeShell, call: Invocation) -> str:
     if bad := [name for name in call.env if not _NAME.fullmatch(name)]:
         raise ConfigError(f"{bad[0]!r} cannot be the name of an environment variable")
     command_id = secrets.token_hex(8)
     # These come after the start-up files, whose daemons are not ours to stop.
     markers = (NODE_MARKER, RAY_MARKER) if call.with_ray else (NODE_MARKER,)
-    variables = [f'export {name}="$_rc_state"' for name in markers]
+    variables = [f'export {name}="$_rc_state"' for name in markers + (RUN_MARKER,) * call.is_use]
     variables += [f"unset {name}" for name in call.unset]
     variables += [f'export {name}="$_rc_state"/{path}' for name, path in call.paths.items()]
     variables += [f"export {name}={shlex.quote(value)}" for name, value in call.env.items()]
@@ -158,6 +160,7 @@ def _script(shell: NodeShell, call: Invocation) -> str:
             f"id={command_id} exclusive={1 if call.exclusive else ''}",
             _TAKE_TURN if call.exclusive else "",
             node_script("write_token", token=call.token) if call.token else "",
+            NOTE_USE if call.is_use else "",
             call.prelude,
             node_script("blocking") if call.may_block else "",
             node_script(

@@ -40,6 +40,7 @@ class Machine(Lease):
         released: `release` has begun, so a `watch` does not take the machine's end for a loss.
         is_job: The machine is a batch job, which ends with its host. Nothing is set up there to
             come back from a reboot.
+        given_back: For a `lost` machine that its supervisor released, when and why.
         release_command: Bash that gives the machine back when it is run on it, with no credential
             of the caller's. A cluster that ends itself runs it; without it, the machine is kept.
         hold_test: Bash that fails on the machine if it is no longer the node's. A supervisor runs

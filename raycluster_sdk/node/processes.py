@@ -17,6 +17,9 @@ from raycluster_sdk.node.node_shell import NodeShell, node_script
 # RAYCLUSTER_COMMAND, in the scripts, is set to a new id for each command.
 NODE_MARKER = "RAYCLUSTER_NODE"
 RAY_MARKER = "RAYCLUSTER_RAY"
+# By these a supervisor knows that somebody uses the node; see signs_of_use.sh.
+RUN_MARKER = "RAYCLUSTER_RUN"
+NOTE_USE = ': 2>/dev/null >|"$state/used"'
 
 FUNCTIONS = node_script("processes")
 _GRACE_TICKS = 20
@@ -28,8 +31,10 @@ def end_script(marker: str, *, graceful: bool) -> str:
     return f"{FUNCTIONS}{node_script('unmarked')}{stop}:\n"
 
 
-async def stop_ray(shell: NodeShell, *, graceful: bool) -> None:
-    script = end_script(RAY_MARKER, graceful=graceful)
+async def stop_ray(shell: NodeShell, *, graceful: bool, all_of_it: bool = False) -> None:
+    """A supervisor does not start it again. With `all_of_it`, the supervisor ends too."""
+    script = FUNCTIONS + node_script("hold_back", entirely="1" * all_of_it)
+    script += end_script(RAY_MARKER, graceful=graceful).removeprefix(FUNCTIONS)
     try:
         await shell.script("stopping Ray", script)
     except CommandError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +27,7 @@ from raycluster_sdk.node.connections import Connections
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import callers_offer, comes_from_caller, inspect_image
 from raycluster_sdk.node.invocation import invoke
+from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.mounts import with_mount_changes
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.observing import observe_node
@@ -164,6 +165,10 @@ class RealDriver:
             await self._routes.leave(self._given.spec)
         return result
 
+    async def hold(self, holder: str, acquired: Callable[[], None]) -> None:
+        shell = self._place.host or await self._place.shell(self._node.state)
+        await hold_lock(shell, holder, acquired)
+
     async def renew_stamps(self) -> None:
         shell = await self._place.shell(self._node.state)
         await shell.script("noting the touched files", mounts.REFRESH_SCRIPT, root=True)
@@ -194,7 +199,7 @@ class RealDriver:
         shell = await self._place.shell(self._node.state, command.where)
         activate = command.activate and self._beside_ray(shell)
         call = invocation(self._node, command.text, activate=activate, theirs=command.env)
-        call = attrs.evolve(call, detach=command.detach)
+        call = attrs.evolve(call, detach=command.detach, is_use=True)
         return await invoke(shell, call, command.stdout, command.stderr)
 
     async def upload(self, tree: Tree, target: str, where: Where = "auto") -> None:

@@ -16,6 +16,7 @@ from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.service import Launcher, Service
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.volume import Volume
 from raycluster_sdk.node import (
     home,
@@ -35,8 +36,10 @@ from raycluster_sdk.node.machine import within
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.ray_tools import ask_versions, drain_command
+from raycluster_sdk.node.services import Program
 from raycluster_sdk.node.side_containers import builder
 from raycluster_sdk.node.starting import start_ray
+from raycluster_sdk.node.supervising import supervisor_program
 
 _SAME_GROUPS = r"""
 [[ $(printf '%s\n' $(id -G) | sort) == $(printf '%s\n' $(id -G "$(id -un)") | sort) ]] || echo new
@@ -134,7 +137,11 @@ class RealSteps:
     async def resume(self, step: steps.Resume) -> None:
         container = self._node.state.container
         assert container is not None
-        await (await self._place.container_on(container.engine)).start(container.id)
+        box = await self._place.container_on(container.engine)
+        await box.start(container.id)
+        if self._place.host is None and Supervisor.name in self._node.state.services:
+            # It has come back with the container, and knows nothing of this change.
+            await processes.stop_ray(box.shell(container.id), graceful=False, all_of_it=True)
 
     async def files(self, step: steps.SyncFiles) -> tuple[Kept, ...]:
         shell, state = await self._shell(), self._node.state
@@ -178,10 +185,7 @@ class RealSteps:
         )
 
     async def start(self, step: steps.Start) -> None:
-        node, shell, machine = self._node, await self._shell(), machine_of(self._node)
-        if machine and machine.measure and self._place.host:
-            settings = within(node.spec.settings, await machine.measure(self._place.host.runner))
-            node = attrs.evolve(node, spec=attrs.evolve(node.spec, settings=settings))
+        shell, node = await self._shell(), await self._with_share()
         async with self._noting_files(shell) if step.command else contextlib.nullcontext():
             await start_ray(shell, node, step, self._reporter)
 
@@ -214,8 +218,18 @@ class RealSteps:
         await home.remove_from_host(place.host, state.host_home or state.home)
         return steps.Removed((*kept.values(), *earlier), notes.hosts)
 
-    async def _program(self, service: Service) -> services.Program:
+    async def _program(self, service: Service) -> Program:
+        if isinstance(service, Supervisor):
+            return await supervisor_program(service, await self._with_share(), self._place)
         raise TypeError(f"{service.name} is no service")
+
+    async def _with_share(self) -> Node:
+        """With the settings that keep Ray to its share of the machine."""
+        node, machine = self._node, machine_of(self._node)
+        if not (machine and machine.measure and self._place.host):
+            return node
+        settings = within(node.spec.settings, await machine.measure(self._place.host.runner))
+        return attrs.evolve(node, spec=attrs.evolve(node.spec, settings=settings))
 
     async def _shell(self) -> NodeShell:
         return await self._place.shell(self._node.state)

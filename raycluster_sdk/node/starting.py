@@ -23,14 +23,14 @@ _LINES_PER_LOG = 2
 # How long a cancelled start may spend on reading logs.
 _LAST_LOOK_S = 2
 # 20 s of an older Ray for its dashboard. One that has ended adds its return code to the line.
-_SLOW_DASHBOARD = "Failed to start the dashboard \n"
+SLOW_DASHBOARD = "Failed to start the dashboard \n"
 # Waits of Ray's that no setting lengthens, and that a busy host or a cold network disk exceeds.
 _IMPATIENCE = (
     # 15 s of a raylet for its agent.
     "Timed out waiting for file",
     # 10 s of a worker for the head's raylet.
     "No node info found for head node",
-    _SLOW_DASHBOARD,
+    SLOW_DASHBOARD,
 )
 _TRIES = 3
 
@@ -54,7 +54,7 @@ async def start_ray(shell: NodeShell, node: Node, step: Start, reporter: Reporte
             # The user's own command may not be safe to repeat.
             if step.command or not tries_left or not any(x in seen.text() for x in _IMPATIENCE):
                 raise
-        late_dashboard |= _SLOW_DASHBOARD in seen.text()
+        late_dashboard |= SLOW_DASHBOARD in seen.text()
         reporter.notice("Ray gave up waiting for one of its own parts, so it is started again")
 
 
@@ -101,11 +101,14 @@ async def _run_start_command(
         raise CommandError(node.name, Step.START, call.command, status, "")
 
 
+def stock_script() -> str:
+    script = processes.FUNCTIONS + node_script("unmarked") + node_script("oom_kills")
+    return script + node_script("after_start", keep=_SESSIONS_KEPT)
+
+
 async def _take_stock(shell: NodeShell) -> bool:
     """Note what the command started. Return whether that is a Ray without our markers."""
-    script = processes.FUNCTIONS + node_script("unmarked") + node_script("oom_kills")
-    script += node_script("after_start", keep=_SESSIONS_KEPT)
-    return b"unmarked" in await shell.script("noting what was started", script)
+    return b"unmarked" in await shell.script("noting what was started", stock_script())
 
 
 async def _stop(shell: NodeShell, output: Sink) -> bool:

@@ -14,7 +14,9 @@ import attrs
 from raycluster_sdk.errors import CommandError, ConfigError
 from raycluster_sdk.files.local import BLOCK, Stop, explain, off_loop
 from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
+from raycluster_sdk.model.service import ServiceState
 from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.facts import default_logs
 from raycluster_sdk.node.node_shell import container_folder
@@ -38,6 +40,10 @@ async def observe_stopped(box: NodeContainer, state: NodeState, details: Any) ->
     # A container that the engine is removing, or cannot mount, has nothing to read.
     with contextlib.suppress(EngineRefusal):
         folder, engine = container_folder(box.spec), box.engine
+        path = f"{folder}/services/{Supervisor.name}/report"
+        if box.spec.login is None and (report := await read_file(engine, details["Id"], path)):
+            found = ServiceState(running=False, report=report.decode(errors="replace"))
+            state = attrs.evolve(state, services={Supervisor.name: found})
         noted = await read_file(engine, details["Id"], f"{folder}/logs") or b""
         logs = noted.decode(errors="replace").strip() or default_logs(state.record, folder)
         if logs:

@@ -19,7 +19,7 @@ from raycluster_sdk.ray_http.replies import Row
 
 _Kind = Literal["job", "actor", "task"]
 # Data, Train and LLM leave these behind, and make them again when they need them.
-_HELPER_NAMESPACES = frozenset(
+HELPER_NAMESPACES = frozenset(
     {
         "ActorLocationTracker",
         "AutoscalingCoordinator",
@@ -181,7 +181,7 @@ def _is_helper(actor: Row) -> bool:
     name, namespace = actor.get("name") or "", actor.get("ray_namespace")
     return (
         _runs_a_job(actor)
-        or namespace in _HELPER_NAMESPACES
+        or namespace in HELPER_NAMESPACES
         or (namespace == "serve" and "SERVE_PROXY_ACTOR" in name)
     )
 

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import random
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from raycluster_sdk.concurrency import alongside, answering, cancel, gather, now
 from raycluster_sdk.errors import (
     ClusterBusyError,
+    CommandError,
     EngineError,
     LockLostError,
+    NotRunningError,
     RayClusterError,
     UnreachableError,
 )
 from raycluster_sdk.events import Event, Notice
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.model.state import NodeState
+from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.platform import caller_name
 from raycluster_sdk.updater.decide.intent import Intent, Teardown, is_background
@@ -30,6 +35,7 @@ from raycluster_sdk.updater.observe.nodes import try_observe
 T = TypeVar("T")
 Decision = TypeVar("Decision")
 Look = Callable[[], Coroutine[Any, Any, Snapshot]]
+Hold = Callable[[Callable[[], None]], Coroutine[Any, Any, None]]
 # An early look has to be confirmed by a second one, which pays only on a slow link to a few hosts.
 _QUICK_S, _FEW_HOSTS = 0.1, 32
 # Where a head is missing, the lock is taken on so many other nodes in its place.
@@ -113,6 +119,8 @@ class ClusterLock:
         layout = self._layout
         give_up = now() + (0 if is_background(intent) else layout.config.update.lock_timeout_s)
         places, failures, announced = [layout.spec(layout.head)], 0, False
+        supervised: Node | None = None
+        shown: Node | None = None
         while True:
             try:
                 for spec in places:
@@ -125,9 +133,13 @@ class ClusterLock:
                             spec.name == layout.head and not isinstance(intent, Teardown)
                         ):
                             raise
+                if supervised is not None:
+                    shown = supervised
+                    await self._try_showing(supervised)
             except ClusterBusyError as error:
                 # Holding on to some while waiting for others could leave two callers stuck.
                 await self._release()
+                supervised = shown = None
                 if now() >= give_up:
                     raise
                 if not announced:
@@ -137,8 +149,34 @@ class ClusterLock:
                 continue
             snapshot = await look()
             places = list(_places(snapshot))
-            if self._covers(snapshot):
+            supervised = None if shown else _supervised_head(snapshot)
+            if self._covers(snapshot) and supervised is None:
                 return snapshot
+
+    async def show_supervisor(self, head: Node) -> None:
+        """Before a supervisor starts on the head, so that it knows of the change under way."""
+        give_up = now() + self._layout.config.update.lock_timeout_s
+        while self._layout.counted:
+            try:
+                await self._show(head)
+                break
+            except ClusterBusyError:
+                if now() >= give_up:
+                    raise
+                await asyncio.sleep(0.5)
+
+    async def _try_showing(self, head: Node) -> None:
+        """The head may just have ended, which the next look tells."""
+        with contextlib.suppress(CommandError, EngineError, NotRunningError, UnreachableError):
+            await self._show(head)
+
+    async def _show(self, head: Node) -> None:
+        """A supervisor can only see a lock on the head itself, and a provider's is elsewhere."""
+        place = head.state.lease or head.state.container
+        key = f"{head.name} on {place.id if place else 'its machine'}"
+        if key in self._held and self._held[key].done():
+            await cancel(self._held.pop(key))
+        await self._hold(key, partial(self._provider.driver(head).hold, self._holder))
 
     async def _take(self, spec: NodeSpec) -> None:
         if spec.name in self._held:
@@ -147,18 +185,22 @@ class ClusterLock:
             # That was this attempt, and a silent host need not be waited for twice.
             self._first_failure = None
             raise failure
+        await self._hold(spec.name, partial(self._provider.hold, spec, self._holder))
+
+    async def _hold(self, name: str, hold: Hold) -> None:
+        if name in self._held:
+            return
         acquired = asyncio.get_running_loop().create_future()
-        hold = self._provider.hold(spec, self._holder, lambda: acquired.set_result(None))
-        task = self._held[spec.name] = asyncio.create_task(hold)
+        task = self._held[name] = asyncio.create_task(hold(lambda: acquired.set_result(None)))
         try:
-            async with answering(spec.name, "taking the lock"):
+            async with answering(name, "taking the lock"):
                 await asyncio.wait((acquired, task), return_when=asyncio.FIRST_COMPLETED)
         finally:
             if not acquired.done():
-                await cancel(self._held.pop(spec.name))
+                await cancel(self._held.pop(name))
         if not acquired.done():
             task.result()
-            raise UnreachableError(spec.name, "the lock could not be taken")
+            raise UnreachableError(name, "the lock could not be taken")
 
     async def _watch(self) -> None:
         """An old head may go away while it is cleaned, so only the first lock counts."""
@@ -188,6 +230,14 @@ def _places(snapshot: Snapshot) -> Sequence[NodeSpec]:
             members = [name for name, state in snapshot.states.items() if state.present]
             heads.update(sorted(members)[:_STAND_INS])
     return [snapshot.specs[name] for name in sorted(heads) if name in snapshot.states]
+
+
+def _supervised_head(snapshot: Snapshot) -> Node | None:
+    """A listed head has the lock on it anyway."""
+    name = snapshot.layout.head
+    state = snapshot.states.get(name) if snapshot.layout.counted else None
+    service = state.services.get(Supervisor.name) if state else None
+    return snapshot.node(name) if service and service.running else None
 
 
 def _essence(state: NodeState) -> object:

@@ -68,6 +68,7 @@ class Operation:
     on_accept: Callable[[], None] = lambda: None
     # That of the latest attempt, with the losses of all before it.
     _outcome: Outcome | None = attrs.field(default=None, init=False)
+    _held: ClusterLock = attrs.field(init=False, repr=False)
 
     @property
     def kept(self) -> tuple[Kept, ...]:
@@ -192,7 +193,8 @@ class Operation:
     async def _lock(self, intent: Intent, name: str) -> ClusterLock:
         session = self.session
         layout = await session.layout(self.config, intent)
-        return ClusterLock(session.provider, layout, name, session.hub.emit)
+        self._held = ClusterLock(session.provider, layout, name, session.hub.emit)
+        return self._held
 
     async def _apply(self, diff: Diff, consent: Consent) -> ApplyResult:
         if isinstance(diff.intent, Teardown) and diff.intent.if_idle:
@@ -228,7 +230,9 @@ class Operation:
     async def _attempt(self, diff: Diff, consent: Consent) -> Apply:
         diff = attrs.evolve(diff, consent=consent)
         provider, emit = self.session.provider, self.session.hub.emit
-        attempt = await compute(len(diff.plan.actions), Apply, provider, diff, emit, self._outcome)
+        attempt = await compute(
+            len(diff.plan.actions), Apply, provider, self._held, diff, emit, self._outcome
+        )
         self._outcome = attempt.outcome
         return attempt
 

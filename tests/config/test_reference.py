@@ -26,6 +26,7 @@ HEADINGS = {
     model.HeadConfig: "`head`",
     model.Hooks: "`hooks`",
     model.UpdateConfig: "`update`",
+    model.SuperviseConfig: "`supervise`",
 }
 
 

@@ -41,6 +41,7 @@ from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.decide.select import Selection, select
 from raycluster_sdk.updater.decide.services import service_conflicts
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.supervising import supervisor_notes
 from raycluster_sdk.updater.decide.trial import choose_trial, with_head_trial
 from raycluster_sdk.updater.decide.variables import as_recorded, require_variables
 from raycluster_sdk.updater.decide.volumes import (
@@ -186,7 +187,11 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
             *mount_deletions(snapshot, changes),
         ),
         kept=(*volumes_kept(snapshot, intent, actions), *mounts_kept(snapshot, changes)),
-        notes=(*machine_notes(snapshot, intent), *neighbours(snapshot, in_scope)),
+        notes=(
+            *machine_notes(snapshot, intent),
+            *(() if teardown else supervisor_notes(snapshot)),
+            *neighbours(snapshot, in_scope),
+        ),
         requests=intent.requests if isinstance(intent, Converge) else (),
         left_behind=tuple(
             (each.node, folder)

@@ -72,6 +72,7 @@ RULES: Mapping[str, Rule] = {
     "usage_stats": RESTART,
     "auth_mode": _RESTART_LOSING_STATE,
     "auth_token": _RESTART_LOSING_STATE,
+    "supervise": SERVICE,
     "post_start": Rule(ActionKind.HOOK, Step.POST_START),
     "on_ready": Rule(ActionKind.HOOK, Step.ON_READY),
     "pre_stop": Rule(ActionKind.HOOK, None),

@@ -33,6 +33,8 @@ def triage(
     layout, head = snapshot.layout, snapshot.layout.head
     if head in snapshot.unreachable:
         return Triage(None, {head: str(snapshot.unreachable[head])})
+    if snapshot.ended:
+        return Triage(None, {head: f"{snapshot.ended}; only up() starts it"})
     members, lease = snapshot.members, snapshot.states[head].lease
     if snapshot.roster is None and lease and lease.shows_intent:
         # Every machine was lost, and the records with them. `down` would have given them back.

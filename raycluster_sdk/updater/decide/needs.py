@@ -276,7 +276,7 @@ def stopping_steps(spec: NodeSpec, state: NodeState, *, drain: bool, evict: bool
 def cause_of_stop(state: NodeState) -> str:
     """Why a node's Ray no longer runs. After a drain, its logs only say that it left."""
     reason = state.record.drain_reason if state.record else ""
-    return f"it was drained: {reason}" if reason else state.death
+    return f"it was drained: {reason}" if reason else state.ended or state.death
 
 
 def _short(image_id: str) -> str:

@@ -23,6 +23,7 @@ from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Member
 from raycluster_sdk.model.spec import Mount, NodeSpec, Settings
+from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.tree import Tree
 
 _COUNTED_NAME = re.compile(r"(?P<group>.+)-(?P<index>0|[1-9][0-9]*)")
@@ -162,6 +163,7 @@ def _settings(
     if python_env := files.python_envs.get(group_name) or files.python_envs.get(None):
         python_env = python_env.on(architecture)
         mounts |= {target: Mount(tree, "sync") for target, tree in python_env.mounts.items()}
+    supervise = attrs.asdict(config.supervise)
     return Settings(
         role=role,
         group=group_name,
@@ -189,6 +191,7 @@ def _settings(
         shared_storage=normalized(config.shared_storage),
         sbatch=sbatch_options(config, group_name),
         machine=machine_settings(config, group_name),
+        supervise=Supervisor(**supervise) if any(supervise.values()) else None,
         **values,
     )
 

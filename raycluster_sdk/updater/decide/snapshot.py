@@ -53,6 +53,14 @@ class Snapshot:
         """A host that has left the config, or has become the head, is no longer cordoned."""
         return frozenset(filter(self.layout.group_of, self.roster.cordoned if self.roster else ()))
 
+    @functools.cached_property
+    def ended(self) -> str:
+        """When and why the cluster ended itself. Workers tell only of a head that is gone."""
+        head = self.states.get(self.layout.head)
+        if head is None or head.ended or not head.lacks_machine:
+            return head.ended if head else ""
+        return next((state.ended for state in self.states.values() if state.ended), "")
+
     def awaits_health(self, name: str) -> bool:
         """Whether a rollout changed the node, and ended before the cluster was healthy again."""
         record = self.states[name].record

@@ -14,6 +14,7 @@ from raycluster_sdk.updater.decide.intent import Converge
 from raycluster_sdk.updater.decide.needs import CORDONED, cause_of_stop
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.supervising import seconds_left, trouble_of
 
 
 def status_of(
@@ -26,6 +27,7 @@ def status_of(
     def node_status(name: str) -> NodeStatus:
         spec, state = snapshot.specs[name], snapshot.states.get(name)
         condition, detail = _condition(snapshot, name)
+        detail = "; ".join(filter(None, (detail, trouble_of(state) if state else "")))
         status = NodeStatus(
             name,
             spec.settings.role,
@@ -58,10 +60,13 @@ def status_of(
 
     present = {name for name, state in snapshot.states.items() if state.present} | snapshot.members
     others = [name for name in snapshot.specs if name not in wanted and name in present]
+    head = snapshot.states.get(snapshot.layout.head)
     return ClusterStatus(
         cluster=snapshot.layout.config.cluster_name,
         nodes=tuple(map(node_status, (*wanted, *others))),
         dashboard_url=dashboard_url,
+        ended=snapshot.ended,
+        seconds_left=seconds_left(head) if head else None,
     )
 
 
@@ -72,6 +77,8 @@ def _condition(snapshot: Snapshot, name: str) -> tuple[NodeCondition, str]:
     if state is None:
         return NodeCondition.UNREACHABLE, str(snapshot.unreachable[name])
     record, lease = state.record, state.lease
+    if state.ended:
+        return NodeCondition.STOPPED, state.ended
     if lease and lease.lost:
         return NodeCondition.STOPPED, f"its machine is gone: {lease.lost}"
     if lease and lease.pending:

@@ -32,7 +32,9 @@ def as_recorded(fields: Fields, names: Collection[str], record: Record | None) -
 
 def require_variables(snapshot: Snapshot, actions: Iterable[Action]) -> None:
     """Raise `ConfigError` if one of the actions would run without a variable."""
-    needy = (each.node for each in actions if not _NEED_VARIABLES.isdisjoint(each.steps))
+    # A supervisor saves the start commands, with their variables.
+    saving = {Step.SERVICES} if snapshot.layout.config.supervise.restart else set()
+    needy = (each.node for each in actions if (_NEED_VARIABLES | saving).intersection(each.steps))
     groups = dict.fromkeys(snapshot.specs[name].settings.group for name in needy)
     found = (x for group in groups for x in lacking(snapshot.layout.config, group).values())
     if problems := dict.fromkeys(each.problem() for each in found):

@@ -37,13 +37,19 @@ from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.peers import PeerGroups
 from raycluster_sdk.updater.execute.resuming import StateLost
 from raycluster_sdk.updater.execute.roster import RecordWriter
+from raycluster_sdk.updater.lock import ClusterLock
 
 
 class Apply:
     """One attempt at a plan, under the cluster's lock."""
 
     def __init__(
-        self, provider: Provider, diff: Diff, emit: Callable[[Event], None], earlier: Outcome | None
+        self,
+        provider: Provider,
+        lock: ClusterLock,
+        diff: Diff,
+        emit: Callable[[Event], None],
+        earlier: Outcome | None,
     ) -> None:
         snapshot = diff.snapshot
         self.plan = diff.plan
@@ -65,6 +71,7 @@ class Apply:
             },
             provider=provider,
             diff=diff,
+            lock=lock,
             emit=emit,
             head=head,
             ports=ports,

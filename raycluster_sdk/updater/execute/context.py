@@ -26,6 +26,7 @@ from raycluster_sdk.updater.execute.head import HeadLink
 from raycluster_sdk.updater.execute.peers import PeerGroups
 from raycluster_sdk.updater.execute.requests import MachineRequests
 from raycluster_sdk.updater.execute.roster import RecordWriter
+from raycluster_sdk.updater.lock import ClusterLock
 from raycluster_sdk.updater.observe.nodes import observe
 from raycluster_sdk.updater.observe.ray import api_of
 
@@ -34,6 +35,7 @@ from raycluster_sdk.updater.observe.ray import api_of
 class ApplyContext:
     provider: Provider
     diff: Diff
+    lock: ClusterLock
     emit: Callable[[Event], None]
     head: HeadLink
     records: RecordWriter

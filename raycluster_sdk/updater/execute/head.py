@@ -33,7 +33,7 @@ class HeadLink:
         self.facts = self.former = snapshot.head_facts()
         # In order: its address is known, its raylet runs, and it has joined.
         self.addressed, self.running, self.ready = (asyncio.Event() for _ in range(3))
-        self._failed = asyncio.Event()
+        self._failed, self.has_services = asyncio.Event(), asyncio.Event()
         self.former_runs = restarts and snapshot.running_head() is not None
         # The version that the build of its Python environment has settled on.
         self.python: str | None = None

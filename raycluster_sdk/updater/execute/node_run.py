@@ -43,6 +43,7 @@ from raycluster_sdk.updater.execute.resuming import after_resuming, before_resum
 from raycluster_sdk.updater.execute.services import sync_services
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
 from raycluster_sdk.updater.execute.storage import prove_before_start
+from raycluster_sdk.updater.execute.supervising import supervise_new_machine
 from raycluster_sdk.updater.observe.local_files import mount_source
 
 Result = TypeVar("Result")
@@ -123,6 +124,7 @@ class NodeRun:
             case Step.ACQUIRE:
                 await acquire(context, self.name)
                 await self._begin()
+                await supervise_new_machine(context, self.name)
             case Step.EVICT:
                 await self._perform(steps.Evict(evictees(context.snapshot, self.name)))
             case Step.PULL:
