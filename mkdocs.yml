@@ -47,35 +47,40 @@ plugins:
 
 nav:
   - Introduction: index.md
-  - tutorial.md
-  - Guides:
-      - images.md
-      - operating.md
-      - pool.md
-      - slurm.md
-      - scheduler.md
-      - rollouts.md
+  - Start:
+      - tutorial.md
       - python-env.md
-      - hooks-and-jobs.md
-      - scaling.md
-      - notebooks.md
       - moving-from-ray.md
       - kuberay.md
       - troubleshooting.md
+  - Run work:
+      - hooks-and-jobs.md
+      - notebooks.md
+      - scheduler.md
+  - Change a running cluster:
+      - rollouts.md
+      - images.md
+      - scaling.md
+      - operating.md
+  - Run somewhere else:
+      - pool.md
+      - slurm.md
+      - extending.md
   - Reference:
       - config.md
       - plans.md
+      - files.md
       - providers.md
+      - run-options.md
       - ssh.md
       - networks.md
-      - files.md
-      - run-options.md
       - blocking.md
       - compat.md
       - guarantees.md
       - security.md
       - performance.md
-      - Extending: extending.md
+  - Change the library:
+      - contributing.md
       - architecture.md
   - API:
       - raycluster_sdk: reference/core.md

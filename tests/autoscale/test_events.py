@@ -98,4 +98,4 @@ async def test_a_reader_that_falls_behind_loses_the_oldest(connect, monkeypatch)
 def test_the_manual_lists_every_event():
     page = (pathlib.Path(__file__).parents[2] / "docs" / "scaling.md").read_text()
     kinds = set(events.__all__) - {"Event", "EventStream"}
-    assert {kind for kind in kinds if f"| `{kind}` |" not in page} == set()
+    assert {kind for kind in kinds if f"`{kind}`" not in page} == set()

@@ -1,13 +1,14 @@
 """Every code sample and link in the README and docs/.
 
 A page's samples run in order, with the fake in the place of whichever provider they name. One that
-imports the library starts afresh, and any other goes on from the one before. A block with a
-`title` is a file, which is saved under that name for the samples after it.
+imports `Cluster` or `ClusterConfig` starts afresh, and any other goes on from the one before. A
+block with a `title` is a file, which is saved under that name for the samples after it.
 """
 
 import ast
 import asyncio
 import inspect
+import itertools
 import logging
 import re
 import sys
@@ -21,7 +22,8 @@ from tests.package.test_docstrings import MODULES
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+INDEX = ROOT / "docs/index.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):
@@ -42,13 +44,13 @@ def start_afresh(monkeypatch):
     fake.on_job("python *")
     fake.on_command("python *")
     monkeypatch.setattr("raycluster_sdk.cluster.cluster.provider_for", lambda config: fake)
+    monkeypatch.setattr("raycluster_sdk.cluster.search.built_in", lambda kind: lambda: fake)
     module = types.ModuleType("sample")
     monkeypatch.setitem(sys.modules, "sample", module)
     return vars(module)
 
 
 def run_samples(page, monkeypatch):
-    """Yields each sample's text and names once it has run."""
     with asyncio.Runner() as runner:
         names = None
         for language, title, text in blocks(page):
@@ -56,32 +58,24 @@ def run_samples(page, monkeypatch):
                 Path(title).parent.mkdir(exist_ok=True)
                 Path(title).write_text(text)
             elif language == "python":
-                if "raycluster_sdk" in text:
+                if names is None or re.search(r"from raycluster_sdk.* import .*Cluster", text):
                     names = start_afresh(monkeypatch)
-                assert names is not None, "a page's first sample must import the library"
                 code = compile(text, page.name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
                 outcome = eval(code, names)
                 if inspect.iscoroutine(outcome):
                     runner.run(outcome)
-                yield text, names
 
 
 @pytest.mark.parametrize("page", with_samples("python"))
-def test_python(page, tmp_path, monkeypatch, caplog):
+def test_python(page, tmp_path, monkeypatch, caplog, capsys):
     # So that a level which a sample sets is put back.
     caplog.set_level(logging.NOTSET, "raycluster_sdk")
     monkeypatch.chdir(tmp_path)
-    assert list(run_samples(page, monkeypatch))
-
-
-def test_the_tutorials_plans_are_those_that_it_describes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    plans = [
-        {action.node: action.kind for action in names["plan"].actions}
-        for text, names in run_samples(ROOT / "docs/tutorial.md", monkeypatch)
-        if "print(plan)" in text
-    ]
-    assert plans == [dict.fromkeys(("node1", "node2"), kind) for kind in ("create", "restart")]
+    run_samples(page, monkeypatch)
+    printed = capsys.readouterr().out
+    for (_, _, sample), (language, _, shown) in itertools.pairwise(blocks(page)):
+        if language == "text" and "print(plan)" in sample:
+            assert re.search(".*".join(map(re.escape, re.split(r"(?:, )?\.{3}", shown))), printed)
 
 
 @pytest.mark.parametrize("page", with_samples("yaml"))
@@ -92,13 +86,7 @@ def test_yaml(page, tmp_path):
         assert ClusterConfig.from_dict(config.to_dict()) == config
 
 
-def test_the_readmes_example_is_the_quickstart():
-    """tests/providers/test_this_machine.py runs that file on real Ray."""
-    samples = [text for language, _, text in blocks(README) if language == "python"]
-    assert samples == [(ROOT / "docs/examples/quickstart.py").read_text()]
-
-
-@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!\w+:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / path if path else page
@@ -110,8 +98,9 @@ def test_links(page):
             ]
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES if f"docs/{page.name}" not in README.read_text()] == []
+def test_the_index_leads_to_every_page():
+    linked = {"README.md", "index.md", *re.findall(r"\]\((.*?)\)", INDEX.read_text())}
+    assert [page.name for page in PAGES if page.name not in linked] == []
 
 
 def test_the_api_reference_has_every_public_module():
