@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from raycluster_sdk.fake.node import FakeNode
 from raycluster_sdk.fake.ray import scripted
 from raycluster_sdk.fake.services import FakeService
 from raycluster_sdk.fake.world import FakeHost, World
-from raycluster_sdk.model.record import Record
+from raycluster_sdk.model.record import Record, encode
 from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.supervisor import Supervisor, ending_of, memory_of
@@ -114,7 +115,8 @@ class FakeSupervisor(FakeService):
     def record(self) -> Message:
         record = self._model.record
         if record is not self._record[0]:
-            self._record = record, {**attrs.asdict(record), "written": now()} if record else {}
+            stored_form = json.loads(encode(record))["record"] if record else None
+            self._record = record, {**stored_form, "written": now()} if stored_form else {}
         return self._record[1]
 
     def work(self, lost: str) -> tuple[bool, str]:

@@ -8,7 +8,7 @@ for service in "$state"/services/*/; do
     read -r line <"$service/launcher"
     grep -qszxF "RAYCLUSTER_SERVICE=$service" "/proc/$pid/environ" || pid=''
     say service "${service##*/} ${line:-process} $pid "; date +%s
-    [[ -s $service/report ]] && head -c 10000 "$service/report"
+    [[ -s $service/report ]] && head -c 1000000 "$service/report"
 done
 if [[ $ask ]]; then
     # Where other users' processes are hidden, only its file tells of cron.

@@ -10,6 +10,7 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import DeadlineError
 from raycluster_sdk.model.lease import Forecast
+from raycluster_sdk.model.names import HEAD, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.machine import Connect, Machine
@@ -21,12 +22,14 @@ from raycluster_sdk.providers.slurm.queue import (
     Note,
     Queue,
     ending,
+    name_prefix,
     options_digest,
     why_blocked,
 )
 from raycluster_sdk.providers.slurm.runner import JobRunner
 from raycluster_sdk.providers.sourced import ByCluster, SourceProvider
 from raycluster_sdk.runners.protocol import CommandRunner
+from raycluster_sdk.runners.script import script_with
 
 # A cancelled job stays COMPLETING for as long as its node's epilog takes, or the node is down.
 _COMPLETING_S = 45
@@ -64,9 +67,11 @@ class Slurm:
             if node not in found:
                 found[node] = Machine(
                     id=str(note.job),
-                    lost=await self._cause(login, note, queue.job(node, note.job.number)),
+                    lost=note.given_back
+                    or await self._cause(login, note, queue.job(node, note.job.number)),
                     outdated=_OUTDATED * (note.options != options_digest(config, node)),
                     released=note.released,
+                    given_back=note.given_back,
                 )
         return found
 
@@ -158,6 +163,8 @@ class Slurm:
             connect_via=reach,
             measure=functools.partial(read_allocation, job),
             disposable=True,
+            is_job=True,
+            release_command=_leaving(login.config, node),
         )
 
     async def _cause(self, login: LoginNode, note: Note, job: Job | None) -> str:
@@ -169,3 +176,8 @@ class Slurm:
         elif key not in self._endings:
             self._endings[key] = await login.final_state(note.job)
         return ending(self._endings[key], note.said)
+
+
+def _leaving(config: ClusterConfig, node: str) -> str:
+    names = {"cluster": slug(config.cluster_name), "prefix": name_prefix(config), "node": node}
+    return script_with("providers.slurm", "leave", **names, is_head="1" * (node == HEAD))

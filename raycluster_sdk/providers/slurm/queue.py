@@ -11,6 +11,7 @@ from raycluster_sdk.config.hosts import worker_bounds
 from raycluster_sdk.config.machines import sbatch_options
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.model.names import HEAD, digest, slug
+from raycluster_sdk.model.supervisor import ending_of
 
 # A job's sbatch options, by their full names.
 Options = Mapping[str, str]
@@ -117,6 +118,8 @@ class Note:
     said: str
     # Whether we have begun to give the job back.
     released: bool
+    # When and why its supervisor did that.
+    given_back: str = ""
 
     def is_near_limit(self, job: Job) -> bool:
         """By the same rule as in job.sh."""
@@ -209,8 +212,16 @@ def parse_queue(config: ClusterConfig, output: str) -> Queue:
         key = number, "" if is_federated else cluster
         jobs[key] = min(jobs.get(key, job), job, key=_vagueness)
     released = re.findall(r"(?m)^released\|(.+)$", output)
+    reports = dict(re.findall(r"(?m)^report\|([\w.-]+)\|(.*)$", output))
     notes = {
-        node: Note(JobId(int(number), cluster), options, int(drain_s), said, node in released)
+        node: Note(
+            JobId(int(number), cluster),
+            options,
+            int(drain_s),
+            said,
+            node in released,
+            ending_of(reports.get(node, "")),
+        )
         for node, number, cluster, options, drain_s, said in re.findall(
             r"(?m)^note\|([\w.-]+)\|(\d+)(?:;([\w.-]+))?\|(\w+)\|(\d+)\|(.*)$", output
         )

@@ -13,6 +13,7 @@ for file in "$notes"/*.job; do
     node=${file##*/} job=${note%% *}
     [[ $job == *\;* ]] && places[${job#*;}]=noted || places[.]=noted
     [[ -e ${file%.job}.released ]] && echo "released|${node%.job}"
+    [[ -s ${file%.job}.released ]] && echo "report|${node%.job}|$(head -n 1 "${file%.job}.released")"
     echo "note|${node%.job}|${note// /|}|$(tail -n 1 "${file%.job}.log" 2>/dev/null | head -c 300)"
 done
 # One at a time, since squeue passes over those of a list that it cannot reach.
