@@ -74,19 +74,22 @@ async def send_edits(
     state_dir: str,
     edits: Sequence[Edit],
     on_progress: Callable[[int, int], None],
+    first: str,
+    last: str,
 ) -> bool:
-    """False if a whole sync is needed after all."""
+    """False if a whole sync is needed after all. `first` and `last` are as for that."""
     total = sum(new.size for edit in edits for _, new in edit.files)
     if total > _MOST_BYTES:
         return False
     for edit in edits:
-        if not await _send(filesystem, state_dir, edit):
+        script = first + _EDIT + last * (edit is edits[-1])
+        if not await _send(filesystem, state_dir, edit, script):
             return False
     on_progress(total, total)
     return True
 
 
-async def _send(filesystem: RemoteFilesystem, state_dir: str, edit: Edit) -> bool:
+async def _send(filesystem: RemoteFilesystem, state_dir: str, edit: Edit, body: str) -> bool:
     mount, (old, new) = edit.mount, zip(*edit.files, strict=True)
     archive = await off_loop(lambda _: _archive(filesystem, mount, new))
     if archive is None:
@@ -111,7 +114,7 @@ async def _send(filesystem: RemoteFilesystem, state_dir: str, edit: Edit) -> boo
 
     said = Buffer()
     step = "copying file mounts"
-    await run_transfer(filesystem, step, mount.target, script + _EDIT, said, stdin())
+    await run_transfer(filesystem, step, mount.target, script + body, said, stdin())
     return said.data == b"done"
 
 

@@ -71,6 +71,8 @@ async def sync(
     undrifted: Collection[str] = (),
     found: Mapping[str, MountState] | None = None,
     courier: Courier | None = None,
+    first: str = "",
+    last: str = "",
 ) -> tuple[Kept, ...]:
     """Send what differs, and delete the files that left `mounts` if we created them as they are.
 
@@ -81,13 +83,17 @@ async def sync(
     `undrifted` saves a second look at every file of the targets that a check has just found
     without drift. Should it be wrong, the next check shows the drift. What the check `found`
     saves sending lists that the node has. A `courier` may bring the files from another host.
+
+    With any `mounts`, two scripts can go along and save their own round trips: `first`, which may
+    be repeated, runs before anything is changed, and `last` once all has succeeded.
     """
     arranged, found = await off_loop(lambda _: arrange(filesystem, mounts)), found or {}
     if mounts.keys() <= set(undrifted):
         edits = await off_loop(lambda _: find_edits(arranged, found))
-        if edits and await send_edits(filesystem, state_dir, edits, on_progress):
+        if edits and await send_edits(filesystem, state_dir, edits, on_progress, first, last):
             return ()
-    attempt = _Sync(filesystem, state_dir, kept_dir, arranged, on_progress, notice, found, courier)
+    body = first + keeping_script(kept_dir) + _SYNC + last
+    attempt = _Sync(filesystem, state_dir, body, arranged, on_progress, notice, found, courier)
     for retries in reversed(range(_ATTEMPTS)):
         try:
             if not await attempt.run(undrifted, plain=False):
@@ -106,7 +112,7 @@ async def sync(
 class _Sync:
     filesystem: RemoteFilesystem
     state_dir: str
-    kept_dir: str
+    body: str
     mounts: Sequence[Mount]
     on_progress: Callable[[int, int], None]
     notice: Callable[[str], None]
@@ -137,7 +143,7 @@ class _Sync:
         targets = ", ".join(each.target for each in self.mounts) or "removed mounts"
         talk = self._conversation(lists, reply, run)
         bulk = await off_loop(lambda _: sum(map(self._most_bytes, self.mounts)) > BULK)
-        script += keeping_script(self.kept_dir) + _SYNC
+        script += self.body
         try:
             step = "copying file mounts"
             await run_transfer(self.filesystem, step, targets, script, reply, talk, bulk=bulk)

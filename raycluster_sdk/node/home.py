@@ -17,8 +17,16 @@ RECORD_FILE = "record.json"
 
 
 async def save_record(shell: NodeShell, record: Record) -> None:
-    script = node_script("save_record", record=encode(record).decode())
-    await shell.script("writing the record", script)
+    await shell.script("writing the record", _saving(record))
+
+
+def saving_in_passing(shell: NodeShell, record: Record | None) -> str:
+    """Bash to put into another script, which it ends if the record cannot be written."""
+    return f"(set +eu\n{shell.preamble}{_saving(record)}\n) </dev/null || exit\n" if record else ""
+
+
+def _saving(record: Record) -> str:
+    return node_script("save_record", record=encode(record).decode())
 
 
 async def set_quiet(shell: NodeShell, home: str, quiet: bool) -> None:
