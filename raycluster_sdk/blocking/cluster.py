@@ -246,6 +246,14 @@ class Cluster:
         """Copy Ray's logs of a node's latest start into a local folder."""
         wait(self._cluster.download_logs(target, node))
 
+    def prometheus_config(self) -> dict[str, Any]:
+        """A Prometheus config that scrapes every node. It holds the cluster's token."""
+        return wait(self._cluster.prometheus_config())
+
+    def download_dashboards(self, path: LocalPath) -> None:
+        """Copy the Grafana dashboards of the Ray that runs into a local folder."""
+        wait(self._cluster.download_dashboards(path))
+
     def forward(
         self, port: int, node: str = "head", *, host: str = "127.0.0.1", local_port: int = 0
     ) -> tuple[str, int]:

@@ -516,6 +516,33 @@ class Cluster:
             raise NotRunningError(f"Ray has left no logs on {found.name}")
         await self.provider.driver(found).download(found.state.logs, _local(target))
 
+    async def prometheus_config(self) -> dict[str, Any]:
+        """Describe how Prometheus is to scrape the cluster. A dead node stays a target.
+
+        Returns:
+            A Prometheus config with one job in `scrape_configs`. It has `static_configs` for each
+            node, and holds the cluster's token in `authorization`.
+
+        Raises:
+            NotRunningError: The cluster has not been brought up.
+        """
+        from raycluster_sdk.cluster.metrics import prometheus_config
+
+        return await prometheus_config(self._handle)
+
+    async def download_dashboards(self, path: LocalPath) -> None:
+        """Copy the Grafana dashboards of the Ray that runs, as JSON files.
+
+        Args:
+            path: A folder on this machine.
+
+        Raises:
+            NotRunningError: The cluster or its dashboard is not running.
+        """
+        from raycluster_sdk.cluster.metrics import download_dashboards
+
+        await download_dashboards(self._handle, _local(path))
+
     async def forward(
         self, port: int, node: str = "head", *, host: str = "127.0.0.1", local_port: int = 0
     ) -> tuple[str, int]:

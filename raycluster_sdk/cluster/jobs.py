@@ -41,6 +41,7 @@ LITERAL_DOLLAR = "$${RAYCLUSTER_NOT_SET}"
 # How long a call rides out a dropped link or a restarting head.
 _PATIENCE_S = 60
 _STOP_TIMEOUT_S = 60
+_ADVICE_S, _ADVICE_LINES = 5, 500
 # Ray takes a 32-bit number.
 _MOST_LINES = 2**31 - 1
 # For more jobs than this it is cheaper to list them all, ended ones included.
@@ -184,7 +185,8 @@ class Job:
                 await _Poll.wait_for(self)
         info = self._shown()
         code = 0 if info.status is JobStatus.SUCCEEDED else info.exit_code
-        return JobResult(info.status, code, id=info.id, message=info.message)
+        message = info.message + await self._storage_advice()
+        return JobResult(info.status, code, id=info.id, message=message)
 
     async def logs(self, tail: int | None = None) -> str:
         """Read what the job has printed so far, on both streams.
@@ -237,6 +239,22 @@ class Job:
         if not (await self.status()).is_terminal:
             await persistently(self._handle, lambda api: api.stop(self.id))
         return await self.wait(_STOP_TIMEOUT_S)
+
+    async def _storage_advice(self) -> str:
+        """Ray's message quotes ten lines of the log, and Train's traceback is longer."""
+        if self._info.status is not JobStatus.FAILED:
+            return ""
+        said = self._info.message
+        with contextlib.suppress(RayClusterError, TimeoutError):
+            async with asyncio.timeout(_ADVICE_S):
+                said += await self.logs(tail=_ADVICE_LINES)
+        if "Unable to set up cluster storage" not in said:
+            return ""
+        return (
+            "\nA node could not reach the run's storage_path. Set shared_storage in the cluster's"
+            " config to a folder that all hosts share or to a URI, and pass"
+            ' RunConfig(storage_path=os.environ["RAY_SHARED_STORAGE"]).'
+        )
 
     async def _refresh(self, api: RayApi) -> JobInfo:
         info = await api.job(self.id)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from raycluster_sdk import errors
+from raycluster_sdk.model.plan import WHOLE_GROUP
 
 if TYPE_CHECKING:
     from raycluster_sdk.model.kept import Kept
@@ -71,6 +72,12 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     notes += [("info", line) for line in _capped(list(plan.notes), "Notes")]
     if tried := [node for stage in plan.stages if stage.phase == "trial" for node in stage.nodes]:
         notes.append(("info", f"The setup is tried on {some(tried)} before the head stops."))
+    together = [
+        f"{some(stage.nodes)} share a placement group, so they go in one batch."
+        for stage in plan.stages
+        if stage.name == WHOLE_GROUP
+    ]
+    notes += [("info", line) for line in _capped(together, "Placement groups")]
     if plan.idle:
         notes.append(("info", f"Left idle: {some(plan.idle)}"))
     return notes

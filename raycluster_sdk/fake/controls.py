@@ -197,6 +197,25 @@ class FakeControls:
         usual = {} if kind == "objects" else {"CPU": 1}
         model.ray.placed[work] = now() + seconds, resources or usual
 
+    def place_group(
+        self, nodes: Sequence[str], *, seconds: float = math.inf, cluster: str | None = None
+    ) -> None:
+        """Run a placement group with an actor on each of some nodes, as Ray Train does.
+
+        Args:
+            nodes: The nodes' names.
+            seconds: How long the actors last; by default, until their nodes stop.
+            cluster: The cluster's name.
+
+        Raises:
+            NotRunningError: Not exactly one running node has one of the names.
+        """
+        ray = self._running("head", cluster).ray
+        assert ray is not None
+        ray.placement_groups.append({self._running(node, cluster).node_id for node in nodes})
+        for node in nodes:
+            self.place_work(node, "actor", seconds=seconds, cluster=cluster)
+
     def deploy(
         self,
         application: str,

@@ -27,6 +27,7 @@ from raycluster_sdk.node.steps import Remove
 
 HOME = "/home/fake"
 LOGS = "/tmp/ray/logs"
+DASHBOARDS = "/tmp/ray/metrics/grafana/dashboards"
 _KEPT_IN_CONTAINER = "/var/lib/raycluster_sdk/kept"
 
 

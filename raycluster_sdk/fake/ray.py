@@ -8,7 +8,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 
 import attrs
 
@@ -100,6 +100,7 @@ class FakeRay:
     alive: dict[str, RayNode] = attrs.field(factory=dict)
     # Tasks and actors: when each ends, and what it holds.
     placed: dict[Work, tuple[float, Mapping[str, float]]] = attrs.field(factory=dict)
+    placement_groups: list[set[str]] = attrs.field(factory=list)
     draining: set[str] = attrs.field(factory=set)
     packages: set[str] = attrs.field(factory=set)
     submitted: dict[str, _Job] = attrs.field(factory=dict)
@@ -182,6 +183,14 @@ class FakeApi:
         running = [job.info for job in ray.submitted.values() if not job.info.status.is_terminal]
         jobs = [Work("job", job.id, job.entrypoint, ray.head_id) for job in running]
         return [x for x in (*jobs, *ray.placed, *ray.serve_work()) if node_id in (None, x.node)]
+
+    async def placement_groups(self) -> Sequence[Collection[str]]:
+        ray = self._ray()
+        return [group & ray.alive.keys() for group in ray.placement_groups]
+
+    async def metrics_ports(self) -> Mapping[str, int]:
+        """Every node of the fake takes the port that it is given."""
+        return {}
 
     async def load(self) -> Load | None:
         ray = self._ray()

@@ -8,7 +8,7 @@ import secrets
 import attrs
 
 from raycluster_sdk.errors import CommandError
-from raycluster_sdk.fake.node import HOME, FakeNode
+from raycluster_sdk.fake.node import DASHBOARDS, HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeRay, play, scripted
 from raycluster_sdk.fake.services import FakeService
 from raycluster_sdk.fake.supervisor import FakeSupervisor
@@ -159,6 +159,7 @@ class FakeSteps:
         model.join(node, ray, port, self._world.resources)
         model.stores = {epoch: ray} if node.spec.settings.keeps_gcs_state else {}
         ray.head_id = model.node_id
+        model.write({f"{DASHBOARDS}/default_grafana_dashboard.json": b'{"panels": []}'})
         model.head = Head(
             ip=model.address,
             gcs_port=port,

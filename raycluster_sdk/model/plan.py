@@ -134,6 +134,10 @@ class Health(enum.StrEnum):
     RESTORED = "restored"
 
 
+# The name of a batch that exceeds `batch_size`, so as to interrupt a placement group only once.
+WHOLE_GROUP = "placement group"
+
+
 @attrs.frozen
 class Stage:
     """Nodes that take their next steps together, or a gate.

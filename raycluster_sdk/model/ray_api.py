@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import attrs
@@ -196,6 +196,12 @@ class RayApi(Protocol):
 
         With a `node_id`, only what is on that node, for which it may take longer to be sure.
         """
+
+    async def placement_groups(self) -> Sequence[Collection[str]]:
+        """For each placement group that has been placed, the ids of its nodes."""
+
+    async def metrics_ports(self) -> Mapping[str, int]:
+        """The port on which each node exports its metrics, by the node's id."""
 
     async def load(self) -> Load | None:
         """Demand and use, or None while Ray has no report."""

@@ -24,12 +24,12 @@ print("versions", found[1], "%d.%d.%d" % sys.version_info[:3])
 """
 
 
-def drain_command(node: Node, raylet: Raylet) -> str:
+def drain_command(node: Node, raylet: Raylet, seconds: float | None = None) -> str:
     """Ray has no stable way to drain a node. This is the only use of its hidden command.
 
     The raylet's own Python is used, since `ray` may be on no PATH but that of a start command.
     """
-    seconds = max(1, round(node.spec.config.update.drain_timeout_s))
+    seconds = max(1, round(seconds or node.spec.config.update.drain_timeout_s))
     return "cd / && " + shlex.join(
         [
             *(raylet.python, "-m", "ray.scripts.scripts", "drain-node"),

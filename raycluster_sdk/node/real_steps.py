@@ -109,7 +109,7 @@ class RealSteps:
     async def drain(self, step: steps.Drain) -> None:
         node = self._node
         assert node.state.raylet is not None
-        call = invocation(node, drain_command(node, node.state.raylet))
+        call = invocation(node, drain_command(node, node.state.raylet, step.seconds))
         await self._check(await self._shell(), call, step.name)
 
     async def pre_stop(self, step: steps.PreStop) -> None:

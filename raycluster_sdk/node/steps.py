@@ -106,9 +106,13 @@ class TryOut(NodeStep[Versions | None]):
 
 @attrs.frozen
 class Drain(NodeStep[None]):
-    """Ask Ray to place no more work on the node, and return without waiting for it."""
+    """Ask Ray to place no more work on the node, and return without waiting for it.
+
+    Serve and Train take the node for gone after `seconds`; by default, `drain_timeout_s`.
+    """
 
     name = Step.DRAIN
+    seconds: float | None = None
 
 
 @attrs.frozen

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -36,6 +36,19 @@ class Dashboard:
 
     async def work(self, node_id: str | None = None) -> Sequence[Work]:
         return await list_work(self._http, node_id)
+
+    async def placement_groups(self) -> Sequence[Collection[str]]:
+        rows = (await self._http.table("placement_groups", {}, detail="true"))["result"]
+        return [
+            {bundle["node_id"] for bundle in row["bundles"] if bundle.get("node_id")}
+            for row in rows
+            if row["state"] in ("CREATED", "RESCHEDULING")
+        ]
+
+    async def metrics_ports(self) -> Mapping[str, int]:
+        rows = (await self._http.get("nodes", {"view": "summary"}))["data"]["summary"]
+        raylets = (row.get("raylet", {}) for row in rows)
+        return {x["nodeId"]: x["metricsExportPort"] for x in raylets if x.get("metricsExportPort")}
 
     async def load(self) -> Load | None:
         replied: list[Any] = await gather(

@@ -21,7 +21,7 @@ from raycluster_sdk.updater.observe.mounts import (
     with_mount_changes,
 )
 from raycluster_sdk.updater.observe.nodes import observe
-from raycluster_sdk.updater.observe.ray import with_nodes, with_work
+from raycluster_sdk.updater.observe.ray import with_nodes, with_placement_groups, with_work
 from raycluster_sdk.updater.observe.versions import foresee_new_versions
 from raycluster_sdk.updater.observe.volumes import with_volume_sizes
 
@@ -71,6 +71,8 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
             snapshot = await with_work(provider, snapshot)
         else:
             snapshot = await _with_work_if_possible(provider, snapshot, intent)
+        if snapshot.work and sum(Step.DRAIN in each.steps for each in diff.plan.actions) > 1:
+            snapshot = await with_placement_groups(provider, snapshot)
         diff = await compute(size, compute_diff, snapshot, intent)
     if change := await foresee_new_versions(provider, diff):
         snapshot = attrs.evolve(snapshot, state_lost=change)

@@ -125,3 +125,12 @@ async def test_a_mount_that_hangs_is_a_problem(running, fake, virtual_time):
     with pytest.raises(ApplyError, match="does not answer"):
         await cluster.up(restart=["a"])
     assert steps(fake, "a") == ["storage"]
+
+
+async def test_rays_complaint_about_storage_points_to_the_key(running, fake):
+    cluster = await running(hosts())
+    complaint = "RuntimeError: Unable to set up cluster storage with the following settings:\n"
+    fake.on_job("train", exit_code=1, logs=complaint + "a traceback\n" * 100)
+    fake.on_job("other", exit_code=1, logs="ZeroDivisionError\n")
+    assert "Set shared_storage" in (await (await cluster.submit("train")).wait()).message
+    assert "storage" not in (await (await cluster.submit("other")).wait()).message

@@ -62,7 +62,10 @@ def test_the_users_worker_ports_are_left_to_them():
     params = {"min-worker-port": 20050, "max-worker-port": 20099}
     config = hosts("a", ray={"port_range": "20000-20099", "worker_start_params": params})
     assert sorted(chosen(config)["a"].values()) == list(range(20044, 20050))
-    assert chosen(hosts("a", ray={"worker_start_params": params}))["a"] == {"agent": 52365}
+    ports = chosen(hosts("a", ray={"worker_start_params": params}))["a"]
+    assert ports == {"agent": 52365, "metrics": ports["metrics"]}
+    wide = {"min-worker-port": 10002, "max-worker-port": 40000}
+    assert chosen(hosts("a", ray={"worker_start_params": wide}))["a"] == {"agent": 52365}
 
 
 def test_start_commands_may_add_rays_usual_flags_to_the_generated_command():

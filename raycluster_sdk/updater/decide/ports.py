@@ -28,6 +28,8 @@ _RAY_DEFAULTS = {
     "dashboard_metrics": 44227,
     "agent": 52365,
 }
+# Callers and Prometheus may have noted these, and a kept state holds the port of its GCS.
+_NOTED = (*HEAD_PORTS, "metrics")
 _RAY_WORKER_PORTS = range(10002, 20000)
 # Above Ray's worker ports, and below the ones that the kernel hands out.
 _SPARE_PORTS = range(20000, 32000)
@@ -105,19 +107,22 @@ class PortChooser:
             taken.update(_named_ports(self._snapshot.specs[other].settings).values())
             taken.update(self._chosen.get(other, {}).values())
 
+        fixed = set(_RAY_DEFAULTS)
+        # Start commands may add flags, and so give any spare port to worker processes.
+        if not (settings.start_commands or taken.issuperset(_SPARE_PORTS)):
+            fixed.add("metrics")
         ports = _named_ports(settings)
         for service in (*(HEAD_PORTS if spec.is_head else ()), *NODE_PORTS):
-            if service in ports or (as_ray and service not in _RAY_DEFAULTS):
+            if service in ports or (as_ray and service not in fixed):
                 continue
-            # Callers may have noted the head's ports, and a kept state holds that of its GCS.
-            liked = [last[service]] if service in last and service in HEAD_PORTS else []
+            liked = [last[service]] if service in last and service in _NOTED else []
             candidates: Iterator[int]
             if settings.port_range or (service in NODE_PORTS and not as_ray):
                 kept = service == "gcs" and settings.persist_head
                 liked = [port for port in liked if kept or port in share]
                 candidates = itertools.chain(liked, reversed(share))
             else:
-                if alone and (service in HEAD_PORTS or len(sharing) == 1):
+                if alone and (service in HEAD_PORTS or (service == "agent" and len(sharing) == 1)):
                     liked.append(_RAY_DEFAULTS[service])
                 # Clusters and users that share a host must not begin with the same ports.
                 seed = digest([spec.cluster, spec.name, state.home, service])

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
-from raycluster_sdk.model.plan import Action, ActionKind, Gate, Health, Phase, Stage
+from raycluster_sdk.model.plan import WHOLE_GROUP, Action, ActionKind, Gate, Health, Phase, Stage
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.batches import batches, bound_together
 from raycluster_sdk.updater.decide.intent import Converge, Intent
 from raycluster_sdk.updater.decide.machines import acquiring_stages, preparing_early
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -80,11 +81,15 @@ def schedule(
         stages += [_batch(rolling[:1], Health.RESTORED, "canary"), rest]
     else:
         size = snapshot.layout.config.update.batch_size
-        for i in range(0, len(rolling), size):
-            stages.append(_batch(rolling[i : i + size], Health.RESTORED))
-        for i in range(0, len(leaving), size):
-            is_last = i + size >= len(leaving)
-            stages.append(_batch(leaving[i : i + size], None if is_last else Health.SETTLED))
+        bound = bound_together(snapshot, [*rolling, *leaving])
+        changing = batches(rolling, bound, size, first=begun | doubtful)
+        along = {name for nodes in changing for name in nodes}
+        going = batches([name for name in leaving if name not in along], bound, size)
+        for nodes in (*changing, *going):
+            health = Health.RESTORED if nodes[0] in along else Health.SETTLED
+            is_last = going[-1:] == [nodes]
+            label = WHOLE_GROUP if len(nodes) > size else "batch"
+            stages.append(_batch(nodes, None if is_last else health, label))
     awaits_health = any(stage.health and stage.nodes for stage in stages)
     in_order = (
         *preparing,

@@ -33,6 +33,8 @@ class Snapshot:
     dashboard_error: str = ""
     # The user's work, with our names for nodes; None if Ray was not asked.
     work: tuple[Work, ...] | None = None
+    # The names of each placement group's nodes. Asked only if several workers are drained.
+    placement_groups: tuple[frozenset[str], ...] = ()
     # What would come of asking for the machines that the plan needs.
     forecast: Forecast = attrs.field(factory=Forecast)
     # What rules out keeping Ray's state, and was known only once an image or a node was asked.

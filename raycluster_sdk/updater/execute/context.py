@@ -48,6 +48,8 @@ class ApplyContext:
     busy: bool = True
     # Ray's ids of the nodes that then ran a driver which nobody had submitted.
     with_drivers: set[str] = attrs.field(factory=set)
+    # Likewise, of those that had a Serve replica.
+    with_replicas: set[str] = attrs.field(factory=set)
     interrupted: list[Work] = attrs.field(factory=list)
     drain_timeouts: list[str] = attrs.field(factory=list)
     timings: list[Timing] = attrs.field(factory=list)

@@ -18,6 +18,8 @@ from raycluster_sdk.updater.observe.ray import name_work
 # Listing work is slow on a busy cluster, and Ray reports a new task a second late.
 _LISTING_PAUSE_S = 2
 _MOST_NAMED = 5
+_MARGIN_S = 30
+_NEVER_S = 365 * 24 * 3600
 _TO_END_IT = "end it with up(force=True) or update.on_drain_timeout: stop"
 
 
@@ -43,9 +45,10 @@ async def drain(context: ApplyContext, name: str) -> None:
     node, api = context.node(name, stopping=True), await context.api()
     raylet = node.state.raylet
     assert raylet is not None
+    step = Drain(None if raylet.node_id in context.with_replicas else _deadline(context))
     try:
         async with asyncio.timeout(ANSWER_TIMEOUT_S):
-            await context.provider.driver(node).perform(Drain(), Reporter())
+            await context.provider.driver(node).perform(step, Reporter())
         accepted = True
     except (CommandError, TimeoutError) as error:
         accepted = False
@@ -79,6 +82,16 @@ async def drain(context: ApplyContext, name: str) -> None:
 
 def _seconds_to_wait(context: ApplyContext) -> float:
     return max(context.limits.drain_timeout_s, context.diff.consent.wait_s - context.elapsed())
+
+
+def _deadline(context: ApplyContext) -> float:
+    """Train ends its own workers at Ray's deadline, so that must not come before we would.
+
+    Serve needs the plain `drain_timeout_s`, to give up a replica that has nowhere to go.
+    """
+    return (
+        min(_seconds_to_wait(context) + _MARGIN_S, _NEVER_S) if _may_end(context, ()) else _NEVER_S
+    )
 
 
 def _only_replicas(work: Sequence[Work]) -> bool:

@@ -66,6 +66,7 @@ class Gates:
             work = None
         context.busy = work is None or any(not each.internal for each in work)
         context.with_drivers = {each.node for each in work or () if each.driver and each.node}
+        context.with_replicas = {each.node for each in work or () if each.application and each.node}
         if work is not None:
             self._health.note(work)
 

@@ -39,6 +39,16 @@ async def with_work(provider: Provider, snapshot: Snapshot) -> Snapshot:
     return attrs.evolve(snapshot, work=name_work(await api.work(), names, redact))
 
 
+async def with_placement_groups(provider: Provider, snapshot: Snapshot) -> Snapshot:
+    if (api := await api_of(provider, snapshot.gcs_node)) is None:
+        return snapshot
+    names = {state.raylet.node_id: name for name, state in snapshot.states.items() if state.raylet}
+    groups = (
+        frozenset(names[x] for x in ids if x in names) for ids in await api.placement_groups()
+    )
+    return attrs.evolve(snapshot, placement_groups=tuple(dict.fromkeys(groups)))
+
+
 def name_work(work: Iterable[Work], names: Mapping[str, str], redact: Redactor) -> tuple[Work, ...]:
     """The user's work as plans and results show it, given our `names` for Ray's node ids."""
     named = []
