@@ -16,6 +16,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.volume import Volume
 
 FORMAT_VERSION = 1
+_STORED_EPOCH = "life"
 # What the engine and Ray show to anyone. A variable with the same value does not hide them.
 PUBLIC_FIELDS = ("role", "group", "image", "container_name", "python_env", "port_range")
 
@@ -104,7 +105,8 @@ class Record:
         finished: How many commands of a pending step have succeeded.
         engines: The engines on which the node may have a container or volumes.
         container_id: The container that was set up.
-        life: The stored name of `gcs_epoch`.
+        gcs_epoch: The id of the GCS state that the head holds, or that the worker joined. Each
+            start of the head without its old state begins a new epoch.
         address: The node's address at its last start.
         ports: The ports chosen for the last start, by purpose.
         gcs_port: Where the head's GCS really listened; a user's commands need not heed `ports`.
@@ -127,7 +129,7 @@ class Record:
     finished: Mapping[Step, int] = attrs.field(factory=dict)
     engines: tuple[str, ...] = ()
     container_id: str | None = None
-    life: str | None = None
+    gcs_epoch: str | None = None
     address: str | None = None
     ports: Mapping[str, int] = attrs.field(factory=dict)
     gcs_port: int | None = None
@@ -140,14 +142,6 @@ class Record:
     awaited_replicas: Mapping[str, int] | None = None
     cluster: str = ""
     node: str = ""
-
-    @property
-    def gcs_epoch(self) -> str | None:
-        """The id of the GCS state that the head holds, or that the worker joined.
-
-        Each start of the head without its old state begins a new epoch.
-        """
-        return self.life
 
     @property
     def is_half_started(self) -> bool:
@@ -191,12 +185,13 @@ def encode(record: Record) -> bytes:
     """Turn a record into its stored form.
 
     Args:
-        record: What `Provider.save` was given.
+        record: What `NodeDriver.save` was given.
 
     Returns:
         JSON with a format version and a checksum.
     """
     body = attrs.asdict(record)
+    body[_STORED_EPOCH] = body.pop("gcs_epoch")
     return json.dumps(
         {"format_version": FORMAT_VERSION, "checksum": digest(body), "record": body}
     ).encode()
@@ -224,13 +219,15 @@ def decode(data: bytes, node: str) -> Record | None:
             )
         if stored["checksum"] != digest(stored["record"]):
             return None
+        body = {**stored["record"]}
+        body["gcs_epoch"] = body.pop(_STORED_EPOCH, None)
     except (ValueError, LookupError, TypeError, RecursionError):
         return None
     # cattrs is slow to import.
     from raycluster_sdk.model.stored import structure
 
     try:
-        return _without_values(structure(stored["record"], Record))
+        return _without_values(structure(body, Record))
     except ValueError as error:
         raise FormatError(
             f"{node}: its record is whole, but this release cannot read it ({error}). Upgrade"

@@ -50,7 +50,9 @@ async def test_stored_records_still_match_their_config(folder, config, sample):
     async with Cluster(config, provider=fake) as cluster:
         await cluster.up()
         model = model_of(fake, node, config.cluster_name)
-        live = {name: getattr(model.record, name) for name in ("life", "container_id", "roster")}
+        live = {
+            name: getattr(model.record, name) for name in ("gcs_epoch", "container_id", "roster")
+        }
         model.record = attrs.evolve(stored, **live)
         assert not await cluster.plan()
 

@@ -273,7 +273,7 @@ class NodeRun:
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
                 volumes=known_volumes(context.states[self.name]),
-                life=None if ends_epoch else record.gcs_epoch,
+                gcs_epoch=None if ends_epoch else record.gcs_epoch,
                 serving=self._keeps_serving(record),
             )
             if with_step:
@@ -314,7 +314,7 @@ class NodeRun:
                 self._report(await self._perform(steps.CopyFromHead(context.node(head.spec.name))))
             await self._save(ports=context.ports.ports(self.name), address=state.address)
             versions = await start_worker(context, self.name, launch)
-            return {"life": head.gcs_epoch, "versions": versions}
+            return {"gcs_epoch": head.gcs_epoch, "versions": versions}
         if not context.diff.starts_new_epoch:
             await before_resuming(context)
         await self._save(ports=head.ports, address=state.address)
@@ -325,7 +325,7 @@ class NodeRun:
         if not has_dashboard:
             context.notice(self.name, "Ray runs without its dashboard, so it can take no jobs")
         return {
-            "life": head.gcs_epoch,
+            "gcs_epoch": head.gcs_epoch,
             "gcs_port": head.facts.gcs_port,
             "has_dashboard": has_dashboard,
             "versions": head.versions,
