@@ -345,7 +345,7 @@ class FakeControls:
             request.expiring = reason
         else:
             request.lost = reason
-            if model := self._world.host(request.host).nodes.pop((owner, node), None):
+            for model in self._world.host(request.host).take(owner, node):
                 model.stop()
 
     def _running(self, node: str, cluster: str | None) -> FakeNode:

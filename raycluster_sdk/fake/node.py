@@ -68,13 +68,22 @@ class FakeNode:
         """A drained node's raylet has left by itself."""
         return self.ray is not None and self.node_id in self.ray.alive
 
-    def state(self, *, with_files: bool, image_id: str | None, **of_the_host: Any) -> NodeState:
+    def state(
+        self,
+        *,
+        with_files: bool,
+        image_id: str | None,
+        has_other_side: bool = False,
+        **of_the_host: Any,
+    ) -> NodeState:
         if self.ray is not None:
             self.ray.settle()
         can_look = self.container is None or self.container.running
         return NodeState(
             record=self.record,
-            damaged=self.record is None and bool(self.container or self.volumes),
+            has_other_side=has_other_side,
+            damaged=self.record is None
+            and bool(self.container or (self.volumes and not has_other_side)),
             machine=self.address,
             identity=self.address,
             address=self.address,
@@ -95,6 +104,13 @@ class FakeNode:
             **of_the_host,
         )
 
+    def empty_side(self) -> FakeNode:
+        """A side of this node that has nothing but what the sides share."""
+        shared = ("mounts", "files", "volumes", "kept_volumes", "python_envs", "host")
+        return FakeNode(
+            self.name, self.address, self.cluster, **{x: getattr(self, x) for x in shared}
+        )
+
     def volume_sizes(self) -> dict[str, int]:
         return {
             x.name: sum(map(len, self._below(path).values())) for path, x in self.volumes.items()
@@ -109,7 +125,8 @@ class FakeNode:
 
     def add_volumes(self, targets: Iterable[str]) -> None:
         """Those that were kept come back."""
-        self.volumes, self.kept_volumes = self.kept_volumes | self.volumes, {}
+        self.volumes |= self.kept_volumes | self.volumes
+        self.kept_volumes.clear()
         for target in targets:
             path = _KEPT_IN_CONTAINER if target == KEPT_TARGET else _absolute(target)
             name = f"{self.name}-{digest(path, 8)}"

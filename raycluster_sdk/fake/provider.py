@@ -98,8 +98,7 @@ class FakeProvider(FakeControls, Provider):
         if _uses_pool(spec.config):
             await self._pool.release(spec)
         elif request := self._world.queue.requests.get((spec.cluster, spec.name)):
-            model = self._world.host(request.host).nodes.pop((spec.cluster, spec.name), None)
-            if model is not None:
+            for model in self._world.host(request.host).take(spec.cluster, spec.name):
                 model.require(model.ray is None, "its machine was released while Ray ran")
         self._world.queue.requests.pop((spec.cluster, spec.name), None)
 

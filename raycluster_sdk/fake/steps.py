@@ -134,8 +134,15 @@ class FakeSteps:
     async def remove(self, step: steps.Remove) -> steps.Removed:
         model = self._model
         model.stop()
+        model.require(not self._host.has_other_side(self._node.spec), "its other side was left")
+        self._host.take(model.cluster, model.name)
         left = self._host.nodes[model.cluster, model.name] = model.remove(step)
         return steps.Removed(tuple(left.kept()), self._host.notes.get(model.cluster, Notes()).hosts)
+
+    async def retire(self, step: steps.Retire) -> tuple[Kept, ...]:
+        self._model.require(self._model.ray is None, "it was retired while Ray ran")
+        self._host.retire(self._node.spec)
+        return ()
 
     def _service(self, service: Service, launcher: Launcher) -> FakeService:
         if isinstance(service, Supervisor):

@@ -31,7 +31,7 @@ class FakeHost:
 
     name: str
     address: str
-    # By cluster and name.
+    # By cluster and name, which ends in `+b` for that side.
     nodes: dict[tuple[str, str], FakeNode] = attrs.field(factory=dict)
     # The holders of the locks that are kept here, by cluster and name.
     locks: dict[tuple[str, str], str] = attrs.field(factory=dict)
@@ -41,10 +41,26 @@ class FakeHost:
     notes: dict[str, Notes] = attrs.field(factory=dict)
 
     def node(self, spec: NodeSpec) -> FakeNode:
-        key = spec.cluster, spec.name
+        first = spec.cluster, spec.name
+        if first not in self.nodes:
+            self.nodes[first] = FakeNode(spec.name, self.address, spec.cluster)
+        key = spec.cluster, spec.name + "+b" * (spec.side == "b")
         if key not in self.nodes:
-            self.nodes[key] = FakeNode(spec.name, self.address, spec.cluster)
+            self.nodes[key] = self.nodes[first].empty_side()
         return self.nodes[key]
+
+    def has_other_side(self, spec: NodeSpec) -> bool:
+        other = self.nodes.get((spec.cluster, spec.name + "+b" * (spec.side == "a")))
+        return bool(other and (other.record or other.container))
+
+    def retire(self, spec: NodeSpec) -> None:
+        key = spec.cluster, spec.name + "+b" * (spec.side == "b")
+        self.nodes[key] = self.node(spec).empty_side()
+
+    def take(self, cluster: str, name: str) -> list[FakeNode]:
+        """Take both sides of a node off the host."""
+        sides = (self.nodes.pop((cluster, name + suffix), None) for suffix in ("", "+b"))
+        return [each for each in sides if each]
 
     def busy_ports(self) -> frozenset[int]:
         heads = [node.head for node in self.nodes.values() if node.head]

@@ -10,6 +10,8 @@ from typing import Literal
 
 Role = Literal["head", "worker"]
 HEAD = "head"
+# A handover moves a cluster from one side of its nodes to the other. Every cluster begins on "a".
+Side = Literal["a", "b"]
 _PLAIN = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,38}[A-Za-z0-9])?")
 
 
@@ -28,6 +30,10 @@ def slug(name: str) -> str:
         return name
     words = re.findall(r"[A-Za-z0-9]+", name[:30])
     return "-".join([*words, digest(name, 8)])
+
+
+def other_side(side: Side) -> Side:
+    return "b" if side == "a" else "a"
 
 
 def join_address(host: str, port: int) -> str:

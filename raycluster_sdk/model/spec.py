@@ -10,7 +10,7 @@ import attrs
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig, OnChange, ParamValue, Port
 from raycluster_sdk.config.storage import folder_of
-from raycluster_sdk.model.names import HEAD, Role
+from raycluster_sdk.model.names import HEAD, Role, Side
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.service import Service
 from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
@@ -155,6 +155,8 @@ class NodeSpec:
         settings: What the node should be.
         config: The whole config.
         image_id: The build to use, instead of what the image's name points at now.
+        side: `a` or `b`. Each side of a node has its own record, Ray, container and ports. The
+            two share the machine, the mounted files and the volumes.
     """
 
     name: str
@@ -162,6 +164,7 @@ class NodeSpec:
     settings: Settings
     config: ClusterConfig = attrs.field(repr=False)
     image_id: str | None = None
+    side: Side = "a"
 
     @property
     def cluster(self) -> str:

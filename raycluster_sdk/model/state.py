@@ -116,6 +116,7 @@ class NodeState:
 
     Attributes:
         record: What the node remembers of the changes made to it.
+        has_other_side: Whether the node's other side has a record or a container.
         damaged: The node has something of the cluster's, but no record that can be read.
         machine: Equal for nodes that share processes and ports.
         identity: Host fingerprint; detects one host listed twice.
@@ -156,6 +157,7 @@ class NodeState:
     """
 
     record: Record | None = None
+    has_other_side: bool = False
     damaged: bool = False
     machine: str = ""
     identity: str = ""
@@ -200,7 +202,12 @@ class NodeState:
     @property
     def present(self) -> bool:
         """Whether the node has anything of the cluster's."""
-        return self.record is not None or self.damaged or bool(self.lease and self.lease.id)
+        return self.has_own_things or bool(self.lease and self.lease.id)
+
+    @property
+    def has_own_things(self) -> bool:
+        """Whether this side of the node has anything, its machine aside."""
+        return self.record is not None or self.damaged
 
     @property
     def ended(self) -> str:

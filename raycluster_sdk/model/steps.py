@@ -27,6 +27,7 @@ class Step(enum.StrEnum):
         POST_START: Run the `post_start` hooks.
         ON_READY: Run the `on_ready` hooks, on the head.
         REMOVE: Delete what the node has of the cluster.
+        RETIRE: Delete one side of the node, and leave what it shares with the other.
         TRIAL: Try the setup in a throwaway container.
         HEALTH_CHECK: Run the `health_check` hooks, on the head.
         RELEASE: Give the node's machine back, or withdraw the request for one.
@@ -51,6 +52,7 @@ class Step(enum.StrEnum):
     POST_START = "post_start"
     ON_READY = "on_ready"
     REMOVE = "remove"
+    RETIRE = "retire"
     TRIAL = "trial"
     HEALTH_CHECK = "health_check"
     RELEASE = "release"

@@ -9,7 +9,7 @@ import attrs
 
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import EngineError
-from raycluster_sdk.model.names import digest, slug
+from raycluster_sdk.model.names import Side, digest, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.volume import STATE_TARGET
 from raycluster_sdk.node.labels import NODE_LABEL, cluster_labels
@@ -49,14 +49,14 @@ class ClusterNetwork:
         # One for each kind, so that nodes can move from one to the other.
         return f"raycluster-{slug(self.cluster)}-{digest([self.cluster, self.internal], 6)}"
 
-    async def head_address(self) -> str | None:
+    async def head_address(self, side: Side) -> str | None:
         """None without a network, and empty for one that was left half made."""
         found = await self._inspect()
-        return (found["Labels"] or {}).get(_HEAD_LABEL, "") if found else None
+        return _of_side((found["Labels"] or {}).get(_HEAD_LABEL, ""), side) if found else None
 
     async def join(self, spec: NodeSpec) -> dict[str, Any]:
         """Make the network unless it exists, and return what puts a node's container on it."""
-        head_address = await self._ensure()
+        head_address = _of_side(await self._ensure(), spec.side)
         body: dict[str, Any] = {
             "Hostname": slug(spec.name),
             "HostConfig": {"NetworkMode": self.name},
@@ -123,3 +123,7 @@ class ClusterNetwork:
         async with self.engine.api(f"to inspect {self.name}", missing_ok=True) as docker:
             return await (await docker.networks.get(self.name)).show()
         return None
+
+
+def _of_side(head_address: str, side: Side) -> str:
+    return head_address and str(ipaddress.ip_address(head_address) + (side == "b"))

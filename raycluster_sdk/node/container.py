@@ -18,8 +18,8 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Container
 from raycluster_sdk.model.volume import Volume
 from raycluster_sdk.node.image import image_id
-from raycluster_sdk.node.labels import NODE_LABEL, node_labels, shared_labels
-from raycluster_sdk.node.node_shell import NodeShell
+from raycluster_sdk.node.labels import NODE_LABEL, SIDE_LABEL, node_labels, shared_labels
+from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.volumes import NodeVolumes
 from raycluster_sdk.runners.container import ContainerRunner
 from raycluster_sdk.runners.engine import objects
@@ -69,7 +69,8 @@ class NodeContainer:
         spec = self.spec
         base = spec.settings.container_name or f"raycluster-{slug(spec.cluster)}"
         shares_engine = spec.login is None or (spec.login.direct and not spec.is_head)
-        return f"{base}-{slug(spec.name)}" if shares_engine else base
+        name = f"{base}-{slug(spec.name)}" if shares_engine else base
+        return name + ".b" * (spec.side == "b")
 
     @property
     def volumes(self) -> NodeVolumes:
@@ -126,6 +127,10 @@ class NodeContainer:
         )
         return Found(container, foreign, mounted, found)
 
+    async def has_other_side(self) -> bool:
+        """Whether the node's other side has a container."""
+        return any(PROBE_LABEL not in each["Labels"] for each in await self._list(own=False))
+
     async def other_nodes(self) -> list[str]:
         """The other nodes of a cluster of this name that have something on the engine."""
         labels = shared_labels(self.spec)
@@ -175,7 +180,7 @@ class NodeContainer:
             # A folder may lie in one of the user's own mounts, which need not allow this.
             script = first + "".join(f"chown -h {owner} {shlex.quote(path)}\n" for path in folders)
             # The folder is in a volume, which may have served an image with another user.
-            script += f'chown -R {owner} "$state"'
+            script += node_script("own_state", owner=owner)
             await shell.script("preparing the container", 'mkdir -p "$state"\n' + script, root=True)
         except (EngineError, UnreachableError, CommandError):
             found = await self._inspect(container_id)
@@ -198,10 +203,16 @@ class NodeContainer:
         """Its anonymous volumes stay, since they may hold someone's data."""
         await objects.delete_container(self.engine, self.name, anonymous_volumes=False)
 
-    async def _list(self) -> list[Any]:
+    async def _list(self, *, own: bool = True) -> list[Any]:
+        """The node's containers, of its `own` side or of the other."""
         # The nodes of one engine share a listing of the whole cluster.
         listed = await objects.list_containers(self.engine, shared_labels(self.spec))
-        return [each for each in listed if each["Labels"].get(NODE_LABEL) == self.spec.name]
+        return [
+            each
+            for each in listed
+            if each["Labels"].get(NODE_LABEL) == self.spec.name
+            if (each["Labels"].get(SIDE_LABEL, "a") == self.spec.side) == own
+        ]
 
     async def _inspect(self, name: str) -> Any:
         found = await objects.inspect_container(self.engine, name)

@@ -61,7 +61,7 @@ async def read_facts(
     script = node_script("env_whole") + node_script("facts")
     script += network_script(spec, login) + _death_script(spec.is_head)
     script += facts_script(ask_launcher=bool(login and spec.settings.services))
-    files = f"say files; ({CHECK_SCRIPT}\n)\n" if with_files else ""
+    files = f"say files; (state=$node_folder\n{CHECK_SCRIPT}\n)\n" if with_files else ""
     output = await shell.script("looking at the node", f"{script}{files}exit 0")
     output, _, checked = output.partition(_SEPARATOR + b"files\n")
     parts = [part.partition(b"\n") for part in output.split(_SEPARATOR)[1:]]
@@ -81,6 +81,7 @@ async def read_facts(
     logs = facts.get("logs") or default_logs(record, folder)
     return NodeState(
         record=record,
+        has_other_side="other_side" in facts,
         damaged=record is None and ("folder" in facts or "starting" in facts),
         machine=facts["machine"],
         identity=host_fingerprint(login, facts) if login else "",
@@ -116,7 +117,7 @@ async def read_facts(
         siblings=tuple(
             each.env[NAME_VARIABLE]
             for each in raylets
-            if each not in ours and NAME_VARIABLE in each.env
+            if each not in ours and each.env.get(NAME_VARIABLE, spec.name) != spec.name
             if posixpath.dirname(each.env.get(RAY_MARKER, "")) == posixpath.dirname(folder)
         ),
     )

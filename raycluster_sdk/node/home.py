@@ -36,11 +36,24 @@ async def set_quiet(shell: NodeShell, home: str, quiet: bool) -> None:
 
 
 async def remove_from_host(shell: NodeShell, home: str) -> None:
-    script = delete_secrets_script(secret_sums(shell.spec.config)) + "(($? == 0)) || exit\n"
-    script += node_script("remove_temp", usual=temp_dir(shell.folder(home)))
-    script += node_script("bootstrap_file", home="") + node_script("remove")
-    script = services.REMOVE_ALL + end_script(NODE_MARKER, graceful=True) + script
-    await shell.script("cleaning up", script)
+    secrets = delete_secrets_script(secret_sums(shell.spec.config))
+    script = f"(state=$node_folder\n{secrets}) || exit\n" + node_script("remove")
+    await shell.script("cleaning up", _end_all(shell, home) + script)
+
+
+async def retire(shell: NodeShell, home: str) -> None:
+    """On a host, or in a container that goes next."""
+    script = "" if shell.in_container else _end_all(shell, home) + "release\n"
+    await shell.script("cleaning up", script + node_script("retire"), root=True)
+
+
+def _end_all(shell: NodeShell, home: str) -> str:
+    return (
+        services.REMOVE_ALL
+        + end_script(NODE_MARKER, graceful=True)
+        + node_script("remove_temp", usual=temp_dir(shell.folder(home)))
+        + node_script("bootstrap_file", home="")
+    )
 
 
 async def remove_temp(shell: NodeShell) -> None:

@@ -26,7 +26,7 @@ from raycluster_sdk.model.tree import FileNames
 from raycluster_sdk.model.volume import KEPT_TARGET, RESULTS_TARGET, STATE_TARGET, Volume
 from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.labels import NODE_LABEL, shared_labels
-from raycluster_sdk.node.node_shell import container_folder
+from raycluster_sdk.node.node_shell import state_volume_path
 from raycluster_sdk.node.side_containers import with_volumes
 from raycluster_sdk.node.steps import Remove
 from raycluster_sdk.node.volumes import TARGET_LABEL
@@ -50,7 +50,7 @@ async def discard(boxes: Sequence[NodeContainer], state: NodeState, *, rescuing:
     rescued = Rescued()
     for box in boxes:
         if rescuing and state.container and state.container.engine == box.kind:
-            rescued = await _rescue(box, state)
+            rescued = await rescue(box, state)
         await box.discard()
     return rescued
 
@@ -101,7 +101,7 @@ async def delete_kept(box: NodeContainer, noted: Collection[str]) -> list[Deleti
     return deleted
 
 
-async def _rescue(box: NodeContainer, state: NodeState) -> Rescued:
+async def rescue(box: NodeContainer, state: NodeState) -> Rescued:
     """Copy into the state volume what would be lost with the node's container."""
     container = state.container
     assert container is not None
@@ -116,7 +116,7 @@ async def _rescue(box: NodeContainer, state: NodeState) -> Rescued:
             return Rescued()
     results = posixpath.join(home, RESULTS_TARGET.removeprefix("~/"))
     script = rescue_script(shell.kept_folder(""), results, owner or "0:0")
-    output = await shell.script("saving the container's results", script, root=True)
+    output = await shell.shared.script("saving the container's results", script, root=True)
     return Rescued(tuple(read_kept(box.spec.name, output)), bool(list(said(b"plain", output))))
 
 
@@ -171,7 +171,7 @@ async def _look_into(
     theirs = [each for each in volumes if each.holds_user_files]
     own = await box.volumes.own(state)
     ledger = [
-        attrs.evolve(each, path=container_folder(box.spec))
+        attrs.evolve(each, path=state_volume_path(box.spec))
         for each in own
         if each.target == STATE_TARGET
     ][:1]
@@ -181,7 +181,7 @@ async def _look_into(
         paths = [each.path or "" for each in theirs]
         script = volumes_script(paths, homes, secret_sums(box.spec.config), prune=prune)
         async with with_volumes(box, [*ledger, *numbered], [x.image for x in own]) as shell:
-            output = await shell.script("looking into the volumes", script, root=True)
+            output = await shell.shared.script("looking into the volumes", script, root=True)
         waiting = [name.decode() for (name,) in said(b"waiting", output)]
         if homes or not waiting or all(each.holds_user_files for each in volumes):
             return dict(zip(theirs, map(read_measure, said(b"volume", output)), strict=True))

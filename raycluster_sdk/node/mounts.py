@@ -17,6 +17,6 @@ async def with_mount_changes(shell: NodeShell, state: NodeState) -> NodeState:
         # The first look missed these files: the node is leaving its container, for example.
         there = await read_facts(shell, with_files=True)
     trees = {target: mount.tree for target, mount in shell.spec.settings.file_mounts.items()}
-    folder = shell.folder(there.own_home)
+    folder = shell.shared.folder(there.own_home)
     mounts = await preview(shell.filesystem(there), folder, trees, there.mounts or {})
     return attrs.evolve(state, mounts=mounts)

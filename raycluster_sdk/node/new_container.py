@@ -20,8 +20,8 @@ from raycluster_sdk.model.volume import RESULTS_TARGET, STATE_TARGET, Volume
 from raycluster_sdk.node import gpus
 from raycluster_sdk.node.container import ENV_LABEL, TARGETS_LABEL, NodeContainer, env_digest
 from raycluster_sdk.node.image import ensure_image
-from raycluster_sdk.node.labels import node_labels
-from raycluster_sdk.node.node_shell import NodeShell, container_folder, node_script
+from raycluster_sdk.node.labels import container_labels
+from raycluster_sdk.node.node_shell import NodeShell, node_script, state_volume_path
 from raycluster_sdk.node.side_containers import base_body, probe, temporary, volume_mount
 from raycluster_sdk.node.steps import Reporter
 from raycluster_sdk.runners.engine import objects
@@ -56,7 +56,7 @@ async def create(
     home, paths, folders = await _mount_points(box)
     volumes = await box.volumes.provide(state, paths, home)
     labels = {
-        **node_labels(box.spec),
+        **container_labels(box.spec),
         ENV_LABEL: env_digest(options),
         TARGETS_LABEL: json.dumps({volume.name: volume.target for volume in volumes}),
     }
@@ -192,6 +192,6 @@ async def _mount_points(box: NodeContainer) -> tuple[str, dict[str, str], list[s
         for parent in PurePosixPath(path).parents
         if any(map(parent.is_relative_to, targets))
     )
-    places = {STATE_TARGET: container_folder(box.spec)}
+    places = {STATE_TARGET: state_volume_path(box.spec)}
     places |= {target: path for path, target in targets.items()}
     return home, places, list(dict.fromkeys((*parents, *between, *targets)))

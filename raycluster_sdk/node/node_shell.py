@@ -29,8 +29,12 @@ def node_script(name: str, /, **variables: object) -> str:
     return script_with("node", name, **variables)
 
 
-def container_folder(spec: NodeSpec) -> str:
+def state_volume_path(spec: NodeSpec) -> str:
     return f"{_CONTAINER_ROOT}/{slug(spec.cluster)}/{slug(spec.name)}"
+
+
+def container_folder(spec: NodeSpec) -> str:
+    return state_volume_path(spec) + "/b" * (spec.side == "b")
 
 
 @attrs.frozen
@@ -46,21 +50,34 @@ class NodeShell:
 
     @property
     def preamble(self) -> str:
-        """Bash that sets `$state` to the node's folder, and the variables of `own_home.sh`."""
+        """Bash that sets `$state` to `folder`, `$node_folder` to that of `shared`, `$side_b` to
+        that of side b, and the variables of `own_home.sh`."""
         if self.in_container:
-            return f"state={container_folder(self.spec)} spare_home='' own_home=''\n"
-        return node_script("own_home", place=self.folder("")) + "state=$own_home/$place\n"
+            node = f"node_folder={state_volume_path(self.spec)} spare_home='' own_home=''\n"
+        else:
+            node = node_script("own_home", place=self.shared.folder(""))
+            node += "node_folder=$own_home/$place\n"
+        state = "$side_b" if self.spec.side == "b" else "$node_folder"
+        return f"{node}side_b=$node_folder{'/b' if self.in_container else '+b'}\nstate={state}\n"
+
+    @property
+    def shared(self) -> NodeShell:
+        """The same shell, in side a's folder. That also holds what the two sides share."""
+        if self.spec.side == "a":
+            return self
+        return attrs.evolve(self, spec=attrs.evolve(self.spec, side="a"))
 
     def folder(self, home: str) -> str:
-        """The node's folder, given its state's `own_home`."""
+        """The folder of this side of the node, given its state's `own_home`."""
         if self.in_container:
             return container_folder(self.spec)
-        return posixpath.join(home, _HOST_ROOT, slug(self.spec.cluster), slug(self.spec.name))
+        name = slug(self.spec.name) + "+b" * (self.spec.side == "b")
+        return posixpath.join(home, _HOST_ROOT, slug(self.spec.cluster), name)
 
     def kept_folder(self, home: str) -> str:
         """Where the node's own files are set aside. On a host, it outlasts the node."""
         if self.in_container:
-            return f"{container_folder(self.spec)}/kept"
+            return f"{state_volume_path(self.spec)}/kept"
         return posixpath.join(home, _KEPT_ROOT, slug(self.spec.cluster), slug(self.spec.name))
 
     def filesystem(self, state: NodeState) -> RemoteFilesystem:

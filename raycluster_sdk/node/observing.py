@@ -38,6 +38,7 @@ _OF_THE_HOST = (
 _OF_THE_OUTSIDE = (
     "strangers",
     "siblings",
+    "has_other_side",
     "foreign_container",
     "volumes",
     "other_volumes",
@@ -93,7 +94,9 @@ async def _with_container(
     found, state = await _find_and_enter(box, state, thorough)
     state = await box.volumes.observe(state, found.mounted)
     container = found.container
-    if not (container or (state.volumes and not state.present)):
+    if spec.login is None:
+        state = attrs.evolve(state, has_other_side=await box.has_other_side())
+    if not (container or (state.volumes and not (state.present or state.has_other_side))):
         return state
     if spec.login is None and not (container and container.running):
         state = attrs.evolve(state, record=decode(await _stored_record(box, container), spec.name))

@@ -242,7 +242,7 @@ class _Build:
         prelude = node_script(
             "env_uv",
             own_uv=self._own_uv,
-            in_container=_flag(self.shell.in_container),
+            in_container=self.shell.shared.folder("") if self.shell.in_container else "",
             # These pass over settings of a project that they do not know.
             too_old=r"^uv 0\.[0-8]\." if self.environment.project else "^$",
         )

@@ -36,7 +36,7 @@ from raycluster_sdk.node.ray_tools import ask_versions, running_versions
 from raycluster_sdk.node.real_steps import RealSteps
 from raycluster_sdk.node.routes import Routes
 from raycluster_sdk.node.side_containers import probe
-from raycluster_sdk.node.steps import NodeStep, Remove, Reporter
+from raycluster_sdk.node.steps import NodeStep, Remove, Reporter, Retire
 from raycluster_sdk.node.stopped import download_stopped
 from raycluster_sdk.node.storage import SharedFolder
 from raycluster_sdk.runners.engine import objects
@@ -67,10 +67,12 @@ class RealDriver:
         if place.host is None and place.spec.is_head and not state.container_runs:
             # The cluster's network counts as a part of the head, and reserves its address.
             network = await place.network()
-            address = await network.head_address()
+            address = await network.head_address(place.spec.side)
             if address or await network.exists_of_either_kind():
                 address = address or state.address
-                state = attrs.evolve(state, address=address, damaged=state.record is None)
+                is_only_side = state.container is not None or not state.has_other_side
+                damaged = state.record is None and is_only_side
+                state = attrs.evolve(state, address=address, damaged=damaged)
         seen = attrs.evolve(state, lease=self._given.state.lease)
         self._routes.follow(attrs.evolve(self._given, state=seen))
         return state
@@ -161,7 +163,7 @@ class RealDriver:
         result: Result = await getattr(steps, step.name)(step)
         if after is not None:
             await self.save(after)
-        if isinstance(step, Remove) and self._place.host is None:
+        if isinstance(step, Remove | Retire) and self._place.host is None:
             await self._routes.leave(self._given.spec)
         return result
 
@@ -171,7 +173,7 @@ class RealDriver:
 
     async def renew_stamps(self) -> None:
         shell = await self._place.shell(self._node.state)
-        await shell.script("noting the touched files", mounts.REFRESH_SCRIPT, root=True)
+        await shell.shared.script("noting the touched files", mounts.REFRESH_SCRIPT, root=True)
 
     async def kept_notes(self) -> Notes:
         host = self._place.host

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 import attrs
 
-from raycluster_sdk.errors import CommandError, NotRunningError
+from raycluster_sdk.errors import CommandError, EngineError, NotRunningError, UnreachableError
 from raycluster_sdk.files import mounts, transfer
 from raycluster_sdk.files.courier import Courier, Peers
 from raycluster_sdk.files.ledger import accept_script
@@ -95,7 +95,7 @@ class RealSteps:
             trees = {target: mount.tree for target, mount in settings.file_mounts.items()}
             await mounts.sync(
                 shell.filesystem(state),
-                shell.folder(state.own_home),
+                shell.shared.folder(state.own_home),
                 trees,
                 self._reporter.progress,
                 kept_dir=shell.kept_folder(state.own_home),
@@ -130,7 +130,8 @@ class RealSteps:
             box, networking = await self._place.container_on(), await self._place.networking()
             in_use = await new_container.create(box, networking, state, self._reporter.notice)
         kept = list(rescued.kept if state.container and state.container.engine == engine else ())
-        for box in boxes:
+        # The other side's container may use any of the volumes.
+        for box in () if state.has_other_side else boxes:
             kept += await kept_volumes.after_replacing(box, state, in_use)
         return tuple(kept)
 
@@ -148,7 +149,7 @@ class RealSteps:
         wanted = self._node.spec.settings.file_mounts
         return await mounts.sync(
             shell.filesystem(state),
-            shell.folder(state.own_home),
+            shell.shared.folder(state.own_home),
             {target: mount.tree for target, mount in wanted.items()},
             self._reporter.progress,
             kept_dir=shell.kept_folder(state.own_home),
@@ -180,7 +181,7 @@ class RealSteps:
             source,
             await self._place.filesystem(state),
             self._node.spec.settings.cluster_synced_files,
-            state_dir=shell.folder(state.own_home),
+            state_dir=shell.shared.folder(state.own_home),
             kept_dir=shell.kept_folder(state.own_home),
         )
 
@@ -218,6 +219,20 @@ class RealSteps:
         await home.remove_from_host(place.host, state.host_home or state.home)
         return steps.Removed((*kept.values(), *earlier), notes.hosts)
 
+    async def retire(self, step: steps.Retire) -> tuple[Kept, ...]:
+        state, place, kept = self._node.state, self._place, tuple[Kept, ...]()
+        if container := state.container:
+            box = await place.container_on(container.engine)
+            # This starts a stopped container, if that can be done.
+            kept = (await kept_volumes.rescue(box, state)).kept
+            await home.remove_temp(box.shell(container.id))
+            with contextlib.suppress(EngineError, UnreachableError):
+                await home.retire(box.shell(container.id), state.home)
+        await kept_volumes.discard(await place.containers(state), state, rescuing=False)
+        if place.host:
+            await home.retire(place.host, state.host_home or state.home)
+        return kept
+
     async def _program(self, service: Service) -> Program:
         if isinstance(service, Supervisor):
             return await supervisor_program(service, await self._with_share(), self._place)
@@ -251,7 +266,7 @@ class RealSteps:
         async def note() -> None:
             if settings.file_mounts and (shell.in_container or not settings.image):
                 script = accept_script(as_ours=as_ours)
-                await shell.script("noting the mounted files", script, root=True)
+                await shell.shared.script("noting the mounted files", script, root=True)
 
         try:
             yield

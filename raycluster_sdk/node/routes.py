@@ -78,12 +78,12 @@ class Routes:
     def follow(self, node: Node) -> None:
         """Take in a new look at a node."""
         if node.state.container is None or node.state.container.running:
-            for route in self._routes.get(node_key(node.spec), {}).values():
+            for route in self._routes.get(_key(node.spec), {}).values():
                 route.node = node
 
     async def leave(self, spec: NodeSpec) -> None:
         """The node is gone for good, so its local ports are free for others."""
-        routes = self._routes.pop(node_key(spec), {})
+        routes = self._routes.pop(_key(spec), {})
         await gather(*(each.tunnel.close() for each in routes.values()))
 
     async def close(self) -> None:
@@ -106,8 +106,8 @@ class Routes:
             if engine.is_local and not is_loopback(address[0]):
                 return ("127.0.0.1", container.published[address[1]]), None
         key = (address, port, in_background)
-        async with self._connections.turns[node_key(node.spec), key]:
-            routes = self._routes.setdefault(node_key(node.spec), {})
+        async with self._connections.turns[_key(node.spec), key]:
+            routes = self._routes.setdefault(_key(node.spec), {})
             route = routes.get(key) or _Route(node, self._connections)
             route.node = node
             # This raises if the node's container does not run.
@@ -128,6 +128,10 @@ class Routes:
             self._background = twin, Forwards(twin.close)
             self._resources.push_async_callback(self._background[1].close)
         return self._background
+
+
+def _key(spec: NodeSpec) -> Hashable:
+    return node_key(spec), spec.side
 
 
 def _has_own_network(node: Node) -> bool:

@@ -15,8 +15,8 @@ from raycluster_sdk.model.volume import STATE_TARGET, Volume
 from raycluster_sdk.node import gpus
 from raycluster_sdk.node.container import PROBE_LABEL, NodeContainer
 from raycluster_sdk.node.image import inspect_image
-from raycluster_sdk.node.labels import node_labels
-from raycluster_sdk.node.node_shell import NodeShell, container_folder
+from raycluster_sdk.node.labels import container_labels
+from raycluster_sdk.node.node_shell import NodeShell, state_volume_path
 from raycluster_sdk.runners.engine import objects
 
 _PROBE_LIFETIME_S = 180
@@ -55,7 +55,7 @@ async def builder(
     found = await inspect_image(box.engine, box.spec)
     # The name of a running container's image may be gone.
     image = found["Id"] if found else state.container and state.container.image_id
-    place = {STATE_TARGET: container_folder(box.spec)}
+    place = {STATE_TARGET: state_volume_path(box.spec)}
     volumes = await box.volumes.provide(state, place, "/")
     seconds = math.ceil(box.spec.config.update.command_timeout_s)
     body = await _idle(box, networking, _PROBED + _NETWORK, seconds)
@@ -85,7 +85,7 @@ async def with_volumes(
 
 def state_reader(box: NodeContainer) -> contextlib.AbstractAsyncContextManager[str]:
     """A container that never runs, through which the node's state volume can be read."""
-    volume = Volume(name=box.volumes.name_for(STATE_TARGET), path=container_folder(box.spec))
+    volume = Volume(name=box.volumes.name_for(STATE_TARGET), path=state_volume_path(box.spec))
     return temporary(box, {**base_body(box), "HostConfig": {"Mounts": [volume_mount(volume)]}})
 
 
@@ -93,7 +93,7 @@ def state_reader(box: NodeContainer) -> contextlib.AbstractAsyncContextManager[s
 async def temporary(box: NodeContainer, body: Mapping[str, Any]) -> AsyncIterator[str]:
     """Make a container for as long as the block runs, and give its name. It is not started."""
     name = f"{box.name}-probe-{secrets.token_hex(4)}"
-    body = {**body, "Labels": {**node_labels(box.spec), PROBE_LABEL: "1"}}
+    body = {**body, "Labels": {**container_labels(box.spec), PROBE_LABEL: "1"}}
     try:
         await objects.create_container(box.engine, name, body)
         yield name

@@ -249,6 +249,16 @@ class Remove(NodeStep[Removed]):
     volumes: Literal["whole", "sorted", "deleted"] = "sorted"
 
 
+@attrs.frozen
+class Retire(NodeStep[tuple[Kept, ...]]):
+    """Delete this side's container, services and record, once its Ray has stopped.
+
+    The mounted files, the volumes and all else that the other side shares stay.
+    """
+
+    name = Step.RETIRE
+
+
 def command_step(step: Step, command: str) -> CommandStep:
     """The step of this name, which runs one of the user's commands."""
     kind = STEP_TYPES[step]

@@ -1,6 +1,7 @@
 # Begins each script of a build, in the user's login shell. Enters $root, the folder of the cluster's
 # environments, and sets $uv to the node's own uv or else to $own_uv. If there is none that is
-# newer than $too_old, it prints `found no_uv` and ends.
+# newer than $too_old, it prints `found no_uv` and ends. In a container, $in_container is the
+# state volume's path.
 \unalias -a
 set +euCf
 : "${_rc_state?}" "${own_uv?}" "${in_container?}" "${too_old?}"
@@ -9,7 +10,7 @@ cluster=${_rc_state%/*}
 own_home=${cluster%/.local/state/raycluster_sdk/*}
 below=raycluster_sdk/python_envs/${cluster##*/}
 usual=$own_home/.local/share/$below
-[[ $in_container ]] && usual=$_rc_state/python_envs
+[[ $in_container ]] && usual=$in_container/python_envs
 root=$usual
 if [[ $XDG_DATA_HOME == /* && ! $in_container ]]; then
     root=${XDG_DATA_HOME%/}/$below

@@ -1,6 +1,6 @@
 # Prints what runs on a host or in a container, in sections that facts.py parses. Changes nothing.
 # Needs env_whole.sh.
-: "${state?}" "${spare_home?}"
+: "${state?}" "${node_folder?}" "${side_b?}" "${spare_home?}"
 export LC_ALL=C
 say() { printf '\036\037%s\n%s' "$1" "$2"; }
 say system "$OSTYPE"
@@ -9,7 +9,15 @@ say spare_home "$spare_home"
 say architecture "$HOSTTYPE"
 say owner "$UID:${GROUPS[0]}"
 say ssh "$SSH_CONNECTION"
-[[ -d $state ]] && say folder
+if [[ $state == "$side_b" ]]; then
+    [[ -d $state ]] && say folder
+    [[ -e $node_folder/record.json ]] && say other_side
+elif [[ -d $side_b ]]; then
+    # The folder may hold nothing but what the sides share.
+    say other_side
+elif [[ -d $state ]]; then
+    say folder
+fi
 if [[ -e $state/record.json ]]; then say record; cat "$state/record.json" || exit; fi
 exec 2>/dev/null
 read -r line <"$state/token" && say token "$line"

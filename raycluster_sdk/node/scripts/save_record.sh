@@ -1,10 +1,10 @@
 # Replaces the node's record with $record, all at once.
-: "${state?}" "${spare_home?}" "${record?}"
+: "${state?}" "${node_folder?}" "${spare_home?}" "${record?}"
 # Another cluster's `down` may take away the empty parents in between.
 # shellcheck disable=SC2174 # only the node's own folder is private
 {
-    for _ in 1 2 3; do [[ -d $state ]] || mkdir -p -m 700 "$state" 2>/dev/null; done
-    [[ -d $state ]] || mkdir -p -m 700 "$state" || exit
+    for _ in 1 2 3; do [[ -d $state ]] || mkdir -p -m 700 "$node_folder" "$state" 2>/dev/null; done
+    [[ -d $state ]] || mkdir -p -m 700 "$node_folder" "$state" || exit
 }
 if [[ $spare_home && (-L $spare_home || ! -O $spare_home) ]]; then
     echo "$spare_home is another user's" >&2

@@ -164,7 +164,8 @@ class LoginNode:
     async def forget(self, spec: NodeSpec) -> None:
         """A job that was lost has left its node's folder, which a shared home shows here too."""
         script = NodeShell(spec, self.runner).preamble + _script("forget", node=spec.name)
-        script += node_script("bootstrap_file", home="") + node_script("remove")
+        remove = node_script("bootstrap_file", home="") + node_script("remove")
+        script += f'for state in "$node_folder" "$side_b"; do (\n{remove}) || exit; done'
         await self._run("cleaning up", script)
 
     async def bridge(

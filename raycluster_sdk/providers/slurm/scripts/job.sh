@@ -1,8 +1,8 @@
 # A node's batch script. Slurm ends a step's processes with the step, so the helper starts them all
-# from here. Needs $state, python.sh, processes.sh, and `remove_temp` as a function.
+# from here. Needs $node_folder, python.sh, processes.sh, and `remove_temp` as a function.
 # shellcheck disable=SC2154 # set by those
-: "${state?}" "${helper?}" "${cluster?}" "${node?}" "${drain_s?}"
-notes=${state%/*/*}/.slurm/$cluster
+: "${node_folder?}" "${side_b?}" "${helper?}" "${cluster?}" "${node?}" "${drain_s?}"
+notes=${node_folder%/*/*}/.slurm/$cluster
 [[ -d $notes && /dev/stdout -ef /dev/null ]] && exec >"$notes/$node.log" 2>&1
 cd || cd /
 
@@ -47,7 +47,8 @@ await_end() {
 drain() {
     local pid word id address program
     for pid in $(_rc_matching 'raylet/raylet$'); do
-        grep -qszxF "RAYCLUSTER_RAY=$state" "/proc/$pid/environ" || continue
+        grep -qszxF -e "RAYCLUSTER_RAY=$node_folder" -e "RAYCLUSTER_RAY=$side_b" \
+            "/proc/$pid/environ" || continue
         while IFS= read -r -d '' word; do
             case $word in
             --node_id=*) id=${word#*=} ;;
@@ -73,10 +74,13 @@ status=$?
 
 # After a release the node's folder is gone, and this finds nothing to do.
 trap '' TERM
-if read -r logs 2>/dev/null <"$state/logs" && [[ -d $notes ]]; then
-    rm -rf "$notes/logs/$node"
-    (umask 077; mkdir -p "$notes/logs") && timeout 15 cp -r "$logs/" "$notes/logs/$node" 2>/dev/null
-fi
-_rc_end "RAYCLUSTER_NODE=$state" 0
-remove_temp
+for state in "$node_folder" "$side_b"; do
+    if read -r logs 2>/dev/null <"$state/logs" && [[ -d $notes ]]; then
+        rm -rf "$notes/logs/$node"
+        (umask 077; mkdir -p "$notes/logs") &&
+            timeout 15 cp -r "$logs/" "$notes/logs/$node" 2>/dev/null
+    fi
+    _rc_end "RAYCLUSTER_NODE=$state" 0
+    remove_temp
+done
 exit "$status"
