@@ -97,8 +97,13 @@ class FakeDriver:
         )
 
     async def ray_install(self, *, in_image: bool = False) -> RayInstall:
-        self._reach()
-        return RayInstall()
+        model, spec, world = self._reach().node(self._node.spec), self._node.spec, self._world
+        if in_image:
+            return RayInstall(version=world.versions.get(world.build(spec) or "", VERSIONS).ray)
+        if has_python_env(spec.config, spec.settings.group):
+            return RayInstall(version=model.python_env and model.python_env.ray)
+        image_id = model.container.image_id if model.container else ""
+        return RayInstall(version=world.versions.get(image_id, VERSIONS).ray)
 
     async def dial(self, targets: Collection[Target], seconds: float) -> Mapping[Target, str]:
         self._reach()
