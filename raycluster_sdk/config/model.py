@@ -214,7 +214,7 @@ class DockerConfig(_Section):
         use_podman: Uses Podman as the engine.
         sudo: Reaches each host's engine through `sudo -n`.
         image_source: Where an engine gets its image: from a `registry`, or from the engine of the
-            `caller`.
+            `caller`. With `engine`, it must have the image already.
     """
 
     image: str | None = None
@@ -230,7 +230,7 @@ class DockerConfig(_Section):
     disable_automatic_runtime_detection: bool = False
     use_podman: bool = False
     sudo: bool = False
-    image_source: Literal["registry", "caller"] = "registry"
+    image_source: Literal["registry", "caller", "engine"] = "registry"
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)

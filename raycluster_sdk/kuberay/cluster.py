@@ -102,7 +102,7 @@ class Translation:
         data["secret_env"] = sorted({name for role in roles for name in role.env.secret})
         data["docker"] = {
             "image": head.image,
-            "pull_before_run": _pulls(roles),
+            **_pulling(roles),
             "run_options" if alike else "head_run_options": head.run_options,
             # Otherwise a container that asks for no GPU would see them all.
             "disable_automatic_runtime_detection": any(role.asks_for_gpus for role in roles),
@@ -220,15 +220,16 @@ def _activate(roles: list[Role]) -> str | None:
     return "\n".join(lines) or None
 
 
-def _pulls(roles: list[Role]) -> bool:
-    always = any(role.pull_policy == "Always" for role in roles)
+def _pulling(roles: list[Role]) -> dict[str, object]:
+    """Never wins, since a registry may hold a stranger's image under a local one's name."""
+    policies = {role.pull_policy for role in roles}
+    policy = next(each for each in ("Never", "Always", "IfNotPresent") if each in policies)
     for role in roles:
         at = role.container.child("imagePullPolicy")
-        if always and at and role.pull_policy != "Always":
-            at.warn("a cluster has one policy, so another container's Always holds here too")
-        elif role.pull_policy == "Never":
-            at.warn("an image that the engine lacks is pulled, as with IfNotPresent")
-    return always
+        if role.pull_policy != policy and (at or policy == "Never"):
+            at.warn(f"a cluster has one policy, so another container's {policy} holds here too")
+    source = "engine" if policy == "Never" else "registry"
+    return {"pull_before_run": policy == "Always", "image_source": source}
 
 
 def _group_of(host: object) -> object:

@@ -41,7 +41,7 @@ _TRANSLATED: Mapping[str, str] = {
     " idle_timeout_minutes docker env secret_env file_mounts ray worker_groups hooks update head",
     "provider": "type",
     "docker": "image head_image worker_image pull_before_run run_options head_run_options"
-    " worker_run_options disable_automatic_runtime_detection",
+    " worker_run_options disable_automatic_runtime_detection image_source",
     "ray": "port dashboard_port dashboard_host head_start_params worker_start_params persist_head",
     "hooks": "post_start pre_stop",
     "update": "pre_stop_timeout_s",
@@ -167,6 +167,8 @@ class _Export:
                 {**ray.worker_start_params, **own.start_params},
             )
         policy = "Always" if docker.pull_before_run else "IfNotPresent"
+        if docker.image_source != "registry":
+            policy = "Never"
         pod = PodDraft()
         pod.container = {
             "name": "ray-head" if group is None else "ray-worker",

@@ -66,18 +66,32 @@ async def ensure_image(
         local = await inspect_image(engine, spec)
         if local is None and spec.image_id:
             raise EngineError(f"{spec.name} no longer has the build of {image} that it ran before")
+        if local is None and is_never_fetched(spec):
+            raise EngineError(f"{spec.name}: {lacking(image)}")
         if comes_from_caller(spec):
             await _send(engine, spec, local, progress, courier)
         elif local is None or await _newer_in_registry(engine, spec, local):
             await _pull(engine, spec, progress)
 
-    key = ("pull", image, spec.image_id, _follows_registry(spec), comes_from_caller(spec))
+    source = spec.config.docker and spec.config.docker.image_source
+    key = ("pull", image, spec.image_id, _follows_registry(spec), source)
     await engine.batcher.run(key, ensure)
 
 
 def comes_from_caller(spec: NodeSpec) -> bool:
     docker = spec.config.docker
     return bool(docker and docker.image_source == "caller" and not spec.image_id)
+
+
+def is_never_fetched(spec: NodeSpec) -> bool:
+    return bool(spec.config.docker and spec.config.docker.image_source == "engine")
+
+
+def lacking(image: str) -> str:
+    return (
+        f"the engine does not have {image}, and may not pull it (docker.image_source: engine, or"
+        " imagePullPolicy: Never). Build, load or pull it there"
+    )
 
 
 async def callers_offer(spec: NodeSpec) -> str:

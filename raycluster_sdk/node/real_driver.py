@@ -25,7 +25,13 @@ from raycluster_sdk.model.tree import MountState, Tree
 from raycluster_sdk.node import home, kept_folder, kept_volumes, probes, uv
 from raycluster_sdk.node.connections import Connections
 from raycluster_sdk.node.environment import invocation
-from raycluster_sdk.node.image import callers_offer, comes_from_caller, inspect_image
+from raycluster_sdk.node.image import (
+    callers_offer,
+    comes_from_caller,
+    inspect_image,
+    is_never_fetched,
+    lacking,
+)
 from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.mounts import with_mount_changes
@@ -244,6 +250,8 @@ class RealDriver:
                 yield shell
             return
         image = spec.settings.image or ""
+        if is_never_fetched(spec):
+            raise ConfigError(lacking(image))
         if comes_from_caller(spec):
             if not await callers_offer(spec):
                 raise ConfigError(f"neither the engine nor the calling machine has {image}")

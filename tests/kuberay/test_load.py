@@ -57,6 +57,13 @@ def test_a_plain_manifest_gives_a_plain_config(load):
     assert load(ray_cluster(role(image="example/ray"))).docker.pull_before_run
 
 
+def test_one_never_keeps_the_whole_cluster_from_pulling(load):
+    config = load(ray_cluster(role(image="example/ray"), [group(imagePullPolicy="Never")]))
+    assert (config.docker.image_source, config.docker.pull_before_run) == ("engine", False)
+    assert "another container's Never holds here too" in str(load.warnings)
+    assert load(kuberay.export(config)).docker == config.docker
+
+
 def test_one_error_lists_all_that_is_missing(load, tmp_path):
     problems = load.refusal(PLAIN).problems
     assert [(each.line, each.message.partition("; pass ")[2]) for each in problems] == [

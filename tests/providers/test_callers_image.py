@@ -28,12 +28,18 @@ async def test_an_image_is_streamed_to_the_engines_that_lack_it(docker_rack, mon
             await cluster.up()
         with pytest.raises(ApplyError, match="its engine has no such image"):
             await cluster.up(changed(sending, docker={"image": "absent:1"}))
+        held = changed(config, docker={"image_source": "engine"})
+        with pytest.raises(ApplyError, match="may not pull it"):
+            await cluster.up(held)
+        assert "may not pull it" in str(await cluster.check())
 
         assert await up_to_setup() == {head.ip, worker.ip}
         last = [each for each in events if isinstance(each, Progress)][-1]
         assert last.done == last.total > 2**20
         assert "replace" not in kinds(await cluster.plan()).values()
         assert await up_to_setup() == set()
+        with pytest.raises(ApplyError, match="exit 7"):
+            await cluster.up(held, replace=["head"])
 
         docker_rack.images.build(image, "ENV BUILD=second", host=caller)
         assert set(kinds(await cluster.plan()).values()) == {"replace"}
