@@ -42,7 +42,7 @@ if __name__ == "__main__":
         run_config=train.RunConfig(
             name=name,
             storage_path=os.environ["RAY_SHARED_STORAGE"],
-            failure_config=train.FailureConfig(max_failures=10),
+            failure_config=train.FailureConfig(max_failures=3),
             checkpoint_config=train.CheckpointConfig(num_to_keep=3),
         ),
     )

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from raycluster_sdk.config.findings import Finding, KeyPath
-from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.model import ClusterConfig, HeadConfig, WorkerGroup
 from raycluster_sdk.config.redaction import suggests_secret
 from raycluster_sdk.config.scalars import UNFILLED, is_placeholder
 
@@ -52,7 +52,7 @@ def check_storage(storage: str) -> Iterator[str]:
 
 def storage_clashes(config: ClusterConfig) -> Iterator[Finding]:
     """Mounts are overwritten and pruned, which must never happen to what jobs have stored."""
-    sections = {
+    sections: dict[KeyPath, ClusterConfig | HeadConfig | WorkerGroup | None] = {
         (): config,
         ("head",): config.head,
         **{("worker_groups", name): group for name, group in config.worker_groups.items()},

@@ -19,7 +19,7 @@ def bound_together(snapshot: Snapshot, names: Sequence[str]) -> list[list[str]]:
         if work.application and work.node:
             replicas[work.application, work.class_name].add(work.node)
     sets = {name: frozenset([name]) for name in names}
-    held = set()
+    held: set[str] = set()
     for group in snapshot.placement_groups:
         parts = {sets[name] for name in group if name in sets}
         whole = frozenset[str]().union(*parts)
