@@ -66,8 +66,9 @@ async def test_a_life_through_proxies_that_forward_only_the_protocols(rack, tmp_
 
         b.run("echo tampered >app/run.sh")
         c.run(f"kill -9 {raylets(c)[0]}")
-        plan = (await cluster.up()).plan
-        assert kinds(plan) == {b.ip: "sync", c.ip: "restart"}
+        result = await cluster.up()
+        assert kinds(result.plan) == {b.ip: "sync", c.ip: "restart"}
+        (kept,) = result.kept
         assert b.path("~/app/run.sh").read_text() == "echo 1"
         b.reboot()
         assert kinds((await cluster.up()).plan) == {b.ip: "restart"}
@@ -85,6 +86,8 @@ async def test_a_life_through_proxies_that_forward_only_the_protocols(rack, tmp_
     async with Cluster(rack.config(1, (2,), **keys)) as cluster:
         await cluster.down()
         assert not (await cluster.down()).plan
+        assert b.path(f"{kept.location}/run.sh").read_text() == "tampered\n"
+        await cluster.down(volumes=True)
     await pool.close()
     assert [leftovers(host) for host in rack] == [[]] * 4
 
