@@ -7,7 +7,7 @@ import contextlib
 import math
 import numbers
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from raycluster_sdk.errors import ConfigError, RayClusterError, UnreachableError
@@ -134,19 +134,29 @@ async def compute(nodes: int, function: Callable[P, T], *args: P.args, **kwargs:
     return await asyncio.to_thread(function, *args, **kwargs)
 
 
-@contextlib.asynccontextmanager
-async def deadline(
+def deadline(
     seconds: float | None, error: Callable[[], RayClusterError]
-) -> AsyncIterator[None]:
+) -> contextlib.AbstractAsyncContextManager[None]:
     """Like `asyncio.timeout`, but raises our own error."""
-    timeout = asyncio.timeout(seconds)
-    try:
-        async with timeout:
-            yield
-    except TimeoutError:
-        if not timeout.expired():
-            raise
-        raise error() from None
+    return _Deadline(seconds, error)
+
+
+class _Deadline:
+    """Not a generator, which would double the cost of something that is done for every request."""
+
+    def __init__(self, seconds: float | None, error: Callable[[], RayClusterError]) -> None:
+        self._seconds, self._error = seconds, error
+
+    async def __aenter__(self) -> None:
+        self._timeout = await asyncio.timeout(self._seconds).__aenter__()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *rest: Any) -> None:
+        try:
+            await self._timeout.__aexit__(kind, *rest)
+        except TimeoutError:
+            raise self._error() from None
+        if kind and issubclass(kind, TimeoutError) and self._timeout.expired():
+            raise self._error() from None
 
 
 def check_timeout(timeout: object) -> None:

@@ -26,6 +26,8 @@ from raycluster_sdk.updater.execute.storage import prove_before_stopping
 
 # The user's own start commands may first bring up the network that Ray needs.
 _OWN_COMMANDS_GRACE_S = 15
+# A start that ends sooner has reached the GCS.
+_FIRST_DIAL_S = 0.5
 
 
 async def check_before_start(context: ApplyContext) -> dict[str, RayClusterError]:
@@ -71,6 +73,9 @@ async def launch_checked(
     patience = context.elapsed() + (_OWN_COMMANDS_GRACE_S if own_commands else 0)
 
     async def watch() -> None:
+        # Without its head, `ray start` would go on trying for a quarter of an hour.
+        await context.head.watch()
+        await asyncio.sleep(_FIRST_DIAL_S)
         raylet = head.state.raylet
         ip = raylet.ip if raylet and own_commands else head.head.ip
         if not head.head.gcs_port or _same_host(head, worker):

@@ -98,7 +98,8 @@ class StepOutput:
     def finish(self) -> str:
         """Report an unfinished last line, and return the end of the output."""
         partial, self._partial = self._partial, b""
-        self._take(partial)
+        if partial:
+            self._take(partial)
         return "\n".join(self._tail)[-_TAIL_CHARS:]
 
     def _take(self, line: bytes) -> None:

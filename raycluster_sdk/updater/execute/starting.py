@@ -63,8 +63,7 @@ async def start_worker(context: ApplyContext, name: str, launch: Launch) -> Vers
     head = context.head
     try:
         async with await _turn_on_machine(context, name):
-            # Without its head, `ray start` would go on trying for a quarter of an hour.
-            await alongside(launch_checked(context, name, launch), head.watch())
+            await launch_checked(context, name, launch)
     except CommandError:
         await head.wait(head.ready)
         await explain_by_install(context, name)
