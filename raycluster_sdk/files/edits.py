@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from raycluster_sdk.files.filesystem import RemoteFilesystem
-from raycluster_sdk.files.layout import Mount, ancestors, short_hash
+from raycluster_sdk.files.layout import Placement, ancestors, short_hash
 from raycluster_sdk.files.ledger import READING
 from raycluster_sdk.files.local import off_loop
 from raycluster_sdk.files.pack import END_OF_ARCHIVE, Changes, Packer
@@ -33,14 +33,14 @@ _EDIT = assign(last_member=LAST_MEMBER) + READING + scripts("placing", "ledger_w
 
 
 class Edit(NamedTuple):
-    mount: Mount
+    mount: Placement
     # The digest of the scan that the node holds.
     base: str
     # Each file that differs, as it was and as it is.
     files: list[tuple[Entry, Entry]]
 
 
-def find_edits(mounts: Sequence[Mount], found: Mapping[str, MountState]) -> list[Edit]:
+def find_edits(mounts: Sequence[Placement], found: Mapping[str, MountState]) -> list[Edit]:
     """The edits that bring a node up to date; none if it needs anything else."""
     if found.keys() != {each.target for each in mounts} or any(each.nested for each in mounts):
         return []
@@ -118,7 +118,9 @@ async def _send(filesystem: RemoteFilesystem, state_dir: str, edit: Edit, body: 
     return said.data == b"done"
 
 
-def _archive(filesystem: RemoteFilesystem, mount: Mount, files: Sequence[Entry]) -> bytes | None:
+def _archive(
+    filesystem: RemoteFilesystem, mount: Placement, files: Sequence[Entry]
+) -> bytes | None:
     """None if a file is no longer as it was scanned."""
     packer, changes, archive = Packer(filesystem.owner), Changes(), bytearray()
     for part in packer.members(mount.tree, files, b"new", changes):

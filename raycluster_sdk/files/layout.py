@@ -16,7 +16,7 @@ from raycluster_sdk.model.tree import Entry, Tree, describe
 
 
 @attrs.frozen
-class Mount:
+class Placement:
     target: str
     path: str
     tree: Tree
@@ -37,10 +37,10 @@ class Mount:
         return ((top + entry.name[1:], entry) for entry in self.tree.entries)
 
 
-def arrange(filesystem: RemoteFilesystem, trees: Mapping[str, Tree]) -> list[Mount]:
+def arrange(filesystem: RemoteFilesystem, trees: Mapping[str, Tree]) -> list[Placement]:
     """Return the mounts outermost first, each without what a later one supplies."""
     mounts = [
-        Mount(target, filesystem.resolve(target), tree, names_a_folder(target))
+        Placement(target, filesystem.resolve(target), tree, names_a_folder(target))
         for target, tree in trees.items()
     ]
     mounts.sort(key=lambda mount: (mount.path, not mount.tree.is_dir))
@@ -67,7 +67,7 @@ def ancestors(name: bytes) -> Iterator[bytes]:
         yield name
 
 
-def _refuse_clashes(mounts: list[Mount]) -> None:
+def _refuse_clashes(mounts: list[Placement]) -> None:
     targets: dict[bytes, str] = {}
     for mount in mounts:
         for path, _ in () if mount.tree.is_dir else mount.paths():
@@ -77,7 +77,7 @@ def _refuse_clashes(mounts: list[Mount]) -> None:
                 )
 
 
-def _nest(outer: Mount, inner: Mount) -> tuple[Mount, Mount]:
+def _nest(outer: Placement, inner: Placement) -> tuple[Placement, Placement]:
     top = _encode(inner.path)
     into = inner.into or inner.path == outer.path
     into = into or any(path == top and stat.S_ISDIR(entry.mode) for path, entry in outer.paths())

@@ -24,7 +24,7 @@ from raycluster_sdk.files.depot import Parcel
 from raycluster_sdk.files.edits import find_edits, send_edits
 from raycluster_sdk.files.filesystem import RemoteFilesystem
 from raycluster_sdk.files.keeping import keeping_script, read_kept
-from raycluster_sdk.files.layout import Mount, arrange, short_hash
+from raycluster_sdk.files.layout import Placement, arrange, short_hash
 from raycluster_sdk.files.ledger import (
     CHECK_SCRIPT,
     READING,
@@ -113,7 +113,7 @@ class _Sync:
     filesystem: RemoteFilesystem
     state_dir: str
     body: str
-    mounts: Sequence[Mount]
+    mounts: Sequence[Placement]
     on_progress: Callable[[int, int], None]
     notice: Callable[[str], None]
     found: Mapping[str, MountState]
@@ -153,7 +153,7 @@ class _Sync:
             raise newer_format()
         return reply.first != AGAIN
 
-    def _most_bytes(self, mount: Mount) -> int:
+    def _most_bytes(self, mount: Placement) -> int:
         """How much may have to be sent, as far as the plan has named the files."""
         tree, found = mount.tree, self.found.get(mount.target)
         if found is None or found.changes is None or not tree.is_dir:
@@ -240,7 +240,7 @@ async def script_variables(state_dir: str, trees: Iterable[Tree], settings: Sequ
     return f"{variables}use() {{ case $1 in\n{cases}esac; }}\n"
 
 
-def mount_variables(mount: Mount, *, undrifted: bool) -> str:
+def mount_variables(mount: Placement, *, undrifted: bool) -> str:
     """Bash that describes one mount to a sync or a preview."""
     tree = mount.tree
     shape, checksum = ("", "") if tree.is_dir else tree.facts.decode().split("\0")[:2]
@@ -259,7 +259,9 @@ def mount_variables(mount: Mount, *, undrifted: bool) -> str:
     )
 
 
-def _archive(packer: Packer, mounts: Sequence[Mount], deltas: Sequence[Delta]) -> Iterator[bytes]:
+def _archive(
+    packer: Packer, mounts: Sequence[Placement], deltas: Sequence[Delta]
+) -> Iterator[bytes]:
     for number, (mount, delta) in enumerate(zip(mounts, deltas, strict=True)):
         prefix = b"to%d" % number + (b"" if mount.tree.is_dir else delta.file_name[1:])
         if not delta.staged:

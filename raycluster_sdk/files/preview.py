@@ -12,7 +12,7 @@ import attrs
 from raycluster_sdk.files.delta import read_delta
 from raycluster_sdk.files.edits import find_edits
 from raycluster_sdk.files.filesystem import RemoteFilesystem
-from raycluster_sdk.files.layout import Mount, arrange
+from raycluster_sdk.files.layout import Placement, arrange
 from raycluster_sdk.files.ledger import READING, newer_format
 from raycluster_sdk.files.lists import AGAIN, lists_for
 from raycluster_sdk.files.local import Stop, off_loop
@@ -75,7 +75,7 @@ async def preview(
     }
 
 
-def _read(mounts: Sequence[Mount], output: bytes, stop: Stop) -> dict[str, MountChanges]:
+def _read(mounts: Sequence[Placement], output: bytes, stop: Stop) -> dict[str, MountChanges]:
     """Read the lines of scripts/preview.sh."""
     if output.startswith(b"newer"):
         raise newer_format()

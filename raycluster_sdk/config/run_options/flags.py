@@ -13,7 +13,7 @@ from raycluster_sdk.config.run_options.merge import Body
 
 
 @attrs.frozen(repr=False)
-class Host:
+class Surroundings:
     """What the Docker CLI would read on the host. `files` are keyed by the path as written."""
 
     files: Mapping[str, str]
@@ -23,7 +23,7 @@ class Host:
 
 @attrs.frozen
 class Flag:
-    build: Callable[[str, Host], Body]
+    build: Callable[[str, Surroundings], Body]
     # Completes "FLAG takes ...".
     takes: str
     is_switch: bool = False
@@ -32,7 +32,7 @@ class Flag:
 def _at(path: str, parse: Callable[[str], Any] = str, takes: str = "a value") -> Flag:
     """A flag that sets one field; a path that ends in `[]` is a list to add to."""
 
-    def build(text: str, host: Host) -> Body:
+    def build(text: str, host: Surroundings) -> Body:
         value: Any = [parse(text)] if path.endswith("[]") else parse(text)
         for key in reversed(path.removesuffix("[]").split(".")):
             value = {key: value}
@@ -45,28 +45,28 @@ def _host(path: str, parse: Callable[[str], Any] = str, takes: str = "a value") 
     return _at(f"HostConfig.{path}", parse, takes)
 
 
-def _variable(text: str, host: Host) -> str:
+def _variable(text: str, host: Surroundings) -> str:
     name = values.match("[^=]+", text.partition("=")[0])[0]
     return f"{name}={host.environ[name]}" if text in host.environ else text
 
 
-def _lines(path: str, host: Host) -> list[str]:
+def _lines(path: str, host: Surroundings) -> list[str]:
     lines = host.files[path].removeprefix("\ufeff").split("\n")
     lines = [line.lstrip().removesuffix("\r") for line in lines]
     pattern = r"[^=\s]+(=[^\x00]*)?"
     return [values.match(pattern, line)[0] for line in lines if line and line[0] != "#"]
 
 
-def _env_file(path: str, host: Host) -> Body:
+def _env_file(path: str, host: Surroundings) -> Body:
     variables = (_variable(line, host) for line in _lines(path, host))
     return {"Env": [variable for variable in variables if "=" in variable]}
 
 
-def _label_file(path: str, host: Host) -> Body:
+def _label_file(path: str, host: Surroundings) -> Body:
     return {"Labels": dict(line.split("=", 1) for line in _lines(path, host) if "=" in line)}
 
 
-def _security_option(text: str, host: Host) -> Body:
+def _security_option(text: str, host: Surroundings) -> Body:
     if text == "systempaths=unconfined":
         return {"HostConfig": {"MaskedPaths": [], "ReadonlyPaths": []}}
     values.match("no-new-privileges|.+[=:].+", text)
@@ -75,11 +75,11 @@ def _security_option(text: str, host: Host) -> Body:
     return {"HostConfig": {"SecurityOpt": [text]}}
 
 
-def _no_healthcheck(text: str, host: Host) -> Body:
+def _no_healthcheck(text: str, host: Surroundings) -> Body:
     return {"Healthcheck": {"Test": ["NONE"]}} if values.boolean(text) else {}
 
 
-def _implied(text: str, host: Host) -> Body:
+def _implied(text: str, host: Surroundings) -> Body:
     values.boolean(text)
     return {}
 

@@ -16,7 +16,7 @@ from raycluster_sdk.config.run_options.flags import (
     FLAGS,
     NETWORKS,
     REFUSED,
-    Host,
+    Surroundings,
     file_named,
 )
 from raycluster_sdk.config.run_options.merge import Body, merge_bodies, merge_into
@@ -58,7 +58,7 @@ def check_run_options(items: Iterable[str]) -> list[str]:
     except ConfigError as error:
         return [str(error)]
     known = [each for each in options if each.problem or not (each.expands or each.file)]
-    return _build(known, Host({}, {}, "/"))[1]
+    return _build(known, Surroundings({}, {}, "/"))[1]
 
 
 def translate(
@@ -70,7 +70,7 @@ def translate(
     from `environ`, and relative sources of mounts start from `cwd`.
     """
     options = list(_options(Word(word, word) for word in words))
-    body, problems = _build(options, Host(files, environ, cwd))
+    body, problems = _build(options, Surroundings(files, environ, cwd))
     networks, first_endpoint = body.pop(NETWORKS, []), body.pop(FIRST_ENDPOINT, {})
     if first_endpoint and not networks:
         problems.append("--ip, --ip6 and --network-alias need a --network; add one")
@@ -106,7 +106,7 @@ def portable_body(items: Iterable[str]) -> tuple[Body, list[str]]:
             others.append(option.flag or "a variable")
         else:
             kept.append(option)
-    return _build(kept, Host({}, {}, "/"))[0], others
+    return _build(kept, Surroundings({}, {}, "/"))[0], others
 
 
 def variables_in(items: Iterable[str]) -> dict[str, str]:
@@ -140,7 +140,9 @@ def _needs_host(option: _Option) -> bool:
     inherits = option.name == "--env" and "=" not in (option.value or "")
     if option.expands or option.file or inherits:
         return True
-    return _build([option], Host({}, {}, "/a/a")) != _build([option], Host({}, {}, "/b"))
+    return _build([option], Surroundings({}, {}, "/a/a")) != _build(
+        [option], Surroundings({}, {}, "/b")
+    )
 
 
 def _shown(option: _Option) -> str:
@@ -219,7 +221,7 @@ def _undecoded_line(text: str) -> int | None:
     return next((n for n, x in lines if UNDECODED in x and not x.lstrip().startswith("#")), None)
 
 
-def _build(options: Sequence[_Option], host: Host) -> tuple[Body, list[str]]:
+def _build(options: Sequence[_Option], host: Surroundings) -> tuple[Body, list[str]]:
     body: Body = {}
     problems = []
     # Wherever they stand, variables and labels from files lose to those given directly.
