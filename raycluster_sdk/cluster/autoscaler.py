@@ -62,7 +62,7 @@ class Autoscaler(Duty):
         self._idle_since: dict[str, float] = {}
         self._unmet: set[Shape] = set()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         # Nobody saw what the workers did meanwhile.
         self._idle_since.clear()
 

@@ -51,7 +51,7 @@ class Duty(abc.ABC):
         """One round. The snapshot is the same object until the nodes are visited again."""
 
     @abc.abstractmethod
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Drop what was learnt, since a round has failed."""
 
     async def change(
@@ -144,7 +144,7 @@ class Loop:
                         _log.debug("%s failed", duty.activity, exc_info=True)
                     self.handle.forget()
                     self.look_again()
-                    duty.forget()
+                    duty.reset()
                     self.notice(f"{duty.activity} will try again: {describe(error)}")
             await asyncio.sleep(duty.interval)
 

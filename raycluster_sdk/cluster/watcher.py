@@ -54,7 +54,7 @@ class Watcher(Duty):
         # The folders of editable code, which are mounts too.
         self._editables: set[Path] = set()
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         self._calm = None
 
     async def act(self, snapshot: Snapshot) -> None:

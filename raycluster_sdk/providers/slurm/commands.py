@@ -161,7 +161,7 @@ class LoginNode:
         # It fails for a job that has just ended. The queue tells what came of it.
         await self._run("scancel", f"{mark}; {scancel}; :")
 
-    async def forget(self, spec: NodeSpec) -> None:
+    async def clean_up(self, spec: NodeSpec) -> None:
         """A job that was lost has left its node's folder, which a shared home shows here too."""
         script = NodeShell(spec, self.runner).preamble + _script("forget", node=spec.name)
         remove = node_script("bootstrap_file", home="") + node_script("remove")

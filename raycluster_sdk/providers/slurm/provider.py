@@ -116,7 +116,7 @@ class Slurm:
                 state = job.obstacle or f"{job.id} is still {job.state}"
                 raise DeadlineError(f"{spec.name}: {state}, {_CANCEL_S} s after scancel")
             job = (await queues.get(max_age=0.4)).job(job.node, job.id.number)
-        await login.forget(spec)
+        await login.clean_up(spec)
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         """In the home folder, since callers may come through different login nodes."""
