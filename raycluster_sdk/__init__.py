@@ -20,6 +20,7 @@ from raycluster_sdk.config.model import (
     ProviderConfig,
     PythonEnv,
     RayConfig,
+    ServeConfig,
     SuperviseConfig,
     UpdateConfig,
     WorkerGroup,
@@ -42,6 +43,7 @@ from raycluster_sdk.errors import (
     ProviderError,
     RayApiError,
     RayClusterError,
+    ServeError,
     StalePlanError,
     UnreachableError,
     VersionMismatchError,
@@ -52,6 +54,7 @@ from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Plan
 from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.model.result import ApplyResult
+from raycluster_sdk.model.serve import Application, Deployment
 from raycluster_sdk.model.status import ClusterStatus, NodeCondition, NodeStatus
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers import registry as _registry
@@ -82,6 +85,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Action",
     "ActionKind",
+    "Application",
     "ApplyError",
     "ApplyResult",
     "AuthConfig",
@@ -99,6 +103,7 @@ __all__ = [
     "ConfigWarning",
     "ConflictError",
     "DeadlineError",
+    "Deployment",
     "DisruptionError",
     "DockerConfig",
     "DockerProvider",
@@ -133,6 +138,8 @@ __all__ = [
     "RayApiError",
     "RayClusterError",
     "RayConfig",
+    "ServeConfig",
+    "ServeError",
     "SlurmProvider",
     "StalePlanError",
     "Step",

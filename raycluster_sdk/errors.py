@@ -250,6 +250,10 @@ class NotRunningError(RayClusterError):
     """The call needs a running cluster, or a node that the cluster does not have."""
 
 
+class ServeError(RayClusterError):
+    """Serve refused its config, or an application did not come to run."""
+
+
 class JobError(RayClusterError):
     """A job could not be submitted or found."""
 

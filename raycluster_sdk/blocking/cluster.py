@@ -264,6 +264,10 @@ class Cluster:
         """Open a way to Ray's dashboard, which will ask for `auth_token()`."""
         return wait(self._cluster.dashboard_url(sign_in=sign_in))
 
+    def serve_url(self) -> str:
+        """Open a way to the front door of Serve's applications."""
+        return wait(self._cluster.serve_url())
+
     def client_address(self) -> str:
         """The `ray://` address for `ray.init` on this machine, while connected."""
         return wait(self._cluster.client_address())

@@ -580,6 +580,18 @@ class Cluster:
         """
         return await self._endpoints.dashboard_url(sign_in)
 
+    async def serve_url(self) -> str:
+        """Open a way to the front door of Serve's applications.
+
+        Returns:
+            A URL with no path, which works on this machine until the cluster is closed.
+
+        Raises:
+            ConfigError: The config has no `serve`.
+            NotRunningError: The door is not running.
+        """
+        return await self._endpoints.serve_url()
+
     async def client_address(self) -> str:
         """Open a way to Ray Client's server.
 

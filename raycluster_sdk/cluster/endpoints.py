@@ -17,7 +17,7 @@ from raycluster_sdk.cluster.handle import ClusterHandle
 from raycluster_sdk.config.hosts import is_loopback
 from raycluster_sdk.errors import ConfigError, NotRunningError
 from raycluster_sdk.events import Notice
-from raycluster_sdk.model.names import join_address
+from raycluster_sdk.model.names import HEAD, join_address
 from raycluster_sdk.model.state import Node
 
 if TYPE_CHECKING:
@@ -66,6 +66,12 @@ class Endpoints:
         if self._sign_in is None or not self._sign_in.usable:
             self._sign_in = SignIn(self._until_closed)
         return await self._sign_in.link(host, url, head.head.token)
+
+    async def serve_url(self) -> str:
+        if self._handle.config.serve is None:
+            raise ConfigError("the config has no `serve`, so the cluster has no front door")
+        door = self._handle.provider.driver(await self._handle.node(HEAD)).door()
+        return f"http://{join_address(*await door.forward())}"
 
     async def client_address(self) -> str:
         return (

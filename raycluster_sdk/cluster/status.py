@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -20,6 +20,9 @@ from raycluster_sdk.errors import (
     some,
 )
 from raycluster_sdk.model.names import join_address
+from raycluster_sdk.model.ray_api import RayApi
+from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.model.serve import Application
 from raycluster_sdk.model.status import ClusterStatus, NodeCondition
 from raycluster_sdk.updater.decide.status import status_of
 from raycluster_sdk.updater.observe.ray import api_of, with_nodes
@@ -28,16 +31,29 @@ from raycluster_sdk.updater.observe.ray import api_of, with_nodes
 async def read_status(handle: ClusterHandle) -> ClusterStatus:
     snapshot, provider = await handle.snapshot(), handle.provider
     head = snapshot.running_head()
-    load, url = None, None
+    load, url, applications = None, None, list[Application]()
     try:
         if head and head.head.dashboard and (api := await api_of(provider, head)):
-            found: list[Any] = await gather(with_nodes(provider, snapshot), api.load())
-            snapshot, load = found
+            found: list[Any] = await gather(
+                with_nodes(provider, snapshot), api.load(), _applications(api)
+            )
+            snapshot, load, applications = found
             address = await provider.driver(head).forward(head.head.dashboard)
             url = f"http://{join_address(*address)}"
     except UnreachableError as error:
         snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)
-    return await compute(len(snapshot.specs), status_of, snapshot, load, url)
+    status = await compute(len(snapshot.specs), status_of, snapshot, load, url)
+    redact = Redactor.of(handle.config, snapshot.kept_token())
+    shown = (attrs.evolve(each, message=redact(each.message)) for each in applications)
+    return attrs.evolve(status, applications=tuple(shown))
+
+
+async def _applications(api: RayApi) -> Sequence[Application]:
+    """A Serve that gives no answer says nothing about the nodes."""
+    try:
+        return await api.applications()
+    except UnreachableError:
+        return ()
 
 
 async def wait_for(

@@ -15,6 +15,7 @@ Secret = str | Callable[[str], str | Awaitable[str]]
 Password = Secret | Callable[[str, str], str | Awaitable[str]]
 Port = int | Literal["auto"]
 ParamValue = bool | int | float | str | Mapping[str, Any]
+ServeDocument = str | Mapping[str, Any]
 OnChange = Literal["sync", "restart", "reinit"]
 
 
@@ -74,6 +75,10 @@ def _path(value: str | os.PathLike[str]) -> str:
 
 def _optional_path(value: str | os.PathLike[str] | None) -> str | None:
     return cast("str | None", value)
+
+
+def _document(value: ServeDocument | os.PathLike[str]) -> ServeDocument:
+    return cast("ServeDocument", value)
 
 
 def _mounts(value: Mapping[str, FileMount | str | os.PathLike[str]]) -> Mapping[str, FileMount]:
@@ -464,6 +469,21 @@ class SuperviseConfig(_Section):
 
 
 @attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
+class ServeConfig(_Section):
+    """The Ray Serve applications to run, and the front door that takes their requests.
+
+    Attributes:
+        config: The path of Serve's own config file, or its content as a mapping.
+        host: The address at which the door listens on the head's host.
+        port: The door's port. None is `http_options.port` of `config`, or else 8000.
+    """
+
+    config: ServeDocument = attrs.field(converter=_document, repr=False)
+    host: str = "127.0.0.1"
+    port: int | None = None
+
+
+@attrs.frozen(kw_only=True, repr=False, getstate_setstate=False)
 class ClusterConfig(_Section):
     """What a cluster should be. It is immutable: make a changed copy with `attrs.evolve`.
 
@@ -507,6 +527,7 @@ class ClusterConfig(_Section):
         shared_storage: The full path of a folder that all hosts share, or a URI. Jobs, commands and
             hooks get it as `RAY_SHARED_STORAGE`.
         supervise: Whether the cluster restarts and ends itself while no caller is there.
+        serve: The Ray Serve applications to run behind a front door, if any.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
 
@@ -546,6 +567,7 @@ class ClusterConfig(_Section):
     machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     shared_storage: str | None = attrs.field(default=None, converter=_optional_path)
     supervise: SuperviseConfig = attrs.field(factory=SuperviseConfig)
+    serve: ServeConfig | None = None
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod

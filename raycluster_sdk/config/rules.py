@@ -5,6 +5,7 @@ They also run on a section that could be read only in part, where an entry may b
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from raycluster_sdk.config.limits import MAX_DRAIN_S, MAX_PATH
 from raycluster_sdk.config.network import parse_port_range, parse_subnet
 from raycluster_sdk.config.python_env import check_python_env, check_requirement
 from raycluster_sdk.config.scalars import UNFILLED, from_base64, is_placeholder
+from raycluster_sdk.config.serve import check_document
 from raycluster_sdk.config.sizes import long_as_json, long_variables, long_word
 from raycluster_sdk.config.storage import check_storage
 from raycluster_sdk.config.variables import slips
@@ -255,6 +257,16 @@ _time_limit = _must(
     lambda value: 0 < value < 1e9,
     "must be more than 0 and less than 1e9; leave it out for no limit",
 )
+
+
+def _door_host(text: str) -> Iterator[str]:
+    try:
+        ipaddress.ip_address(text.replace("%", " "))
+    except ValueError:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.-]*", text):
+            yield "must be an address or a name of the head's host, such as 0.0.0.0, with no port"
+
+
 _port = _must(lambda value: value == "auto" or 0 < value < 65536, "must be from 1 to 65535")
 _short_path = _must(
     lambda path: len(path.encode()) <= MAX_PATH, f"a path has at most {MAX_PATH:,} bytes"
@@ -318,6 +330,7 @@ _RULES: Mapping[type, Mapping[str, Rule]] = {
         "python": _form(r"3\.[0-9]+(\.[0-9]+)?", 'must be a version such as "3.12" or "3.12.4"'),
         "packages": _each(check_requirement),
     },
+    model.ServeConfig: {"config": check_document, "host": _door_host, "port": _port},
     model.RayConfig: {
         "port": _port,
         "dashboard_port": _port,

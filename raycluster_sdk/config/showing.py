@@ -13,6 +13,7 @@ from raycluster_sdk.config.mounts import content_of
 from raycluster_sdk.config.python_env import logins_in
 from raycluster_sdk.config.redaction import HIDDEN, redact, searchable, secret_params, secret_values
 from raycluster_sdk.config.scalars import is_text
+from raycluster_sdk.config.serve import document_secrets
 from raycluster_sdk.config.storage import secrets_of_uri
 from raycluster_sdk.config.variables import values_of
 
@@ -37,6 +38,8 @@ def secrets_in(section: Any, secret_env: Sequence[str] = ()) -> Iterator[str]:
                 yield content.decode()
         elif name.endswith("start_params") or name == "machine":
             yield from secret_params({key.lower(): each for key, each in value.items()}).values()
+        elif name == "config":
+            yield from document_secrets(value)
         elif name in ("packages", "uv_args"):
             yield from logins_in(value)
         elif name == "shared_storage" and value:

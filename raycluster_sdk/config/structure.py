@@ -198,7 +198,7 @@ def _named(value: Mapping[Any, Any], faults: list[Finding]) -> Iterator[tuple[st
             faults.append(Finding((), f"one of the keys: {invalid.findings[0].message}"))
 
 
-def _free_form(value: object) -> Any:
+def free_form(value: object) -> Any:
     """Freeze JSON-like data that is passed on to someone else."""
 
     def freeze(item: object) -> Any:
@@ -216,7 +216,15 @@ def _param(value: object) -> Any:
     if value is None or isinstance(value, list | tuple):
         wanted = "text, a number, a mapping, or true for a bare flag"
         raise scalars.mismatch(wanted, value)
-    return _free_form(value)
+    return free_form(value)
+
+
+def _document(value: object) -> Any:
+    if isinstance(value, Mapping):
+        return free_form(value)
+    if not (isinstance(value, str | os.PathLike) and value):
+        raise scalars.mismatch("the path of Serve's config file, or a mapping", value)
+    return scalars.text(value)
 
 
 def _host(value: object) -> Any:
@@ -260,6 +268,7 @@ def _union(hint: Any) -> Hook:
         model.Password: _secret,
         model.EnvValue: _variable,
         model.ParamValue: _param,
+        model.ServeDocument: _document,
         str | model.Host: _host,
     }
     return hooks[functools.reduce(operator.or_, members)]
@@ -290,7 +299,7 @@ def _converter() -> cattrs.BaseConverter:
     converter.register_structure_hook(bool, lambda value, _: scalars.boolean(value))
     converter.register_structure_hook(float, lambda value, _: scalars.number(value))
     converter.register_structure_hook_func(attrs.has, _section)
-    register(lambda hint: hint is Any, lambda _: _free_form)
+    register(lambda hint: hint is Any, lambda _: free_form)
     register(generic(typing.Union, types.UnionType), _union)
     register(generic(Mapping), _mapping)
     register(generic(tuple), lambda hint: functools.partial(_items, hook=_hook(hint.__args__[0])))

@@ -44,6 +44,7 @@ _EFFECTS = {
     "hook": "Runs hooks only; Ray keeps running",
     "sync": "Copies changed files; Ray keeps running",
     "service": "Starts, changes or removes a process beside Ray; Ray keeps running",
+    "deploy": "Changes Serve's applications or its front door; Ray keeps running",
     "create": "Sets the node up and starts Ray",
     "restart": "Stops and starts Ray",
     "reinit": "Stops Ray, sets the node up again and starts Ray",
@@ -131,6 +132,7 @@ def status_html(status: ClusterStatus) -> str:
             Html("&ensp; "),
         ),
         table(([row[index] for index in filled] for row in rows), [header[i] for i in filled]),
+        block(list(map(text.application_line, status.applications))) if status.applications else "",
         folded("Every node", block(everyone, wrap=False)) if everyone else "",
     )
 

@@ -25,6 +25,7 @@ _KINDS = {
     "hook": GREY,
     "sync": BLUE,
     "service": BLUE,
+    "deploy": BLUE,
     "create": GREEN,
     "restart": YELLOW,
     "reinit": ORANGE,

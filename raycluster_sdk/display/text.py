@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from raycluster_sdk.model.plan import Action, Change, Deletion, Plan
     from raycluster_sdk.model.ray_api import JobInfo, Work
     from raycluster_sdk.model.result import ApplyResult
+    from raycluster_sdk.model.serve import Application
     from raycluster_sdk.model.status import ClusterStatus, NodeStatus
 
 Level = Literal["danger", "warning", "info"]
 
 MOST_LISTED = 10
 _SIGNS = {"create": "+", "remove": "-", "stop": "-", "replace": "!", "reinit": "~", "restart": "~"}
-_VERBS = {"hook": "run hooks on", "service": "change services on"}
+_VERBS = {"hook": "run hooks on", "service": "change services on", "deploy": "deploy Serve on"}
 _HOOKS = ("pre_stop", "post_start", "on_ready")
 _MOST_NODES = 20
 _LONGEST_VALUE = 160
@@ -206,6 +207,7 @@ def status_text(status: ClusterStatus) -> str:
     lines = [f"Cluster {status.cluster}: {state}"]
     lines += [f"  {line}" for line in node_table(fold_nodes(status.nodes))]
     lines += filter(None, [end_of(status)])
+    lines += map(application_line, status.applications)
     if status.dashboard_url:
         lines.append(f"Dashboard: {status.dashboard_url}")
     return "\n".join(map(printable, lines))
@@ -217,6 +219,14 @@ def end_of(status: ClusterStatus) -> str:
     if status.seconds_left is None:
         return ""
     return f"It ends itself: {_time_left(status.seconds_left)}"
+
+
+def application_line(application: Application) -> str:
+    replicas = f"{application.running} of {counted(application.wanted, 'replica')}"
+    cause = application.message.rpartition("\n")[2].strip()
+    route = f" at {application.route}" if application.route else ""
+    line = f"Application {application.name}{route}: {application.state}, {replicas}"
+    return f"{line} ({cause})" if cause else line
 
 
 def ready_count(status: ClusterStatus) -> str:

@@ -11,12 +11,15 @@ import attrs
 
 from raycluster_sdk.concurrency import now
 from raycluster_sdk.errors import NotRunningError
+from raycluster_sdk.fake.door import status_at
 from raycluster_sdk.fake.faults import Fault, Faults
 from raycluster_sdk.fake.node import FakeNode
 from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.fake.serve import Script
 from raycluster_sdk.fake.world import VERSIONS, World
 from raycluster_sdk.model.ray_api import Load, Resources, Work
 from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.service import Launcher
 
 
 class FakeControls:
@@ -241,6 +244,49 @@ class FakeControls:
         assert ray is not None
         ray.deploy(application, replicas, load_seconds)
 
+    def on_application(self, name: str, *, error: str = "", load_seconds: float = 0) -> None:
+        """Script how the replicas of an application of `serve.config` start from now on.
+
+        Those that run go on. Each replica needs room on a node: one CPU, unless its deployment's
+        `ray_actor_options` say otherwise.
+
+        Args:
+            name: The application's name.
+            error: What each fails with. By default, they start.
+            load_seconds: How long each takes to start.
+        """
+        self._world.applications[name] = Script(error, load_seconds)
+
+    def request(
+        self, path: str = "/", *, seconds: float = 0, cluster: str | None = None
+    ) -> dict[str, int]:
+        """Send a request through the front door to each head that it gives any.
+
+        Args:
+            path: The request's path.
+            seconds: How long the requests stay open.
+            cluster: The cluster's name.
+
+        Returns:
+            Each one's status, by the side that answers: 200, 404 without a route, 408 without a
+            replica, or 503 without Serve.
+
+        Raises:
+            NotRunningError: Not exactly one front door is running.
+        """
+        doors = [
+            (host, name, door)
+            for host in self._world.hosts.values()
+            for name, door in host.doors.items()
+            if door.running and cluster in (None, name)
+        ]
+        if len(doors) != 1:
+            raise NotRunningError(f"{len(doors)} front doors are running; expected one")
+        ((host, name, door),) = doors
+        chosen = [each for each in door.backends if each.weight]
+        host.requests += [(name, each.side, now() + seconds) for each in chosen if seconds]
+        return {x.side: status_at(self._world, host, x.address, path) or 503 for x in chosen}
+
     def set_demand(
         self,
         pending: Sequence[Resources] = (),
@@ -282,6 +328,9 @@ class FakeControls:
         model.container = model.container and attrs.evolve(model.container, running=False)
         for service in model.services.values():
             service.reboot()
+        doors = self._world.by_address[model.address].doors
+        if (door := doors.get(model.cluster)) and door.launcher is Launcher.PROCESS:
+            doors[model.cluster] = attrs.evolve(door, running=False)
 
     def kill(
         self, node: str, process: Literal["raylet", "dashboard"], *, cluster: str | None = None

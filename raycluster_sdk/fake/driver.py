@@ -13,11 +13,13 @@ import attrs
 
 from raycluster_sdk.config.python_env import has_python_env
 from raycluster_sdk.errors import NotRunningError, UnreachableError
+from raycluster_sdk.fake.door import FakeDoor
 from raycluster_sdk.fake.faults import Faults
 from raycluster_sdk.fake.node import HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeApi, FakeRay, play, scripted, unscripted
 from raycluster_sdk.fake.steps import FakeSteps
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
+from raycluster_sdk.model.door import Door, door_spec
 from raycluster_sdk.model.facts import (
     OPEN,
     SILENT,
@@ -217,6 +219,9 @@ class FakeDriver:
     async def forward(self, address: Target, port: int = 0) -> Target:
         # Nothing listens at the address, and its name never resolves.
         return "fake.invalid", port or address[1]
+
+    def door(self) -> Door:
+        return FakeDoor(self._begin, self._world, door_spec(self._node.spec).cluster)
 
     async def ray_api(self) -> RayApi:
         def reach() -> FakeRay:

@@ -55,6 +55,8 @@ class FakeNode:
     built: Versions | None = None
     python_env: Versions | None = None
     python_envs: str = ""
+    # What a supervisor would deploy again.
+    serve_document: Mapping[str, Any] | None = None
     # Holds the files of the host, where the node is a container on one.
     host: FakeNode | None = None
     services: dict[str, FakeService] = attrs.field(factory=dict)

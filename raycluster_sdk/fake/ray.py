@@ -9,11 +9,14 @@ import re
 import secrets
 import time
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from raycluster_sdk.concurrency import now
 from raycluster_sdk.errors import JobError, RayClusterError
+from raycluster_sdk.fake.serve import FakeServe
+from raycluster_sdk.model import serve
 from raycluster_sdk.model.ray_api import (
     Deployment,
     JobInfo,
@@ -25,6 +28,7 @@ from raycluster_sdk.model.ray_api import (
 )
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.model.secrets import Redactor, secret_values
+from raycluster_sdk.model.serve import Application, ServeState
 from raycluster_sdk.model.state import Node
 
 _TAIL_PAUSE_S = 0.02
@@ -79,6 +83,12 @@ class _Application:
     # When each replica is ready, by its node's id.
     replicas: dict[str, float] = attrs.field(factory=dict)
 
+    def application(self, name: str) -> Application:
+        running = self.deployment(name).running
+        state = serve.RUNNING if running == self.target else "DEPLOYING"
+        counts = serve.Deployment(name, running, self.target, self.target)
+        return Application(name, state, declared=False, route=f"/{name}", deployments=(counts,))
+
     def deployment(self, name: str) -> Deployment:
         running = sum(ready <= now() for ready in self.replicas.values())
         starting = len(self.replicas) - running
@@ -94,6 +104,7 @@ class FakeRay:
     job_scripts: Sequence[Outcome]
     # Takes the files that a finished job has written.
     write: Callable[[Mapping[str, bytes]], None]
+    serve: FakeServe
     head_id: str = ""
     session: str = attrs.field(factory=lambda: secrets.token_hex(8))
     demand: Load = attrs.field(factory=Load)
@@ -109,11 +120,23 @@ class FakeRay:
     def deploy(self, name: str, replicas: int, load_seconds: float) -> None:
         application = self.applications.setdefault(name, _Application(replicas, 0))
         application.target = replicas
+        self.serve.port = self.serve.port or 8000
         self.settle()
         application.load_seconds = load_seconds
 
     def serve_work(self) -> list[Work]:
         deployments = tuple(each.deployment(name) for name, each in self.applications.items())
+        deployments += tuple(
+            Deployment(
+                application=application.name,
+                name=each.name,
+                running=each.running,
+                starting=self.serve.count(application.name, each.name) - each.running,
+                target=each.wanted,
+            )
+            for application in self.serve.applications()
+            for each in application.deployments
+        )
         controller = Work(
             "actor", "serve", "ServeController", self.head_id, deployments=deployments
         )
@@ -121,6 +144,17 @@ class FakeRay:
             Work("actor", f"{name}-{node_id}", name, node_id, application=name, class_name=name)
             for name, each in self.applications.items()
             for node_id in each.replicas
+        ]
+        replicas += [
+            Work(
+                "actor",
+                x.id,
+                x.deployment,
+                x.node_id,
+                application=x.application,
+                class_name=x.deployment,
+            )
+            for x in self.serve.replicas
         ]
         return [controller, *replicas] if deployments else []
 
@@ -147,6 +181,8 @@ class FakeRay:
             usable = [x for x in self.alive if x != self.head_id and x not in self.draining]
             places = sorted(usable, key=lambda x: x not in each.replicas)[: each.target]
             each.replicas = {x: each.replicas.get(x, moment + each.load_seconds) for x in places}
+        if self.serve.port:
+            self.serve.settle(self._room())
         for job in self.submitted.values():
             if job.ends <= moment and not job.info.status.is_terminal:
                 code = job.outcome.exit_code
@@ -154,6 +190,13 @@ class FakeRay:
                 message = f"the entrypoint ended with exit code {code}"
                 job.info = attrs.evolve(job.info, status=status, exit_code=code, message=message)
                 self.write(job.outcome.files)
+
+    def _room(self) -> dict[str, dict[str, float]]:
+        room = {key: dict(x.resources) for key, x in self.alive.items() if key not in self.draining}
+        for work, (_, resources) in self.placed.items():
+            for name, amount in resources.items() if work.node in room else ():
+                room[work.node or ""][name] = room[work.node or ""].get(name, 0) - amount
+        return room
 
 
 @attrs.frozen
@@ -200,6 +243,24 @@ class FakeApi:
             for name, amount in resources.items():
                 on_node[name] = on_node.get(name, 0) + amount
         return attrs.evolve(ray.demand, used=used, time=time.time())
+
+    async def applications(self) -> Sequence[Application]:
+        return (await self.serve()).applications
+
+    async def serve(self) -> ServeState:
+        ray = self._ray()
+        by_hand = [each.application(name) for name, each in ray.applications.items()]
+        return ServeState(
+            applications=(*ray.serve.applications(), *by_hand),
+            capacity=ray.serve.capacity,
+            port=ray.serve.port,
+        )
+
+    async def deploy(self, document: Mapping[str, Any]) -> None:
+        self._ray().serve.deploy(document)
+
+    async def set_capacity(self, percent: float | None) -> None:
+        self._ray().serve.capacity = percent
 
     async def has_package(self, name: str) -> bool:
         return name in self._ray().packages

@@ -10,6 +10,7 @@ import attrs
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.node import DASHBOARDS, HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeRay, play, scripted
+from raycluster_sdk.fake.serve import FakeServe
 from raycluster_sdk.fake.services import FakeService
 from raycluster_sdk.fake.supervisor import FakeSupervisor
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
@@ -109,6 +110,9 @@ class FakeSteps:
 
     on_ready = post_start
 
+    async def serve(self, step: steps.KeepApplications) -> None:
+        self._model.serve_document = step.document
+
     async def copy_from_head(self, step: steps.CopyFromHead) -> tuple[Kept, ...]:
         """What the user's commands write is not modelled."""
         return ()
@@ -162,7 +166,9 @@ class FakeSteps:
         port, dashboard = node.head.gcs_port or 6379, node.head.dashboard or ("127.0.0.1", 8265)
         if taken := self._host.busy_ports() & {port, dashboard[1]}:
             raise self._failure(f"port {min(taken)}: Address already in use")
-        ray = model.stores.get(epoch) or FakeRay(self._world.jobs, model.write)
+        ray = model.stores.get(epoch) or FakeRay(
+            self._world.jobs, model.write, FakeServe(self._world.applications)
+        )
         model.join(node, ray, port, self._world.resources)
         model.stores = {epoch: ray} if node.spec.settings.keeps_gcs_state else {}
         ray.head_id = model.node_id

@@ -13,6 +13,8 @@ from raycluster_sdk.fake.machines import Queue
 from raycluster_sdk.fake.node import FakeNode
 from raycluster_sdk.fake.packages import FakeIndex
 from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.fake.serve import Script
+from raycluster_sdk.model.door import DoorState
 from raycluster_sdk.model.kept import Notes
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import Versions
@@ -39,6 +41,9 @@ class FakeHost:
     claim: tuple[str, Claim] | None = None
     # What it remembers of kept things, by cluster.
     notes: dict[str, Notes] = attrs.field(factory=dict)
+    # Its front doors by cluster, and their requests: the cluster, the side, and when each ends.
+    doors: dict[str, DoorState] = attrs.field(factory=dict)
+    requests: list[tuple[str, str, float]] = attrs.field(factory=list)
 
     def node(self, spec: NodeSpec) -> FakeNode:
         first = spec.cluster, spec.name
@@ -65,7 +70,9 @@ class FakeHost:
     def busy_ports(self) -> frozenset[int]:
         heads = [node.head for node in self.nodes.values() if node.head]
         ports = (port for x in heads for port in (x.gcs_port, x.dashboard and x.dashboard[1]))
-        return frozenset(filter(None, ports))
+        proxies = (x.ray.serve.port for x in self.nodes.values() if x.head and x.ray)
+        doors = (door.address[1] for door in self.doors.values() if door.running)
+        return frozenset(filter(None, (*ports, *proxies, *doors)))
 
     def strangers(self, cluster: str) -> tuple[ForeignRaylet, ...]:
         return tuple(
@@ -88,6 +95,7 @@ class World:
         self.index = FakeIndex(VERSIONS.ray)
         self.commands: list[Outcome] = []
         self.jobs: list[Outcome] = []
+        self.applications: dict[str, Script] = {}
         # Firewall rules: the node that is dialled, its ports, and the node that dials.
         self.blocks: list[tuple[str, Container[int] | None, str | None]] = []
         # The nodes whose `shared_storage` is a folder of their own, and who left each mark there.

@@ -32,6 +32,7 @@ class ActionKind(enum.StrEnum):
         SYNC: Copy mounted files; Ray keeps running.
         SERVICE: Start, change or remove a process beside Ray, such as the supervisor; Ray keeps
             running.
+        DEPLOY: Change Serve's applications or its front door; Ray keeps running.
         RESTART: Stop and start Ray.
         REINIT: Stop Ray, copy files, run the setup commands and start Ray.
         REPLACE: The same, in a new container or on a new machine.
@@ -43,6 +44,7 @@ class ActionKind(enum.StrEnum):
     HOOK = "hook"
     SYNC = "sync"
     SERVICE = "service"
+    DEPLOY = "deploy"
     RESTART = "restart"
     REINIT = "reinit"
     REPLACE = "replace"
@@ -115,6 +117,8 @@ class Gate(enum.StrEnum):
 
     # The nodes that will start have Ray, their ports, and a way to each other.
     HOSTS = "hosts"
+    # The front door can be installed.
+    DOOR = "door"
     # All nodes will run the same Ray and Python.
     VERSIONS = "versions"
     # No work is in the way that the caller has not given up.
@@ -145,7 +149,7 @@ class Stage:
     Attributes:
         name: A label for people.
         nodes: The nodes.
-        until: The last step to take; by default, all but `on_ready`.
+        until: The last step to take; by default, all but `serve` and `on_ready`.
         phase: The part of the apply that the stage belongs to.
         rolling: Whether it changes running workers. Losing one of them then halts the rollout,
             since the change may be the cause.

@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol
 
 import attrs
 
+from raycluster_sdk.model.serve import Application, ServeState
+
 Resources = Mapping[str, float]
 
 
@@ -205,6 +207,18 @@ class RayApi(Protocol):
 
     async def load(self) -> Load | None:
         """Demand and use, or None while Ray has no report."""
+
+    async def applications(self) -> Sequence[Application]:
+        """Serve's applications. This is quick on a cluster that does not use Serve."""
+
+    async def serve(self) -> ServeState:
+        """Serve's applications, capacity and port. The first call may take some seconds."""
+
+    async def deploy(self, document: Mapping[str, Any]) -> None:
+        """Have Serve begin to run `document`, its whole config. A refusal raises `ServeError`."""
+
+    async def set_capacity(self, percent: float | None) -> None:
+        """Have Serve aim for this `percent` of its declared applications' replicas."""
 
     async def has_package(self, name: str) -> bool:
         """Whether Ray holds the working directory `name`; it then keeps it for some minutes."""

@@ -70,6 +70,10 @@ class Settings:
         shared_storage: The folder or the URI that all nodes share.
         sbatch: The options of the node's Slurm job.
         machine: The settings of the machine that a `HostSource` obtains for the node.
+        front_door: Where Serve's door listens, as `host:port`, on the head.
+        applications: The config of each Serve application by its name, on the head.
+        serve_options: The other keys of Serve's config that may change while it runs.
+        serve_proxy: Those that it only takes when it starts.
         supervise: The node's supervisor, if it is to have one.
     """
 
@@ -111,6 +115,10 @@ class Settings:
     sbatch: Mapping[str, ParamValue] = attrs.field(factory=dict)
     machine: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
     supervise: Supervisor | None = None
+    front_door: str | None = None
+    applications: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    serve_options: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
+    serve_proxy: Mapping[str, Any] = attrs.field(factory=dict, repr=False)
 
     def commands(self, step: Step) -> tuple[str, ...]:
         """The user's commands for a `step`; none for a step that is ours."""

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from raycluster_sdk.model.names import Role
+from raycluster_sdk.model.serve import Application
 
 
 class NodeCondition(enum.StrEnum):
@@ -82,6 +83,7 @@ class ClusterStatus:
         cluster: The cluster's name.
         nodes: Every node, the head first.
         dashboard_url: Ray's dashboard, usable from this machine while connected.
+        applications: The Serve applications, while the head runs.
         ended: When and why the cluster ended itself, as `supervise` asked; empty if it has not.
         seconds_left: How long until it ends itself, if no work comes; None if no end is in sight.
     """
@@ -89,6 +91,7 @@ class ClusterStatus:
     cluster: str
     nodes: tuple[NodeStatus, ...]
     dashboard_url: str | None = None
+    applications: tuple[Application, ...] = ()
     ended: str = ""
     seconds_left: float | None = None
 

@@ -25,6 +25,7 @@ class Step(enum.StrEnum):
         START: Start Ray.
         SERVICES: Start, reload or remove the processes that run beside Ray.
         POST_START: Run the `post_start` hooks.
+        SERVE: Deploy `serve.config`, and lead the front door to it.
         ON_READY: Run the `on_ready` hooks, on the head.
         REMOVE: Delete what the node has of the cluster.
         RETIRE: Delete one side of the node, and leave what it shares with the other.
@@ -50,6 +51,7 @@ class Step(enum.StrEnum):
     START = "start"
     SERVICES = "services"
     POST_START = "post_start"
+    SERVE = "serve"
     ON_READY = "on_ready"
     REMOVE = "remove"
     RETIRE = "retire"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    from raycluster_sdk.model.door import Door
     from raycluster_sdk.model.facts import HostFacts, RayInstall, StorageFault, StoredRecord, Target
     from raycluster_sdk.model.kept import Notes
     from raycluster_sdk.model.plan import Deletion
@@ -286,6 +287,13 @@ class NodeDriver(Protocol):
 
         Raises:
             ConflictError: Something else listens at `port`.
+        """
+
+    def door(self) -> Door:
+        """Give the front door of the host on which this node is or was a head.
+
+        Returns:
+            What looks at the door and changes it, whether or not there is one.
         """
 
     async def ray_api(self) -> RayApi:

@@ -13,6 +13,7 @@ import attrs
 from raycluster_sdk.concurrency import answering
 from raycluster_sdk.errors import ConfigError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts, transfer
+from raycluster_sdk.model.door import Door
 from raycluster_sdk.model.facts import HostFacts, RayInstall, StorageFault, StoredRecord, Target
 from raycluster_sdk.model.kept import Notes
 from raycluster_sdk.model.plan import Deletion
@@ -24,6 +25,7 @@ from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.tree import MountState, Tree
 from raycluster_sdk.node import home, kept_folder, kept_volumes, probes, uv
 from raycluster_sdk.node.connections import Connections
+from raycluster_sdk.node.door import RealDoor
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.image import (
     callers_offer,
@@ -226,6 +228,9 @@ class RealDriver:
 
     async def forward(self, address: Target, port: int = 0) -> Target:
         return await self._routes.forward(self._given, address, port)
+
+    def door(self) -> Door:
+        return RealDoor(self._given, self._connections, self._routes)
 
     async def ray_api(self) -> RayApi:
         return await self._routes.ray_api(self._given)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import shlex
 from collections.abc import AsyncIterator
 
 import attrs
@@ -173,6 +175,15 @@ class RealSteps:
         await self.setup(step, with_ray=True)
 
     on_ready = post_start
+
+    async def serve(self, step: steps.KeepApplications) -> None:
+        script = 'rm -f "$state/serve.json"'
+        if step.document is not None:
+            text = shlex.quote(json.dumps(step.document))
+            script = (
+                f'umask 077; cd "$state" && printf %s {text} >serve.new && mv serve.new serve.json'
+            )
+        await (await self._shell()).script("noting Serve's config", script)
 
     async def copy_from_head(self, step: steps.CopyFromHead) -> tuple[Kept, ...]:
         source = await self._place.connections.place(step.head).filesystem(step.head.state)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import attrs
@@ -213,6 +213,14 @@ class PostStart(CommandStep):
     """What it leaves running ends with Ray."""
 
     name = Step.POST_START
+
+
+@attrs.frozen
+class KeepApplications(NodeStep[None]):
+    """Leave what Serve runs on the head, for its supervisor to deploy again; None deletes it."""
+
+    name = Step.SERVE
+    document: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
 
 
 @attrs.frozen

@@ -109,17 +109,23 @@ async def program_for(
         yield Path(_program())
         return
     with tempfile.TemporaryDirectory() as name:
-        args = ["pip", "install", "uv", "--target", ".", "--only-binary", "uv", *_OUR_PYTHON]
         if project:
             # Its settings name the indexes, and its other flags are those of `uv sync`.
-            sources = attrs.evolve(sources, args=tuple({"--no-index"}.intersection(sources.args)))
-            args += ["--project", str(project)]
-        args += sources.args
-        if "--python-platform" not in sources.args:
-            args += ["--python-platform", f"{architecture}-unknown-linux-gnu"]
+            kept = {"--no-index"}.intersection(sources.args)
+            sources = attrs.evolve(sources, args=(*kept, "--project", str(project)))
         purpose = f"get a uv for a node that has none ({architecture}); install it there"
-        await _run(purpose, args, Path(name), _variables(sources))
+        await unpack("uv", architecture, sources, Path(name), purpose)
         yield Path(name, "bin", "uv")
+
+
+async def unpack(
+    requirement: str, architecture: str, sources: Sources, folder: Path, purpose: str
+) -> None:
+    """Put the content of a wheel for a Linux node in a folder."""
+    args = ["pip", "install", requirement, "--target", ".", "--only-binary", ":all:", *_OUR_PYTHON]
+    if "--python-platform" not in sources.args:
+        args += ["--python-platform", f"{architecture}-unknown-linux-gnu"]
+    await _run(purpose, [*args, *sources.args], folder, _variables(sources))
 
 
 def _level(glibc: int) -> int:

@@ -10,7 +10,8 @@ import attrs
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import JobError
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, Load, RayNode, Work
-from raycluster_sdk.ray_http import replies
+from raycluster_sdk.model.serve import Application, ServeState
+from raycluster_sdk.ray_http import replies, serve
 from raycluster_sdk.ray_http.http import Http, job_path
 from raycluster_sdk.ray_http.job_log import JobLog
 from raycluster_sdk.ray_http.work import list_work
@@ -57,6 +58,18 @@ class Dashboard:
         )
         (status, body), nodes = replied
         return replies.load(await self._http.parse(body), nodes) if status == 200 else None
+
+    async def applications(self) -> Sequence[Application]:
+        return await serve.read_applications(self._http)
+
+    async def serve(self) -> ServeState:
+        return await serve.read_state(self._http)
+
+    async def deploy(self, document: Mapping[str, Any]) -> None:
+        await serve.deploy(self._http, document)
+
+    async def set_capacity(self, percent: float | None) -> None:
+        await serve.set_capacity(self._http, percent)
 
     async def has_package(self, name: str) -> bool:
         path = f"api/packages/gcs/{name}"

@@ -13,7 +13,7 @@ from raycluster_sdk.concurrency import gather
 from raycluster_sdk.errors import UnreachableError
 from raycluster_sdk.model.ray_api import Deployment, JobStatus, Work
 from raycluster_sdk.model.secrets import Redactor, secret_values
-from raycluster_sdk.ray_http import objects, replies
+from raycluster_sdk.ray_http import objects, replies, serve
 from raycluster_sdk.ray_http.http import LIVE_WORKERS, Http, is_truncated
 from raycluster_sdk.ray_http.replies import Row
 
@@ -32,15 +32,11 @@ HELPER_NAMESPACES = frozenset(
         "llm_serve_telemetry",
     }
 )
-# A replica on a draining node serves on until its successor is ready.
-_TAKES_REQUESTS = ("RUNNING", "PENDING_MIGRATION")
 # An application has no deployments until its code has been imported.
 _NOT_BUILT: Mapping[str, Row] = {"": {"replicas": [], "target_num_replicas": 0}}
 _SERVE_REPLICA = re.compile(r"SERVE_REPLICA::([^#]+)#([^#]*)#")
 # The GCS picks actors by one state. Asked for all but the dead, it would send any 10,000.
 _LIVING = ("ALIVE", "PENDING_CREATION", "RESTARTING", "DEPENDENCIES_UNREADY")
-# Serve's routes answer this where the head's own Python lacks Serve.
-_NOT_IMPLEMENTED = 501
 
 
 async def list_work(http: Http, node_id: str | None) -> list[Work]:
@@ -139,8 +135,8 @@ async def _deployments(
     http: Http, actors: Sequence[Row], waiting: Sequence[Row]
 ) -> tuple[Deployment, ...] | None:
     try:
-        status, body = await http.request("GET", "api/serve/applications/", retry=False)
-        if status == _NOT_IMPLEMENTED:
+        status, body = await http.request("GET", serve.PATH, retry=False)
+        if status == serve.NOT_IMPLEMENTED:
             return _deployments_of(actors, waiting)
         if status != 200:
             return None
@@ -154,7 +150,7 @@ async def _deployments(
             application=application,
             name=name,
             running=sum(
-                each["state"] in _TAKES_REQUESTS and each.get("actor_id") in alive
+                each["state"] in serve.TAKES_REQUESTS and each.get("actor_id") in alive
                 for each in row["replicas"]
             ),
             starting=sum(

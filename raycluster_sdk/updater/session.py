@@ -93,7 +93,7 @@ class Session:
         self, config: ClusterConfig, intent: Intent, remembered: Roster | None
     ) -> Snapshot:
         visiting = survey(self.provider, await self.layout(config, intent), intent, remembered)
-        if not (starts_nodes(intent) and any(all_mounts(config))):
+        if not (starts_nodes(intent) and (config.serve or any(all_mounts(config)))):
             return await visiting
         found: list[Any] = await gather(visiting, read_local_files(config, self.scanner))
         snapshot: Snapshot = found[0]

@@ -17,7 +17,7 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees, neighbours
 from raycluster_sdk.updater.decide.consent import Consent
-from raycluster_sdk.updater.decide.fields import Rule, fields_of, is_recorded
+from raycluster_sdk.updater.decide.fields import DEPLOY, Rule, fields_of, is_recorded
 from raycluster_sdk.updater.decide.intent import (
     Converge,
     Cordon,
@@ -39,6 +39,7 @@ from raycluster_sdk.updater.decide.requests import requested
 from raycluster_sdk.updater.decide.risk import work_at_risk
 from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.decide.select import Selection, select
+from raycluster_sdk.updater.decide.serve import needs_new_serve, serve_conflicts, serve_drift
 from raycluster_sdk.updater.decide.services import service_conflicts
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.supervising import supervisor_notes
@@ -113,6 +114,8 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     for name, kind in requested(snapshot, intent, selection):
         if name in needs:
             needs[name].request(kind)
+    if head in needs:
+        _compare_serve(snapshot, intent, needs[head])
     # The head's fate decides the workers'.
     new_epoch = head in needs and _settle_head(snapshot, needs[head])
     for name, worker in needs.items():
@@ -152,6 +155,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         for x in conflicts(snapshot, each.node)
     ]
     found += machine_conflicts(snapshot, intent)
+    found += serve_conflicts(snapshot, changes)
     found += service_conflicts(snapshot, changes)
     gcs = snapshot.gcs_node
     if work_unknown and gcs and (new_epoch or gcs.name in stopped) and not teardown:
@@ -229,6 +233,17 @@ def _compare(
             Rule(ActionKind.HOOK, None), Change("health", "not seen since its change", "seen")
         )
     return needs
+
+
+def _compare_serve(snapshot: Snapshot, intent: Intent, needs: Needs) -> None:
+    if change := needs_new_serve(snapshot, needs.reasons):
+        needs.restart(change, loses_state=True)
+    if not (needs.starts or Step.SERVE in needs.unfinished):
+        # Files that a loop leaves alone are not the ones that this client has.
+        with_code = not (isinstance(intent, Mend) and intent.keeps_files)
+        is_up = isinstance(intent, Converge)
+        for reason in serve_drift(snapshot, with_code=with_code, with_health=is_up):
+            needs.add(DEPLOY, reason)
 
 
 def _settle_head(snapshot: Snapshot, needs: Needs) -> bool:

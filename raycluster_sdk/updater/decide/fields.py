@@ -35,6 +35,7 @@ REINIT = Rule(ActionKind.REINIT, Step.SETUP)
 RESTART = Rule(ActionKind.RESTART, Step.START)
 _RESTART_LOSING_STATE = Rule(ActionKind.RESTART, Step.START, loses_state=True)
 SERVICE = Rule(ActionKind.SERVICE, Step.SERVICES)
+DEPLOY = Rule(ActionKind.DEPLOY, Step.SERVE)
 NEW_MACHINE = Rule(ActionKind.REPLACE, Step.RELEASE, loses_state=True)
 
 RULES: Mapping[str, Rule] = {
@@ -73,6 +74,10 @@ RULES: Mapping[str, Rule] = {
     "auth_mode": _RESTART_LOSING_STATE,
     "auth_token": _RESTART_LOSING_STATE,
     "supervise": SERVICE,
+    "front_door": DEPLOY,
+    "applications": DEPLOY,
+    "serve_options": DEPLOY,
+    "serve_proxy": DEPLOY,
     "post_start": Rule(ActionKind.HOOK, Step.POST_START),
     "on_ready": Rule(ActionKind.HOOK, Step.ON_READY),
     "pre_stop": Rule(ActionKind.HOOK, None),
@@ -86,7 +91,7 @@ CONTENT_RULES: Mapping[str, Rule] = {
 }
 
 _DEFAULTS = Settings(role="worker")
-_SECRET = ("auth_token", "engine_options", "env")
+_SECRET = ("applications", "serve_options", "serve_proxy", "auth_token", "engine_options", "env")
 
 
 def fields_of(settings: Settings, cluster: str, redact: Redactor) -> Fields:

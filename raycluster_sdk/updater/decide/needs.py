@@ -30,6 +30,7 @@ from raycluster_sdk.updater.decide.python_env import (
     environment_items,
     package_changes,
 )
+from raycluster_sdk.updater.decide.serve import had_serve
 from raycluster_sdk.updater.decide.services import service_changes
 from raycluster_sdk.updater.decide.steps import ALSO_REDO, STEP_RULES, Part, in_order
 from raycluster_sdk.updater.decide.token import ignores_token
@@ -174,6 +175,8 @@ class Needs:
         if settings.services and self.kind is not ActionKind.SYNC:
             # A service is made from the node's settings, ports and container.
             steps.add(Step.SERVICES)
+        if not (settings.front_door or had_serve(state)):
+            steps.discard(Step.SERVE)
         on_host = self._node.initializes_host and Step.INITIALIZE in steps
         if Step.CONTAINER in steps:
             steps.update([Step.PULL] if settings.image else [])

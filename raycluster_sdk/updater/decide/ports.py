@@ -11,7 +11,7 @@ import attrs
 
 from raycluster_sdk.config.network import parse_port_range
 from raycluster_sdk.errors import ConfigError
-from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.names import digest, split_address
 from raycluster_sdk.model.network import HEAD_PORTS, NODE_PORTS, WORKER_PORT_FLAGS
 from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.spec import NodeSpec, Settings
@@ -88,6 +88,11 @@ class PortChooser:
             pool = range(ports["min_worker"], ports["max_worker"] + 1)
         return [port for port in pool[len(pool) // 2 :][:50] if port not in ports.values()]
 
+    def for_serve(self, name: str) -> int:
+        """The port of Serve's own proxy, on a head that was started without `serve`."""
+        busy = self._state(name).busy_ports
+        return next(port for port in reversed(self.spare(name, starts=False)) if port not in busy)
+
     def _choose(self, spec: NodeSpec, state: NodeState) -> Ports:
         settings, sharing = spec.settings, self._sharing(spec.name)
         gcs = self._snapshot.specs[self._head].settings.port
@@ -107,12 +112,15 @@ class PortChooser:
             taken.update(_named_ports(self._snapshot.specs[other].settings).values())
             taken.update(self._chosen.get(other, {}).values())
 
-        fixed = set(_RAY_DEFAULTS)
+        door = split_address(self._snapshot.specs[self._head].settings.front_door or "")
+        taken.update(door[1:] if door else ())
+        serve = ("serve",) if settings.front_door else ()
+        fixed = {*_RAY_DEFAULTS, *serve}
         # Start commands may add flags, and so give any spare port to worker processes.
         if not (settings.start_commands or taken.issuperset(_SPARE_PORTS)):
             fixed.add("metrics")
         ports = _named_ports(settings)
-        for service in (*(HEAD_PORTS if spec.is_head else ()), *NODE_PORTS):
+        for service in (*(HEAD_PORTS if spec.is_head else ()), *NODE_PORTS, *serve):
             if service in ports or (as_ray and service not in fixed):
                 continue
             liked = [last[service]] if service in last and service in _NOTED else []

@@ -25,6 +25,7 @@ from raycluster_sdk.model.record import Member
 from raycluster_sdk.model.spec import Mount, NodeSpec, Settings
 from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.tree import Tree
+from raycluster_sdk.updater.decide.serve import serve_settings
 
 _COUNTED_NAME = re.compile(r"(?P<group>.+)-(?P<index>0|[1-9][0-9]*)")
 
@@ -40,6 +41,8 @@ class LocalFiles:
     python_envs: Mapping[str | None, Environment] = attrs.field(factory=dict)
     # Of the nodes' processors, by name. Each gets the environment for its own.
     architectures: Mapping[str, str] = attrs.field(factory=dict)
+    # Serve's config.
+    serve: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
 
 
 class Layout:
@@ -137,6 +140,7 @@ def _settings(
             "dashboard_host": params.pop("dashboard-host", ray.dashboard_host),
             "usage_stats": ray.usage_stats,
             "on_ready": config.hooks.on_ready,
+            **serve_settings(config, files.serve),
         }
     else:
         params = _flags(ray.worker_start_params) | _flags(group.start_params)

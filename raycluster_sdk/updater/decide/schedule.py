@@ -28,8 +28,10 @@ def schedule(
     in_place = preparing_early(actions, head)
     planned = {step for action in actions for step in action.steps}
     starts = Step.START in planned
+    opens_door = bool(snapshot.specs[head].settings.front_door) and snapshot.door is None
     preparing = [
         *acquiring_stages(actions),
+        *_gates(Phase.PREPARE, Gate.DOOR, needed=Step.SERVE in planned and opens_door),
         _through("prepare", in_place, Step.PULL, Phase.PREPARE),
         _through("build", in_place, Step.BUILD, Phase.PREPARE),
         *_gates(Phase.PREPARE, Gate.HOSTS, Gate.VERSIONS, needed=starts),
@@ -96,6 +98,7 @@ def schedule(
         *_gates(Phase.CHANGE, Gate.REPLICAS, needed=awaits_health),
         *stages,
         *_gates(Phase.CHANGE, Gate.JOINED, needed=starts),
+        _through("serve", actions, Step.SERVE, Phase.READY),
         _through("ready", on_heads, Step.ON_READY, Phase.READY),
     )
     return tuple(stage for stage in in_order if stage.nodes or stage.gate)

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 import attrs
 
 from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.model.door import DoorState
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.plan import Change
 from raycluster_sdk.model.ray_api import RayNode, Work
 from raycluster_sdk.model.record import Roster
+from raycluster_sdk.model.serve import ServeState
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
@@ -39,6 +41,9 @@ class Snapshot:
     forecast: Forecast = attrs.field(factory=Forecast)
     # What rules out keeping Ray's state, and was known only once an image or a node was asked.
     state_lost: Change | None = None
+    # The head's Serve and its front door; None if there is none, or the config has no `serve`.
+    serve: ServeState | None = None
+    door: DoorState | None = None
 
     def with_files(self, files: LocalFiles) -> Snapshot:
         """Specs have no mounts until the local files have been read."""

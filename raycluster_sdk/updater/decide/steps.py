@@ -51,9 +51,12 @@ STEP_RULES: Mapping[Step, StepRule] = {
     Step.START: StepRule(Part.START, if_unfinished=ActionKind.RESTART),
     Step.SERVICES: StepRule(Part.START, if_unfinished=ActionKind.SERVICE),
     Step.POST_START: StepRule(Part.START, follows=(Step.START,), if_unfinished=ActionKind.HOOK),
+    Step.SERVE: StepRule(Part.START, follows=(Step.START,), if_unfinished=ActionKind.DEPLOY),
     Step.ON_READY: StepRule(Part.START, if_unfinished=ActionKind.HOOK),
 }
 
+# These wait until the cluster's nodes have joined.
+WHEN_READY = (Step.SERVE, Step.ON_READY)
 RECORDED = frozenset(step for step, rule in STEP_RULES.items() if rule.if_unfinished)
 ALSO_REDO = {
     step: (*rule.leads_to, *(other for other, its in STEP_RULES.items() if step in its.follows))

@@ -39,6 +39,9 @@ class Gates:
             match stage.gate:
                 case Gate.HOSTS:
                     await self._check_hosts()
+                case Gate.DOOR:
+                    head = self._context.node(self._head)
+                    await self._context.provider.driver(head).door().check()
                 case Gate.VERSIONS if stage.phase is Phase.PREPARE:
                     await self._versions.before_stopping()
                 case Gate.VERSIONS:

@@ -28,7 +28,8 @@ from raycluster_sdk.node import steps
 from raycluster_sdk.updater.decide.conflicts import evictees
 from raycluster_sdk.updater.decide.fields import fields_of
 from raycluster_sdk.updater.decide.intent import Teardown
-from raycluster_sdk.updater.decide.steps import RECORDED
+from raycluster_sdk.updater.decide.serve import had_serve
+from raycluster_sdk.updater.decide.steps import RECORDED, WHEN_READY
 from raycluster_sdk.updater.decide.volumes import (
     deletes_volumes,
     known_volumes,
@@ -40,6 +41,7 @@ from raycluster_sdk.updater.execute.draining import await_drivers, drain
 from raycluster_sdk.updater.execute.machines import acquire
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
+from raycluster_sdk.updater.execute.serve import sync_serve
 from raycluster_sdk.updater.execute.services import sync_services
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
 from raycluster_sdk.updater.execute.storage import prove_before_start
@@ -72,10 +74,10 @@ class NodeRun:
         return self.started and not self.remaining
 
     def steps_through(self, until: Step | None) -> list[Step]:
-        """The remaining steps up to and with `until`; by default, all but `on_ready`."""
+        """The remaining steps up to and with `until`; by default, all that can be taken now."""
         steps = list(self.remaining)
         if until is None:
-            return [step for step in steps if step is not Step.ON_READY]
+            return [step for step in steps if step not in WHEN_READY]
         return steps[: steps.index(until) + 1] if until in steps else []
 
     async def advance(self, until: Step | None) -> None:
@@ -162,6 +164,9 @@ class NodeRun:
             case Step.SERVICES:
                 await sync_services(context, self.name)
                 await self._finish(step)
+            case Step.SERVE:
+                await sync_serve(context, self.name)
+                await self._finish(step)
             case Step.REMOVE:
                 await self._remove()
             case _ if step in COMMAND_SETTINGS:
@@ -216,6 +221,9 @@ class NodeRun:
             heir = record_with_volumes(states[keeper].record, records.roster, state)
             await records.save(keeper, heir)
         if not state.lacks_machine:
+            if had_serve(state) or (state.damaged and self._spec.config.serve):
+                driver = self._context.provider.driver(self._context.node(self.name))
+                await driver.door().remove()
             if deletes_volumes(self._context.diff.intent):
                 await self._perform(steps.Remove("deleted"))
             else:

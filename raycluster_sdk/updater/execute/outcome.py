@@ -12,6 +12,7 @@ from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.intent import Converge, Cordon, Rollback, Teardown
+from raycluster_sdk.updater.decide.steps import WHEN_READY
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.node_run import NodeRun
 from raycluster_sdk.updater.observe.nodes import as_node_error
@@ -90,7 +91,8 @@ class Outcome:
         """Whether the wanted nodes are in place, or as many as `min_ready` asks for."""
         workers, least = self._context.diff.selection.wanted[1:], self._context.limits.min_ready
         only_hooks_left = all(
-            list(self.runs[name].remaining) == [Step.ON_READY] for name in self.skipped()
+            set(WHEN_READY).issuperset(self.runs[name].remaining or [None])
+            for name in self.skipped()
         )
         ready = sum(name not in self.failed for name in workers)
         enough = ready == len(workers) or (least is not None and ready >= least)

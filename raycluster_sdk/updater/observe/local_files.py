@@ -11,6 +11,7 @@ from pathlib import Path
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.mounts import all_mounts, mounts_of
+from raycluster_sdk.config.serve import read_document
 from raycluster_sdk.config.textfile import decode
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.files.inline import inline_tree
@@ -49,7 +50,8 @@ async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFile
                 token = await asyncio.to_thread(_read_token, inside)
     if problems:
         raise ConfigError(problems)
-    return LocalFiles(trees, token)
+    serve = await asyncio.to_thread(read_document, config) if config.serve else None
+    return LocalFiles(trees, token, serve=serve)
 
 
 def mount_source(spec: NodeSpec) -> str:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import attrs
 
+from raycluster_sdk.concurrency import gather
+from raycluster_sdk.errors import UnreachableError
+from raycluster_sdk.model.door import DoorState
 from raycluster_sdk.model.ray_api import RayApi, Work
 from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.model.serve import ServeState
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -22,11 +28,31 @@ async def api_of(provider: Provider, head: Node | None) -> RayApi | None:
 
 
 async def with_nodes(provider: Provider, snapshot: Snapshot) -> Snapshot:
-    """Add the nodes that Ray lists, if there is a dashboard to ask."""
+    """Add the nodes that Ray lists, if there is a dashboard to ask, and what `serve` needs."""
     api = await api_of(provider, snapshot.gcs_node)
+    snapshot = await _with_serve(provider, snapshot, api)
     if api is None:
         return snapshot
     return attrs.evolve(snapshot, alive={node.node_id: node for node in await api.nodes()})
+
+
+async def _with_serve(provider: Provider, snapshot: Snapshot, api: RayApi | None) -> Snapshot:
+    head = snapshot.layout.head
+    if head not in snapshot.states or not snapshot.specs[head].settings.front_door:
+        return snapshot
+
+    async def serve() -> ServeState | None:
+        # A controller that is recovering is no reason to change anything.
+        with contextlib.suppress(UnreachableError):
+            return await api.serve() if api else None
+        return None
+
+    async def door() -> DoorState | None:
+        node = snapshot.node(head)
+        return None if node.state.lacks_machine else await provider.driver(node).door().state()
+
+    found: list[Any] = await gather(serve(), door())
+    return attrs.evolve(snapshot, serve=found[0], door=found[1])
 
 
 async def with_work(provider: Provider, snapshot: Snapshot) -> Snapshot:
