@@ -14,6 +14,7 @@ from raycluster_sdk.fake.serve import FakeServe
 from raycluster_sdk.fake.services import FakeService
 from raycluster_sdk.fake.supervisor import FakeSupervisor
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
+from raycluster_sdk.model.facts import takes_token
 from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.service import Launcher, Service
@@ -125,6 +126,12 @@ class FakeSteps:
             return
         if not settings.python_env:
             model.python_env = None
+        ray = self._world.installed(model).ray
+        if self._node.head.token and not takes_token(ray):
+            raise self._failure(
+                f"Ray {ray} has no token authentication, so it was not started. Install Ray 2.52 or"
+                " later or, on a network that you trust, write `auth_mode: disabled` in the config."
+            )
         self._start_ray(step.gcs_epoch)
 
     async def services(self, step: steps.SyncServices) -> None:
