@@ -22,7 +22,7 @@ _REPEATS = 5
 
 async def measure(figures, _folder):
     # Otherwise the first run alone would pay for these.
-    for module in ("runners.ssh.loading", "runners.ssh.dialer", "ray_http.client"):
+    for module in ("runners.ssh.loading", "runners.ssh.connector", "ray_http.client"):
         importlib.import_module(f"raycluster_sdk.{module}")
     with Rack(6) as rack:
         for run in range(figures.runs):
