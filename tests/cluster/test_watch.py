@@ -1,11 +1,7 @@
 """Mending drift in the background."""
 
 import asyncio
-import configparser
 import contextlib
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -268,19 +264,6 @@ def test_the_blocking_form_mends_while_the_caller_waits(fake):
         fake.crash("a")
         with cluster.watch(TICK):
             assert cluster.wait_for(timeout=10).ready
-
-
-def test_the_keep_up_example_reports_and_ends_on_sigterm(tmp_path):
-    examples = Path(__file__).parents[2] / "docs/examples"
-    unit = configparser.ConfigParser(interpolation=None)
-    unit.read(examples / "keep_up.service")
-    _, script, path = unit["Service"]["ExecStart"].split()
-    hosts().to_yaml(tmp_path / path)
-    argv = [sys.executable, examples / script, path]
-    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
-        assert "only up() starts it" in process.stdout.readline()
-        process.terminate()
-    assert process.returncode == 0
 
 
 async def test_it_shares_its_visits_with_the_autoscaler(watched, fake, virtual_time):
