@@ -14,7 +14,14 @@ from raycluster_sdk.concurrency import alongside
 from raycluster_sdk.errors import CommandError, CommandTimeoutError, ConfigError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.node.node_shell import NodeShell, node_script, with_lifeline
-from raycluster_sdk.node.processes import FUNCTIONS, NODE_MARKER, NOTE_USE, RAY_MARKER, RUN_MARKER
+from raycluster_sdk.node.processes import (
+    FUNCTIONS,
+    NODE_MARKER,
+    NOTE_USE,
+    OUTLIVE_LOGIN,
+    RAY_MARKER,
+    RUN_MARKER,
+)
 from raycluster_sdk.runners.script import ERROR_TAIL, stream_script
 from raycluster_sdk.runners.streams import Buffer
 
@@ -158,6 +165,7 @@ def script_of(shell: NodeShell, call: Invocation) -> str:
             shell.preamble,
             FUNCTIONS,
             f"id={command_id} exclusive={1 if call.exclusive else ''}",
+            OUTLIVE_LOGIN if (call.with_ray or call.detach) and not shell.in_container else "",
             _TAKE_TURN if call.exclusive else "",
             node_script("write_token", token=call.token) if call.token else "",
             NOTE_USE if call.is_use else "",

@@ -22,6 +22,8 @@ RUN_MARKER = "RAYCLUSTER_RUN"
 NOTE_USE = ': 2>/dev/null >|"$state/used"'
 
 FUNCTIONS = node_script("processes")
+# For a shell on a host that is about to start what must outlive our connection.
+OUTLIVE_LOGIN = node_script("linger") + node_script("outlive_login")
 _GRACE_TICKS = 20
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import attrs
 
-from raycluster_sdk.concurrency import answering
+from raycluster_sdk.concurrency import alongside, answering
 from raycluster_sdk.errors import ConfigError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts, transfer
 from raycluster_sdk.model.door import Door
@@ -22,6 +22,7 @@ from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.requests import Command, VersionSource, Where
 from raycluster_sdk.model.state import Node, NodeState
+from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.tree import MountState, Tree
 from raycluster_sdk.node import home, kept_folder, kept_volumes, probes, uv
 from raycluster_sdk.node.connections import Connections
@@ -47,6 +48,7 @@ from raycluster_sdk.node.side_containers import probe
 from raycluster_sdk.node.steps import NodeStep, Remove, Reporter, Retire
 from raycluster_sdk.node.stopped import download_stopped
 from raycluster_sdk.node.storage import SharedFolder
+from raycluster_sdk.node.supervising import show_use
 from raycluster_sdk.runners.engine import objects
 from raycluster_sdk.runners.engine.pulling import registry_digest
 
@@ -213,7 +215,8 @@ class RealDriver:
         return await invoke(shell, call, command.stdout, command.stderr)
 
     async def upload(self, tree: Tree, target: str, where: Where = "auto") -> None:
-        await transfer.upload(await self._place.filesystem(self._node.state, where), tree, target)
+        filesystem = await self._place.filesystem(self._node.state, where)
+        await alongside(transfer.upload(filesystem, tree, target), self._show_use())
 
     async def download(
         self, source: str, target: Path, where: Where = "auto", *, into: bool = False
@@ -224,7 +227,8 @@ class RealDriver:
             await download_stopped(box, container.id, source, target)
         else:
             filesystem = await self._place.filesystem(state, where)
-            await transfer.download(filesystem, source, target, into=into)
+            copying = transfer.download(filesystem, source, target, into=into)
+            await alongside(copying, self._show_use())
 
     async def forward(self, address: Target, port: int = 0) -> Target:
         return await self._routes.forward(self._given, address, port)
@@ -234,6 +238,11 @@ class RealDriver:
 
     async def ray_api(self) -> RayApi:
         return await self._routes.ray_api(self._given)
+
+    async def _show_use(self) -> None:
+        """Keep the cluster from ending as idle, until this is cancelled."""
+        if Supervisor.name in self._node.state.services:
+            await show_use(self._place.host or await self._place.shell(self._node.state))
 
     def _beside_ray(self, shell: NodeShell) -> bool:
         """`activate` is written for the place where Ray runs."""

@@ -62,6 +62,8 @@ async def install(shell: NodeShell, name: str, program: Program, launcher: Launc
         wanted=launcher,
         patience=program.patience_s,
     )
+    if launcher is not Launcher.SYSTEMD and not shell.in_container:
+        script = node_script("outlive_login") + script
     script = f"{FUNCTIONS}write_files() {{\n{puts}\n}}\nSECONDS=0\n{script}"
     await shell.script(f"starting the {name}", script)
 

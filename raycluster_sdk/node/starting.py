@@ -33,6 +33,10 @@ _IMPATIENCE = (
     SLOW_DASHBOARD,
 )
 _TRIES = 3
+_DIES_WITH_LOGIN = (
+    "logind will kill Ray when this connection closes (KillUserProcesses), and does not let this"
+    " user stay; have `sudo loginctl enable-linger USER` run there, and restart the node"
+)
 
 
 async def start_ray(shell: NodeShell, node: Node, step: Start, reporter: Reporter) -> None:
@@ -48,7 +52,9 @@ async def start_ray(shell: NodeShell, node: Node, step: Start, reporter: Reporte
     for tries_left in reversed(range(_TRIES)):
         seen.data.clear()
         try:
-            await _start_once(shell, node, step, output, seen, late_dashboard)
+            stock = await _start_once(shell, node, step, output, seen, late_dashboard)
+            if b"dies_with_login" in stock:
+                reporter.notice(_DIES_WITH_LOGIN)
             return
         except CommandError:
             # The user's own command may not be safe to repeat.
@@ -60,7 +66,7 @@ async def start_ray(shell: NodeShell, node: Node, step: Start, reporter: Reporte
 
 async def _start_once(
     shell: NodeShell, node: Node, step: Start, output: Sink, seen: Buffer, late_dashboard: bool
-) -> None:
+) -> bytes:
     try:
         await _run_start_command(shell, node, step, output, seen, late_dashboard)
     except CommandError:
@@ -75,13 +81,15 @@ async def _start_once(
             async with asyncio.timeout(_LAST_LOOK_S):
                 await _show_logs(shell, output)
         raise
-    if await _take_stock(shell):
+    stock = await _take_stock(shell)
+    if b"unmarked" in stock:
         stopped = await _stop(shell, output)
         raise NotRunningError(
             f"{node.name}: a start command ran Ray as another user or without its environment, so"
             f" it cannot be managed, and {'was stopped' if stopped else 'it still runs'}. Start it"
             " as this user, with no sudo, `env -i` or service"
         )
+    return stock
 
 
 async def _run_start_command(
@@ -106,9 +114,10 @@ def stock_script() -> str:
     return script + node_script("after_start", keep=_SESSIONS_KEPT)
 
 
-async def _take_stock(shell: NodeShell) -> bool:
-    """Note what the command started. Return whether that is a Ray without our markers."""
-    return b"unmarked" in await shell.script("noting what was started", stock_script())
+async def _take_stock(shell: NodeShell) -> bytes:
+    """Note what the command started. The output says if that is a Ray without our markers."""
+    script = "[[ -e $state/dies_with_login ]] && echo dies_with_login\n" + stock_script()
+    return await shell.script("noting what was started", script)
 
 
 async def _stop(shell: NodeShell, output: Sink) -> bool:

@@ -17,18 +17,20 @@ import attrs
 from raycluster_sdk.files.inline import secret_sums
 from raycluster_sdk.files.ledger import accept_script, delete_secrets_script
 from raycluster_sdk.model.names import digest
+from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.node import processes, services
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import Invocation, script_of
 from raycluster_sdk.node.lock import lock_key, lock_script
-from raycluster_sdk.node.node_shell import NodeShell, node_script
+from raycluster_sdk.node.node_shell import NodeShell, node_script, with_lifeline
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
 from raycluster_sdk.node.starting import SLOW_DASHBOARD, stock_script
 from raycluster_sdk.node.supervisor_orders import after_start, orders_for, supervisor_ports
 from raycluster_sdk.ray_http.work import HELPER_NAMESPACES
+from raycluster_sdk.runners.script import stream_script
 from raycluster_sdk.supervisor import stored
 
 _MODULES = ("__init__", "stored", "rules", "head", "worker", "work", "wire", "scripts", "host")
@@ -94,6 +96,13 @@ async def supervisor_program(service: Supervisor, node: Node, place: Place) -> s
             "meant_to_run": "",
         },
     )
+
+
+async def show_use(shell: NodeShell) -> None:
+    """Look like a command to the node's supervisor, until this is cancelled."""
+    script = f'{shell.preamble}{processes.NOTE_USE}\n{processes.RUN_MARKER}="$state" cat >/dev/null'
+    run = functools.partial(stream_script, shell.runner, shell.spec.name, script, discard, discard)
+    await with_lifeline(run, has_begun=lambda: True)
 
 
 @attrs.frozen
