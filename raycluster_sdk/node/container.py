@@ -83,8 +83,8 @@ class NodeContainer:
             self.spec, as_user, ContainerRunner(self.engine, container_id, name, "0:0")
         )
 
-    async def find(self, *, thorough: bool) -> Found:
-        """With `thorough`, also tell whether an `--env-file` has changed."""
+    async def find(self, *, with_files: bool) -> Found:
+        """With `with_files`, also tell whether an `--env-file` has changed."""
         named = found = await self._inspect(self.name)
         if not _has_labels(named, node_labels(self.spec)):
             ids = [each["Id"] for each in await self._list() if PROBE_LABEL not in each["Labels"]]
@@ -109,7 +109,7 @@ class NodeContainer:
                 for binding in bindings or ()
                 if binding["HostIp"] == "127.0.0.1"
             },
-            env_files_changed=thorough
+            env_files_changed=with_files
             and reads_files
             and found["Config"]["Labels"].get(ENV_LABEL) != env_digest(await self.options()),
         )

@@ -48,29 +48,29 @@ _OF_THE_OUTSIDE = (
 
 
 async def observe_node(
-    spec: NodeSpec, host: NodeShell | None, container_on: ContainerOn, *, thorough: bool
+    spec: NodeSpec, host: NodeShell | None, container_on: ContainerOn, *, with_files: bool
 ) -> NodeState:
     """Read a node's host, and each engine that it uses or has used."""
     settings, state, began = spec.settings, NodeState(), time.perf_counter()
     if host is not None:
-        state = await read_facts(host, with_files=thorough and not settings.image)
+        state = await read_facts(host, with_files=with_files and not settings.image)
     record = state.record
     recorded = record.engines if record else ()
     for kind in dict.fromkeys(filter(None, (settings.engine, *recorded))):
         wanted = kind == settings.engine
         try:
             box = await container_on(kind)
-            state = await _with_container(box, state, thorough and wanted, began)
+            state = await _with_container(box, state, with_files and wanted, began)
             if host is not None and record is None and (state.volumes or state.other_volumes):
                 siblings = (*state.siblings, *await _former_names(box, host))
                 state = attrs.evolve(state, siblings=tuple(dict.fromkeys(siblings)))
         except EngineError:
             in_use = record and record.container_id and kind in recorded
             # An initialization command may be about to install the engine.
-            needed = wanted and thorough and not settings.initialization_commands
+            needed = wanted and with_files and not settings.initialization_commands
             # Removing the record of an idle host would lose track of the volumes that it keeps.
             parked = record and record.volumes and not record.fields and kind in recorded
-            needed = needed or bool(parked and not thorough)
+            needed = needed or bool(parked and not with_files)
             if host is None or needed or (in_use and (wanted or len(recorded) == 1)):
                 raise
     return state
@@ -88,10 +88,10 @@ async def _former_names(box: NodeContainer, host: NodeShell) -> list[str]:
 
 
 async def _with_container(
-    box: NodeContainer, state: NodeState, thorough: bool, began: float
+    box: NodeContainer, state: NodeState, with_files: bool, began: float
 ) -> NodeState:
     spec = box.spec
-    found, state = await _find_and_enter(box, state, thorough)
+    found, state = await _find_and_enter(box, state, with_files)
     state = await box.volumes.observe(state, found.mounted)
     container = found.container
     if spec.login is None:
@@ -101,7 +101,9 @@ async def _with_container(
     if spec.login is None and not (container and container.running):
         state = attrs.evolve(state, record=decode(await _stored_record(box, container), spec.name))
     if container is not None:
-        image_id = await wanted_build(box.engine, spec, found.details, began) if thorough else None
+        image_id = (
+            await wanted_build(box.engine, spec, found.details, began) if with_files else None
+        )
         state = attrs.evolve(state, container=container, image_id=image_id)
         if not (container.running or container.broken):
             state = await observe_stopped(box, state, found.details)
@@ -109,13 +111,13 @@ async def _with_container(
 
 
 async def _find_and_enter(
-    box: NodeContainer, outside: NodeState, thorough: bool
+    box: NodeContainer, outside: NodeState, with_files: bool
 ) -> tuple[Found, NodeState]:
     """Find the container and, if it runs, put the facts from inside it into the state."""
     pauses = list(_RETRY_PAUSES_S)
     while True:
         # This raises if the trouble is with the engine or the link to it.
-        found = await box.find(thorough=thorough)
+        found = await box.find(with_files=with_files)
         container = found.container
         if box.kind == box.spec.settings.engine:
             outside = attrs.evolve(outside, foreign_container=found.foreign)
@@ -127,7 +129,7 @@ async def _find_and_enter(
         try:
             inside = await read_facts(
                 box.shell(container.id),
-                with_files=thorough,
+                with_files=with_files,
                 record=outside.record,
                 address=outside.address or container.address,
             )

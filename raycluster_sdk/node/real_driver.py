@@ -73,7 +73,9 @@ class RealDriver:
 
     async def observe(self, *, with_files: bool = False) -> NodeState:
         place = self._place
-        state = await observe_node(place.spec, place.host, place.container_on, thorough=with_files)
+        state = await observe_node(
+            place.spec, place.host, place.container_on, with_files=with_files
+        )
         if place.host is None and place.spec.is_head and not state.container_runs:
             # The cluster's network counts as a part of the head, and reserves its address.
             network = await place.network()
