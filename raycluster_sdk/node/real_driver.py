@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import attrs
 
@@ -45,7 +45,7 @@ from raycluster_sdk.node.ray_tools import ask_versions, running_versions
 from raycluster_sdk.node.real_steps import RealSteps
 from raycluster_sdk.node.routes import Routes
 from raycluster_sdk.node.side_containers import probe
-from raycluster_sdk.node.steps import NodeStep, Remove, Reporter, Retire
+from raycluster_sdk.node.steps import NodeStep, Remove, Reporter, Retire, SyncFiles
 from raycluster_sdk.node.stopped import download_stopped
 from raycluster_sdk.node.storage import SharedFolder
 from raycluster_sdk.node.supervising import show_use
@@ -169,9 +169,13 @@ class RealDriver:
         before: Record | None = None,
         after: Record | None = None,
     ) -> Result:
+        steps, settings = RealSteps(self._node, self._place, reporter), self._node.spec.settings
+        # A container's files are synced in it, whereas its record lies on the host.
+        is_bare = not (settings.image or self._node.state.container)
+        if isinstance(step, SyncFiles) and settings.file_mounts and is_bare:
+            return cast("Result", await steps.files(step, before, after))
         if before is not None:
             await self.save(before)
-        steps = RealSteps(self._node, self._place, reporter)
         result: Result = await getattr(steps, step.name)(step)
         if after is not None:
             await self.save(after)

@@ -14,7 +14,7 @@ from raycluster_sdk.files import mounts, transfer
 from raycluster_sdk.files.courier import Courier, Peers
 from raycluster_sdk.files.ledger import accept_script
 from raycluster_sdk.model.kept import Kept, Notes
-from raycluster_sdk.model.record import Versions
+from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.service import Launcher, Service
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
@@ -146,7 +146,9 @@ class RealSteps:
             # It has come back with the container, and knows nothing of this change.
             await processes.stop_ray(box.shell(container.id), graceful=False, all_of_it=True)
 
-    async def files(self, step: steps.SyncFiles) -> tuple[Kept, ...]:
+    async def files(
+        self, step: steps.SyncFiles, before: Record | None = None, after: Record | None = None
+    ) -> tuple[Kept, ...]:
         shell, state = await self._shell(), self._node.state
         wanted = self._node.spec.settings.file_mounts
         return await mounts.sync(
@@ -159,6 +161,8 @@ class RealSteps:
             undrifted=_undrifted(state),
             found=state.mounts,
             courier=self._courier(shell, step.peers),
+            first=home.saving_in_passing(shell, before),
+            last=home.saving_in_passing(shell, after),
         )
 
     async def switch(self, step: steps.Switch) -> None:
