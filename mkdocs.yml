@@ -62,6 +62,7 @@ nav:
       - images.md
       - scaling.md
       - operating.md
+      - unattended.md
   - Run somewhere else:
       - pool.md
       - slurm.md
