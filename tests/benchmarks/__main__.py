@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import busy, copying, far_away, imports, jobs, life_cycle, scale
+from tests.benchmarks import busy, copying, far_away, imports, jobs, life_cycle, scale, supervising
 from tests.benchmarks.figures import Figures
 from tests.benchmarks.report import report
 
@@ -21,6 +21,7 @@ SCENES = {
     "round-trips": far_away.round_trips,
     **dict.fromkeys(jobs.ROWS, jobs.measure),
     **dict.fromkeys(busy.ROWS, busy.measure),
+    "supervisor": supervising.measure,
     "plans": scale.large_plans,
     "import": imports.measure,
     "fake": scale.fake_nodes,

@@ -102,6 +102,8 @@ def _further_limits(figures):
         ("saved plan", "ours", "A saved plan that swaps a 1 MB command", 2.2, "{:.2f} MB".format),
         ("log", "growth", "Growth of the caller, following 200 MB of log", 60, _megabytes),
         ("log", "head", "The same for any process of the head", 60, _megabytes),
+        ("supervisor", "memory", "Memory of a node's supervisor", 30, _megabytes),
+        ("supervisor", "cpu", "Its share of a core, on an idle cluster", 1, "{:.2f}%".format),
         ("waits", "growth", "Descriptors for 100 `wait`s, beyond those for one", 4, "{:,}".format),
     ):
         yield title, figures.worst(row, column), most, show
