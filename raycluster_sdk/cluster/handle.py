@@ -117,7 +117,8 @@ class ClusterHandle:
     async def running_head(self) -> Node:
         head = await self.node(HEAD)
         if head.state.head is None:
-            raise NotRunningError(f"cluster {self.config.cluster_name} is not running; call up()")
+            name, why = self.config.cluster_name, head.state.ended and f" ({head.state.ended})"
+            raise NotRunningError(f"cluster {name} is not running{why}; call up()")
         return head
 
     async def head_with_dashboard(self) -> Node:

@@ -200,7 +200,7 @@ class FakeSupervisor(FakeService):
     @property
     def _secret(self) -> object:
         record = self._node.state.record
-        return record and record.roster.cluster_id, self._node.head.token
+        return record and record.roster.cluster_id, self._node.spec.side, self._node.head.token
 
     def _look(self) -> Look:
         model, ray = self._model, self._model.ray

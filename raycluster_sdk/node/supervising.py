@@ -72,7 +72,7 @@ async def supervisor_program(service: Supervisor, node: Node, place: Place) -> s
         address=state.address,
         head=node.head.ip if orders.has_started else "",
         ports=ports,
-        key=digest([record.roster.cluster_id, node.head.token], 64),
+        key=digest([record.roster.cluster_id, node.spec.side, node.head.token], 64),
         dashboard=node.head.dashboard or ("127.0.0.1", 0),
         token=node.head.token,
         helper_namespaces=sorted(HELPER_NAMESPACES),

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from raycluster_sdk import ApplyError, ClusterConfig, ConfigError, RayClusterError
+from raycluster_sdk import ApplyError, ClusterConfig, ConfigError, NotRunningError, RayClusterError
 from tests.support.clusters import changed, counted, hosts, kinds, node_ids, reasons
 from tests.support.drivers import model_of
 
@@ -191,6 +191,8 @@ async def test_an_idle_cluster_ends_stays_ended_and_can_start_again(running, fak
     assert "idle for 5 minutes" in status.ended
     assert status.ended in str(status)
     assert not any(node.node_id for node in status.nodes)
+    with pytest.raises(NotRunningError, match="idle for 5 minutes"):
+        await cluster.submit("late")
     assert not any(host.claim for host in fake._world.hosts.values())
 
     await cluster.up()
