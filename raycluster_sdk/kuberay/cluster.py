@@ -9,6 +9,7 @@ from typing import Any
 from raycluster_sdk.config.findings import Finding, KeyPath, warn
 from raycluster_sdk.config.loading import load_data
 from raycluster_sdk.config.model import DEFAULT_GROUP, ClusterConfig
+from raycluster_sdk.config.storage import STORAGE_VARIABLE
 from raycluster_sdk.config.variables import verbatim
 from raycluster_sdk.errors import Problem
 from raycluster_sdk.kuberay import options
@@ -100,6 +101,10 @@ class Translation:
         alike = all(role.run_options == head.run_options for role in roles)
         data |= {"env": env, "file_mounts": mounts, "hooks": hooks, "activate": activate}
         data["secret_env"] = sorted({name for role in roles for name in role.env.secret})
+        # A volume alone does not say what it is for, and jobs need the variable on Kubernetes too.
+        if STORAGE_VARIABLE in env and STORAGE_VARIABLE not in data["secret_env"]:
+            data["env"] = _without(env, {STORAGE_VARIABLE: None})
+            data["shared_storage"] = str.__str__(env[STORAGE_VARIABLE])
         data["docker"] = {
             "image": head.image,
             **_pulling(roles),
@@ -185,7 +190,7 @@ class Translation:
         if role.pod.is_head:
             origins |= {(key,): fields[key] for key in ("env", "file_mounts")}
             origins |= {("docker",): container, ("docker", "image"): fields["image"]}
-            origins[("ray",)] = params
+            origins |= {("ray",): params, ("shared_storage",): fields["env"]}
         elif role.pod.group == DEFAULT_GROUP:
             origins |= {(key,): fields[key] for key in _COUNTS}
 

@@ -7,6 +7,7 @@ import math
 import re
 import shlex
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import attrs
@@ -26,6 +27,7 @@ from raycluster_sdk.config.mounts import mounts_of
 from raycluster_sdk.config.params import take_mapping
 from raycluster_sdk.config.redaction import is_secret, redact, searchable, secret_params
 from raycluster_sdk.config.showing import secrets_in
+from raycluster_sdk.config.storage import STORAGE_VARIABLE, folder_of, normalized
 from raycluster_sdk.config.structure import default_of, keys_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.kuberay.cluster import NO_BOUND
@@ -38,7 +40,8 @@ _LONGEST_NAME = 53
 _OWN = "env resources labels file_mounts hooks"
 _TRANSLATED: Mapping[str, str] = {
     "": "cluster_name provider auth_mode min_workers max_workers initial_count upscaling_speed"
-    " idle_timeout_minutes docker env secret_env file_mounts ray worker_groups hooks update head",
+    " idle_timeout_minutes docker env secret_env file_mounts ray worker_groups hooks update head"
+    " shared_storage",
     "provider": "type",
     "docker": "image head_image worker_image pull_before_run run_options head_run_options"
     " worker_run_options disable_automatic_runtime_detection image_source",
@@ -177,6 +180,7 @@ class _Export:
         }
         for option in apply_run_options(pod, docker.run_options + options):
             self._left[f"the run option {option}"] = None
+        self._storage(pod)
         self._needed |= {f"PersistentVolumeClaim {claim}": {} for claim in pod.claims}
         for number, (target, (key, mount)) in enumerate(mounts_of(config, group).items()):
             owner = self.name if len(key) == 2 else f"{self.name}-{name}"
@@ -197,6 +201,17 @@ class _Export:
             **({"labels": {key: str(text) for key, text in labels.items()}} if labels else {}),
             "template": {"spec": {"containers": [pod.container], **pod.spec}},
         }
+
+    def _storage(self, pod: PodDraft) -> None:
+        """A folder becomes a claim, unless one of the config's own mounts holds it."""
+        if not (storage := normalized(self.config.shared_storage)):
+            return
+        pod.env[STORAGE_VARIABLE] = storage
+        mounted = (each["mountPath"] for each in pod.container.get("volumeMounts", ()))
+        if folder_of(storage) and not any(map(PurePosixPath(storage).is_relative_to, mounted)):
+            claim = f"{self.name}-shared"
+            self._needed[f"PersistentVolumeClaim {claim}"] = {"ReadWriteMany": None}
+            pod.mount(storage, {"persistentVolumeClaim": {"claimName": claim}})
 
     def _head_params(self) -> dict[str, Any]:
         ray = self.config.ray
