@@ -55,6 +55,8 @@ nav:
       - troubleshooting.md
   - Run work:
       - hooks-and-jobs.md
+      - training.md
+      - metrics.md
       - notebooks.md
       - scheduler.md
   - Change a running cluster:

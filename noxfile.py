@@ -84,7 +84,8 @@ def one_life(session: nox.Session, version: str, *, with_serve: bool) -> None:
     # Serve 2.57 imports jinja2 without asking for it.
     tools = ("pip", "pytest", "pytest-asyncio", "pytest-timeout", "jinja2")
     session.install("--upgrade", "-c", str(pins), "-e", ".", ray, *tools, env=COMPILED)
-    chosen = () if with_serve else ("-k", "not serve_hook and not late_dashboard")
+    quick = ("-k", "not serve_hook and not late_dashboard")
+    chosen = ("tests/workloads/test_metrics.py",) if with_serve else quick
     session.run("pytest", "tests/matrix", *chosen, *session.posargs)
 
 
@@ -153,7 +154,7 @@ def slow(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def workloads(session: nox.Session) -> None:
-    """Roll changes through clusters that run Ray Serve under traffic, Tune and Data."""
+    """Roll changes through clusters that run Ray Serve under traffic, Train, Tune and Data."""
     install(session, "test")
     # Serve is kept out of the other sessions, since it slows down every `ray` command.
     session.install("-c", str(CONSTRAINTS), "ray[data,serve]", env=COMPILED)
