@@ -54,6 +54,14 @@ async def test_ignore_files_apply_from_their_own_folder(tmp_path):
     assert set(found) == {*rules, *kept, "venv/x"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("name", [".gitignore", ".rayignore"])
+async def test_an_ignore_file_as_editors_save_it(tmp_path, name, encoding):
+    write(tmp_path, dict.fromkeys([".env", "clé", "kept"], ""))
+    (tmp_path / name).write_text(f".env\r\nclé\r\n{name}\r\n", encoding)
+    assert set(await unzip(tmp_path)) == {"kept"}
+
+
 async def test_links_are_followed_but_not_in_circles(tmp_path, source):
     links = {"file": f"-> {source}/a", "folder": f"-> {source}/sub/deep", "dangling": "-> no"}
     top = write(tmp_path / "top", links | {"sub/up": "-> ..", "self": "-> self"})

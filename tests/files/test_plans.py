@@ -7,6 +7,7 @@ import pytest
 
 from raycluster_sdk import Cluster, FakeProvider, Plan
 from raycluster_sdk.events import Notice
+from raycluster_sdk.files.scan import Scanner
 from tests.files.helpers import contents, write
 from tests.support.clusters import changed, counted, hosts, kinds, reasons
 from tests.support.drivers import altering, intercept
@@ -33,6 +34,15 @@ async def test_a_first_create_counts_the_files(connect, source, make):
     for action in plan.actions:
         assert said(plan, action.node) == ["4 added (a, sub/b, sub/deep/c, ...)"]
     assert plan.deletions == ()
+
+
+async def test_a_plan_holds_no_digest_from_which_to_guess_a_file(running, config, source):
+    cluster = await running(config)
+    before = await Scanner().scan(source)
+    after = await Scanner().scan(write(source, {"a": "hunter2"}))
+    plan = await cluster.plan()
+    assert said(plan, "a") == ["1 changed (a)"]
+    assert [x.digest for x in (before, after) if x.digest[:8] in f"{plan}{plan.to_json()}"] == []
 
 
 async def test_an_emptied_source_says_what_it_deletes(running, config, source):

@@ -99,6 +99,13 @@ async def test_excluded_and_special_files_are_not_read(source, reads, monkeypatc
     assert reads == ["a"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+async def test_a_filter_file_as_editors_save_it(tmp_path, encoding):
+    source = write(tmp_path / "app", dict.fromkeys([".env", "clé", "kept"], ""))
+    (source / ".ignore").write_text(".env\r\nclé\r\n", encoding)
+    assert names(await Scanner().scan(source, [], [".ignore"])) == {".ignore", "kept"}
+
+
 async def test_sources_that_cannot_be_used(source, monkeypatch):
     os.mkfifo(source / "pipe")
     with pytest.raises(ConfigError, match="pipe is neither a file nor a folder"):

@@ -2,6 +2,7 @@
 
 import re
 
+import aiohttp
 import attrs
 import pytest
 
@@ -22,6 +23,12 @@ from tests.support.rack import Rack
 from tests.support.real import caller, leftovers, raylets
 
 pytestmark = [pytest.mark.ray, pytest.mark.sshd]
+
+
+async def jobs_status(url, token):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    async with aiohttp.request("GET", f"{url}/api/jobs/", headers=headers) as reply:
+        return reply.status
 
 
 async def test_a_life_through_proxies_that_forward_only_the_protocols(rack, tmp_path, monkeypatch):
@@ -48,7 +55,10 @@ async def test_a_life_through_proxies_that_forward_only_the_protocols(rack, tmp_
         before = await node_ids(cluster)
         assert len(before) == 3
         assert not (await cluster.up()).plan
-        assert a.run("stat -c %a $(find .local -name token)") == "600\n"
+        assert a.run("stat -c %a $(find .local -name token -o -name record.json)") == "600\n" * 2
+        assert head.run("ss -Hltn sport = 8265").split()[3::5] == ["127.0.0.1:8265"]
+        url, token = await cluster.dashboard_url(), await cluster.auth_token()
+        assert [await jobs_status(url, x) for x in ("", "guess", token)] == [401, 403, 200]
         assert not a.run("grep -rl 'PRIVATE KEY' . /tmp/ray*", check=False)
 
         plan = await cluster.plan(rack.config(0, (2, 3), **keys))

@@ -95,6 +95,10 @@ async def test_an_unreachable_head_is_an_error(running, fake):
         with pytest.raises(UnreachableError, match="cannot reach h"):
             await call()
     assert (await cluster.status()).nodes[0].state == "unreachable"
+    assert not (await cluster.check()).ok
+    with pytest.raises(ApplyError) as raised:
+        await cluster.down()
+    assert (list(raised.value.failed), sorted(raised.value.succeeded)) == (["h"], ["a", "b"])
 
 
 async def test_an_unreachable_worker_holds_up_nobody(running, fake):

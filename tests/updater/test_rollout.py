@@ -89,6 +89,14 @@ async def test_the_first_failed_batch_halts_and_the_old_config_restores(running,
     assert [name for name in before if before[name] != after[name]] == ["a"]
 
 
+async def test_a_worker_that_is_lost_in_its_batch_halts_the_rollout(running, fake):
+    cluster = await running(hosts("abc"))
+    fake.fail("a", "setup", error=UnreachableError("a", "cut"))
+    with pytest.raises(ApplyError) as raised:
+        await cluster.up(hosts("abc", **NEW_SETUP, update={"min_ready": 1}))
+    assert (list(raised.value.failed), raised.value.skipped) == (["a"], ("b", "c"))
+
+
 async def test_a_missing_image_stops_nothing(running, fake):
     cluster = await running(counted())
     fake.fail("worker-1", "pull", error=EngineError("no such image"))

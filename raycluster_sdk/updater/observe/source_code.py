@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.files.patterns import decode_patterns
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.tree import Tree
 
@@ -63,8 +63,7 @@ def _rules_in(folder: Path) -> _Rules:
     if not os.path.isfile(file):
         return []
     try:
-        data = file.read_bytes()
-        lines = data.decode(json.detect_encoding(data), "surrogateescape").splitlines()
+        lines = decode_patterns(file.read_bytes()).splitlines()
         return [(folder, _spec(lines))]
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot read {file}: {error}") from None
