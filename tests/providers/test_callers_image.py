@@ -37,9 +37,9 @@ async def test_an_image_is_streamed_to_the_engines_that_lack_it(docker_rack, mon
         last = [each for each in events if isinstance(each, Progress)][-1]
         assert last.done == last.total > 2**20
         assert "replace" not in kinds(await cluster.plan()).values()
-        assert await up_to_setup() == set()
         with pytest.raises(ApplyError, match="exit 7"):
             await cluster.up(held, replace=["head"])
+        assert await up_to_setup() == set()
 
         docker_rack.images.build(image, "ENV BUILD=second", host=caller)
         assert set(kinds(await cluster.plan()).values()) == {"replace"}
