@@ -86,8 +86,8 @@ class FakeSupervisor(FakeService):
             self._begin()
 
     def _tick(self) -> None:
-        model = self._host.nodes.get(self._key)
-        if self.is_running and model and model.services.get(Supervisor.name) is self:
+        there = (model.services.get(Supervisor.name) for model in self._host.nodes.values())
+        if self.is_running and self in there:
             self.rules.tick()
             self.is_running = not self.rules.is_done
             self.resume(TICK_S)
