@@ -22,7 +22,7 @@ from raycluster_sdk.model.record import Record, encode
 from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.supervisor import Supervisor, ending_of, memory_of
-from raycluster_sdk.node.supervisor_orders import after_start, orders_for
+from raycluster_sdk.node.supervisor_orders import SERVE, after_start, orders_for
 from raycluster_sdk.supervisor import stored
 from raycluster_sdk.supervisor.head import HeadSupervisor
 from raycluster_sdk.supervisor.rules import TICK_S, Failed, Look, Message
@@ -142,12 +142,16 @@ class FakeSupervisor(FakeService):
             model.stop()
         if name == "finish":
             model.services = {Supervisor.name: self}
+            self._host.doors.pop(model.cluster, None)
         if name in ("wake", "finish") and model.container:
             model.container = attrs.evolve(model.container, running=name == "wake")
         elif name == "release" and lease and lease.release_command:
             self._world.give_back(self._node, ending_of(stored.dumps(self._memory)))
         elif name == "pre_stop":
             self._play(*settings.pre_stop)
+        elif name == SERVE:
+            if model.ray and model.serve_document:
+                model.ray.serve.deploy(model.serve_document)
         elif name in hooks:
             self._play(hooks[name])
         elif name == "start":

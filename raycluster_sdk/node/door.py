@@ -103,16 +103,20 @@ class RealDoor:
             listens, launcher = ("0.0.0.0", wanted.port), Launcher.PROCESS
         found = await self._find()
         assert found is not None
-        slots = await _store(found, address, backends)
+        slots = haproxy.place(found.slots, backends)
+        await _store(found, found.address or address, slots)
         if not found.has_program:
             await self._send_program(found)
         await services.install(found.shell, wanted.name, haproxy.program(listens), launcher)
+        await _store(found, address, slots)
         await self._enforce(await self._require(), slots)
 
     async def set_backends(self, backends: Sequence[Backend]) -> None:
         found = await self._require()
         assert found.address is not None
-        await self._enforce(found, await _store(found, found.address, backends))
+        slots = haproxy.place(found.slots, backends)
+        await _store(found, found.address, slots)
+        await self._enforce(found, slots)
 
     async def ask(self, address: Target, path: str, seconds: float) -> Answer:
         shell = await self._shell()
@@ -220,12 +224,10 @@ class RealDoor:
         return NotRunningError(f"the front door on {self._head.name} is not running; call up()")
 
 
-async def _store(found: _Found, address: Target, backends: Sequence[Backend]) -> haproxy.Slots:
-    slots = haproxy.place(found.slots, backends)
+async def _store(found: _Found, address: Target, slots: haproxy.Slots) -> None:
     config, report = haproxy.backends_config(slots), haproxy.encode(address, slots)
     script = node_script("door_store", config=config, report=report)
     await found.shell.script("noting the door's backends", script)
-    return slots
 
 
 async def _tell(found: _Found, commands: str) -> str:

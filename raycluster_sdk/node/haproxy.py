@@ -64,14 +64,13 @@ frontend door
 
 def program(address: Target) -> Program:
     """Its files `backends.cfg` and `report`, and the folder `haproxy-ARCHITECTURE`, come first."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address[0], address[0])
     return Program(
         run='exec "haproxy-$HOSTTYPE/haproxy" -W -db -f door.cfg -f backends.cfg',
-        files={"door.cfg": _CONFIG.format(address=join_address(*address)), "host": host},
-        verify='"../haproxy-$HOSTTYPE/haproxy" -c -f door.cfg -f ../backends.cfg',
-        reload='rm -f socket && kill -USR2 "$pid"',
-        check=f'[[ -S socket ]] && : <>"/dev/tcp/$(<host)/{address[1]}"',
-        patience_s=15,
+        files={"door.cfg": _CONFIG.format(address=join_address(*address))},
+        verify='"../haproxy-$HOSTTYPE/haproxy" -q -c -f door.cfg -f ../backends.cfg',
+        reload='echo Loading anew >>log && kill -USR2 "$pid"',
+        check="grep -aoE 'Loading (anew|success|failure)' log | tail -n 1 | grep -q success",
+        patience_s=10,
     )
 
 

@@ -16,6 +16,7 @@ import attrs
 
 from raycluster_sdk.files.inline import secret_sums
 from raycluster_sdk.files.ledger import accept_script, delete_secrets_script
+from raycluster_sdk.model.door import door_spec
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import Head, Node
@@ -138,6 +139,10 @@ class _Writer:
             ],
             "retire": [self._outside("removing the supervisor", services.FUNCTIONS + retire)],
         }
+        if self.node.has_host and self.node.spec.settings.front_door:
+            door = attrs.evolve(outside, spec=door_spec(outside.spec))
+            text = door.preamble + services.FUNCTIONS + node_script("door_remove")
+            found["finish"].append(_Script(purpose="removing the door", text=text, may_fail=True))
         if lease and lease.release_command:
             # Whoever has the machine next must not find them. `up` sends them again.
             forget = delete_secrets_script(secret_sums(outside.spec.config))

@@ -6,11 +6,13 @@ from raycluster_sdk.config.network import parse_port_range
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.supervisor import Supervisor
+from raycluster_sdk.node.node_shell import node_script
 from raycluster_sdk.supervisor.stored import Orders
 
 # Above the ports that we choose for Ray, and below the ones that the kernel hands out.
 _PORTS = range(32000, 32768)
 _TRIED_PORTS = 8
+SERVE = "serve"
 
 
 def after_start(node: Node) -> dict[str, str]:
@@ -18,9 +20,10 @@ def after_start(node: Node) -> dict[str, str]:
 
     All but `post_start` only run on a head that has come back empty, once its workers have joined.
     """
-    settings = node.spec.settings
+    settings, deploy = node.spec.settings, node_script("find_python") + node_script("deploy_again")
     return {
         **{f"post_start {n}": each for n, each in enumerate(settings.post_start, 1)},
+        **({SERVE: deploy} if settings.front_door else {}),
         **{f"on_ready {n}": each for n, each in enumerate(settings.on_ready, 1)},
     }
 

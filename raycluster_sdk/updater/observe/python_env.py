@@ -73,7 +73,8 @@ class _ListResolver(Resolver):
         if ray := self._required_ray():
             for line in wanted.requirements:
                 self._check_allows_ray(line, ray)
-        wanted.requirements.append(f"ray[default]=={ray}" if ray else "ray[default]")
+        package = "ray[default,serve]" if self._config.serve else "ray[default]"
+        wanted.requirements.append(f"{package}=={ray}" if ray else package)
         self.redact = self.redact.plus(*logins_in(wanted.requirements))
         python = self._required_python()
         asked = [wanted.requirements, wanted.constraints, wanted.flags, list(section.uv_args)]
