@@ -320,13 +320,15 @@ class Cluster:
             return await operation.change(Teardown(if_idle=if_idle, volumes=volumes), "down")
 
     async def forget(self, host: str) -> None:
-        """Give up on cleaning a host that has left the config, without contacting it.
+        """Say that a silent host is gone, so that no call waits for it any more.
+
+        A listed host must have left the config. A pool's node gets another host, even the head.
 
         Args:
-            host: The node's name, as in plans and in the status.
+            host: The node's name, as in plans and in the status. In a pool, also its host's.
 
         Raises:
-            ConfigError: The config still lists the host.
+            ConfigError: The config still lists the host, or the pool's host answers.
             NotRunningError: The host is not a member of the cluster.
         """
         async with self._handle.changing() as operation:

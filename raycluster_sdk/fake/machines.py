@@ -9,6 +9,7 @@ import attrs
 
 from raycluster_sdk.concurrency import now
 from raycluster_sdk.errors import NotRunningError
+from raycluster_sdk.model.lease import TAKEN_DOWN
 from raycluster_sdk.node.machine import Machine
 
 
@@ -21,6 +22,7 @@ class Request:
     lost: str = ""
     expiring: str = ""
     given_back: bool = False
+    ended: str = ""
 
 
 class Queue:
@@ -48,6 +50,12 @@ class Queue:
 
     def made_for(self, cluster: str, *, as_jobs: bool) -> dict[str, Machine]:
         """The machines of a source that makes a new one for each request."""
+        requests = {node: each for (owner, node), each in self.requests.items() if owner == cluster}
+
+        async def set_down(down: bool) -> None:
+            for each in requests.values():
+                each.ended = TAKEN_DOWN * down
+
         return {
             node: Machine(
                 id=request.host.replace("-", " "),
@@ -56,9 +64,10 @@ class Queue:
                 release_command="scancel" * as_jobs,
                 released=request.given_back,
                 given_back=request.lost * request.given_back,
+                ended=request.ended,
+                set_down=set_down,
             )
-            for (owner, node), request in self.requests.items()
-            if owner == cluster
+            for node, request in requests.items()
         }
 
     def with_fates(self, cluster: str, machines: Mapping[str, Machine]) -> dict[str, Machine]:

@@ -12,7 +12,7 @@ from raycluster_sdk.fake.faults import Faults
 from raycluster_sdk.fake.world import FakeHost
 from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.spec import NodeSpec
-from raycluster_sdk.providers.pool.claims import Claim, HostState
+from raycluster_sdk.providers.pool.claims import Claim, HostState, Note
 
 
 @attrs.frozen
@@ -33,6 +33,7 @@ class FakePoolHost:
             is_our_users=claim is not None,
             rays=frozenset(slug(node.cluster) for node in host.nodes.values() if node.ray),
             own_locks=tuple(digest(key, 12) for key in host.locks),
+            own_notes=tuple(host.pool_notes.values()),
         )
 
     async def swap_claim(self, expected: str, token: str = "", claim: Claim | None = None) -> bool:
@@ -42,11 +43,15 @@ class FakePoolHost:
         host.claim = (token, claim) if claim else None
         return True
 
+    async def write_note(self, cluster: str, note: Note | None) -> None:
+        notes = (await self._reached()).pool_notes
+        if note:
+            notes[cluster] = note
+        else:
+            notes.pop(cluster, None)
+
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         await self._faults.hold(spec, self._host, holder, acquired)
-
-    async def stop_ray(self, spec: NodeSpec) -> None:
-        (await self._reached()).node(spec).stop()
 
     async def _reached(self) -> FakeHost:
         await asyncio.sleep(0)

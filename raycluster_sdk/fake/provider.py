@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+import attrs
+
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.rules import MACHINE_PROVIDERS
 from raycluster_sdk.fake.controls import FakeControls
@@ -59,6 +61,8 @@ class FakeProvider(FakeControls, Provider):
             self._pool = self._new_pool()
 
     def driver(self, node: Node) -> NodeDriver:
+        if (lease := node.state.lease) and lease.runs_as not in ("", node.name):
+            node = attrs.evolve(node, spec=attrs.evolve(node.spec, name=lease.runs_as))
         return FakeDriver(node, self._world, self._faults)
 
     async def machines(self, config: ClusterConfig) -> Mapping[str, Machine]:

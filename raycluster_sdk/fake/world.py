@@ -20,7 +20,7 @@ from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.record import Versions
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import ForeignRaylet, Node
-from raycluster_sdk.providers.pool.claims import Claim
+from raycluster_sdk.providers.pool.claims import Claim, Note
 
 VERSIONS = Versions("2.61.0", "3.11.0")
 # Set aside for benchmarks, so that nothing real has these addresses.
@@ -39,6 +39,8 @@ class FakeHost:
     locks: dict[tuple[str, str], str] = attrs.field(factory=dict)
     # A pool's claim on it, with its token.
     claim: tuple[str, Claim] | None = None
+    # The pool's notes, by cluster.
+    pool_notes: dict[str, Note] = attrs.field(factory=dict)
     # What it remembers of kept things, by cluster.
     notes: dict[str, Notes] = attrs.field(factory=dict)
     # Its front doors by cluster, and their requests: the cluster, the side, and when each ends.

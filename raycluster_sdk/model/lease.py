@@ -9,6 +9,8 @@ import attrs
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import UnreachableError
 
+TAKEN_DOWN = "it was taken down"
+
 
 class SourceDownError(UnreachableError):
     """A scheduler does not answer, which says nothing of the machines that it has handed out."""
@@ -28,6 +30,9 @@ class Lease:
     expiring: str = ""
     seconds_left: float | None = None
     blocked: str = ""
+    silent: str = ""
+    ended: str = ""
+    runs_as: str = ""
     host: str | Login | None = None
     disposable: bool = False
     released: bool = False

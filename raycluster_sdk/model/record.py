@@ -87,6 +87,10 @@ class Roster:
     parked: tuple[Member, ...] = ()
     # Workers that are out of service until `uncordon`.
     cordoned: tuple[str, ...] = ()
+    # Members that were the head, and were not seen to stop.
+    former_heads: tuple[str, ...] = ()
+    # `down` has begun. That is final for the `cluster_id`, whatever the generation.
+    down: bool = False
     temporary: Temporary | None = None
     # What the present and the last few `python_env` sections were resolved to, the newest first.
     pins: tuple[Pins, ...] = ()

@@ -66,14 +66,14 @@ class Connections:
         if not machine.usable or node.login is None:
             cause = f": {machine.lost}" if machine.lost else ""
             raise NotRunningError(f"{node.name} has no machine{cause}; call up()")
-        placed = attrs.evolve(spec, login=attrs.evolve(node.login, name=node.name))
+        login = attrs.evolve(node.login, name=node.name)
+        placed = attrs.evolve(spec, name=machine.runs_as or spec.name, login=login)
         made = self._made.setdefault(node_key(spec), {})
         if machine.id not in made and machine.connect:
             made[machine.id] = machine.connect()
         elif machine.id not in made and machine.connect_via:
             made[machine.id] = machine.connect_via(self.runner)
-        assert placed.login is not None
-        runner = made.get(machine.id) or self.runner(placed.login, spec.config.auth)
+        runner = made.get(machine.id) or self.runner(login, spec.config.auth)
         return Place(placed, NodeShell(placed, runner), self)
 
     def runner(self, login: Login, auth: AuthConfig) -> CommandRunner:

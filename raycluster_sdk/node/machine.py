@@ -33,6 +33,11 @@ class Machine(Lease):
         expiring: Why the machine is about to be taken away. `up` and `watch` move a worker.
         seconds_left: How long the node may keep the machine; None if there is no limit.
         blocked: Why a pending machine will never come as it was asked for. `up` does not wait.
+        silent: Why the source cannot reach a machine that the node may still have. The node then
+            counts as unreachable and is not contacted, and only `forget` releases the machine.
+        ended: Why the cluster is not meant to run any more. Only `up` then starts a node.
+        runs_as: The node's name on the machine, if it is listed under another because it has been
+            made anew elsewhere.
         host: Where to log in, as `[user@]host[:port]` with the config's `auth`, or as a `Login`.
             A machine that is neither pending nor lost needs it.
         disposable: Releasing ends all that runs there, so `down` releases it even if it does not
@@ -52,6 +57,9 @@ class Machine(Lease):
         measure: Tells what Ray may use, where that is less than the whole machine: any of `CPU`,
             `GPU`, `memory` in bytes with the object store included, and a bound on
             `object_store_memory`.
+        set_down: Stores whether the cluster is to stay down, which the source then lists as
+            `ended`. It is called on one of the machines, under the lock: before `down` stops
+            anything, and when `up` follows. Without it, only the nodes' records say so.
         is_engine: The node is a container on the config's engine, and has no host. An engine has
             room for any node, so if the head is listed with one, no node acquires a machine.
     """
@@ -61,6 +69,9 @@ class Machine(Lease):
         default=None, eq=False, repr=False
     )
     measure: Callable[[CommandRunner], Awaitable[Mapping[str, float]]] | None = attrs.field(
+        default=None, eq=False, repr=False
+    )
+    set_down: Callable[[bool], Awaitable[None]] | None = attrs.field(
         default=None, eq=False, repr=False
     )
     is_engine: bool = False

@@ -56,7 +56,8 @@ class HostSource(Protocol):
         Once this returns, `machines` must no longer list the node.
 
         Args:
-            spec: The node. Ray has been stopped there, if the machine could be reached.
+            spec: The node. Ray has been stopped there, if the machine could be reached. If that is
+                `silent`, the user has said with `forget` that it is gone.
         """
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:

@@ -50,6 +50,7 @@ from raycluster_sdk.updater.execute.roster import RecordWriter
 from raycluster_sdk.updater.execute.waiting import WorkInTheWay, wait_for_work
 from raycluster_sdk.updater.kept import delete_kept
 from raycluster_sdk.updater.lock import ClusterLock
+from raycluster_sdk.updater.observe.nodes import list_machines
 from raycluster_sdk.updater.planner import make_diff
 from raycluster_sdk.updater.session import Session
 
@@ -122,6 +123,8 @@ class Operation:
 
     async def forget(self, host: str) -> None:
         async def strike(snapshot: Snapshot) -> None:
+            if snapshot.layout.counted and await self._give_up_machine(snapshot, host):
+                return
             if host in snapshot.layout.logins or host == snapshot.layout.head:
                 raise ConfigError(f"{host} is still in the config; take it out before forget()")
             if host not in snapshot.members:
@@ -130,6 +133,19 @@ class Operation:
             await self._revise(snapshot, lambda registrar: registrar.revise(strike={host}))
 
         await self._locked(skipping(host), "forget", strike)
+
+    async def _give_up_machine(self, snapshot: Snapshot, name: str) -> bool:
+        """Release a silent machine, given its name or its node's. False if none is called so."""
+        provider = self.session.provider
+        for node, machine in (await list_machines(provider, self.config)).items():
+            if name in (node, machine.id) and machine.silent:
+                await provider.release(snapshot.layout.spec(node))
+                return True
+            if name in (node, machine.id) and machine.usable and not machine.is_engine:
+                raise ConfigError(
+                    f"{node} still has {machine.id}, and forget() is for a silent host"
+                )
+        return False
 
     async def uncordon(self, name: str) -> None:
         async def release(snapshot: Snapshot) -> None:

@@ -10,7 +10,8 @@ from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
-from raycluster_sdk.updater.decide.intent import Cordon, Intent, Scale, Teardown
+from raycluster_sdk.updater.decide.heads import guarding_other_heads, other_heads, silent_head
+from raycluster_sdk.updater.decide.intent import Cordon, Intent, Mend, Scale, Teardown
 from raycluster_sdk.updater.decide.ports import with_ports
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -39,7 +40,22 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
         diff = await compute(len(snapshot.specs), compute_diff, snapshot, intent)
     if any(Step.START in each.steps for each in diff.plan.actions):
         diff = await compute(len(snapshot.specs), with_ports, diff)
-    return diff
+    return await _guarding_other_heads(provider, diff)
+
+
+async def _guarding_other_heads(provider: Provider, diff: Diff) -> Diff:
+    """A plan knows the work of one head. Any node that it stops may belong to another."""
+    snapshot, intent = diff.snapshot, diff.intent
+    ends_all = isinstance(intent, Teardown) and not intent.if_idle
+    if ends_all or not any(Step.STOP in each.steps for each in diff.plan.actions):
+        return diff
+    gcs, views = snapshot.gcs_node, {}
+    is_accounted_for = diff.starts_new_epoch or isinstance(intent, Teardown)
+    for name in other_heads(snapshot):
+        if not (gcs and name == gcs.name and is_accounted_for):
+            alone = attrs.evolve(snapshot, states={name: snapshot.states[name]}, work=None)
+            views[name] = await _with_work_if_possible(provider, alone, intent)
+    return guarding_other_heads(diff, views)
 
 
 async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
@@ -49,6 +65,10 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
         return await compute(size, compute_diff, snapshot, intent)
     if head in snapshot.unreachable:
         raise snapshot.unreachable[head]
+    if error := silent_head(snapshot):
+        raise error
+    if isinstance(intent, Scale | Mend) and snapshot.why_down:
+        raise NotRunningError(f"{snapshot.why_down}; call up() first")
     if isinstance(intent, Cordon):
         check_worker(snapshot, intent.node, "drain")
     if isinstance(intent, Scale):

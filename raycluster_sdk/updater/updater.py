@@ -234,14 +234,16 @@ class Updater:
         return await self._change(config, Teardown(if_idle=if_idle, volumes=volumes), "down")
 
     async def forget(self, config: ClusterConfig, host: str) -> None:
-        """Give up on cleaning a host that has left the config, without contacting it.
+        """Say that a silent host is gone, so that no call waits for it any more.
+
+        A listed host must have left the config. A pool's node gets another host, even the head.
 
         Args:
             config: The cluster's config.
-            host: The node's name, as in plans and in the status.
+            host: The node's name, as in plans and in the status. In a pool, also its host's.
 
         Raises:
-            ConfigError: The config still lists the host.
+            ConfigError: The config still lists the host, or the pool's host answers.
             NotRunningError: The host is not a member of the cluster.
         """
         operation = self._operation(config)

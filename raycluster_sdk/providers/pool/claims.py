@@ -1,22 +1,22 @@
-"""One host's claim: reading it, and replacing it atomically."""
+"""What one host of a pool stores: its claim, and a note of each cluster."""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Protocol
 
 import attrs
 
 from raycluster_sdk.config.hosts import Login
-from raycluster_sdk.model.names import slug
+from raycluster_sdk.model.names import digest, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.stored import structure
 from raycluster_sdk.node.lock import hold_lock
 from raycluster_sdk.node.node_shell import NodeShell
-from raycluster_sdk.node.processes import stop_ray
 from raycluster_sdk.runners.protocol import CommandRunner
 from raycluster_sdk.runners.script import run_script, script_with
 
@@ -33,8 +33,27 @@ class Claim:
     by: str = ""
     since: int = 0
     # A few of a cluster's claims say where all of its nodes are, for when a host does not answer.
+    # The others have no generation, and name only the head and themselves.
     places: Mapping[str, Login] = attrs.field(factory=dict)
     generation: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Note:
+    """What every host is told of a cluster, so that any one of them leads to it. It is stored."""
+
+    format_version: int = 1
+    cluster: str
+    generation: int = 0
+    # The head, and the hosts that are yet to be cleaned.
+    places: Mapping[str, Login] = attrs.field(factory=dict)
+    # Whether `down` came later than `up`, and when that changed. No other write changes these.
+    down: bool = False
+    switched: int = 0
+    # Silent hosts of which the user has said that they have no head.
+    forgotten: tuple[str, ...] = ()
+    # The cluster has a head, but nobody who answered knew where.
+    unlocated: bool = False
 
 
 @attrs.frozen(kw_only=True)
@@ -54,6 +73,11 @@ class HostState:
     # The names of the lock files that are held there, by other users and by ours.
     locks: tuple[str, ...] = ()
     own_locks: tuple[str, ...] = ()
+    # Those of other users, and of ours.
+    notes: tuple[Note, ...] = ()
+    own_notes: tuple[Note, ...] = ()
+    # Why nothing can be written there.
+    unwritable: str = ""
 
     @property
     def name(self) -> str:
@@ -62,6 +86,9 @@ class HostState:
     @property
     def place(self) -> tuple[str, str]:
         return self.machine, _slot(self.login)
+
+    def note_of(self, cluster: str) -> Note | None:
+        return next((note for note in self.own_notes if note.cluster == cluster), None)
 
 
 def host_name(login: Login) -> str:
@@ -78,10 +105,11 @@ class PoolHost(Protocol):
     async def swap_claim(self, expected: str, token: str = "", claim: Claim | None = None) -> bool:
         """Write a claim, or remove it, if the host still has the `expected` token. Tell if so."""
 
+    async def write_note(self, cluster: str, note: Note | None) -> None:
+        """Replace our user's note of the cluster, or remove it."""
+
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         """Hold the lock that has the spec's cluster and name, as `HostSource.hold` does."""
-
-    async def stop_ray(self, spec: NodeSpec) -> None: ...
 
 
 @attrs.frozen
@@ -108,19 +136,27 @@ class RealHost:
             hides_processes=bool(facts["hidden"]),
             locks=tuple(facts["lock"]),
             own_locks=tuple(facts["own_lock"]),
+            notes=tuple(_parse_notes(facts["note"])),
+            own_notes=tuple(_parse_notes(facts["own_note"])),
+            unwritable=f"the disk of {facts['full'][0]} is full" if facts["full"] else "",
         )
 
     async def swap_claim(self, expected: str, token: str = "", claim: Claim | None = None) -> bool:
         new = f"{token}\n{json.dumps(attrs.asdict(claim))}" if claim else ""
-        place = {"folder": FOLDER, "slot": _slot(self.login)}
-        script = script_with("providers.pool", "swap_claim", **place, expected=expected, new=new)
-        return bool(await run_script(self.runner, self.login.name, "writing its claim", script))
+        values = {"slot": _slot(self.login), "expected": expected, "new": new}
+        return bool(await self._write("swap_claim", "writing its claim", values))
+
+    async def write_note(self, cluster: str, note: Note | None) -> None:
+        new = json.dumps(attrs.asdict(note)) if note else ""
+        await self._write("write_note", "writing a note", {"key": digest(cluster, 12), "new": new})
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         await hold_lock(NodeShell(spec, self.runner), holder, acquired)
 
-    async def stop_ray(self, spec: NodeSpec) -> None:
-        await stop_ray(NodeShell(spec, self.runner), graceful=True)
+    async def _write(self, name: str, purpose: str, values: Mapping[str, str]) -> bytes:
+        script = script_with("providers.pool", "enter_folder", folder=FOLDER)
+        script += script_with("providers.pool", name, **values)
+        return await run_script(self.runner, self.login.name, purpose, script)
 
 
 def _slot(login: Login) -> str:
@@ -135,3 +171,9 @@ def _parse(body: str) -> Claim:
     except (ValueError, RecursionError):
         return Claim()
     return claim if 0 <= claim.since < 2**35 else Claim()
+
+
+def _parse_notes(bodies: Iterable[str]) -> Iterator[Note]:
+    for body in bodies:
+        with contextlib.suppress(ValueError, RecursionError):
+            yield structure(json.loads(body), Note)

@@ -8,29 +8,33 @@ import contextlib
 import functools
 import random
 import secrets
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from raycluster_sdk.concurrency import answering, cancel, for_each, gather, now
-from raycluster_sdk.config.hosts import Login, login_to
-from raycluster_sdk.config.model import AuthConfig, ClusterConfig
-from raycluster_sdk.errors import CommandError, ConfigError, ConflictError, UnreachableError
+from raycluster_sdk.concurrency import for_each, gather
+from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.errors import (
+    ClusterBusyError,
+    CommandError,
+    ConflictError,
+    UnreachableError,
+    some,
+)
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.machine import Machine
-from raycluster_sdk.providers.pool.claims import Claim, HostState, PoolHost, RealHost, host_name
-from raycluster_sdk.providers.pool.survey import LOCK_NAME, Survey, listed_hosts
+from raycluster_sdk.providers.pool.claims import HostState, Note, RealHost, host_name
+from raycluster_sdk.providers.pool.lock import PoolLock
+from raycluster_sdk.providers.pool.looking import SILENT_S, Lookout, Reach
+from raycluster_sdk.providers.pool.placement import Placement, role_of
+from raycluster_sdk.providers.pool.survey import Survey
 from raycluster_sdk.providers.sourced import ByCluster, SourceProvider
 from raycluster_sdk.runners.platform import caller_name
 
-# So many hosts keep the lock, and so many claims say where the cluster's nodes are.
-_COPIES = 3
 _RACES = 10
-# How long a host that did not answer is not asked again, unless it is needed.
-_SILENT_S = 30
 
 
 class PoolProvider(SourceProvider):
@@ -45,21 +49,32 @@ class PoolProvider(SourceProvider):
         )
 
 
-class Pool:
-    """The `HostSource` of a pool. The claims on the hosts are all that there is of it."""
+@attrs.define
+class _Dealings:
+    """One caller's dealings with one cluster."""
 
-    def __init__(self, reach: Callable[[Login, AuthConfig], PoolHost]) -> None:
-        self._reach = reach
-        self._surveys: ByCluster[Survey] = ByCluster(self._look)
-        # By host: when it last failed to answer, and why.
-        self._silent: dict[Login, tuple[float, str]] = {}
-        # By cluster: where its nodes were last seen, and the hosts that it has given back.
-        self._remembered: dict[str, Mapping[str, Login]] = {}
-        self._left: dict[str, set[str]] = collections.defaultdict(set)
-        self._turns: dict[str, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
+    lock: PoolLock | None = None
+    # Held while notes and claims are brought up to date.
+    turn: asyncio.Lock = attrs.field(factory=asyncio.Lock)
+    # The hosts that it has given back, and those of them that the others may still name.
+    left: set[str] = attrs.field(factory=set)
+    leaving: set[str] = attrs.field(factory=set)
+
+
+class Pool:
+    """The `HostSource` of a pool. The claims and notes on the hosts are all that there is of it."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach, self._lookout = reach, Lookout(reach)
+        self._dealings: dict[str, _Dealings] = collections.defaultdict(_Dealings)
+        self._surveys: ByCluster[Survey] = ByCluster(
+            lambda config: self._lookout.look(config, self._dealings[config.cluster_name].lock)
+        )
 
     async def machines(self, config: ClusterConfig) -> Mapping[str, Machine]:
-        return (await self._surveys.of(config).get()).machines()
+        found = (await self._surveys.of(config).get()).machines()
+        set_down = functools.partial(self._set_down, config)
+        return {node: attrs.evolve(machine, set_down=set_down) for node, machine in found.items()}
 
     async def forecast(self, specs: Sequence[NodeSpec]) -> Forecast:
         survey = await self._survey_for(specs, max_age=5)
@@ -77,64 +92,113 @@ class Pool:
 
     async def acquire(self, specs: Sequence[NodeSpec], *, force: bool) -> None:
         """All or none, so that nobody waits while holding a part of what another needs."""
-        config = specs[0].config
+        config, names = specs[0].config, [spec.name for spec in specs]
+        left, unwritable = self._dealings[config.cluster_name].left, dict[str, str]()
         for _ in range(_RACES):
-            survey = await self._survey_for(specs, max_age=0)
-            placed = survey.assign(specs, force=force, avoid=self._left[config.cluster_name])
+            survey = (await self._survey_for(specs, max_age=0)).without(unwritable)
+            if why := survey.why_not_to_claim():
+                raise UnreachableError(HEAD, why)
+            placed = survey.assign(specs, force=force, avoid=left)
             if len(placed) < len(specs):
-                raise ConflictError(survey.shortage(specs, placed), nodes=[x.name for x in specs])
-            if await self._claim_all(config, placed):
-                await self._note_places(config)
+                raise ConflictError(survey.shortage(specs, placed), nodes=names)
+            if HEAD in placed:
+                await self._announce_head(survey, placed[HEAD])
+            is_claimed = await self._claim_all(survey, placed, unwritable)
+            await self._write_places(config)
+            if is_claimed:
                 return
             await asyncio.sleep(random.SystemRandom().uniform(0.1, 1))
         raise ConflictError("other clusters claimed the free hosts first, time after time")
 
     async def release(self, spec: NodeSpec) -> None:
-        config, surveys = spec.config, self._surveys.of(spec.config)
-        survey = await surveys.get()
-        if (host := survey.ours.get(spec.name)) and host.claim:
-            there = self._reach(host.login, config.auth)
-            if host.claim.node != spec.name:
-                await there.stop_ray(attrs.evolve(spec, name=host.claim.node))
-            await there.swap_claim(host.token)
-            self._left[config.cluster_name].add(host.name)
-        elif login := survey.places.get(spec.name):
-            raise UnreachableError(spec.name, survey.unreachable[host_name(login)])
-        await self._note_places(config)
+        """A host that is silent is given up, and is cleaned if it ever answers again."""
+        config, dealings = spec.config, self._dealings[spec.cluster]
+        placement = (await self._surveys.of(config).get()).placement
+        login, forgetting = placement.places.get(spec.name), None
+        if login is None:
+            is_doubted = spec.name == HEAD and placement.doubt
+            await self._write_places(config, frozenset(placement.unheard) if is_doubted else None)
+            return
+        name = host_name(login)
+        if host := placement.ours.get(spec.name):
+            await self._reach(host.login, config.auth).swap_claim(host.token)
+            dealings.left.add(name)
+        elif name in placement.silent and dealings.lock and dealings.lock.has_reached(name):
+            # It has gone in the middle of a change, so nobody has asked to give it up.
+            raise UnreachableError(spec.name, placement.silent[name])
+        elif name in placement.silent and role_of(spec.name) == HEAD:
+            forgetting = frozenset([name])
+        dealings.leaving.add(name)
+        try:
+            await self._write_places(config, forgetting)
+        finally:
+            dealings.leaving.discard(name)
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
-        """On the first few hosts that answer, so that callers meet though one is down."""
-        config = spec.config
-        seen = (await self._surveys.of(config).get()).seen
-        hosts = {host.machine: host for _, host in sorted(seen.items())}
-        lock, tasks = attrs.evolve(spec, name=LOCK_NAME), list[asyncio.Task[None]]()
+        config, dealings = spec.config, self._dealings[spec.cluster]
+        surveys = self._surveys.of(config)
+        lock = PoolLock(lambda login: self._reach(login, config.auth), spec, holder)
+        self._lookout.ask_all_again()
+        hosts = sorted((await surveys.get()).seen.values(), key=lambda host: host.place)
         try:
-            for host in list(hosts.values())[:_COPIES]:
-                there = self._reach(host.login, config.auth)
-                held = asyncio.get_running_loop().create_future()
-                taken = functools.partial(held.set_result, None)
-                tasks.append(asyncio.create_task(there.hold(lock, holder, taken)))
-                await asyncio.wait((held, tasks[-1]), return_when=asyncio.FIRST_COMPLETED)
-                if not held.done():
-                    return tasks[-1].result()
+            # One goes ahead, so that of two callers who come at once, one gets them all.
+            for wave in (hosts[:1], hosts[1:]):
+                for error in (await lock.take(wave)).values():
+                    if isinstance(error, ClusterBusyError):
+                        raise error
+            if not lock.is_held:
+                raise UnreachableError(HEAD, f"no host of the pool takes the lock: {lock.failure}")
+            dealings.lock = lock
+            surveys.expire()
+            placement = (await surveys.get()).placement
+            if HEAD in placement.ours or not (placement.places or placement.doubt):
+                # Hosts that were away learn of the cluster, or that it is gone.
+                await self._write(config, placement, placement.next_note())
             acquired()
-            await asyncio.wait(tasks)
+            await lock.until_lost()
         finally:
-            await cancel(*tasks)
+            if dealings.lock is lock:
+                dealings.lock = None
+            await lock.release()
 
-    async def _claim_all(self, config: ClusterConfig, placed: Mapping[str, HostState]) -> bool:
+    async def _set_down(self, config: ClusterConfig, down: bool) -> None:
+        async with self._dealings[config.cluster_name].turn:
+            placement = (await self._surveys.of(config).get(max_age=SILENT_S)).placement
+            await self._write(config, placement, placement.next_note(down=down))
+
+    async def _announce_head(self, survey: Survey, host: HostState) -> None:
+        """Most hosts hear of a head before it exists, so whoever sees most hosts learns of it."""
+        config, placement = survey.config, survey.placement
+        if lock := self._dealings[config.cluster_name].lock:
+            lock.anchor = host.machine
+        note = placement.next_note(down=False, head=host.login)
+        untold = await self._tell(config, placement, note)
+        if not placement.has_quorum(without=untold):
+            reasons = some([f"{name}: {why}" for name, why in untold.items()])
+            await self._write_places(config)
+            raise UnreachableError(
+                HEAD, f"more than half of the pool's hosts must take note of a new head: {reasons}"
+            )
+
+    async def _claim_all(
+        self, survey: Survey, placed: Mapping[str, HostState], unwritable: dict[str, str]
+    ) -> bool:
         """In one order for everyone, so that the rival who gets the first host goes on."""
-        token, since, complete = secrets.token_hex(8), int(time.time()), False
+        config, token, complete = survey.config, secrets.token_hex(8), False
+        head = placed[HEAD].login if HEAD in placed else None
         tried: list[Login] = []
         try:
             for node, host in sorted(placed.items(), key=lambda pair: pair[1].place):
-                claim = Claim(cluster=config.cluster_name, node=node, by=caller_name(), since=since)
+                claim = survey.placement.new_claim(node, host.login, caller_name(), head)
                 tried.append(host.login)
                 there = self._reach(host.login, config.auth)
                 try:
                     if not await there.swap_claim(host.token, token, claim):
                         return False
                 except UnreachableError:
+                    return False
+                except CommandError as error:
+                    unwritable[host.name] = str(error)
                     return False
             complete = True
         finally:
@@ -150,83 +214,57 @@ class Pool:
 
         await gather(*map(give_back, hosts))
 
-    async def _note_places(self, config: ClusterConfig) -> None:
-        surveys = self._surveys.of(config)
+    async def _write_places(
+        self, config: ClusterConfig, forgetting: frozenset[str] | None = None
+    ) -> None:
+        """Bring the notes and claims up to date. Concurrent calls share their looks."""
+        dealings, surveys = self._dealings[config.cluster_name], self._surveys.of(config)
         await surveys.get()
-        async with self._turns[config.cluster_name]:
-            survey = await surveys.get(max_age=_SILENT_S)
-            places = {node: _shareable(login) for node, login in survey.places.items()}
-            if not survey.ours or places == survey.newest.places:
-                return
-            keepers = sorted(survey.ours, key=lambda node: (node != HEAD, node))[:_COPIES]
-            for host in map(survey.ours.__getitem__, keepers):
-                assert host.claim is not None
-                generation = survey.newest.generation + 1
-                claim = attrs.evolve(host.claim, places=places, generation=generation)
-                with contextlib.suppress(UnreachableError):
-                    there = self._reach(host.login, config.auth)
-                    await there.swap_claim(host.token, host.token, claim)
-            surveys.expire()
+        async with dealings.turn:
+            placement = attrs.evolve(
+                (await surveys.get(max_age=SILENT_S)).placement,
+                given_up=frozenset(dealings.leaving),
+                forgetting=forgetting,
+            )
+            await self._write(config, placement, placement.next_note())
+            self._lookout.remembered[config.cluster_name] = placement.places
+
+    async def _write(self, config: ClusterConfig, placement: Placement, note: Note | None) -> None:
+        """A host that misses this is told at the next change."""
+        claims = placement.next_claims()
+
+        async def rewrite(name: str) -> None:
+            host = placement.seen[name]
+            token = host.token or secrets.token_hex(8)
+            with contextlib.suppress(UnreachableError, CommandError):
+                there = self._reach(host.login, config.auth)
+                await there.swap_claim(host.token, token, claims[name])
+            self._surveys.of(config).expire()
+
+        await self._tell(config, placement, note)
+        await for_each([x for x in claims if claims[x] != placement.seen[x].claim], rewrite)
+
+    async def _tell(
+        self, config: ClusterConfig, placement: Placement, note: Note | None
+    ) -> dict[str, str]:
+        """Give the note to every host that answers. Return why some have not taken it."""
+        cluster, untold = config.cluster_name, dict[str, str]()
+
+        async def tell(host: HostState) -> None:
+            try:
+                await self._reach(host.login, config.auth).write_note(cluster, note)
+            except (UnreachableError, CommandError) as error:
+                untold[host.name] = str(error)
+            self._surveys.of(config).expire()
+
+        await for_each([x for x in placement.seen.values() if x.note_of(cluster) != note], tell)
+        return untold
 
     async def _survey_for(self, specs: Sequence[NodeSpec], max_age: float) -> Survey:
         """Hosts that were silent are asked again if the others do not suffice."""
         surveys = self._surveys.of(specs[0].config)
         survey = await surveys.get(max_age)
         if survey.unreachable and len(survey.assign(specs, force=False)) < len(specs):
-            self._silent.clear()
+            self._lookout.ask_all_again()
             return await surveys.get()
         return survey
-
-    async def _look(self, config: ClusterConfig) -> Survey:
-        if not config.provider.hosts:
-            raise ConfigError("PoolProvider needs provider.hosts")
-        logins = {host_name(login): login for login in listed_hosts(config)}
-        remembered = self._remembered.get(config.cluster_name, {})
-        found: dict[str, HostState] = {}
-        silent: dict[str, str] = {}
-
-        async def visit(name: str) -> None:
-            login = logins[name]
-            since, reason = self._silent.get(login, (None, ""))
-            if since is None or now() - since > _SILENT_S or login in needed:
-                try:
-                    async with answering(name, "reading its claim"):
-                        found[name] = await self._reach(login, config.auth).read_claim()
-                except (UnreachableError, CommandError) as error:
-                    reason = str(error)
-                    self._silent[login] = now(), reason
-                else:
-                    self._silent.pop(login, None)
-                    return
-            silent[name] = reason
-
-        def taken_together() -> Survey:
-            first: dict[object, HostState] = {}
-            for name in filter(found.__contains__, logins):
-                first.setdefault(found[name].place, found[name])
-            return Survey(config, {x.name: x for x in first.values()}, dict(silent), remembered)
-
-        # With every host silent, there would be nothing to go by.
-        everyone = all(login in self._silent for login in logins.values())
-        needed = set((logins if everyone else remembered).values())
-        await for_each(list(logins), visit)
-        dropped = {host_name(x): x for x in taken_together().newest.places.values()}
-        dropped = {name: x for name, x in dropped.items() if name not in logins}
-        logins |= {name: _with_our_key(config, login) for name, login in dropped.items()}
-        await for_each(dropped, visit)
-        if not found:
-            reasons = "; ".join(list(silent.values())[:5])
-            raise UnreachableError(HEAD, f"no host of the pool answers: {reasons}")
-        survey = taken_together()
-        self._remembered[config.cluster_name] = survey.places
-        return survey
-
-
-def _shareable(login: Login) -> Login:
-    """The way in differs from one caller to the next."""
-    return attrs.evolve(login, key=None, jump_host=None)
-
-
-def _with_our_key(config: ClusterConfig, login: Login) -> Login:
-    ours = login_to(config, login.name)
-    return attrs.evolve(login, key=ours.key, jump_host=ours.jump_host)

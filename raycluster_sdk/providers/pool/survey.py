@@ -1,4 +1,4 @@
-"""What a look at all of a pool's hosts means for one cluster. Nothing here does I/O."""
+"""Which hosts of a pool a cluster has, and which it could take. Nothing here does I/O."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ import attrs
 
 from raycluster_sdk.config.hosts import Login, login_to, shared_hosts
 from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.model.lease import TAKEN_DOWN
 from raycluster_sdk.model.names import HEAD, digest, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.machine import Machine
-from raycluster_sdk.providers.pool.claims import Claim, HostState, host_name
+from raycluster_sdk.providers.pool.claims import HostState, Note, host_name
+from raycluster_sdk.providers.pool.placement import Placement, role_of
 
 # The node's name under which a cluster's lock is kept, whichever hosts hold it.
 LOCK_NAME = "pool"
@@ -25,53 +27,60 @@ _MOST_LISTED = 20
 @attrs.frozen(slots=False)
 class Survey:
     config: ClusterConfig
-    # By the host's name, in the config's order. A machine with two names is here once.
-    seen: Mapping[str, HostState]
-    unreachable: Mapping[str, str]
-    # Where this process last saw the cluster's nodes.
-    remembered: Mapping[str, Login] = attrs.field(factory=dict)
+    placement: Placement
 
-    @functools.cached_property
-    def ours(self) -> dict[str, HostState]:
-        """By node. If a host was away while its node was made anew, it gets another name."""
-        claimed = [(each, each.claim) for each in self.seen.values() if each.claim]
-        found: dict[str, HostState] = {}
-        for each, claim in sorted(claimed, key=lambda pair: -pair[1].since):
-            if each.is_our_users and claim.cluster == self.config.cluster_name:
-                found[f"{claim.node}@{each.name}" if claim.node in found else claim.node] = each
-        return found
+    @property
+    def seen(self) -> Mapping[str, HostState]:
+        return self.placement.seen
 
-    @functools.cached_property
-    def newest(self) -> Claim:
-        """The claim that knows best where the cluster's nodes are."""
-        claims = [each.claim for each in self.ours.values() if each.claim]
-        return max(claims, key=lambda each: each.generation, default=Claim(places=self.remembered))
+    @property
+    def unreachable(self) -> Mapping[str, str]:
+        return self.placement.silent
 
-    @functools.cached_property
-    def places(self) -> dict[str, Login]:
-        """The host of each node. What does not answer counts as there, while it is listed."""
-        listed = {host_name(each): each for each in listed_hosts(self.config)}
-        silent = {
-            node: listed[name]
-            for node, login in self.newest.places.items()
-            if (name := host_name(login)) in self.unreachable and name in listed
+    @property
+    def ours(self) -> Mapping[str, HostState]:
+        return self.placement.ours
+
+    def without(self, unwritable: Mapping[str, str]) -> Survey:
+        """With these hosts passed over, each for its reason."""
+        seen = {
+            name: attrs.evolve(host, unwritable=unwritable.get(name, host.unwritable))
+            for name, host in self.seen.items()
         }
-        return silent | {node: each.login for node, each in self.ours.items()}
+        return Survey(self.config, attrs.evolve(self.placement, seen=seen))
 
     def machines(self) -> dict[str, Machine]:
+        placement, allowed = self.placement, functools.cache(self._allowed)
         found = {}
-        for node, login in self.newest.places.items() if self.ours else ():
-            if (host := self.seen.get(host_name(login))) and node not in self.places:
-                # Short enough for one line of a plan.
-                cause = f"it was taken over: {self._holder(host)}" if host.claim else ""
-                found[node] = Machine(id=host.name, lost=cause or "its claim was removed")
-        allowed = functools.cache(self._allowed)
-        for node, login in self.places.items():
-            group = None if node == HEAD else node.rpartition("-")[0]
-            fits = host_name(login) in allowed(group)
+        for node, login in placement.places.items():
+            name, role = host_name(login), role_of(node)
+            group = None if role == HEAD else role.rpartition("-")[0]
+            fits = name in allowed(group)
             outdated = "" if fits else "provider.hosts no longer offers it to this node"
-            found[node] = Machine(id=host_name(login), host=login, outdated=outdated)
-        return found
+            machine = Machine(id=name, host=login, outdated=outdated, runs_as=role)
+            if placement.was_dropped(node):
+                machine = Machine(id=name, lost="it does not answer", outdated=outdated)
+            elif name in self.unreachable:
+                machine = attrs.evolve(machine, silent=self._why_silent(node, name))
+            elif node not in self.ours:
+                # Short enough for one line of a plan.
+                host = self.seen[name]
+                cause = f"it was taken over: {self._holder(host)}" if host.claim else ""
+                machine = Machine(id=name, lost=cause or "its claim was removed")
+            found[node] = machine
+        ended = TAKEN_DOWN if placement.note.down else ""
+        if HEAD not in self.ours:
+            ended = ended or "its head has no host"
+        if doubt := placement.doubt:
+            found[HEAD] = Machine(id="unknown", silent=doubt)
+        return {node: attrs.evolve(machine, ended=ended) for node, machine in found.items()}
+
+    def why_not_to_claim(self) -> str:
+        """Empty unless the head is, or may be, on a host that has gone silent since the plan."""
+        login = self.placement.places.get(HEAD)
+        if login and host_name(login) in self.unreachable:
+            return self._why_silent(HEAD, host_name(login))
+        return self.placement.doubt
 
     def assign(
         self, specs: Sequence[NodeSpec], *, force: bool, avoid: Collection[str] = ()
@@ -82,9 +91,12 @@ class Survey:
         # A node that has just left a host would rather not have it back.
         usable.sort(key=lambda host: host.name in leaving or host.name in avoid)
         usable += [x for x in self.seen.values() if force and self.is_abandoned(x)]
+        usable = [x for x in usable if not x.unwritable]
         allowed = functools.cache(self._allowed)
         chosen = {}
         for spec in sorted(specs, key=lambda x: (len(allowed(x.settings.group)), not x.is_head)):
+            if spec.is_head and not self.placement.has_quorum():
+                continue
             if host := next((x for x in usable if x.name in allowed(spec.settings.group)), None):
                 chosen[spec.name] = host
                 usable.remove(host)
@@ -113,12 +125,14 @@ class Survey:
         if why := self.too_small(specs):
             return why
         short = [spec for spec in specs if spec.name not in placed]
+        if any(spec.is_head for spec in short) and not self.placement.has_quorum():
+            return f"a new head needs more than half of the hosts, and {self.placement.silence}"
         groups = {spec.settings.group for spec in short}
         names = set().union(*map(self._allowed, groups))
         lines = [
             f"{name}: {self._describe(host)}"
             for name, host in self.seen.items()
-            if name in names and not self._is_free(host)
+            if name in names and (host.unwritable or not self._is_free(host))
         ]
         lines += [f"{name}: {why}" for name, why in self.unreachable.items() if name in names]
         if len(lines) > _MOST_LISTED:
@@ -132,13 +146,15 @@ class Survey:
 
     def notes(self) -> tuple[str, ...]:
         abandoned = [x for x in self.seen.values() if self.is_abandoned(x)]
+        full = [x for x in self.seen.values() if x.unwritable and self._is_free(x)]
         return (
             *(f"{host.name}: {self._describe(host)}" for host in abandoned),
             *(f"{name} is passed over: {why}" for name, why in self.unreachable.items()),
+            *(f"{x.name} is passed over: {x.unwritable}" for x in full),
         )
 
     def is_abandoned(self, host: HostState) -> bool:
-        """Whether the claim's cluster runs no Ray on its hosts, and nobody is changing it."""
+        """Whether all of the claim's cluster is seen to run no Ray, and nobody is changing it."""
         if host.claim is None or self._is_ours(host):
             return False
         return (host.owner, host.claim.cluster) not in self._living
@@ -160,12 +176,41 @@ class Survey:
             (owner, cluster)
             for (owner, cluster), hosts in holders.items()
             if digest([cluster, LOCK_NAME], 12) in locks
+            or self._is_partly_unseen(cluster, hosts)
             or any(
                 host.hides_processes
                 or (slug(cluster) in host.rays if host.login.direct else host.rays)
                 for host in hosts
             )
         }
+
+    def _is_partly_unseen(self, cluster: str, hosts: Sequence[HostState]) -> bool:
+        """Whether another cluster, which holds these hosts, may have more that we do not see."""
+        claims = [host.claim for host in hosts if host.claim]
+        notes = (
+            note
+            for host in self.seen.values()
+            for note in (host.own_notes if hosts[0].is_our_users else host.notes)
+            if note.cluster == cluster
+        )
+        noted = max(notes, key=lambda note: note.generation, default=Note(cluster=cluster)).places
+        fullest = max(claims, key=lambda claim: claim.generation).places
+        # Its users may call a host by another name.
+        here = {host_name(x.places[x.node]) for x in claims if x.node in x.places}
+        here.update(self.seen)
+        nodes = {claim.node for claim in claims if not claim.places}
+        if not (noted or fullest):
+            return bool(cluster) and HEAD not in nodes
+        return any(
+            node not in nodes and host_name(login) not in here
+            for node, login in (*noted.items(), *fullest.items())
+        )
+
+    def _why_silent(self, node: str, host: str) -> str:
+        return (
+            f"{self.unreachable[host].rstrip('.')}. Its Ray may still run on {host}; if that host"
+            f" is gone for good, call forget({node!r})"
+        )
 
     def _allowed(self, group: str | None) -> set[str]:
         return set(map(host_name, shared_hosts(self.config, group)))
@@ -182,6 +227,8 @@ class Survey:
 
     def _describe(self, host: HostState) -> str:
         claim = host.claim
+        if self._is_free(host):
+            return host.unwritable
         if claim is None:
             others = ", ".join(f"the cluster {name}" for name in sorted(host.rays) if name)
             return f"runs {others or 'a Ray'}, which does not use the pool"

@@ -161,6 +161,11 @@ class LoginNode:
         # It fails for a job that has just ended. The queue tells what came of it.
         await self._run("scancel", f"{mark}; {scancel}; :")
 
+    async def set_down(self, down: bool) -> None:
+        """The mark goes with the last job's note. A full disk must not stand in `down`'s way."""
+        script = ': 2>/dev/null >"$notes/down"; :' if down else 'rm -f "$notes/down"'
+        await self._run("noting whether the cluster is down", script)
+
     async def clean_up(self, spec: NodeSpec) -> None:
         """A job that was lost has left its node's folder, which a shared home shows here too."""
         script = NodeShell(spec, self.runner).preamble + _script("forget", node=spec.name)

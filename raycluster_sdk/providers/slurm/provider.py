@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import attrs
+
 from raycluster_sdk.concurrency import Ticks, now
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import DeadlineError
-from raycluster_sdk.model.lease import Forecast
+from raycluster_sdk.model.lease import TAKEN_DOWN, Forecast
 from raycluster_sdk.model.names import HEAD, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.lock import hold_lock
@@ -73,7 +75,11 @@ class Slurm:
                     released=note.released,
                     given_back=note.given_back,
                 )
-        return found
+        ended = TAKEN_DOWN * queue.is_down
+        return {
+            node: attrs.evolve(machine, ended=ended, set_down=login.set_down)
+            for node, machine in found.items()
+        }
 
     async def forecast(self, specs: Sequence[NodeSpec]) -> Forecast:
         config = specs[0].config

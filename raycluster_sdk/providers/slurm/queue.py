@@ -133,6 +133,8 @@ class Queue:
     # The oldest first.
     jobs: tuple[Job, ...]
     notes: dict[str, Note]
+    # Whether `down` has begun.
+    is_down: bool = False
 
     def living(self) -> dict[str, Job]:
         """By node. A second job of one node gets another name, so that a plan removes it."""
@@ -226,7 +228,8 @@ def parse_queue(config: ClusterConfig, output: str) -> Queue:
             r"(?m)^note\|([\w.-]+)\|(\d+)(?:;([\w.-]+))?\|(\w+)\|(\d+)\|(.*)$", output
         )
     }
-    return Queue(tuple(sorted(jobs.values(), key=lambda job: job.id.number)), notes)
+    ordered = tuple(sorted(jobs.values(), key=lambda job: job.id.number))
+    return Queue(ordered, notes, is_down="down|" in output.splitlines())
 
 
 def _job(job_id: JobId, node: str, fields: Sequence[str], now: int) -> Job:

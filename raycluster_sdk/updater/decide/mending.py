@@ -10,6 +10,7 @@ from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.fields import changes
+from raycluster_sdk.updater.decide.heads import other_heads, silent_head
 from raycluster_sdk.updater.decide.intent import Mend
 from raycluster_sdk.updater.decide.mounts import needing_restart
 from raycluster_sdk.updater.decide.select import select
@@ -33,8 +34,8 @@ def triage(
     layout, head = snapshot.layout, snapshot.layout.head
     if head in snapshot.unreachable:
         return Triage(None, {head: str(snapshot.unreachable[head])})
-    if snapshot.ended:
-        return Triage(None, {head: f"{snapshot.ended}; only up() starts it"})
+    if snapshot.why_down:
+        return Triage(None, {head: f"{snapshot.why_down}; only up() starts it"})
     members, lease = snapshot.members, snapshot.states[head].lease
     if snapshot.roster is None and lease and lease.shows_intent:
         # Every machine was lost, and the records with them. `down` would have given them back.
@@ -43,6 +44,10 @@ def triage(
         return Triage(None, {head: "the cluster is down, or was never up; only up() starts it"})
     if snapshot.roster and snapshot.roster.head != head:
         return Triage(None, {head: f"another config has moved the head to {snapshot.roster.head}"})
+    if error := silent_head(snapshot):
+        return Triage(None, {head: str(error)})
+    if others := other_heads(snapshot):
+        return Triage(None, {head: f"{others[0]} runs a head too, and only up() stops that"})
     wanted = select(snapshot, Mend(nodes=members, images={}, keeps_files=frozenset())).wanted
     waiting = {x: str(snapshot.unreachable[x]) for x in wanted if x in snapshot.unreachable}
     waiting |= {x: "it is no member; only up() adds it" for x in wanted if x not in members}

@@ -36,6 +36,8 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
     # A name that is no worker's must not be visited; `check_worker` refuses it.
     if isinstance(intent, Cordon) and layout.group_of(intent.node):
         cordoned |= {intent.node}
+    if scale:
+        cordoned -= scale.release
     wanted, idle, targets = [layout.head], [], {}
 
     def reluctance(name: str) -> tuple[bool, ...]:
@@ -46,7 +48,8 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
             name in cordoned and not joined,
             scale is not None and name in scale.release,
             not joined,
-            name in cordoned,
+            # Nothing removes it, so it takes its place in the count first.
+            name not in cordoned,
             name in snapshot.unreachable,
             not snapshot.is_running(name),
             bool(record and (Step.START in record.pending or record.drain_reason)),

@@ -9,7 +9,7 @@ import attrs
 
 from raycluster_sdk.errors import RayClusterError
 from raycluster_sdk.model.door import DoorState
-from raycluster_sdk.model.lease import Forecast
+from raycluster_sdk.model.lease import TAKEN_DOWN, Forecast
 from raycluster_sdk.model.plan import Change
 from raycluster_sdk.model.ray_api import RayNode, Work
 from raycluster_sdk.model.record import Roster
@@ -67,6 +67,19 @@ class Snapshot:
         if head is None or head.ended or not head.lacks_machine:
             return head.ended if head else ""
         return next((state.ended for state in self.states.values() if state.ended), "")
+
+    @functools.cached_property
+    def why_down(self) -> str:
+        """Why nothing but `up` may start a node; empty if the cluster is meant to run."""
+        leases = {name: state.lease for name, state in self.states.items() if state.lease}
+        why = next((each.ended for each in leases.values() if each.ended), "")
+        # That is what a `down` leaves which could not reach a machine, nor end it from outside.
+        is_left = any(each.usable and not each.disposable for each in leases.values())
+        if is_left and (head := leases.get(self.layout.head)) and not head.id:
+            why = why or "its head's machine was given back"
+        if self.roster and self.roster.down:
+            why = TAKEN_DOWN
+        return self.ended or (why and f"the cluster is down, as {why}")
 
     def awaits_health(self, name: str) -> bool:
         """Whether a rollout changed the node, and ended before the cluster was healthy again."""

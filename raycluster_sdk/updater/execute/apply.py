@@ -117,6 +117,9 @@ class Apply:
     async def _change(self, on_accept: Callable[[], None]) -> None:
         context, records, outcome = self._context, self._context.records, self.outcome
         size, stages = len(context.snapshot.specs), self.plan.stages
+        if isinstance(context.diff.intent, Converge) and context.snapshot.why_down:
+            await context.requests.set_down(context.snapshot, False)
+            records.begin_anew()
         await compute(size, self._enrol)
         await records.publish()
         await refresh_touched(context)
@@ -130,8 +133,11 @@ class Apply:
             await records.publish()
         on_accept()
         await self._walk(stage for stage in stages if stage.phase is not Phase.PREPARE)
-        if removed := outcome.removed():
-            await compute(size, records.revise, strike=removed)
+        stopped = [
+            name for name, run in self.runs.items() if Step.STOP in run.begun - {*run.remaining}
+        ]
+        if (removed := outcome.removed()) or records.roster.former_heads:
+            await compute(size, records.revise, strike=removed, stopped=stopped)
             try:
                 await records.publish()
             except RayClusterError as error:
@@ -164,12 +170,16 @@ class Apply:
 
     async def _tear_down(self) -> None:
         snapshot, records = self._context.snapshot, self._context.records
+        await self._context.requests.set_down(snapshot, True)
+        await records.mark_down([name for name, run in self.runs.items() if run.remaining])
         for stage in self.plan.stages:
             await self._run_stage(stage)
         # A note on the head leads a later `down` to these, whatever its config lists.
         strays = [name for name in self.failed if name in snapshot.members]
         if strays and self._head in snapshot.states and self._head not in self.failed:
-            records.revise(add=strays, strike=self.outcome.removed())
+            records.revise(
+                add=strays, strike=self.outcome.removed() - (records.witnesses - {self._head})
+            )
             await records.save(self._head, Record(roster=records.roster))
 
     async def _run_stage(self, stage: Stage) -> None:

@@ -231,6 +231,7 @@ class NodeRun:
                 self._report(removed.kept)
                 await self._tell_head(removed)
         states[self.name] = NodeState(lease=state.lease)
+        await records.leave_word(self.name)
         if keeper == self.name:
             await records.save(self.name, record_with_volumes(None, records.roster, state))
 

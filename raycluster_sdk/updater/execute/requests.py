@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 
-from raycluster_sdk.concurrency import Latest, deadline, now
+from raycluster_sdk.concurrency import Latest, answering, deadline, now
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import DeadlineError
+from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.machine import Machine
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.nodes import lease_of, list_machines
 
 # Nodes that wait at the same time share a listing, or a refusal, that is no older than this.
@@ -59,6 +61,15 @@ class MachineRequests:
                 await self._provider.release(spec)
         finally:
             self._listing.expire()
+
+    async def set_down(self, snapshot: Snapshot, down: bool) -> None:
+        """Tell the source whether the cluster is to stay down, if it keeps that."""
+        leases = (state.lease for state in snapshot.states.values())
+        if tell := next(
+            (x.set_down for x in leases if isinstance(x, Machine) and x.set_down), None
+        ):
+            async with answering(HEAD, "noting whether the cluster is down"):
+                await tell(down)
 
     def _too_slow(self, spec: NodeSpec, step: str) -> DeadlineError:
         return DeadlineError(

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 import attrs
 
-from raycluster_sdk.concurrency import gather
+from raycluster_sdk.concurrency import for_each
+from raycluster_sdk.errors import RayClusterError, UnreachableError
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Record, Roster, Temporary
 from raycluster_sdk.model.state import Head, Node
@@ -37,6 +38,50 @@ class RecordWriter:
         self.roster = self._pointer = snapshot.roster or Roster(
             cluster_id=secrets.token_hex(8), generation=0, head=head, members=()
         )
+        # The nodes whose record outlives their removal, to say that the cluster is down.
+        self.witnesses: set[str] = set()
+
+    async def mark_down(self, names: Collection[str]) -> None:
+        """Write that the cluster is down, before any node stops, so that nothing starts it again.
+
+        A member that cannot be told may come back. A watch then asks the head; if it is the head
+        that was missed, it asks the workers.
+        """
+        snapshot, marked = self._snapshot, set[str]()
+        missed = set(snapshot.members).intersection(snapshot.unreachable)
+        self.roster = attrs.evolve(self.roster, down=True)
+        self._pointer = attrs.evolve(self._pointer, down=True)
+
+        async def mark(name: str) -> None:
+            if (record := self.states[name].record) is None:
+                return
+            record = attrs.evolve(record, roster=attrs.evolve(record.roster, down=True))
+            try:
+                await self._write(name, record)
+                marked.add(name)
+            except Exception as error:
+                # A full disk must not stand in the way of `down`.
+                missed.update([name] if isinstance(error, UnreachableError) else [])
+
+        await for_each(names, mark)
+        heads = {self.roster.head, *self.roster.former_heads}
+        if missed:
+            # A machine that is given back is never looked at again.
+            kept = heads if heads <= marked else marked
+            self.witnesses = {name for name in kept if self.states[name].lease is None}
+
+    async def leave_word(self, name: str) -> None:
+        """A witness that has been removed keeps its roster, and nothing else."""
+        if name in self.witnesses and (record := self._snapshot.states[name].record):
+            with contextlib.suppress(RayClusterError):
+                await self._write(name, Record(roster=attrs.evolve(record.roster, down=True)))
+
+    def begin_anew(self) -> None:
+        """For `up` after a `down` that has left something. Its marks then no longer count."""
+        if (old := self.roster).down:
+            self.roster = attrs.evolve(
+                old, cluster_id=secrets.token_hex(8), generation=old.generation + 1, down=False
+            )
 
     def revise(
         self,
@@ -46,6 +91,7 @@ class RecordWriter:
         targets: Mapping[str, int] | None = None,
         cordoned: Iterable[str] | None = None,
         python_envs: Iterable[Environment] = (),
+        stopped: Collection[str] = (),
     ) -> None:
         snapshot, old = self._snapshot, self.roster
         members = {member.name: member for member in old.members if member.name not in strike}
@@ -55,8 +101,15 @@ class RecordWriter:
                 members.pop(name, None)
                 parked[name] = snapshot.layout.member(snapshot.specs[name])
         members |= {name: snapshot.layout.member(snapshot.specs[name]) for name in add}
+        former_heads = tuple(
+            name
+            for name in dict.fromkeys((*old.former_heads, old.head))
+            if name in members and name != snapshot.layout.head and name not in stopped
+            if name not in snapshot.states or snapshot.states[name].head
+        )
         new = attrs.evolve(
             old,
+            former_heads=former_heads,
             head=snapshot.layout.head,
             members=tuple(members.values()),
             parked=tuple(member for name, member in parked.items() if name not in members),
@@ -90,13 +143,18 @@ class RecordWriter:
 
         # The head comes last: if it is new, the others must know of it before it is touched.
         head, *spares = self._keepers
-        await gather(*map(offer, spares))
+        records = {name: state.record for name, state in self.states.items() if state.record}
+        marked = [x for x, record in records.items() if record.roster.down and not self.roster.down]
+        await for_each([x for x in dict.fromkeys((*spares, *marked)) if x != head], offer)
         record = self.states[head].record
         if record is None or record.roster != self.roster:
             await self.save(head, record or Record(roster=self.roster))
 
     async def save(self, name: str, record: Record) -> None:
-        record, state = self.signed(name, record), self.states[name]
+        await self._write(name, self.signed(name, record))
+
+    async def _write(self, name: str, record: Record) -> None:
+        state = self.states[name]
         # Without a machine it waits, as each write is of the whole.
         if not state.lacks_machine:
             await self._provider.driver(Node(self._snapshot.specs[name], state, Head())).save(

@@ -38,7 +38,7 @@ def lease_of(spec: NodeSpec, machines: Mapping[str, Machine]) -> Machine | None:
     machine = machines.get(spec.name)
     if spec.login is not None or (machine or machines.get(HEAD, Machine())).is_engine:
         return None
-    if machine is None or not machine.usable:
+    if machine is None or not machine.usable or machine.silent:
         return machine or Machine()
     if machine.host is None:
         raise ConfigError(f"the source lists {machine.id} for {spec.name}, but gives no host")
@@ -60,13 +60,15 @@ async def observe(
     unseen = NodeState(lease=lease)
     if unseen.lacks_machine:
         return unseen
+    if lease and lease.silent:
+        raise UnreachableError(spec.name, lease.silent)
     try:
         async with answering(spec.name, "looking at it"):
             driver = provider.driver(Node(spec, unseen, _NO_HEAD))
             state = await driver.observe(with_files=with_files)
     except (UnreachableError, CommandError):
         now = lease and lease_of(spec, await list_machines(provider, spec.config))
-        if lease is None or now is None or (now.usable and now.id == lease.id):
+        if lease is None or now is None or (now.usable and now.id == lease.id and not now.silent):
             raise
         return await observe(provider, spec, now, with_files=with_files)
     # A source may well put several nodes on one machine.

@@ -119,6 +119,8 @@ def _rosters(snapshot: Snapshot) -> list[Roster]:
 def _newest(rosters: list[Roster]) -> Roster | None:
     """If the newest one is not complete, it gets every member that any of them names."""
     roster = max(rosters, key=lambda each: (each.generation, each.complete), default=None)
+    if roster and any(each.down for each in rosters):
+        roster = attrs.evolve(roster, down=True)
     if roster is None or roster.complete:
         return roster
     known = {member.name: member for each in rosters for member in each.members}

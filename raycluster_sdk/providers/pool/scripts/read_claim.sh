@@ -1,4 +1,4 @@
-# Prints a host's claim in $folder/$slot, and the signs of life there. Changes nothing.
+# Prints a host's claim in $folder/$slot, its notes, and the signs of life there. Changes nothing.
 : "${folder?}" "${slot?}"
 export LC_ALL=C
 exec 2>/dev/null
@@ -10,6 +10,14 @@ if [[ -f $file && ! -L $file && -s $file ]]; then
     echo "owner $(stat -c %U "$file")"
     head -c 200000 "$file" | { IFS= read -r token; IFS= read -r body; printf 'token %s\nbody %s\n' "$token" "$body"; }
 fi
+for file in "$folder"/note-*; do
+    [[ -f $file && ! -L $file ]] && IFS= read -rn 200000 body <"$file" || continue
+    if [[ -O $file ]]; then echo "own_note $body"; else echo "note $body"; fi
+done
+for place in "${folder%/*}" "$HOME"; do
+    [[ -w $place ]] && read -r blocks size inodes all < <(stat -fc '%a %S %d %c' "$place") || continue
+    ((blocks * size < 1048576 || (all > 0 && inodes < 20))) && echo "full $place"
+done
 # Where other users' processes are hidden, nobody can tell that their Ray has ended.
 [[ -e /proc/1/cmdline ]] || echo "hidden yes"
 # shellcheck disable=SC2013 # these paths hold no spaces

@@ -7,6 +7,7 @@ for name in "${names[@]}"; do
     [[ $name == . ]] && name=${SBATCH_CLUSTERS:-.}
     for place in ${name//,/ }; do places[$place]=asked; done
 done
+[[ -e $notes/down ]] && echo "down|"
 # The notes come first, since each is written after its job has been queued.
 for file in "$notes"/*.job; do
     read -r note 2>/dev/null <"$file" || continue

@@ -1,0 +1,93 @@
+"""One seed: a storm of events, and then the calm in which the cluster must come right."""
+
+import asyncio
+import contextlib
+import random
+import secrets
+import time
+from unittest import mock
+
+from raycluster_sdk.concurrency import now
+from tests.simulation.callers import LOCK_EXPIRY_S, SKEW
+from tests.simulation.events import EVENTS
+from tests.simulation.rules import CONVERGES
+from tests.simulation.site import Site
+from tests.support.clock import simulate
+
+KINDS = ("pool", "pool", "listed")
+_EVENTS_PER_SEED = 30
+
+
+def run(seed):
+    """Return the site, whose `rules.broken` has the verdict and whose `story` tells how."""
+    with _repeatable(seed):
+        return simulate(_run(seed))
+
+
+@contextlib.contextmanager
+def _repeatable(seed):
+    rng = random.Random(seed)
+    with (
+        mock.patch.object(time, "time", lambda: 1.8e9 + now() + SKEW.get()),
+        mock.patch.object(time, "monotonic", lambda: asyncio.get_running_loop().time()),
+        mock.patch.object(secrets, "token_hex", lambda size: rng.randbytes(size).hex()),
+        mock.patch.object(random, "SystemRandom", lambda: rng),
+    ):
+        yield
+
+
+async def _run(seed):
+    site = Site(seed, KINDS[seed % len(KINDS)])
+    rng = site.rng
+    if rng.random() < 0.8:
+        await site.callers[0].start("up")
+    site.is_stormy = True
+    for happen in rng.choices(list(EVENTS), list(EVENTS.values()), k=_EVENTS_PER_SEED):
+        await happen(site)
+        await asyncio.sleep(rng.choice([0.3, 3, 10, 30, 60]) * rng.random())
+    await _calm_down(site)
+    await _converge(site)
+    for caller in site.everyone:
+        await caller.kill()
+    for task in site.tasks:
+        # Only the library's own errors are to be expected.
+        if not task.cancelled() and task.exception():
+            site.rules.breach(CONVERGES, f"a call raised {task.exception()!r}")
+    return site
+
+
+async def _calm_down(site):
+    site.log("the faults stop")
+    site.is_stormy = False
+    for caller in site.everyone:
+        await caller.kill()
+    for faults in (site.off, site.full, *(caller.hidden for caller in site.everyone)):
+        faults.clear()
+    await asyncio.sleep(LOCK_EXPIRY_S + 1)
+
+
+async def _converge(site):
+    """One `up` is enough, a watch keeps the cluster whole, and `down` leaves nothing."""
+    caller, breach = site.callers[0], site.rules.breach
+    for rival in site.rivals:
+        await rival.start("down")
+    if error := await caller.start("up", force=True):
+        return breach(CONVERGES, f"up raised {error!r}")
+    caller.start("watch")
+    site.rng.choice([node for _, node in site.nodes() if node.ray]).stop()
+    await asyncio.sleep(100)
+    await caller.kill()
+    if (plan := await caller.cluster.plan()) or len(site.heads()) != 1:
+        return breach(CONVERGES, f"{len(site.heads())} heads, and a watch left {plan}")
+    # Only a caller that lists a host can find what is on no other.
+    for each in site.callers:
+        if error := await each.start("down"):
+            return breach(CONVERGES, f"down raised {error!r}")
+    await asyncio.sleep(1)
+    found = [(host, node) for host, node in site.nodes() if host not in site.rules.taken_over]
+    left = [f"{node.name} on {host.name}" for host, node in found]
+    for host in site.world.hosts.values():
+        if host.claim or host.locks or (host.pool_notes and not site.rules.head_was_forgotten):
+            left.append(f"a claim, a lock or a note on {host.name}")
+    if left:
+        breach(CONVERGES, f"down left {left}")

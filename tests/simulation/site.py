@@ -1,0 +1,77 @@
+"""The hosts, the callers and the jobs of one seed."""
+
+import random
+
+from raycluster_sdk import ClusterConfig
+from raycluster_sdk.concurrency import now
+from raycluster_sdk.fake.world import World
+from tests.simulation.callers import Caller
+from tests.simulation.rules import Rules
+
+CLUSTER = "ours"
+
+
+class Site:
+    """Three callers share one cluster. In a pool, a fourth has a cluster of its own."""
+
+    def __init__(self, seed, kind):
+        self.rng = rng = random.Random(f"{kind} {seed}")
+        self.kind, self.world, self.rules = kind, World(), Rules(self)
+        self.hosts = [f"h{number}" for number in range(rng.randint(5, 7))]
+        self.off, self.full = set(), set()
+        self.is_stormy = False
+        self.story, self.tasks = [], []
+        workers = rng.randint(1, 3)
+        lists = self._pool_lists() if kind == "pool" else self._listed_hosts(workers)
+        self.callers = [
+            Caller(self, name, hosts, self._config(CLUSTER, hosts, workers))
+            for name, hosts in zip(("ann", "bob", "cy"), lists, strict=True)
+        ]
+        self.rivals = []
+        if kind == "pool" and rng.random() < 0.4:
+            hosts = rng.sample(self.hosts, rng.randint(2, 4))
+            self.rivals = [Caller(self, "rival", hosts, self._config("theirs", hosts, 1))]
+        for caller in self.everyone:
+            self.log(f"{caller.name} lists {caller.hosts}; its clock is {caller.skew:.0f} s off")
+
+    @property
+    def everyone(self):
+        return self.callers + self.rivals
+
+    def log(self, line):
+        self.story.append(f"{now():8.2f} {line}")
+
+    def nodes(self, cluster=CLUSTER):
+        """Each node of the cluster that has anything, with its host."""
+        return [
+            (host, node)
+            for host in self.world.hosts.values()
+            for node in host.nodes.values()
+            if node.cluster == cluster and (node.record or node.ray)
+        ]
+
+    def heads(self, cluster=CLUSTER):
+        return [(host, node) for host, node in self.nodes(cluster) if node.head]
+
+    def _pool_lists(self):
+        """Any two have a host in common."""
+        rng, hosts = self.rng, self.hosts
+        if rng.random() < 0.5:
+            return [hosts] * 3
+        return [hosts, *(rng.sample(hosts, rng.randint(4, len(hosts))) for _ in range(2))]
+
+    def _listed_hosts(self, workers):
+        """The last caller's config may have the head elsewhere."""
+        hosts = self.hosts[: workers + 1]
+        moved = self.rng.choice([hosts, hosts, hosts[::-1], [self.hosts[-1], *hosts[1:]]])
+        return [hosts, hosts, moved]
+
+    def _config(self, name, hosts, workers):
+        keys = {"provider": {"type": "pool", "hosts": hosts}, "min_workers": workers}
+        if self.kind == "listed":
+            provider = {"type": "local", "head_ip": hosts[0], "worker_ips": hosts[1:]}
+            keys = {"provider": provider, "min_workers": 1, "initial_count": workers}
+        limits = {"lock_timeout_s": 3, "drain_timeout_s": 5}
+        return ClusterConfig.from_dict(
+            {"cluster_name": name, "setup_commands": ["set up"], "update": limits, **keys}
+        )
