@@ -7,25 +7,33 @@ import contextlib
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
+import attrs
+
 from raycluster_sdk.cluster.polling import Duty, Loop, check_interval
 from raycluster_sdk.concurrency import compute
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
     ApplyError,
     ClusterBusyError,
+    ConfigError,
     RayClusterError,
     StalePlanError,
     some,
 )
 from raycluster_sdk.model.plan import Action, Plan
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.intent import Mend
 from raycluster_sdk.updater.decide.mending import Triage, triage
 from raycluster_sdk.updater.decide.resolve import LocalFiles
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import with_basis
-from raycluster_sdk.updater.observe.local_files import mount_source, read_local_files
+from raycluster_sdk.updater.observe.local_files import (
+    mount_source,
+    read_what_is_there,
+    with_stand_ins,
+)
 from raycluster_sdk.updater.observe.source_code import scan_source
 from raycluster_sdk.updater.planner import make_diff
 
@@ -34,7 +42,7 @@ from raycluster_sdk.updater.planner import make_diff
 async def watching(loop: Loop, interval: float) -> AsyncIterator[None]:
     check_interval(interval)
     await loop.handle.layout()
-    files = await read_local_files(loop.handle.config, loop.handle.session.scanner)
+    files, _ = await read_what_is_there(loop.handle.config, loop.handle.session.scanner)
     async with loop.running(Watcher(loop, interval, files)):
         yield
 
@@ -45,8 +53,10 @@ class Watcher(Duty):
 
     def __init__(self, loop: Loop, interval: float, files: LocalFiles) -> None:
         super().__init__(loop, interval)
-        # The nodes whose latest mending failed.
-        self._failed: set[str] = set()
+        # The nodes whose latest mending had files to send, and failed.
+        self._failed_copies: set[str] = set()
+        # What was last read without a fault, and for which config.
+        self._last_read: tuple[ClusterConfig, LocalFiles] | None = None
         # Digests that our sources have had since the nodes last matched them.
         self._ours = _digests(files)
         # The nodes and the sources as they were when there last was nothing to do.
@@ -59,7 +69,10 @@ class Watcher(Duty):
 
     async def act(self, snapshot: Snapshot) -> None:
         session, config = self.handle.session, snapshot.layout.config
-        files = await read_local_files(config, session.scanner)
+        files, problems = await read_what_is_there(config, session.scanner)
+        if problems:
+            self.loop.notice(f"watching goes on without a source: {ConfigError(problems)}")
+            files = with_stand_ins(files, snapshot)
         # Taken, so that a folder that has left the project fails one round at most.
         folders, self._editables = self._editables, set()
         code = [await scan_source(each, config, session.scanner) for each in folders]
@@ -68,36 +81,46 @@ class Watcher(Duty):
         self._ours |= sources
         if self._calm and self._calm[0] is snapshot and self._calm[1] == sources:
             return
-        wanted = await compute(len(snapshot.specs), snapshot.with_files, files)
-        wanted = await session.pin_python_envs(wanted)
-        code = [
-            x for each in wanted.layout.files.python_envs.values() for x in each.mounts.values()
-        ]
-        self._editables = {tree.source for tree in code}
-        self._ours |= {tree.digest for tree in code}
+        wanted = await self._wanted(snapshot, files)
         found = await self._triage(wanted)
         if self.loop.is_overtaken(config):
             return
         self._report(found)
         self._calm = None if found.intent else (snapshot, sources)
+        recorded = (state.record for state in snapshot.states.values() if state.record)
+        still_there = {digest for record in recorded for digest in record.mounts.values()}
+        self._ours = sources | _digests(wanted.layout.files) | (self._ours & still_there)
         if found.intent is not None:
             self.loop.look_again()
             await self._mend(found.intent)
-        elif not found.deferred:
-            recorded = (state.record for state in snapshot.states.values() if state.record)
-            still_there = {digest for record in recorded for digest in record.mounts.values()}
-            self._ours = sources | (self._ours & still_there)
+
+    async def _wanted(self, snapshot: Snapshot, files: LocalFiles) -> Snapshot:
+        """Add Serve's file and the Python environments; if need be, as they last were."""
+        config = snapshot.layout.config
+        try:
+            whole = await with_serve_document(files, config)
+            snapshot = await compute(len(snapshot.specs), snapshot.with_files, whole)
+            snapshot = await self.handle.session.pin_python_envs(snapshot)
+        except ConfigError as error:
+            if self._last_read is None or self._last_read[0] is not config:
+                raise
+            self.loop.notice(f"watching goes on with what it last read: {error}")
+            files = attrs.evolve(self._last_read[1], trees=files.trees, token=files.token)
+            return await compute(len(snapshot.specs), snapshot.with_files, files)
+        self._last_read = config, snapshot.layout.files
+        self._editables = {tree.source for tree in _code(snapshot.layout.files)}
+        self._ours |= _digests(snapshot.layout.files)
+        return snapshot
 
     async def _triage(self, snapshot: Snapshot) -> Triage:
         def decide() -> Triage:
-            return triage(snapshot, set(self._with_others_files(snapshot)), self._is_paused)
+            others = set(self._with_others_files(snapshot))
+            return triage(snapshot, others, self._failed_copies, self._is_paused)
 
         return await compute(len(snapshot.specs), decide)
 
     def _is_paused(self, action: Action) -> bool:
-        """A node that started well must not run older files than the others meanwhile."""
-        waits = action.node in self._failed or Step.START in action.steps
-        return waits and self.loop.backoff.holds(action.node)
+        return self.loop.backoff.holds(_pause_of(action))
 
     def _with_others_files(self, snapshot: Snapshot) -> Iterable[str]:
         for name, state in snapshot.states.items():
@@ -132,7 +155,7 @@ class Watcher(Duty):
             await self._apply(operation.config, plan, intent)
 
     async def _apply(self, config: ClusterConfig, plan: Plan, intent: Mend) -> None:
-        names = [action.node for action in plan.actions]
+        actions, failed = {action.node: action for action in plan.actions}, list[str]()
         # A node that dies again soon is held back too, though its start succeeded.
         pausing = [action.node for action in plan.actions if Step.START in action.steps]
         try:
@@ -144,18 +167,29 @@ class Watcher(Duty):
             self.loop.notice(f"watching waits: {error}")
             return
         except RayClusterError as error:
-            pausing = list(error.failed) if isinstance(error, ApplyError) else names
+            failed = list(error.failed if isinstance(error, ApplyError) else actions)
             # The workers may yet be mended without the head.
-            pausing = [self.loop.head] if self.loop.head in pausing else pausing
+            pausing = [self.loop.head] if self.loop.head in failed else failed
             self.loop.notice(
                 f"watching could not mend {some(pausing)}, and will try again: {error}"
             )
-            self._failed.update(pausing)
-        else:
-            self._failed.difference_update(names)
+        self._failed_copies.difference_update(actions)
+        self._failed_copies.update(
+            name for name in failed if name in actions and Step.FILES in actions[name].steps
+        )
         for name in pausing:
-            self.loop.backoff.add(name, 2 * self.interval)
+            pause = _pause_of(actions[name]) if name in actions else name
+            self.loop.backoff.add(pause, 2 * self.interval)
+
+
+def _pause_of(action: Action) -> str:
+    """A node that has just started still gets edits, and a failed copy holds up no start."""
+    return action.node if Step.START in action.steps else f"{action.node}, while it runs"
+
+
+def _code(files: LocalFiles) -> list[Tree]:
+    return [tree for each in files.python_envs.values() for tree in each.mounts.values()]
 
 
 def _digests(files: LocalFiles) -> frozenset[str]:
-    return frozenset(tree.digest for tree in files.trees.values())
+    return frozenset(tree.digest for tree in (*files.trees.values(), *_code(files)))

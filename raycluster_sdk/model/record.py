@@ -91,6 +91,8 @@ class Roster:
     former_heads: tuple[str, ...] = ()
     # `down` has begun. That is final for the `cluster_id`, whatever the generation.
     down: bool = False
+    # By node: the image's name and the build that it had when a change last ran to its end.
+    builds: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
     temporary: Temporary | None = None
     # What the present and the last few `python_env` sections were resolved to, the newest first.
     pins: tuple[Pins, ...] = ()
@@ -116,6 +118,7 @@ class Record:
         gcs_port: Where the head's GCS really listened; a user's commands need not heed `ports`.
         has_dashboard: Whether the head's last start brought up a dashboard.
         versions: The versions that Ray last started with.
+        build: The image's name and the id of the build that Ray last started in.
         serving: A change is pending, but the head that ran before it has not been stopped.
         volumes: The volumes that the node has or has inherited.
         drain_reason: Why Ray's latest start here was drained, which cannot be taken back.
@@ -139,6 +142,7 @@ class Record:
     gcs_port: int | None = None
     has_dashboard: bool = False
     versions: Versions | None = None
+    build: tuple[str, str] | None = None
     serving: bool = False
     volumes: tuple[Volume, ...] = ()
     drain_reason: str = ""

@@ -45,7 +45,7 @@ from raycluster_sdk.updater.decide.volumes import deletes_volumes
 from raycluster_sdk.updater.execute.apply import Apply
 from raycluster_sdk.updater.execute.outcome import Outcome
 from raycluster_sdk.updater.execute.resuming import StateLost
-from raycluster_sdk.updater.execute.rollback import images_in_use, rollback_intent
+from raycluster_sdk.updater.execute.rollback import rollback_intent
 from raycluster_sdk.updater.execute.roster import RecordWriter
 from raycluster_sdk.updater.execute.waiting import WorkInTheWay, wait_for_work
 from raycluster_sdk.updater.kept import delete_kept
@@ -221,12 +221,11 @@ class Operation:
         consent.check_conflicts(diff.plan)
         if not consent.wait_s:
             consent.check_killed(diff.plan.killed_jobs)
-        before = images_in_use(diff) if self.config.update.rollback else {}
         attempt = await self._attempt(diff, consent)
         try:
             return await attempt.run(self.on_accept)
         except ApplyError as error:
-            intent = rollback_intent(attempt, before)
+            intent = rollback_intent(attempt, diff)
             if intent is None:
                 raise
             restored = await self._roll_back(intent, diff.snapshot, consent)

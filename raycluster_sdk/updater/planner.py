@@ -6,7 +6,7 @@ import attrs
 
 from raycluster_sdk.concurrency import compute, deadline, gather
 from raycluster_sdk.config.variables import values_of
-from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError
+from raycluster_sdk.errors import ConfigError, NotRunningError, StalePlanError, UnreachableError
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
@@ -32,6 +32,8 @@ _TEARDOWN_PATIENCE_S = 5
 
 async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
     diff = await _decide(provider, snapshot, intent)
+    if isinstance(intent, Mend) and (held := intent.keeps_files & {*nodes_to_sync(diff.plan)}):
+        raise StalePlanError([f"node {name}" for name in sorted(held)])
     if asking := [each.node for each in diff.plan.actions if Step.ACQUIRE in each.steps]:
         snapshot = await with_forecast(provider, diff.snapshot, asking)
         diff = await compute(len(snapshot.specs), compute_diff, snapshot, intent)

@@ -78,6 +78,11 @@ class Session:
         self, config: ClusterConfig, intent: Intent, remembered: Roster | None
     ) -> Snapshot:
         """Read the local files and the nodes, and pin the Python environments."""
+        if isinstance(intent, Mend):
+            found = await survey(
+                self.provider, await self.layout(config, intent), intent, remembered
+            )
+            return await compute(len(found.specs), found.with_files, intent.files)
         snapshot = await self._read(config, intent, remembered)
         return await self.pin_python_envs(snapshot) if starts_nodes(intent) else snapshot
 

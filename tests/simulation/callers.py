@@ -178,6 +178,7 @@ class Caller:
                 self.site.log(f"{self.name}: {call} raised {type(error).__name__}: {error}")
                 return error
             self.site.log(f"{self.name}: {call} is done")
+            return None
 
         self.site.log(f"{self.name}: {call} {arguments or ''} {keys or ''}")
         self.force, self.is_watching = keys.get("force", False), call == "watch"

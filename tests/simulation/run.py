@@ -46,7 +46,8 @@ async def _run(seed):
         await happen(site)
         await asyncio.sleep(rng.choice([0.3, 3, 10, 30, 60]) * rng.random())
     await _calm_down(site)
-    await _converge(site)
+    if failure := await _converge(site):
+        site.rules.breach(CONVERGES, failure)
     for caller in site.everyone:
         await caller.kill()
     for task in site.tasks:
@@ -67,27 +68,31 @@ async def _calm_down(site):
 
 
 async def _converge(site):
-    """One `up` is enough, a watch keeps the cluster whole, and `down` leaves nothing."""
-    caller, breach = site.callers[0], site.rules.breach
+    """One `up` is enough, a watch keeps the cluster whole, and `down` leaves nothing.
+
+    Return what is amiss.
+    """
+    caller = site.callers[0]
     for rival in site.rivals:
         await rival.start("down")
     if error := await caller.start("up", force=True):
-        return breach(CONVERGES, f"up raised {error!r}")
+        return f"up raised {error!r}"
     caller.start("watch")
     site.rng.choice([node for _, node in site.nodes() if node.ray]).stop()
     await asyncio.sleep(100)
     await caller.kill()
-    if (plan := await caller.cluster.plan()) or len(site.heads()) != 1:
-        return breach(CONVERGES, f"{len(site.heads())} heads, and a watch left {plan}")
+    # Listed hosts lead to another caller's head only if that was ever heard of.
+    is_apart = site.kind == "listed" and site.rules.head_was_forgotten
+    if (plan := await caller.cluster.plan()) or not (len(site.heads()) == 1 or is_apart):
+        return f"{len(site.heads())} heads, and a watch left {plan}"
     # Only a caller that lists a host can find what is on no other.
     for each in site.callers:
         if error := await each.start("down"):
-            return breach(CONVERGES, f"down raised {error!r}")
+            return f"down raised {error!r}"
     await asyncio.sleep(1)
     found = [(host, node) for host, node in site.nodes() if host not in site.rules.taken_over]
     left = [f"{node.name} on {host.name}" for host, node in found]
     for host in site.world.hosts.values():
         if host.claim or host.locks or (host.pool_notes and not site.rules.head_was_forgotten):
             left.append(f"a claim, a lock or a note on {host.name}")
-    if left:
-        breach(CONVERGES, f"down left {left}")
+    return f"down left {left}" if left else ""

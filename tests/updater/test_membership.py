@@ -167,10 +167,11 @@ async def test_a_dead_head_can_be_replaced_and_forgotten(running, connect, fake)
     await running(hosts("abcd"))
     fake.outage("h")
     cluster = connect(hosts("abcd", head="x"))
-    with pytest.raises(ApplyError) as raised:
-        await cluster.up()
-    assert list(raised.value.failed) == ["h"]
+    with pytest.raises(UnreachableError, match=r"head may still run there.*forget\('h'\)"):
+        await cluster.up(force=True)
+    assert steps(fake) == []
     await cluster.forget("h")
+    await cluster.up()
     assert not await cluster.plan()
     assert (await cluster.status()).ready
 
@@ -187,9 +188,9 @@ async def test_a_host_of_a_namesake_is_not_taken(running, connect, fake):
 
 async def test_on_ready_does_not_wait_for_a_removed_host_that_is_down(running, connect, fake):
     await running(hosts("ab"))
-    fake.outage("h")
-    cluster = connect(hosts("ab", head="x", hooks={"on_ready": ["go"]}))
-    with pytest.raises(ApplyError, match="failed on h"):
+    fake.outage("b")
+    cluster = connect(hosts("a", head="x", hooks={"on_ready": ["go"]}))
+    with pytest.raises(ApplyError, match="failed on b"):
         await cluster.up()
     assert steps(fake)[-1] == "x on_ready"
 

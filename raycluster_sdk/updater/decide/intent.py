@@ -15,7 +15,7 @@ from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.model.record import JobRun
 
 if TYPE_CHECKING:
-    from raycluster_sdk.updater.decide.resolve import Layout
+    from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
 
 Images = Mapping[str, tuple[str, str]]
 """An image's name and its build's id, by node."""
@@ -76,6 +76,8 @@ class Mend:
     images: Images
     # Nodes whose mounted files are left as they are.
     keeps_files: frozenset[str]
+    # The sources as they were read when this was decided. They may never hold still.
+    files: LocalFiles
 
 
 @attrs.frozen(kw_only=True)

@@ -8,6 +8,7 @@ import attrs
 
 from raycluster_sdk.model.plan import Action
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.updater.decide.builds import builds_to_mend_with
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.fields import changes
 from raycluster_sdk.updater.decide.heads import other_heads, silent_head
@@ -15,6 +16,9 @@ from raycluster_sdk.updater.decide.intent import Mend
 from raycluster_sdk.updater.decide.mounts import needing_restart
 from raycluster_sdk.updater.decide.select import select
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+
+# The digest of a tree that stands in for a source which cannot be read. It is never sent.
+UNREAD = "unread"
 
 
 @attrs.frozen
@@ -28,7 +32,10 @@ class Triage:
 
 
 def triage(
-    snapshot: Snapshot, others_files: Collection[str], is_paused: Callable[[Action], bool]
+    snapshot: Snapshot,
+    others_files: Collection[str],
+    failed_copies: Collection[str],
+    is_paused: Callable[[Action], bool],
 ) -> Triage:
     """`others_files` are the nodes whose mounts another client has sent since we did."""
     layout, head = snapshot.layout, snapshot.layout.head
@@ -48,24 +55,16 @@ def triage(
         return Triage(None, {head: str(error)})
     if others := other_heads(snapshot):
         return Triage(None, {head: f"{others[0]} runs a head too, and only up() stops that"})
-    wanted = select(snapshot, Mend(nodes=members, images={}, keeps_files=frozenset())).wanted
+    intent = Mend(nodes=members, images={}, keeps_files=frozenset(), files=layout.files)
+    wanted = select(snapshot, intent).wanted
     waiting = {x: str(snapshot.unreachable[x]) for x in wanted if x in snapshot.unreachable}
     waiting |= {x: "it is no member; only up() adds it" for x in wanted if x not in members}
     strangers = (name for name in members if not layout.allows(name))
     waiting |= dict.fromkeys(strangers, "it is a member, but this config does not have it")
     members = frozenset(wanted).difference(waiting)
     held = {name: why for name in members if (why := _held_files(snapshot, name, others_files))}
-    intent = Mend(
-        nodes=members,
-        keeps_files=frozenset(held),
-        # A name that points at a new build is a change, and no drift.
-        images={
-            name: (image, container.image_id)
-            for name in members
-            if (image := snapshot.specs[name].settings.image)
-            if (container := snapshot.states[name].container)
-        },
-    )
+    images = builds_to_mend_with(snapshot, members)
+    intent = attrs.evolve(intent, nodes=members, images=images, keeps_files=frozenset(held))
     diff = compute_diff(snapshot, intent)
     differing = {name: why for name in members if (why := _other_settings(diff, name))}
 
@@ -87,15 +86,40 @@ def triage(
         now = frozenset(
             x.node for x in compute_diff(snapshot, attrs.evolve(intent, nodes=now)).plan.actions
         )
-    deferred = len(now) < len(allowed)
-    return Triage(
-        attrs.evolve(intent, nodes=now) if now else None,
-        waiting | held | halted | differing,
-        deferred,
+    chosen = _ray_first(diff, attrs.evolve(intent, nodes=now), failed_copies) if now else None
+    return Triage(chosen, waiting | held | halted | differing, deferred=len(now) < len(allowed))
+
+
+def _ray_first(diff: Diff, intent: Mend, failed_copies: Collection[str]) -> Mend:
+    """A copy may fail whenever its source is written to, so edits wait until Ray runs again."""
+    snapshot = diff.snapshot
+    starting = intent.nodes.intersection(x.node for x in diff.plan.actions if Step.START in x.steps)
+    if not starting:
+        return intent
+    whole = {name for name in starting if name in failed_copies or _has_whole_copy(snapshot, name)}
+    intent = attrs.evolve(intent, nodes=starting)
+    without = compute_diff(snapshot, attrs.evolve(intent, keeps_files=starting)).plan.actions
+    whole.difference_update(each.node for each in without if Step.FILES in each.steps)
+    return attrs.evolve(intent, keeps_files=intent.keeps_files | whole)
+
+
+def _has_whole_copy(snapshot: Snapshot, name: str) -> bool:
+    """Whether the node's mounts are as they were last sent, whatever their sources hold by now."""
+    state = snapshot.states[name]
+    sent = state.record.mounts if state.record else {}
+    return all(
+        (found := (state.mounts or {}).get(target)) and found.digest == digest and not found.drifted
+        for target, digest in sent.items()
     )
 
 
 def _held_files(snapshot: Snapshot, name: str, others_files: Collection[str]) -> str:
+    if any(
+        mount.tree.digest == UNREAD for mount in snapshot.specs[name].settings.file_mounts.values()
+    ):
+        return (
+            "its files stay as they are, and it is not set up anew, until all sources can be read"
+        )
     if name in others_files:
         return "its mounted files come from another client, and only up() replaces them"
     if edited := needing_restart(snapshot.specs[name], snapshot.states[name]):

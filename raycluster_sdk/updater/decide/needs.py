@@ -246,6 +246,10 @@ class Needs:
             self.add(REPLACE, Change("run_options", "--env-file as it was", "as it is now"))
 
     def _add_unfinished(self, record: Record) -> None:
+        if self.keeps_files and record.versions and Step.SETUP not in record.pending:
+            # A copy that failed must not keep Ray from starting again.
+            left = tuple(step for step in record.pending if step is not Step.FILES)
+            record = attrs.evolve(record, pending=left)
         self.unfinished = record.pending
         self.changes_setup |= Step.SETUP in record.pending
         if Step.RELEASE in record.pending:

@@ -133,11 +133,9 @@ class Apply:
             await records.publish()
         on_accept()
         await self._walk(stage for stage in stages if stage.phase is not Phase.PREPARE)
-        stopped = [
-            name for name, run in self.runs.items() if Step.STOP in run.begun - {*run.remaining}
-        ]
-        if (removed := outcome.removed()) or records.roster.former_heads:
-            await compute(size, records.revise, strike=removed, stopped=stopped)
+        before = records.roster
+        await compute(size, self._conclude)
+        if records.roster != before:
             try:
                 await records.publish()
             except RayClusterError as error:
@@ -166,6 +164,19 @@ class Apply:
             add=members,
             targets=selection.targets if isinstance(intent, Converge | Scale) else None,
             cordoned=sorted({*others, *selection.cordoned}),
+        )
+
+    def _conclude(self) -> None:
+        """Bring the roster up to what the stages have done."""
+        context, outcome = self._context, self.outcome
+        done = {name: run.begun.difference(run.remaining) for name, run in self.runs.items()}
+        settled = {name for name in done if Step.ACQUIRE in done[name]}
+        if isinstance(context.diff.intent, Converge) and not outcome.halted:
+            settled.update(context.states)
+        context.records.revise(
+            strike=outcome.removed(),
+            stopped={name for name in done if Step.STOP in done[name]},
+            settled=settled,
         )
 
     async def _tear_down(self) -> None:

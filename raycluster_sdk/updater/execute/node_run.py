@@ -158,7 +158,10 @@ class NodeRun:
                 made = state.container and state.container.id
                 await self._finish(step, container_id=made, fields=self._fields())
             case Step.START:
-                await self._finish(step, **await self._start())
+                facts, image = await self._start(), self._spec.settings.image
+                container = context.states[self.name].container
+                ran = (image, container.image_id) if image and container else None
+                await self._finish(step, **facts, build=ran)
                 if self._spec.is_head:
                     context.head.ready.set()
             case Step.SERVICES:

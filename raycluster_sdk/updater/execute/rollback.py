@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff
-from raycluster_sdk.updater.decide.fields import recorded_image
-from raycluster_sdk.updater.decide.intent import Images, Rollback
+from raycluster_sdk.updater.decide.intent import Converge, Rollback
 from raycluster_sdk.updater.execute.apply import Apply
 
 
-def images_in_use(diff: Diff) -> Images:
-    """The name and id of each wanted node's image, where it has been fully set up."""
-    specs, states = diff.snapshot.specs, diff.snapshot.states
-    return {
-        name: (recorded_image(specs[name], state) or image_id, image_id)
-        for name in diff.selection.wanted
-        if (state := states.get(name)) and state.container and state.record
-        if Step.START not in state.record.pending and "image" in state.record.fields
-        for image_id in [state.container.image_id]
-    }
+def rollback_intent(attempt: Apply, diff: Diff) -> Rollback | None:
+    """None unless a node failed after it was stopped for a new image.
 
-
-def rollback_intent(attempt: Apply, before: Images) -> Rollback | None:
-    """None unless a node failed after it was stopped for a new image."""
-    changed = {name: run for name, run in attempt.runs.items() if run.touched and name in before}
-    if not any(
-        name in attempt.failed and reason.field in ("image", "image_id")
-        for name, run in changed.items()
-        for reason in run.action.reasons
-    ):
+    The roster says what to go back to, so the change may have been begun by an earlier call.
+    """
+    snapshot, before = diff.snapshot, attempt.roster.builds
+    if not (snapshot.layout.config.update.rollback and isinstance(diff.intent, Converge)):
         return None
-    return Rollback(nodes=frozenset(changed), images=before)
+    wanted = [name for name in diff.selection.wanted if name in before and name in snapshot.states]
+    runs = {name: run for name in wanted if (run := attempt.runs.get(name)) and run.touched}
+
+    def had_moved(name: str) -> bool:
+        state = snapshot.states[name]
+        if state.container is None:
+            return (
+                state.record is not None and snapshot.specs[name].settings.image != before[name][0]
+            )
+        return state.container.image_id != before[name][1]
+
+    moved = set(filter(had_moved, wanted))
+    moved.update(
+        name
+        for name, run in runs.items()
+        if any(reason.field in ("image", "image_id") for reason in run.action.reasons)
+    )
+    if moved.intersection(runs).isdisjoint(attempt.failed):
+        return None
+    return Rollback(nodes=frozenset({*moved, *runs}), images={x: before[x] for x in wanted})

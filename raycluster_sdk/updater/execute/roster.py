@@ -14,6 +14,7 @@ from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Record, Roster, Temporary
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.updater.decide.builds import builds_in_use
 from raycluster_sdk.updater.decide.python_env import pins_to_keep
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.volumes import is_parked
@@ -92,7 +93,9 @@ class RecordWriter:
         cordoned: Iterable[str] | None = None,
         python_envs: Iterable[Environment] = (),
         stopped: Collection[str] = (),
+        settled: Collection[str] = (),
     ) -> None:
+        """The builds of the `settled` nodes become what a later rollback goes back to."""
         snapshot, old = self._snapshot, self.roster
         members = {member.name: member for member in old.members if member.name not in strike}
         parked = {member.name: member for member in old.parked if member.name not in strike}
@@ -107,8 +110,11 @@ class RecordWriter:
             if name in members and name != snapshot.layout.head and name not in stopped
             if name not in snapshot.states or snapshot.states[name].head
         )
+        builds = {**builds_in_use(snapshot, self.states)}
+        builds |= {name: build for name, build in old.builds.items() if name not in settled}
         new = attrs.evolve(
             old,
+            builds={name: builds[name] for name in members if name in builds},
             former_heads=former_heads,
             head=snapshot.layout.head,
             members=tuple(members.values()),
@@ -121,7 +127,7 @@ class RecordWriter:
         self.roster = new if new == old else attrs.evolve(new, generation=old.generation + 1)
         keepers = tuple(members[name] for name in self._keepers if name in members)
         self._pointer = attrs.evolve(
-            self.roster, members=keepers, parked=(), pins=(), complete=False
+            self.roster, members=keepers, parked=(), pins=(), builds={}, complete=False
         )
 
     def mark_temporary(self, temporary: Temporary | None) -> None:

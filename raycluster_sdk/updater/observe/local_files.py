@@ -8,6 +8,8 @@ import os
 import socket
 from pathlib import Path
 
+import attrs
+
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.mounts import all_mounts, mounts_of
@@ -18,12 +20,31 @@ from raycluster_sdk.files.inline import inline_tree
 from raycluster_sdk.files.scan import Scanner
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.tree import Tree
+from raycluster_sdk.updater.decide.fields import is_recorded
+from raycluster_sdk.updater.decide.mending import UNREAD
 from raycluster_sdk.updater.decide.resolve import LocalFiles
+from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 _TOKEN_FILE = "~/.ray/auth_token"
 
 
 async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFiles:
+    files, problems = await read_what_is_there(config, scanner)
+    if problems:
+        raise ConfigError(problems)
+    return await with_serve_document(files, config)
+
+
+async def with_serve_document(files: LocalFiles, config: ClusterConfig) -> LocalFiles:
+    serve = await asyncio.to_thread(read_document, config) if config.serve else None
+    return attrs.evolve(files, serve=serve)
+
+
+async def read_what_is_there(
+    config: ClusterConfig, scanner: Scanner
+) -> tuple[LocalFiles, list[Problem]]:
+    """The mounts. A source that cannot be read has a problem, and no tree."""
     trees, problems, token = {}, [], None
     on_head = {key for key, _ in mounts_of(config, None).values()}
     for key, mount in all_mounts(config):
@@ -48,10 +69,25 @@ async def read_local_files(config: ClusterConfig, scanner: Scanner) -> LocalFile
             inside = source / "auth_token" if source.is_dir() else source
             if inside.name == "auth_token":
                 token = await asyncio.to_thread(_read_token, inside)
-    if problems:
-        raise ConfigError(problems)
-    serve = await asyncio.to_thread(read_document, config) if config.serve else None
-    return LocalFiles(trees, token, serve=serve)
+    return LocalFiles(trees, token), problems
+
+
+def with_stand_ins(files: LocalFiles, snapshot: Snapshot) -> LocalFiles:
+    """Take each source that could not be read for what the nodes' records say that it was."""
+    config, trees, token = snapshot.layout.config, dict(files.trees), files.token
+    records = [state.record for state in snapshot.states.values() if state.record]
+    for key, mount in all_mounts(config):
+        if key not in trees:
+            target = str(key[-1])
+            is_dir = any(
+                is_recorded(each, config.cluster_name, "file_mounts", [target, None])
+                for each in records
+            )
+            trees[key] = Tree(local_path(config, mount.source), is_dir, UNREAD)
+            was_given = any("auth_token" in each.fields for each in records)
+            if was_given and _TOKEN_FILE.startswith(target.rstrip("/")):
+                token = token or snapshot.kept_token()
+    return attrs.evolve(files, trees=trees, token=token)
 
 
 def mount_source(spec: NodeSpec) -> str:

@@ -128,7 +128,12 @@ def _newest(rosters: list[Roster]) -> Roster | None:
     last = max(whole, key=lambda each: each.generation, default=roster)
     members = tuple(known.values())
     return attrs.evolve(
-        roster, members=members, targets=last.targets, parked=last.parked, pins=last.pins
+        roster,
+        members=members,
+        targets=last.targets,
+        parked=last.parked,
+        pins=last.pins,
+        builds=last.builds,
     )
 
 
