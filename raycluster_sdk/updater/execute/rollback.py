@@ -18,20 +18,16 @@ def rollback_intent(attempt: Apply, diff: Diff) -> Rollback | None:
     wanted = [name for name in diff.selection.wanted if name in before and name in snapshot.states]
     runs = {name: run for name in wanted if (run := attempt.runs.get(name)) and run.touched}
 
-    def had_moved(name: str) -> bool:
-        state = snapshot.states[name]
-        if state.container is None:
-            return (
-                state.record is not None and snapshot.specs[name].settings.image != before[name][0]
-            )
-        return state.container.image_id != before[name][1]
+    def has_moved(name: str) -> bool:
+        state, (image, build) = snapshot.states[name], before[name]
+        if name in runs:
+            # The build that it was to get, even if it never came to that.
+            coming = snapshot.specs[name].settings.image, state.image_id or build
+            if coming != (image, build):
+                return True
+        return state.container is not None and state.container.image_id != build
 
-    moved = set(filter(had_moved, wanted))
-    moved.update(
-        name
-        for name, run in runs.items()
-        if any(reason.field in ("image", "image_id") for reason in run.action.reasons)
-    )
+    moved = set(filter(has_moved, wanted))
     if moved.intersection(runs).isdisjoint(attempt.failed):
         return None
     return Rollback(nodes=frozenset({*moved, *runs}), images={x: before[x] for x in wanted})
