@@ -32,6 +32,7 @@ from raycluster_sdk.updater.decide.staleness import with_basis
 from raycluster_sdk.updater.observe.local_files import (
     mount_source,
     read_what_is_there,
+    with_serve_document,
     with_stand_ins,
 )
 from raycluster_sdk.updater.observe.source_code import scan_source
