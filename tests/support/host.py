@@ -101,6 +101,13 @@ class Host:
         # A look-up that is about to fail would take the next connection with it.
         call("ip", "neighbour", "flush", "to", self.ip, "dev", self._network.name)
 
+    def hide(self):
+        """Drop what the host sends to the test, silently. The other hosts still reach it."""
+        self.run(f"ip route replace blackhole {self._rack.client_ip}/32", "root")
+
+    def show(self):
+        self.run(f"ip route flush {self._rack.client_ip}/32", "root")
+
     def firewall(self, *open_ports, verdict="DROP"):
         """Let in only SSH and these TCP ports or `LOW:HIGH` ranges. It replaces earlier rules."""
         require(shutil.which("iptables-restore", path=SYSTEM_PATH), "a firewall needs iptables")

@@ -11,5 +11,15 @@ def pool_config(rack, workers=1, order=None, **keys):
     return ClusterConfig.from_dict({**data, "provider": {"type": "pool", "hosts": hosts}})
 
 
+def pool_files(rack):
+    """The claims and notes on the hosts."""
+    return [str(file) for host in rack for file in host.path(CLAIM).parent.glob("*")]
+
+
+def heads(rack):
+    """The hosts that run a GCS."""
+    return [x.ip for x in rack if any("gcs/gcs_server " in line for line in x.processes().values())]
+
+
 def claimed(rack):
     return [host.ip for host in rack if host.path(CLAIM).exists()]
