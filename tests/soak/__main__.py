@@ -1,4 +1,4 @@
-"""`python -m tests.soak [--rounds N] [--seed N] [--provider local|pool|slurm]`, as root."""
+"""`python -m tests.soak [--rounds N] [--seed N] [--provider NAME] [--fault NAME]`, as root."""
 
 import argparse
 import asyncio
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from tests.soak.machines import PoolSoak, SlurmSoak
-from tests.soak.rounds import Soak
+from tests.soak.rounds import FAULTS, Soak
 from tests.support.rack import Rack
 from tests.support.slurm import Slurm
 
@@ -25,10 +25,11 @@ def soak_of(provider, folder, seed):
             yield (Soak if provider == "local" else PoolSoak)(rack, folder, seed)
 
 
-async def main(provider, rounds, seed, folder):
+async def main(provider, rounds, seed, only, folder):
     faults = collections.Counter()
     began = time.monotonic()
     with soak_of(provider, folder, seed) as soak:
+        soak.faults = {name: n for name, n in soak.faults.items() if name in (only or FAULTS)}
         for number in range(1, rounds + 1):
             edit, fault = await soak.round(number)
             faults[fault] += 1
@@ -37,14 +38,17 @@ async def main(provider, rounds, seed, folder):
             print(f"{number:4} {minutes:5.1f} min  {where:10}  {edit:10}  {fault}", flush=True)
         await soak.take_down()
     print(f"{rounds} rounds with seed {seed} converged and left nothing. Faults: {dict(faults)}")
-    print(f"Lost, each as a plan had said: {soak.belongings.losses}")
+    print(f"Ended by force, each as a plan had said: {soak.belongings.losses}")
 
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--rounds", type=int, default=100)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--provider", choices=("local", "pool", "slurm"), default="local")
+parser.add_argument("--fault", action="append", choices=FAULTS, help="strike only with these")
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as mounted:
     os.environ["HOME"] = home
-    asyncio.run(main(arguments.provider, arguments.rounds, arguments.seed, Path(mounted)))
+    asyncio.run(
+        main(arguments.provider, arguments.rounds, arguments.seed, arguments.fault, Path(mounted))
+    )

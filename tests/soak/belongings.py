@@ -1,4 +1,4 @@
-"""The user's job, object and files, and the check that none goes without a plan's word."""
+"""The user's job, object and files, and the check that none goes without consent."""
 
 from raycluster_sdk import JobError
 from raycluster_sdk.events import ApplyStarted
@@ -26,7 +26,7 @@ echo result of round {0} in mounted >>~/app/version
 class Belongings:
     def __init__(self, rack):
         self.rack = rack
-        self.job = self.holder = None
+        self.job = self.holder = self.head_ip = self.holder_ip = None
         self.files = self._find_files()
         self.plans = []
         # How often something went, rightly.
@@ -43,8 +43,10 @@ class Belongings:
         if with_job and self.holder is None:
             await self.stop_job(cluster)
             self.holder = (await node_ids(cluster)).popitem()
-            address = {x.name: x.address for x in (await cluster.status()).nodes}[self.holder[0]]
-            job = await cluster.submit(["python", "-c", HOLDS_AN_OBJECT, address])
+            nodes = (await cluster.status()).nodes
+            self.head_ip = nodes[0].address
+            self.holder_ip = next(x.address for x in nodes if x.name == self.holder[0])
+            job = await cluster.submit(["python", "-c", HOLDS_AN_OBJECT, self.holder_ip])
             self.job = job.id
 
             async def is_held():
@@ -66,17 +68,19 @@ class Belongings:
         except JobError:
             return False
 
-    async def check_work(self, cluster, *, excused):
-        """A fault that kills processes is `excused` for the work that it takes along."""
-        named = [work for plan in self.plans for work in plan.at_risk]
+    async def check_work(self, cluster, struck, *, force):
+        """Work goes only with a `struck` host that it ran on, or by `force` as a plan has said."""
+        named = [work for plan in self.plans for work in plan.at_risk] if force else []
+        story = struck, force, *map(str, self.plans)
         if self.holder and self.holder not in (await node_ids(cluster)).items():
-            places = [work.node for work in named if work.kind == "objects"]
-            assert excused or self.holder[0] in places, (self.holder, *map(str, self.plans))
-            self.losses["objects"] += not excused
+            if struck.isdisjoint((self.head_ip, self.holder_ip)):
+                assert self.holder[0] in [x.node for x in named if x.kind == "objects"], story
+                self.losses["objects"] += 1
             self.holder = None
         if self.job and not await self.job_runs(cluster):
-            assert excused or self.job in [work.id for work in named], list(map(str, self.plans))
-            self.losses["jobs"] += not excused
+            if self.head_ip not in struck:
+                assert self.job in [work.id for work in named], story
+                self.losses["jobs"] += 1
             self.job = self.holder = None
 
     def check_files(self):

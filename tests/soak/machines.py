@@ -2,8 +2,9 @@
 
 import asyncio
 
-from tests.soak.rounds import FAULTS, Soak
-from tests.support.pool import claimed, pool_config
+from tests.soak.rounds import FAULTS, KILLS_WORK, Soak
+from tests.support.clusters import changed
+from tests.support.pool import claimed, pool_config, pool_files
 from tests.support.real import leftovers, raylets
 
 # Nodes may share a home, so each writes below its own folder.
@@ -64,11 +65,28 @@ class PoolSoak(MachineSoak):
     def held(self):
         return claimed(self.rack)
 
+    def _others_config(self):
+        """It lists the hosts that the cluster has, and only some of the rest."""
+        held = self.held()
+        order = [n for n, x in enumerate(self.rack) if x.ip in held or self.rng.random() < 0.6]
+        return (
+            changed(self.config, provider={"hosts": [self.rack[n].ip for n in order[::-1]]})
+            if held
+            else self.config
+        )
+
+    def _visible_host(self):
+        return self.rng.choice(self.rack)
+
+    async def take_down(self):
+        await super().take_down()
+        assert pool_files(self.rack) == []
+
 
 class SlurmSoak(MachineSoak):
     def __init__(self, slurm, folder, seed):
         # A reboot stands for the loss of a job here, since the rack would not restart Slurm.
-        super().__init__(slurm.rack, folder, seed, {**FAULTS, "cut a link": 0})
+        super().__init__(slurm.rack, folder, seed, {**FAULTS, "cut a link": 0, "hide hosts": 0})
         self.slurm, self.minutes = slurm, 100
 
     @property
@@ -87,6 +105,8 @@ class SlurmSoak(MachineSoak):
             super()._edit(edit, number)
 
     async def _strike(self, fault, call, **arguments):
+        if fault in KILLS_WORK:
+            self.struck.update(host.ip for host in self.rack)
         if fault in ("kill a raylet", "kill the gcs"):
             program = "raylet" if fault == "kill a raylet" else "gcs_server"
             self.rng.choice(self.rack[1:]).run(f"pkill -9 -nx {program}", "root", check=False)

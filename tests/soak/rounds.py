@@ -6,8 +6,11 @@ import os
 import random
 
 from raycluster_sdk import ApplyError, Cluster, DisruptionError, RayClusterError
+from raycluster_sdk.events import ApplyStarted, Notice
 from tests.soak.belongings import Belongings
-from tests.support.clusters import changed, node_ids
+from tests.soak.second_caller import at_most_one_head, hidden, impatient, meddle
+from tests.support.clusters import changed, eventually, node_ids
+from tests.support.pool import heads
 from tests.support.real import caller, leftovers, raylets
 
 # Leaves a mark if two runs of it ever overlap.
@@ -23,6 +26,8 @@ FAULTS = {
     "reboot": 2,
     "drop ssh": 2,
     "cut a link": 1.5,
+    "hide hosts": 2,
+    "second caller": 2,
 }
 KILLS_WORK = ("kill a raylet", "kill the gcs", "reboot", "cut a link")
 DOWN_EVERY = 20
@@ -42,6 +47,9 @@ class Soak:
         self.mounted, self.persistent = True, False
         self.belongings = Belongings(rack)
         self.descriptors = None
+        # The addresses of the hosts on which this round's strike may have killed Ray.
+        self.struck = set()
+        self.downs = 0
         (folder / "version").write_text("0")
 
     @property
@@ -73,9 +81,16 @@ class Soak:
             self._edit(edit, number)
         else:
             edit = "create"
+        async with at_most_one_head(self.rack):
+            await self._change(number, fault)
+        if number % DOWN_EVERY == 0:
+            await self.take_down()
+        self._check_this_process()
+        return edit, fault
+
+    async def _change(self, number, fault):
         belongings = self.belongings
-        force = await self._review()
-        lost = belongings.losses["jobs"], belongings.losses["objects"]
+        force, self.struck = await self._review(), set()
         await self._strike(fault, "up", force=force)
         async with Cluster(self.config, on_event=belongings.note) as cluster:
             try:
@@ -83,18 +98,14 @@ class Soak:
             except (DisruptionError, ApplyError) as error:
                 # Only a fault can have made the plan grow since its review.
                 assert fault in KILLS_WORK and _is_refusal(error), error
+                force = True
                 await cluster.up(force=True)
             await self._check_running(cluster)
-            await belongings.check_work(cluster, excused=fault in KILLS_WORK)
-            assert force or lost == (belongings.losses["jobs"], belongings.losses["objects"])
+            await belongings.check_work(cluster, self.struck, force=force)
             belongings.check_files()
             if self.mounted:
                 await belongings.add(cluster, number, with_job=self.rng.random() < 0.5)
             belongings.plans.clear()
-        if number % DOWN_EVERY == 0:
-            await self.take_down()
-        self._check_this_process()
-        return edit, fault
 
     async def _review(self):
         """Read the plan as a user would, and tell whether it needs force."""
@@ -117,13 +128,38 @@ class Soak:
     async def take_down(self):
         # `down` has no plan to review, and ends all work by definition.
         self.belongings.job = self.belongings.holder = None
-        await self._strike(self.rng.choice(["kill the caller", "cancel"]), "down")
+        self.downs += 1
+        if self.downs % 2 and self.faults.get("hide hosts") and heads(self.rack):
+            await self._miss_a_host_in_down()
+        else:
+            await self._strike(self.rng.choice(["kill the caller", "cancel"]), "down")
         async with Cluster(self.config) as cluster:
             await cluster.down()
             self.belongings.check_files()
             await cluster.down(volumes=True)
         self.belongings.files = set()
         await self._check_clean(self.rack)
+
+    async def _miss_a_host_in_down(self):
+        """When the host is back, another caller's watch must start nothing."""
+        with hidden([self.rng.choice([host for host in self.rack if raylets(host)])]):
+            async with Cluster(impatient(self.config)) as cluster:
+                with contextlib.suppress(ApplyError):
+                    await cluster.down()
+        seen = []
+        async with Cluster(self.config, on_event=seen.append) as cluster, cluster.watch(0.5):
+            await eventually(
+                lambda: any(isinstance(x, Notice) and "taken down" in x.message for x in seen)
+            )
+        assert not any(isinstance(each, ApplyStarted) for each in seen), seen
+
+    def _others_config(self):
+        return self.config
+
+    def _visible_host(self):
+        """A host of the cluster, or a new head on a spare one would never hear of the old head."""
+        is_moving = heads(self.rack) != [self.rack[self.head].ip]
+        return self.rack[self.workers[0]] if is_moving else self.rng.choice(self.rack)
 
     def _pick(self, weights):
         return self.rng.choices(list(weights), list(weights.values()))[0]
@@ -154,12 +190,17 @@ class Soak:
             self.workers = kept + rng.sample(spare, rng.randint(1 - len(kept), 1))
 
     async def _strike(self, fault, call, **arguments):
-        host = self.rack[self.rng.choice([self.head, *self.workers, *self.workers])]
+        running = [host for host in self.rack if raylets(host)]
+        wanted = [self.rack[n] for n in (self.head, *self.workers, *self.workers)]
+        host = self.rng.choice(running + wanted)
+        if fault in KILLS_WORK:
+            self.struck.update(heads(self.rack) if fault == "kill the gcs" else [host.ip])
         events, pause = self.rng.randint(1, 12), self.rng.choice([0, 0.01, 0.05, 0.3, 1.5])
         if fault == "kill a raylet":
             host.run("pkill -9 -x raylet", "root", check=False)
         elif fault == "kill the gcs":
-            self.rack[self.head].run("pkill -9 -x gcs_server", "root", check=False)
+            for each in self.rack:
+                each.run("pkill -9 -x gcs_server", "root", check=False)
         elif fault == "kill the caller":
             with caller(self.config, call, **arguments) as process:
                 await asyncio.to_thread(lambda: [process.stdout.readline() for _ in range(events)])
@@ -168,7 +209,7 @@ class Soak:
             await self._disturb(fault, call, arguments, host, events, pause)
 
     async def _disturb(self, fault, call, arguments, host, events, pause):
-        seen = []
+        seen, visible = [], self._visible_host()
         async with Cluster(self.config, on_event=seen.append) as cluster:
             task = asyncio.create_task(getattr(cluster, call)(**arguments))
             while len(seen) < events and not task.done():
@@ -176,6 +217,10 @@ class Soak:
             await asyncio.sleep(pause)
             if fault == "cancel":
                 task.cancel()
+            elif fault == "second caller":
+                await meddle(self._others_config(), seen.append, 2)
+            elif fault == "hide hosts":
+                await self._partition(visible, seen.append)
             else:
                 strike = {"reboot": host.reboot, "drop ssh": host.drop_ssh, "cut a link": host.cut}
                 await asyncio.to_thread(strike[fault])
@@ -186,6 +231,15 @@ class Soak:
             self.belongings.note(event)
         if fault == "cut a link":
             host.mend()
+
+    async def _partition(self, visible, on_event):
+        """One more caller lacks some hosts as the first now does, and another sees them all."""
+        others = [host for host in self.rack if host is not visible]
+        with hidden(self.rng.sample(others, self.rng.randint(1, len(others)))):
+            await asyncio.gather(
+                meddle(impatient(self.config), on_event, 8),
+                meddle(impatient(self._others_config(), through=visible), on_event, 2),
+            )
 
     async def _check_running(self, cluster):
         plan, status = await cluster.plan(), await cluster.status()
