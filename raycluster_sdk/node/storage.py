@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import collections
 import contextlib
+import re
 import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 
@@ -16,9 +19,12 @@ from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.probes import ask
 from raycluster_sdk.node.side_containers import probe
+from raycluster_sdk.runners.protocol import CommandRunner
+from raycluster_sdk.runners.script import run_script
 
 # NFS remembers for up to 60 s that a name was not there.
 _LOCAL_S, _NETWORK_S = 10, 70
+_ERASE_S = 30
 _Answer = Mapping[str, Sequence[str]]
 
 
@@ -34,7 +40,7 @@ class SharedFolder:
     async def marked(self, mark: str, *, keep_folder: bool) -> AsyncIterator[StorageFault | None]:
         host, on_host = await self._binding_host(), ""
         if host:
-            answer = await self._ask(host, "make")
+            answer = await self._ask_host(host, "make")
             if fault := _fault(answer):
                 yield fault
                 return
@@ -48,21 +54,24 @@ class SharedFolder:
             inside = "".join(answer["made"])
             yield _fault(answer)
         finally:
-            async with self._shell() as shell:
-                await self._ask(shell, "erase", mark, made="" if keep_folder else inside)
-            if host and on_host and not keep_folder:
-                await self._ask(host, "erase", made=on_host)
+            # A mount that hangs may be why we are here.
+            async with asyncio.timeout(_ERASE_S):
+                async with self._shell() as shell:
+                    await self._ask(shell, "erase", mark, made="" if keep_folder else inside)
+                if host and on_host and not keep_folder:
+                    await self._ask_host(host, "erase", made=on_host)
 
     async def find(self, mark: str) -> StorageFault | None:
         host = await self._binding_host()
         # The engine makes no container while the folder is missing.
-        if host and (fault := _fault(await self._ask(host, "find"))) and fault.kind == "unseen":
+        fault = _fault(await self._ask_host(host, "find")) if host else None
+        if fault and fault.kind == "unseen":
             return fault
         async with self._shell() as shell:
             return _fault(await self._ask(shell, "read", mark))
 
-    async def _binding_host(self) -> NodeShell | None:
-        """A shell on the machine whose folder we bind into a new container, if there is one."""
+    async def _binding_host(self) -> CommandRunner | None:
+        """The way to the machine whose folder we bind into a new container, if there is one."""
         if not self._in_image:
             return None
         box = await self._place.container_on()
@@ -70,7 +79,7 @@ class SharedFolder:
             raise NotRunningError(f"{box.spec.name} does not have its image yet")
         if not await box.storage() or not (self._place.host or box.engine.is_local):
             return None
-        return self._place.host or NodeShell(box.spec, box.host_runner)
+        return box.host_runner
 
     async def _hand_over(self, shell: NodeShell) -> None:
         """We made the folder, so it is for the container's user. NFS may not let root give it."""
@@ -91,7 +100,19 @@ class SharedFolder:
             yield await place.shell(state)
 
     async def _ask(self, shell: NodeShell, act: str, mark: str = "", *, made: str = "") -> _Answer:
-        script = node_script(
+        return await ask(shell, self._node, self._script(act, mark, made))
+
+    async def _ask_host(self, host: CommandRunner, act: str, *, made: str = "") -> _Answer:
+        """Without a login shell, since this may be the caller's machine, and no Linux."""
+        script = self._script(act, "", made)
+        said = await run_script(host, self._node.name, "looking at shared storage", script)
+        lines = collections.defaultdict(list)
+        for key, value in re.findall(r"(?m)^probe (\w+) (.*)", said.decode(errors="replace")):
+            lines[key].append(value)
+        return lines
+
+    def _script(self, act: str, mark: str, made: str) -> str:
+        return node_script(
             "storage",
             act=act,
             folder=self._node.spec.settings.shared_folder,
@@ -100,7 +121,6 @@ class SharedFolder:
             local_s=_LOCAL_S,
             network_s=_NETWORK_S,
         )
-        return await ask(shell, self._node, script)
 
 
 def _fault(answer: _Answer) -> StorageFault | None:
