@@ -50,6 +50,7 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.events import Event
 from raycluster_sdk.model.check import CheckReport, Finding
+from raycluster_sdk.model.history import History, HistoryEntry
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Plan
 from raycluster_sdk.model.ray_api import JobStatus
@@ -116,6 +117,8 @@ __all__ = [
     "FoundCluster",
     "FromEnv",
     "HeadConfig",
+    "History",
+    "HistoryEntry",
     "Hooks",
     "Host",
     "InlineFile",

@@ -15,10 +15,11 @@ from raycluster_sdk.blocking.leftovers import close_after, serving_ray
 from raycluster_sdk.cluster import cluster
 from raycluster_sdk.cluster.cluster import LocalPath
 from raycluster_sdk.cluster.commands import MAX_OUTPUT, CommandResult, OutputHandler
-from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.model import AuthConfig, ClusterConfig, Host
 from raycluster_sdk.events import Listener
 from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.check import CheckReport
+from raycluster_sdk.model.history import History
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.result import ApplyResult
@@ -50,6 +51,30 @@ class Cluster:
             config, provider=provider, on_event=self._listening.listener, progress=progress
         )
         close_after(self, self._cluster)
+
+    @classmethod
+    @documented_like(cluster.Cluster.attach)
+    def attach(
+        cls,
+        host: str | Host,
+        name: str | None = None,
+        auth: AuthConfig | Mapping[str, Any] | None = None,
+        *,
+        provider: Provider | None = None,
+        on_event: Listener | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Connect to a cluster with the config that it keeps. This changes nothing."""
+        self = cls.__new__(cls)
+        self._listening = Listening(on_event)
+        listener = self._listening.listener
+        self._cluster = wait(
+            cluster.Cluster.attach(
+                host, name, auth, provider=provider, on_event=listener, progress=progress
+            )
+        )
+        close_after(self, self._cluster)
+        return self
 
     @property
     def config(self) -> ClusterConfig:
@@ -158,6 +183,10 @@ class Cluster:
     def status(self) -> ClusterStatus:
         """Look at every node. One that does not answer is reported, and raises nothing."""
         return wait(self._cluster.status())
+
+    def history(self) -> History:
+        """The changes that were made to the cluster, oldest first."""
+        return wait(self._cluster.history())
 
     def wait_for(
         self, *, resources: Mapping[str, float] | None = None, timeout: float | None = None

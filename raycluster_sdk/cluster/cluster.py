@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +20,7 @@ from raycluster_sdk.cluster.commands import (
 )
 from raycluster_sdk.cluster.jobs import Job, persistently
 from raycluster_sdk.cluster.places import check_place
-from raycluster_sdk.config.model import ClusterConfig
+from raycluster_sdk.config.model import AuthConfig, ClusterConfig, Host
 from raycluster_sdk.errors import (
     ConfigError,
     JobError,
@@ -28,6 +29,7 @@ from raycluster_sdk.errors import (
 from raycluster_sdk.events import EventStream, Listener
 from raycluster_sdk.interrupts import interruptible
 from raycluster_sdk.model.check import CheckReport
+from raycluster_sdk.model.history import History
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.requests import Where
 from raycluster_sdk.model.result import ApplyResult
@@ -41,6 +43,7 @@ from raycluster_sdk.updater.updater import check_config, check_plan
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
     from raycluster_sdk.cluster.polling import Loop
+    from raycluster_sdk.model.state import Node
 
 LocalPath = str | os.PathLike[str]
 
@@ -85,6 +88,56 @@ class Cluster:
             from raycluster_sdk.display.progress import progress_listener
 
             self._session.hub.add(progress_listener())
+
+    @classmethod
+    async def attach(
+        cls,
+        host: str | Host,
+        name: str | None = None,
+        auth: AuthConfig | Mapping[str, Any] | None = None,
+        *,
+        provider: Provider | None = None,
+        on_event: Listener | None = None,
+        progress: bool = False,
+    ) -> Self:
+        """Connect to a cluster with the config that it keeps. This changes nothing.
+
+        Mounts and projects that this machine lacks stay as the nodes have them. A change that
+        needs one, or the value of a `from_env`, raises `ConfigError` before anything stops.
+
+        Args:
+            host: Any member's host, written as in `provider.worker_ips`. For Slurm, a login node.
+                For the docker provider, the engine's host, or its address as in `provider.host`.
+            name: The `cluster_name`; by default, that of the only cluster there.
+            auth: How to log in, as in a config's `auth`. The cluster keeps no key or password.
+            provider: What reaches the nodes; by default, the one that the config names.
+            on_event: A function, async or not, that is given every event.
+            progress: Show the progress of changes, in a terminal or a notebook.
+
+        Returns:
+            The cluster, whose `config` is the last one that `up` or `apply` accepted. Close it
+            when you are done.
+
+        Raises:
+            NotRunningError: The login's user has no such cluster there, or one that has not kept
+                its config, as when an earlier release made it.
+            ConfigError: There are several clusters and no `name`, or an argument is malformed.
+            UnreachableError: The host does not answer, or none of those that keep the config.
+        """
+        from raycluster_sdk.cluster.attaching import Search
+
+        search = Search(host, name, auth, provider)
+        config = await search.first_config()
+        cluster = cls(config, provider=provider, on_event=on_event, progress=progress)
+        try:
+            if newer := await search.newest_config(
+                cluster.provider, await cluster._handle.snapshot()
+            ):
+                cluster._handle.adopt(newer)
+        except BaseException:
+            await cluster.close()
+            raise
+        return cluster
 
     @property
     def config(self) -> ClusterConfig:
@@ -359,6 +412,20 @@ class Cluster:
 
         return await read_status(self._handle)
 
+    async def history(self) -> History:
+        """List the changes that any client, a watch or the supervisor has made, failed ones too.
+
+        Returns:
+            The last 500, oldest first. They last until `down`.
+
+        Raises:
+            UnreachableError: None of the nodes that keep it answers.
+        """
+        from raycluster_sdk.updater.memory.keepers import read_history
+
+        logged = await read_history(self.provider, await self._handle.snapshot())
+        return History(each.entry for each in logged)
+
     async def wait_for(
         self, *, resources: Mapping[str, float] | None = None, timeout: float | None = None
     ) -> ClusterStatus:
@@ -478,8 +545,7 @@ class Cluster:
         """
         scanner = self._session.scanner
         tree = await scanner.scan(_local(source), excludes, filter_files, hashed=False)
-        found = await self._handle.node(node)
-        check_place(found, where)
+        found = await self._placed(node, where)
         await self.provider.driver(found).upload(tree, os.fspath(target), where)
 
     async def download(
@@ -496,8 +562,7 @@ class Cluster:
         Raises:
             CommandError: The node cannot read the source.
         """
-        found, into = await self._handle.node(node), os.fspath(target).endswith("/")
-        check_place(found, where)
+        found, into = await self._placed(node, where), os.fspath(target).endswith("/")
         driver = self.provider.driver(found)
         await driver.download(os.fspath(source), _local(target), where, into=into)
 
@@ -564,7 +629,7 @@ class Cluster:
         """
         if port not in range(1, 2**16) or local_port not in range(2**16):
             raise ConfigError(f"ports go from 1 to 65535; got {port!r} and {local_port!r}")
-        driver = self.provider.driver(await self._handle.node(node))
+        driver = self.provider.driver(await self._handle.named_node(node))
         return await driver.forward((host, port), local_port)
 
     async def dashboard_url(self, *, sign_in: bool = False) -> str:
@@ -697,7 +762,7 @@ class Cluster:
         return await submit(self._handle, given)
 
     async def job(self, job_id: str) -> Job:
-        """Find a job that any client has submitted.
+        """Find a job that any client has submitted, also before the head's last start.
 
         Args:
             job_id: Its submission id.
@@ -706,10 +771,11 @@ class Cluster:
             The job.
 
         Raises:
-            JobError: Ray has no such job.
+            JobError: Ray has no such job, and the cluster has kept none.
             NotRunningError: The cluster or its dashboard is not running.
         """
         info = await persistently(self._handle, lambda api: api.job(job_id))
+        info = info or await self._handle.kept_jobs.find(job_id)
         if info is None:
             raise JobError(f"cluster {self.config.cluster_name} has no job {job_id!r}")
         head = await self._handle.running_head()
@@ -719,12 +785,14 @@ class Cluster:
         """List the jobs that any client has submitted.
 
         Returns:
-            Running and ended jobs, oldest first.
+            Running and ended jobs, oldest first, with those that were kept from earlier heads.
 
         Raises:
             NotRunningError: The cluster or its dashboard is not running.
         """
         found = await persistently(self._handle, lambda api: api.jobs())
+        known = {info.id for info in found}
+        found = [*(x for x in await self._handle.kept_jobs.all() if x.id not in known), *found]
         redact = self._handle.redactor((await self._handle.running_head()).head)
         return [Job(self._handle, info, redact) for info in found]
 
@@ -733,6 +801,11 @@ class Cluster:
         from raycluster_sdk.cluster.polling import Loop
 
         return Loop(self._handle)
+
+    async def _placed(self, name: str, where: Where) -> Node:
+        node = await (self._handle.node if where == "host" else self._handle.named_node)(name)
+        check_place(node, where)
+        return node
 
     def _same_cluster(self, config: ClusterConfig | None) -> ClusterConfig | None:
         if config is None:
@@ -744,6 +817,14 @@ class Cluster:
                 f"this config is for another cluster ({config.cluster_name}, provider"
                 f" {config.provider.type}) than {old.cluster_name}; give it a Cluster of its own"
             )
+        if (
+            old.applied_sources
+            and not config.applied_sources
+            and config.base_dir in (None, old.base_dir)
+        ):
+            # It was made from ours by way of a dict, so its paths still mean the other machine.
+            config = copy.copy(config)
+            object.__setattr__(config, "applied_sources", old.applied_sources)
         return config
 
 

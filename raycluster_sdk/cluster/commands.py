@@ -23,8 +23,9 @@ from raycluster_sdk.errors import (
     RayClusterError,
     UnreachableError,
 )
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.requests import Command, Sink, Where
-from raycluster_sdk.model.secrets import secret_values
+from raycluster_sdk.model.secrets import Redactor, secret_values
 from raycluster_sdk.runners.streams import Buffer
 from raycluster_sdk.updater.decide.intent import Converge
 
@@ -148,7 +149,8 @@ def shell_text(command: str | Sequence[str]) -> str:
 
 
 async def run_on_named(handle: ClusterHandle, name: str, request: Request) -> CommandResult:
-    node, request = await _in_time(handle.node(name), name, request)
+    finding = handle.node(name) if request.where == "host" else handle.named_node(name)
+    node, request = await _in_time(finding, name, request)
     return await run_on(handle, node, request)
 
 
@@ -171,8 +173,13 @@ async def run_on(handle: ClusterHandle, node: Node, request: Request) -> Command
     stdout, stderr = Buffer(request.max_output), Buffer(request.max_output)
     both = Buffer(_ERROR_TAIL * 2)
 
+    config = NodeEnvironment.of(node.spec).variables
+
     def redact(said: str) -> str:
-        return handle.redactor(node.head).plus(*secret_values(env))(said)
+        own = node.state.environment or NodeEnvironment()
+        hidden = (*secret_values(own.variables), *own.values.values(), *secret_values(env))
+        said = handle.redactor(node.head).plus(*hidden)(said)
+        return Redactor(variables=own.variables.items())(said) if own.variables != config else said
 
     def tail() -> str:
         return redact(both.text())[-_ERROR_TAIL:]

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from raycluster_sdk.cluster.kept_jobs import KeptJobs
 from raycluster_sdk.concurrency import gather, now
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import ConfigError, NotRunningError, UnreachableError, some
+from raycluster_sdk.errors import (
+    ConfigError,
+    NotRunningError,
+    RayClusterError,
+    UnreachableError,
+    some,
+)
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import RayApi
@@ -17,13 +25,14 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.intent import Intent, Look
 from raycluster_sdk.updater.decide.resolve import Layout
-from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.snapshot import Snapshot, where_head_is
 from raycluster_sdk.updater.observe.nodes import find, observe
 from raycluster_sdk.updater.operations import Operation
 from raycluster_sdk.updater.session import Session
 
 # Spares a run of commands a round trip each, and still follows changes made by others.
 _FRESH_S = 10
+_ASKING_WORKERS_S = 20
 
 
 class ClusterHandle:
@@ -37,7 +46,8 @@ class ClusterHandle:
         # It leads back to the cluster even if a new config shares no host with it.
         self._roster: Roster | None = None
         self._layout: Layout | None = None
-        self._adopt(config)
+        self.kept_jobs = KeptJobs(self)
+        self.adopt(config)
 
     @property
     def config(self) -> ClusterConfig:
@@ -55,7 +65,7 @@ class ClusterHandle:
         """
         async with self.session.turn(self._config.cluster_name):
             wanted = config or self._config
-            operation = Operation(self.session, wanted, self._roster, lambda: self._adopt(wanted))
+            operation = Operation(self.session, wanted, self._roster, lambda: self.adopt(wanted))
             self.forget()
             try:
                 yield operation
@@ -79,7 +89,7 @@ class ClusterHandle:
         self._remember(operation)
         return snapshot
 
-    def _adopt(self, config: ClusterConfig) -> None:
+    def adopt(self, config: ClusterConfig) -> None:
         self._config = config
         self.forget()
 
@@ -115,11 +125,38 @@ class ClusterHandle:
         return node
 
     async def running_head(self) -> Node:
-        head = await self.node(HEAD)
+        head = await self.named_node(HEAD)
         if head.state.head is None:
             name, why = self.config.cluster_name, head.state.ended and f" ({head.state.ended})"
             raise NotRunningError(f"cluster {name} is not running{why}; call up()")
         return head
+
+    async def named_node(self, name: str) -> Node:
+        """As `node`, but `head` never stands for a host that the cluster's head has left."""
+        layout = await self.layout()
+        if name != HEAD or layout.counted:
+            return await self.node(name)
+        try:
+            head = await self.node(name)
+        except UnreachableError as error:
+            if moved := await self._ask_workers(layout):
+                raise UnreachableError(error.node, f"it does not answer, and {moved}") from error
+            raise
+        if head.state.head is None:
+            record = head.state.record
+            if record and record.roster.head != layout.head:
+                raise NotRunningError(where_head_is(layout, record.roster))
+            if not (record and record.fields) and (moved := await self._ask_workers(layout)):
+                raise NotRunningError(moved)
+        return head
+
+    async def _ask_workers(self, layout: Layout) -> str:
+        """Where the head has moved to, if they know of that."""
+        if len(layout.logins) > 1 or self._roster:
+            with contextlib.suppress(RayClusterError, TimeoutError):
+                async with asyncio.timeout(_ASKING_WORKERS_S):
+                    return (await self.operation().look(Look(skip=layout.head))).moved_head
+        return ""
 
     async def head_with_dashboard(self) -> Node:
         head = await self.running_head()

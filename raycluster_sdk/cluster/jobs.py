@@ -158,7 +158,7 @@ class Job:
             `PENDING`, `RUNNING`, `SUCCEEDED`, `FAILED` or `STOPPED`.
 
         Raises:
-            JobError: Ray no longer knows the job, as after a restart of the head.
+            JobError: Ray no longer knows the job, and the cluster has not kept it.
         """
         return (await persistently(self._handle, self._refresh)).status
 
@@ -201,7 +201,11 @@ class Job:
             JobError: The log went with the driver's node, or `tail` is not a count.
         """
         if tail is None:
-            return await persistently(self._handle, lambda api: api.logs(self.id))
+
+            async def whole(api: RayApi) -> str:
+                return "".join([piece async for piece in self._read(api)])
+
+            return await persistently(self._handle, whole)
         if isinstance(tail, bool) or not isinstance(tail, int) or tail < 0:
             raise JobError(f"tail must be a number of lines, 0 or more, not {tail!r}")
         count = min(tail, _MOST_LINES)
@@ -257,7 +261,7 @@ class Job:
         )
 
     async def _refresh(self, api: RayApi) -> JobInfo:
-        info = await api.job(self.id)
+        info = await api.job(self.id) or await self._handle.kept_jobs.find(self.id)
         if info is None:
             raise _forgotten(self.id)
         self._info = info
@@ -265,12 +269,23 @@ class Job:
 
     async def _read(self, api: RayApi, lines: int | None = None) -> AsyncGenerator[str, None]:
         """The log as it is now, or at least its last lines."""
-        if read_log := (await self._refresh(api)).read_log:
-            async with contextlib.aclosing(read_log(lines)) as pieces:
-                async for piece in pieces:
-                    yield piece
-        else:
+        info, has_text, lost = await self._refresh(api), False, None
+        if info.read_log is None:
             yield await api.logs(self.id)
+            return
+        try:
+            async with contextlib.aclosing(info.read_log(lines)) as pieces:
+                async for piece in pieces:
+                    has_text |= bool(piece)
+                    yield piece
+        except JobError as error:
+            lost = error
+        # Ray still knows a job whose node has been removed, or has got a new container.
+        is_missing = not has_text and info.status.is_terminal
+        if is_missing and (kept := await self._handle.kept_jobs.log(self.id)):
+            yield kept
+        elif lost:
+            raise lost
 
     async def _growth(self) -> AsyncGenerator[str, None]:
         """Ray's stream replays from the start, and may close for any reason."""
@@ -371,14 +386,18 @@ class _Poll:
     async def _ask(self, ids: set[str]) -> dict[str, JobInfo]:
         async def ask(api: RayApi) -> dict[str, JobInfo]:
             if len(ids) > _ASKED_ONE_BY_ONE:
-                return {info.id: info for info in await api.jobs()}
-            return {info.id: info for info in await gather(*map(api.job, ids)) if info}
+                found = {info.id: info for info in await api.jobs()}
+            else:
+                found = {info.id: info for info in await gather(*map(api.job, ids)) if info}
+            if ids - found.keys():
+                return {info.id: info for info in await self._handle.kept_jobs.all()} | found
+            return found
 
         return await persistently(self._handle, ask) if ids else {}
 
 
 def _forgotten(job_id: str) -> JobError:
-    return JobError(f"Ray no longer knows the job {job_id}; was the head restarted?")
+    return JobError(f"Ray no longer knows the job {job_id}, and the cluster has not kept it")
 
 
 async def _lines(source: AsyncGenerator[str, None]) -> AsyncGenerator[str, None]:

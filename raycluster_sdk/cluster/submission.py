@@ -15,7 +15,7 @@ from raycluster_sdk.cluster.commands import Request, run_on, shell_text
 from raycluster_sdk.cluster.handle import ClusterHandle
 from raycluster_sdk.cluster.jobs import LITERAL_DOLLAR, PAYLOAD_KEY, Job, new_job_id, persistently
 from raycluster_sdk.cluster.runtime_env import Upload, resolve_runtime_env
-from raycluster_sdk.concurrency import Ticks, cancel
+from raycluster_sdk.concurrency import Ticks, cancel, gather
 from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.variables import values_of
@@ -53,7 +53,10 @@ async def submit(handle: ClusterHandle, given: Submission) -> Job:
     redact = handle.redactor(head.head).plus(*secret_values(env))
 
     async def find_or_upload(api: RayApi) -> JobInfo | None:
-        if info := await api.job(request.id):
+        asked = [api.job(request.id)]
+        if given.job_id is not None:
+            asked.append(handle.kept_jobs.find(request.id, finished=True))
+        if info := next(filter(None, await gather(*asked)), None):
             return info
         for package in packages:
             if not await api.has_package(package.name):

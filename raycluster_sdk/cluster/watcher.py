@@ -189,7 +189,8 @@ def _pause_of(action: Action) -> str:
 
 
 def _code(files: LocalFiles) -> list[Tree]:
-    return [tree for each in files.python_envs.values() for tree in each.mounts.values()]
+    present = (each for each in files.python_envs.values() if not each.lacking)
+    return [tree for each in present for tree in each.mounts.values()]
 
 
 def _digests(files: LocalFiles) -> frozenset[str]:

@@ -92,6 +92,7 @@ def filled_out(config: ClusterConfig) -> dict[str, Any]:
         },
         "max_workers": worker_bounds(config)[DEFAULT_GROUP][1],
         "base_dir": None,
+        "applied_sources": None,
     }
     filled = {key: plain(value) for key, value in keys.items() if value is not None}
     if config.provider.head_ip is not None:

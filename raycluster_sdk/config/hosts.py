@@ -114,7 +114,7 @@ def logins(config: ClusterConfig) -> tuple[Login, ...]:
             direct=outside.direct and head.port is None and _is_me(user or head.user),
         )
     if only_head and not (found[0].direct or config.auth.jump_host):
-        jump = _target(found[0])
+        jump = target_of(found[0])
         found[1:] = [
             each if each.direct else attrs.evolve(each, jump_host=jump) for each in found[1:]
         ]
@@ -217,7 +217,7 @@ def login_to(config: ClusterConfig, written: str | Host) -> Login:
     )
 
 
-def _target(login: Login) -> str:
+def target_of(login: Login) -> str:
     user, port = f"{login.user}@" if login.user else "", f":{login.port}" if login.port else ""
     return f"{user}[{login.address}]{port}" if ":" in login.address else user + login.address + port
 

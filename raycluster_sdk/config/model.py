@@ -530,6 +530,8 @@ class ClusterConfig(_Section):
         serve: The Ray Serve applications to run behind a front door, if any.
         base_dir: The folder of the YAML file, where a relative path is tried after the working
             directory. It is no key of the file, and does not count in comparisons.
+        applied_sources: In a config from `Cluster.attach`, where its local paths led on the machine
+            that applied it. It is no key either, and does not count in comparisons.
 
     Raises:
         ConfigError: A value has the wrong type or form. Every problem is listed.
@@ -569,6 +571,7 @@ class ClusterConfig(_Section):
     supervise: SuperviseConfig = attrs.field(factory=SuperviseConfig)
     serve: ServeConfig | None = None
     base_dir: str | None = attrs.field(default=None, eq=False, repr=False)
+    applied_sources: str | None = attrs.field(default=None, eq=False, repr=False)
 
     @staticmethod
     def from_yaml(path: str | os.PathLike[str]) -> ClusterConfig:

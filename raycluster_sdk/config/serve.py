@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from raycluster_sdk.config.findings import Finding, Invalid, KeyPath, closest
@@ -18,7 +19,7 @@ _KEYS = (*FIXED_KEYS, "applications", "proxy_location", "logging_config", "targe
 _USUAL_PORT = 8000
 
 
-def read_document(config: ClusterConfig) -> Mapping[str, Any]:
+def read_document(config: ClusterConfig, path: Path | None = None) -> Mapping[str, Any]:
     """`serve.config` as a mapping, from its file if it names one."""
     from raycluster_sdk.config.document import line_of, parse_all
     from raycluster_sdk.config.hosts import local_path
@@ -27,7 +28,7 @@ def read_document(config: ClusterConfig) -> Mapping[str, Any]:
     assert config.serve is not None
     if not isinstance(config.serve.config, str):
         return config.serve.config
-    path, faults, document = local_path(config, config.serve.config), list[Finding](), None
+    path, faults, document = path or local_path(config, config.serve.config), list[Finding](), None
     try:
         documents = parse_all(read_text(path), faults, [])
         if len(documents) != 1 or not isinstance(document := documents[0][1], Mapping):

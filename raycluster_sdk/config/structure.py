@@ -27,6 +27,7 @@ from raycluster_sdk.config.variables import Verbatim, verbatim
 from raycluster_sdk.errors import ConfigError
 
 Hook = Callable[[Any], Any]
+_NO_KEYS = ("base_dir", "applied_sources")
 
 
 def validate_and_freeze(section: Any) -> None:
@@ -63,7 +64,7 @@ def structure(data: Mapping[Any, Any]) -> tuple[model.ClusterConfig, list[Findin
 
 @functools.cache
 def keys_of(kind: type) -> tuple[str, ...]:
-    return tuple(name for name in attrs.fields_dict(kind) if name != "base_dir")
+    return tuple(name for name in attrs.fields_dict(kind) if name not in _NO_KEYS)
 
 
 def default_of(field: attrs.Attribute[Any]) -> Any:

@@ -13,6 +13,7 @@ import attrs
 
 from raycluster_sdk.config.python_env import has_python_env
 from raycluster_sdk.errors import NotRunningError, UnreachableError
+from raycluster_sdk.fake import memory
 from raycluster_sdk.fake.door import FakeDoor
 from raycluster_sdk.fake.faults import Faults
 from raycluster_sdk.fake.node import HOME, FakeNode
@@ -20,6 +21,7 @@ from raycluster_sdk.fake.ray import FakeApi, FakeRay, play, scripted, unscripted
 from raycluster_sdk.fake.steps import FakeSteps
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
 from raycluster_sdk.model.door import Door, door_spec
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.facts import (
     OPEN,
     SILENT,
@@ -30,6 +32,8 @@ from raycluster_sdk.model.facts import (
     Target,
 )
 from raycluster_sdk.model.kept import Notes, size_text
+from raycluster_sdk.model.kept_jobs import LogFile, Traces
+from raycluster_sdk.model.memory import Writes
 from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.plan import Deletion
 from raycluster_sdk.model.python_env import Unresolved
@@ -134,7 +138,11 @@ class FakeDriver:
         return None if shared else StorageFault("unseen", "in time")
 
     async def stored_records(self) -> Sequence[StoredRecord]:
-        nodes = self._reach().nodes.values()
+        hosts = [self._reach()]
+        if not self._node.has_host:
+            # Each container of one engine is modelled as a host of its own.
+            hosts = [host for name, host in self._world.hosts.items() if "/" in name]
+        nodes = [each for host in hosts for each in host.nodes.values()]
         return [StoredRecord(slug(x.cluster), slug(x.name), x.record) for x in nodes if x.record]
 
     async def resolve(self, wanted: Unresolved) -> Sequence[str]:
@@ -188,6 +196,25 @@ class FakeDriver:
                 )
             model.kept_volumes, model.files = {}, {}
         return deleted
+
+    async def recall(self, names: Collection[str]) -> Mapping[str, bytes]:
+        return memory.recall(self._reach().node(self._node.spec), names)
+
+    async def remember(self, writes: Writes) -> None:
+        node = self._node
+        memory.remember(self._reach().node(node.spec) if node.has_host else self._entered(), writes)
+
+    async def forget(self) -> None:
+        self._reach().take(self._node.spec.cluster, self._node.name)
+
+    async def note_environment(self) -> None:
+        self._entered().environment = NodeEnvironment.of(self._node.spec)
+
+    async def job_traces(self, job: str = "", *, earlier: bool = False) -> Traces:
+        return memory.job_traces(self._entered(), job, earlier=earlier)
+
+    async def job_logs(self, logs: Sequence[LogFile]) -> Sequence[bytes | None]:
+        return memory.job_logs(self._entered(), logs)
 
     async def run(self, command: Command) -> int:
         model = await self._model("run")
@@ -243,6 +270,12 @@ class FakeDriver:
             if request and request.lost:
                 raise UnreachableError(node.name, request.lost)
         return host
+
+    def _entered(self) -> FakeNode:
+        model = self._reach().node(self._node.spec)
+        if model.container and not model.container.running:
+            raise NotRunningError(f"{model.name} has no running container")
+        return model
 
     async def _begin(self, call: str) -> FakeHost:
         host = self._reach()

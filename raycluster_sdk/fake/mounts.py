@@ -69,6 +69,8 @@ class FakeMounts:
         """Return the files that must be set aside, by target and path."""
         wanted, aside = self._files(mounts, own), dict[str, dict[str, bytes]]()
         for path, file, fate in self._fates(wanted, own):
+            if file.target in mounts and mounts[file.target].tree.lacking:
+                continue
             if fate == "set_aside":
                 aside.setdefault(file.target, {})[path] = own[path]
             if fate == "added":
@@ -79,7 +81,10 @@ class FakeMounts:
                 own[path] = _read(file)
         self._created &= wanted.keys()
         self._placed = wanted
-        self._digests = {target: mount.tree.digest for target, mount in mounts.items()}
+        self._digests = {
+            target: self._digests[target] if mount.tree.lacking else mount.tree.digest
+            for target, mount in mounts.items()
+        }
         return aside
 
     def delete_secrets(self, own: dict[str, bytes]) -> None:
@@ -109,7 +114,8 @@ class FakeMounts:
 
     def _files(self, mounts: Mapping[str, Mount], own: Mapping[str, bytes]) -> dict[str, _File]:
         """By absolute path. The innermost mount wins."""
-        files = {}
+        lacking = {target for target, mount in mounts.items() if mount.tree.lacking}
+        files = {path: file for path, file in self._placed.items() if file.target in lacking}
         for target in sorted(mounts, key=self._absolute):
             tree, top = mounts[target].tree, self._absolute(target)
             name = b"./" + os.fsencode(tree.source.name)

@@ -15,7 +15,9 @@ from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.mounts import FakeMounts
 from raycluster_sdk.fake.ray import FakeRay
 from raycluster_sdk.fake.services import FakeService
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.kept import Kept
+from raycluster_sdk.model.memory import APPLIED
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.ray_api import RayNode
 from raycluster_sdk.model.record import Record, Versions
@@ -59,6 +61,12 @@ class FakeNode:
     serve_document: Mapping[str, Any] | None = None
     # Holds the files of the host, where the node is a container on one.
     host: FakeNode | None = None
+    # The files of its memory: this side's own, and those that both sides share.
+    memory: dict[str, bytes] = attrs.field(factory=dict)
+    lasting: dict[str, bytes] = attrs.field(factory=dict)
+    environment: NodeEnvironment | None = None
+    # The last few Rays whose head it was, for as long as it has their log folders.
+    sessions: list[FakeRay] = attrs.field(factory=list)
     services: dict[str, FakeService] = attrs.field(factory=dict)
     supervisor_events: list[dict[str, Any]] = attrs.field(factory=list)
     # The calls of `run` that are under way, and all that there have been.
@@ -102,13 +110,15 @@ class FakeNode:
             volumes=tuple(self.volumes.values()),
             image_id=image_id if with_files and self.container else None,
             mounts=self.mounts.check(self.files) if with_files and can_look else None,
+            applied=self.memory.get(APPLIED, b"").partition(b"\n")[0].decode(),
+            environment=self.environment if can_look else None,
             services={name: each.state() for name, each in self.services.items()},
             **of_the_host,
         )
 
     def empty_side(self) -> FakeNode:
         """A side of this node that has nothing but what the sides share."""
-        shared = ("mounts", "files", "volumes", "kept_volumes", "python_envs", "host")
+        shared = ("mounts", "files", "volumes", "kept_volumes", "python_envs", "host", "lasting")
         return FakeNode(
             self.name, self.address, self.cluster, **{x: getattr(self, x) for x in shared}
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import fnmatch
+import itertools
 import math
 import re
 import secrets
@@ -32,6 +33,9 @@ from raycluster_sdk.model.serve import Application, ServeState
 from raycluster_sdk.model.state import Node
 
 _TAIL_PAUSE_S = 0.02
+HEAD_DIED = "the head died"
+# Each job gets a moment of its own.
+_MILLISECONDS = itertools.count(time.time_ns() // 10**6)
 
 
 @attrs.frozen
@@ -168,7 +172,7 @@ class FakeRay:
         self.end_raylet(node_id)
         for job in self.submitted.values() if node_id == self.head_id else ():
             if not job.info.status.is_terminal:
-                job.info = attrs.evolve(job.info, status=JobStatus.FAILED, message="the head died")
+                job.info = attrs.evolve(job.info, status=JobStatus.FAILED, message=HEAD_DIED)
 
     def settle(self) -> None:
         moment = now()
@@ -282,6 +286,7 @@ class FakeApi:
             status=JobStatus.RUNNING,
             metadata=request.metadata,
             env=env,
+            started=next(_MILLISECONDS),
         )
         ray.submitted[request.id] = _Job(info, outcome, now() + outcome.seconds)
 

@@ -14,6 +14,7 @@ from raycluster_sdk.fake.serve import FakeServe
 from raycluster_sdk.fake.services import FakeService
 from raycluster_sdk.fake.supervisor import FakeSupervisor
 from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.facts import takes_token
 from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Versions
@@ -77,6 +78,7 @@ class FakeSteps:
         model, build = self._model, self._world.build(self._node.spec)
         model.require(model.ray is None, "its container was discarded while Ray ran")
         model.container = None
+        model.sessions = []
         for service in () if self._node.has_host else model.services.values():
             service.is_running = False
         if build:
@@ -103,6 +105,8 @@ class FakeSteps:
 
     async def setup(self, step: steps.CommandStep) -> None:
         self._require_place(step.name)
+        if step.name in (Step.SETUP, Step.START):
+            self._model.environment = NodeEnvironment.of(self._node.spec)
         await self._run(step.name, step.command)
 
     async def post_start(self, step: steps.CommandStep) -> None:
@@ -176,6 +180,7 @@ class FakeSteps:
         ray = model.stores.get(epoch) or FakeRay(
             self._world.jobs, model.write, FakeServe(self._world.applications)
         )
+        model.sessions = [*(each for each in model.sessions[-2:] if each is not ray), ray]
         model.join(node, ray, port, self._world.resources)
         model.stores = {epoch: ray} if node.spec.settings.keeps_gcs_state else {}
         ray.head_id = model.node_id

@@ -87,12 +87,14 @@ async def sync(
     With any `mounts`, two scripts can go along and save their own round trips: `first`, which may
     be repeated, runs before anything is changed, and `last` once all has succeeded.
     """
+    untouched = [Placement(x, x, tree, False).key for x, tree in mounts.items() if tree.lacking]
+    mounts = {target: tree for target, tree in mounts.items() if not tree.lacking}
     arranged, found = await off_loop(lambda _: arrange(filesystem, mounts)), found or {}
     if mounts.keys() <= set(undrifted):
         edits = await off_loop(lambda _: find_edits(arranged, found))
         if edits and await send_edits(filesystem, state_dir, edits, on_progress, first, last):
             return ()
-    body = first + keeping_script(kept_dir) + _SYNC + last
+    body = first + assign(untouched=" ".join(untouched)) + keeping_script(kept_dir) + _SYNC + last
     attempt = _Sync(filesystem, state_dir, body, arranged, on_progress, notice, found, courier)
     for retries in reversed(range(_ATTEMPTS)):
         try:

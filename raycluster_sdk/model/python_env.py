@@ -122,6 +122,8 @@ class Environment:
         requirements: The pins with their hashes and logins, unless it is a project's.
         project: The project that uv installs.
         variants: The same section for each kind of processor that it has been worked out for.
+        lacking: Its key in the config, if this caller lacks what it is built from.
+        editable: In that case, the code that stays as the nodes have it, by its path there.
     """
 
     pins: Pins
@@ -129,6 +131,8 @@ class Environment:
     requirements: str = attrs.field(default="", repr=False)
     project: Project | None = None
     variants: Mapping[str, Environment] = attrs.field(factory=dict, repr=False)
+    lacking: str = ""
+    editable: Mapping[str, Tree] = attrs.field(factory=dict, repr=False)
 
     def on(self, architecture: str) -> Environment:
         """The variant for a node's processors, or else this one."""
@@ -138,7 +142,7 @@ class Environment:
     def mounts(self) -> dict[str, Tree]:
         """The editable code, by its path on the nodes."""
         if self.project is None:
-            return {}
+            return dict(self.editable)
         return {each.target: self.project.trees[each.place] for each in self.project.editables}
 
 

@@ -168,6 +168,7 @@ class JobInfo:
         exit_code: The entrypoint's exit status, once it has one.
         metadata: The strings that were submitted with it.
         env: The `env_vars` of its runtime environment, so that any client can hide its secrets.
+        started: When it was submitted, in milliseconds since 1970.
         read_log: Given None or a number of last lines, yields the log as it is now, in pieces.
             Without it, `RayApi.logs` is read whole.
     """
@@ -179,6 +180,7 @@ class JobInfo:
     exit_code: int | None = None
     metadata: Mapping[str, str] = attrs.field(factory=dict)
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    started: int = attrs.field(default=0, eq=False, repr=False)
     read_log: Callable[[int | None], AsyncGenerator[str, None]] | None = attrs.field(
         default=None, eq=False, repr=False
     )

@@ -96,6 +96,10 @@ class Roster:
     temporary: Temporary | None = None
     # What the present and the last few `python_env` sections were resolved to, the newest first.
     pins: tuple[Pins, ...] = ()
+    # Who has changed the cluster lately. A release that keeps no config leaves this empty.
+    users: tuple[str, ...] = ()
+    # A pool's hosts, by which any member leads to the others.
+    pool: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.lease import Lease
 from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
@@ -152,6 +153,8 @@ class NodeState:
         host_home: The home folder on the host, if `home` is that of a container there.
         spare_home: Where the library's files are on a host whose home is missing or read-only.
         lease: The node's hold on its machine, if the provider obtains machines; otherwise None.
+        applied: The digest of the cluster's config, if the node keeps that.
+        environment: What Ray was last set up or started with, if the node has noted that.
         services: The services that the node has, running or not, by name.
         launcher: The best way to start a service on its host; None if that was not asked.
     """
@@ -191,6 +194,8 @@ class NodeState:
     host_home: str = ""
     lease: Lease | None = None
     spare_home: str = ""
+    applied: str = ""
+    environment: NodeEnvironment | None = None
     services: Mapping[str, ServiceState] = attrs.field(factory=dict)
     launcher: Launcher | None = None
 

@@ -92,6 +92,7 @@ class Tree:
         secrets: The names of the entries that must not outlast their mount.
         exposed_digest: The digest with the secret files' modes as release 0.1 wrote them.
         earlier: The entries of the last few scans of the source by digest, which nodes may hold.
+        lacking: Its key in the config, if this caller lacks it. Nodes then keep what they have.
         lists: A cache of what is sent to nodes to describe the tree.
     """
 
@@ -110,6 +111,7 @@ class Tree:
     earlier: Mapping[str, tuple[Entry, ...]] = attrs.field(
         factory=dict, eq=False, repr=False, kw_only=True
     )
+    lacking: str = attrs.field(default="", eq=False, repr=False, kw_only=True)
     lists: dict[object, tuple[bytes, str]] = attrs.field(
         factory=dict, eq=False, repr=False, init=False
     )

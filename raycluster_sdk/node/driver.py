@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from raycluster_sdk.model.door import Door
     from raycluster_sdk.model.facts import HostFacts, RayInstall, StorageFault, StoredRecord, Target
     from raycluster_sdk.model.kept import Notes
+    from raycluster_sdk.model.kept_jobs import LogFile, Traces
+    from raycluster_sdk.model.memory import Writes
     from raycluster_sdk.model.plan import Deletion
     from raycluster_sdk.model.python_env import Unresolved
     from raycluster_sdk.model.ray_api import RayApi
@@ -145,7 +147,7 @@ class NodeDriver(Protocol):
         """
 
     async def stored_records(self) -> Sequence[StoredRecord]:
-        """Read what the login's user keeps on the node's host.
+        """Read what the login's user keeps on the node's host or, if it has none, its engine.
 
         Returns:
             The records of all nodes of all clusters.
@@ -233,6 +235,50 @@ class NodeDriver(Protocol):
 
         Returns:
             The volumes and the files that were deleted.
+        """
+
+    async def recall(self, names: Collection[str]) -> Mapping[str, bytes]:
+        """Read files of the node's memory, which lies on its host or else in its container.
+
+        Args:
+            names: The files, such as that of the cluster's history.
+
+        Returns:
+            The content of those that exist.
+        """
+
+    async def remember(self, writes: Writes) -> None:
+        """Change files of the node's memory. Only its user can read them, and they go with it.
+
+        Args:
+            writes: What to replace, delete and add to.
+        """
+
+    async def forget(self) -> None:
+        """Delete the memory on a host that has no node, such as a login node."""
+
+    async def note_environment(self) -> None:
+        """Note the wanted environment as the node's own, as setting it up or starting it does."""
+
+    async def job_traces(self, job: str = "", *, earlier: bool = False) -> Traces:
+        """Read what Ray's log folders on the node say of jobs, whether or not Ray runs.
+
+        Args:
+            job: The id of the only job of interest.
+            earlier: Leave out the folder of Ray's latest start.
+
+        Returns:
+            The states that jobs have been in, and their logs' files.
+        """
+
+    async def job_logs(self, logs: Sequence[LogFile]) -> Sequence[bytes | None]:
+        """Read the ends of jobs' logs, as much as is kept of one.
+
+        Args:
+            logs: From `job_traces`.
+
+        Returns:
+            The end of each, or None if it has gone.
         """
 
     async def run(self, command: Command) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from raycluster_sdk.config.hosts import is_loopback
-from raycluster_sdk.config.python_env import has_python_env
 from raycluster_sdk.config.storage import STORAGE_VARIABLE
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.invocation import Invocation
@@ -25,31 +25,39 @@ def invocation(
     activate: bool = True,
     ours: Mapping[str, str] | None = None,
     theirs: Mapping[str, str] | None = None,
+    as_it_runs: bool = False,
 ) -> Invocation:
-    """The config's `env` wins over `ours`, and `theirs` over that."""
-    settings, token = node.spec.settings, node.head.token
-    env = {**_cluster_variables(node), **(ours or {}), **settings.env, **(theirs or {})}
+    """The config's `env` wins over `ours`, and `theirs` over that.
+
+    `as_it_runs` takes the node's own environment for the config's, if it has noted one.
+    """
+    token, wanted = node.head.token, NodeEnvironment.of(node.spec)
+    own = (node.state.environment if as_it_runs else None) or wanted
+    # Only while Ray runs does a node have these.
+    passed = {name: text for name, text in wanted.values.items() if name in own.passed}
+    env = {**_cluster_variables(node, own), **(ours or {}), **own.variables}
+    env |= {**passed, **own.values, **(theirs or {})}
     has_token = token is not None and node.state.present
-    enter = _ENTER_PYTHON_ENV if has_python_env(node.spec.config, settings.group) else ""
+    enter = _ENTER_PYTHON_ENV if own.python_env else ""
     return Invocation(
         command=command,
         env=env,
         paths={"RAY_AUTH_TOKEN_PATH": "token"} if has_token else {},
         # A start-up file's token would hide the cluster's.
         unset=("RAY_AUTH_TOKEN",) if has_token else (),
-        activate=settings.activate if activate else None,
+        activate=own.activate if activate else None,
         after_activate=enter + _WRAP_SERVE if activate else "",
         token=token,
     )
 
 
-def _cluster_variables(node: Node) -> dict[str, str]:
+def _cluster_variables(node: Node, environment: NodeEnvironment) -> dict[str, str]:
     spec, head = node.spec, node.head
     env = {"RAY_CLUSTER_NAME": spec.cluster}
     own = {
         "RAY_NODE_IP": node.state.address,
         "RAY_NODE_INTERFACE": node.state.interface,
-        STORAGE_VARIABLE: spec.settings.shared_storage,
+        STORAGE_VARIABLE: environment.shared_storage,
     }
     env |= {name: value for name, value in own.items() if value}
     env |= {"RAY_USAGE_STATS_ENABLED": "1"} if spec.config.ray.usage_stats else _NO_STATS

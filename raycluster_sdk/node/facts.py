@@ -10,6 +10,7 @@ import attrs
 
 from raycluster_sdk.errors import ConfigError
 from raycluster_sdk.files.mounts import CHECK_SCRIPT, parse_check
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.names import slug, split_address
 from raycluster_sdk.model.record import Record, decode
 from raycluster_sdk.model.service import Launcher
@@ -79,6 +80,7 @@ async def read_facts(
     address = ray_address(spec, login, facts) if login else address
     head = _head(ours, raylet, facts, ports, (record and record.address) or address)
     logs = facts.get("logs") or default_logs(record, folder)
+    passed = (x.partition("=")[::2] for x in facts.get("passed", "").split("\0") if x)
     return NodeState(
         record=record,
         has_other_side="other_side" in facts,
@@ -105,6 +107,10 @@ async def read_facts(
         token=facts.get("token"),
         stores=tuple(text for key, text in sections if key == b"store"),
         mounts=parse_check(checked) if with_files else None,
+        applied=facts.get("applied", ""),
+        environment=NodeEnvironment.decode(facts["environment"], dict(passed))
+        if "environment" in facts
+        else None,
         busy_ports=ports,
         services=parse_services(text for key, text in sections if key == b"service"),
         launcher=Launcher(facts["launcher"]) if "launcher" in facts else None,

@@ -16,7 +16,8 @@ async def with_mount_changes(shell: NodeShell, state: NodeState) -> NodeState:
     if state.mounts is None or (state.container is not None and not shell.in_container):
         # The first look missed these files: the node is leaving its container, for example.
         there = await read_facts(shell, with_files=True)
-    trees = {target: mount.tree for target, mount in shell.spec.settings.file_mounts.items()}
+    wanted = shell.spec.settings.file_mounts
+    trees = {target: mount.tree for target, mount in wanted.items() if not mount.tree.lacking}
     folder = shell.shared.folder(there.own_home)
     mounts = await preview(shell.filesystem(there), folder, trees, there.mounts or {})
     return attrs.evolve(state, mounts=mounts)

@@ -27,6 +27,7 @@ ContainerOn = Callable[[str], Awaitable[NodeContainer]]
 _RETRY_PAUSES_S = (0.2, 1, 2)
 # Facts that the host knows better than its container, whose image rarely has iproute2.
 _OF_THE_HOST = (
+    "applied",
     "machine",
     "identity",
     "busy_ports",

@@ -11,10 +11,12 @@ from importlib.resources import files
 
 import attrs
 
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.names import compact_json, digest, slug
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import Invocation
+from raycluster_sdk.node.memory import environment_script
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.start_flags import as_flags, port_variables, start_parameters
 
@@ -62,6 +64,9 @@ def start_invocation(
     ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **port_variables(node)}
     paths = {}
     prelude = node_script("prepare_start", gcs_epoch=gcs_epoch)
+    prelude += environment_script(NodeEnvironment.of(spec))
+    # Ray then writes down how each job ends, which outlasts a crash of the head.
+    ours["RAY_enable_export_api_write_config"] = "EXPORT_SUBMISSION_JOB"
     after_activate = _use_temp(folder, temp, chosen, generated=not command)
     if spec.is_head:
         ours |= _DASHBOARD_PATIENCE

@@ -14,8 +14,11 @@ from raycluster_sdk.concurrency import alongside, answering
 from raycluster_sdk.errors import ConfigError, EngineError, NotRunningError
 from raycluster_sdk.files import mounts, transfer
 from raycluster_sdk.model.door import Door
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.facts import HostFacts, RayInstall, StorageFault, StoredRecord, Target
 from raycluster_sdk.model.kept import Notes
+from raycluster_sdk.model.kept_jobs import LogFile, Traces
+from raycluster_sdk.model.memory import Writes
 from raycluster_sdk.model.plan import Deletion
 from raycluster_sdk.model.python_env import Unresolved
 from raycluster_sdk.model.ray_api import RayApi
@@ -24,7 +27,7 @@ from raycluster_sdk.model.requests import Command, VersionSource, Where
 from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.tree import MountState, Tree
-from raycluster_sdk.node import home, kept_folder, kept_volumes, probes, uv
+from raycluster_sdk.node import home, kept_folder, kept_volumes, memory, probes, uv
 from raycluster_sdk.node.connections import Connections
 from raycluster_sdk.node.door import RealDoor
 from raycluster_sdk.node.environment import invocation
@@ -46,7 +49,7 @@ from raycluster_sdk.node.real_steps import RealSteps
 from raycluster_sdk.node.routes import Routes
 from raycluster_sdk.node.side_containers import probe
 from raycluster_sdk.node.steps import NodeStep, Remove, Reporter, Retire, SyncFiles
-from raycluster_sdk.node.stopped import download_stopped
+from raycluster_sdk.node.stopped import download_stopped, read_stopped, records_on
 from raycluster_sdk.node.storage import SharedFolder
 from raycluster_sdk.node.supervising import show_use
 from raycluster_sdk.runners.engine import objects
@@ -147,6 +150,8 @@ class RealDriver:
         return await SharedFolder(self._node, self._place, in_image).find(mark)
 
     async def stored_records(self) -> Sequence[StoredRecord]:
+        if self._place.host is None:
+            return await records_on(await self._place.container_on())
         return await probes.stored_records(
             await self._place.shell(self._node.state, "host"), self._node
         )
@@ -172,7 +177,8 @@ class RealDriver:
         steps, settings = RealSteps(self._node, self._place, reporter), self._node.spec.settings
         # A container's files are synced in it, whereas its record lies on the host.
         is_bare = not (settings.image or self._node.state.container)
-        if isinstance(step, SyncFiles) and settings.file_mounts and is_bare:
+        sends = not all(each.tree.lacking for each in settings.file_mounts.values())
+        if isinstance(step, SyncFiles) and sends and is_bare:
             return cast("Result", await steps.files(step, before, after))
         if before is not None:
             await self.save(before)
@@ -213,10 +219,35 @@ class RealDriver:
             deleted += await kept_folder.delete_folder(place.host)
         return deleted
 
+    async def recall(self, names: Collection[str]) -> Mapping[str, bytes]:
+        place, container = self._place, self._node.state.container
+        if place.host is None and container and not container.running:
+            return await read_stopped(await place.container_on(), container.id, names)
+        return await memory.recall(place.host or await place.shell(self._node.state), names)
+
+    async def remember(self, writes: Writes) -> None:
+        await memory.remember(self._place.host or await self._place.shell(self._node.state), writes)
+
+    async def forget(self) -> None:
+        await memory.forget(await self._place.shell(self._node.state, "host"))
+
+    async def note_environment(self) -> None:
+        script = memory.environment_script(NodeEnvironment.of(self._node.spec))
+        await (await self._place.shell(self._node.state)).script("noting the environment", script)
+
+    async def job_traces(self, job: str = "", *, earlier: bool = False) -> Traces:
+        state = self._node.state
+        return await memory.job_traces(await self._with_logs(), state.logs, job, earlier=earlier)
+
+    async def job_logs(self, logs: Sequence[LogFile]) -> Sequence[bytes | None]:
+        return await memory.job_logs(await self._with_logs(), logs)
+
     async def run(self, command: Command) -> int:
         shell = await self._place.shell(self._node.state, command.where)
         activate = command.activate and self._beside_ray(shell)
-        call = invocation(self._node, command.text, activate=activate, theirs=command.env)
+        call = invocation(
+            self._node, command.text, activate=activate, theirs=command.env, as_it_runs=True
+        )
         call = attrs.evolve(call, detach=command.detach, is_use=True)
         return await invoke(shell, call, command.stdout, command.stderr)
 
@@ -249,6 +280,11 @@ class RealDriver:
         """Keep the cluster from ending as idle, until this is cancelled."""
         if Supervisor.name in self._node.state.services:
             await show_use(self._place.host or await self._place.shell(self._node.state))
+
+    async def _with_logs(self) -> NodeShell:
+        """Where Ray ran, which a changed config may no longer want."""
+        state = self._node.state
+        return await self._place.shell(state, "auto" if state.container else "host")
 
     def _beside_ray(self, shell: NodeShell) -> bool:
         """`activate` is written for the place where Ray runs."""

@@ -13,6 +13,7 @@ from raycluster_sdk.errors import CommandError, EngineError, NotRunningError, Un
 from raycluster_sdk.files import mounts, transfer
 from raycluster_sdk.files.courier import Courier, Peers
 from raycluster_sdk.files.ledger import accept_script
+from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.kept import Kept, Notes
 from raycluster_sdk.model.record import Record, Versions
 from raycluster_sdk.model.service import Launcher, Service
@@ -24,6 +25,7 @@ from raycluster_sdk.node import (
     home,
     kept_folder,
     kept_volumes,
+    memory,
     new_container,
     processes,
     python_env,
@@ -111,12 +113,15 @@ class RealSteps:
     async def drain(self, step: steps.Drain) -> None:
         node = self._node
         assert node.state.raylet is not None
-        call = invocation(node, drain_command(node, node.state.raylet, step.seconds))
+        call = invocation(
+            node, drain_command(node, node.state.raylet, step.seconds), as_it_runs=True
+        )
         await self._check(await self._shell(), call, step.name)
 
     async def pre_stop(self, step: steps.PreStop) -> None:
         with contextlib.suppress(NotRunningError):
-            await self._check(await self._shell(), invocation(self._node, step.command), step.name)
+            call = invocation(self._node, step.command, as_it_runs=True)
+            await self._check(await self._shell(), call, step.name)
 
     async def stop(self, step: steps.Stop) -> None:
         if self._place.host:
@@ -298,7 +303,12 @@ class RealSteps:
         activate: bool = True,
         with_ray: bool = False,
     ) -> None:
-        call = invocation(self._node, step.command, activate=activate)
+        # The head may be the last to change.
+        is_check = step.name is Step.HEALTH_CHECK
+        call = invocation(self._node, step.command, activate=activate, as_it_runs=is_check)
+        if step.name is Step.SETUP:
+            noting = memory.environment_script(NodeEnvironment.of(self._node.spec))
+            call = attrs.evolve(call, prelude=noting)
         await self._check(shell, attrs.evolve(call, exclusive=True, with_ray=with_ray), step.name)
 
     async def _check(self, shell: NodeShell, call: Invocation, step: Step) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import tarfile
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,15 +15,22 @@ import attrs
 from raycluster_sdk.errors import CommandError, ConfigError
 from raycluster_sdk.files.local import BLOCK, Stop, explain, off_loop
 from raycluster_sdk.files.unpack import BadArchiveError, Unpacker
+from raycluster_sdk.model.facts import StoredRecord
+from raycluster_sdk.model.memory import LASTING
+from raycluster_sdk.model.names import HEAD, slug
+from raycluster_sdk.model.record import decode
 from raycluster_sdk.model.service import ServiceState
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.facts import default_logs
-from raycluster_sdk.node.node_shell import container_folder
+from raycluster_sdk.node.home import RECORD_FILE
+from raycluster_sdk.node.labels import NODE_LABEL, SIDE_LABEL
+from raycluster_sdk.node.node_shell import container_folder, state_volume_path
 from raycluster_sdk.node.ray_logs import last_telling_line, timestamp
 from raycluster_sdk.runners.engine.archives import read_archive, read_file
 from raycluster_sdk.runners.engine.client import EngineRefusal
+from raycluster_sdk.runners.engine.objects import list_containers
 
 # The engine can only send a file whole, and a status should stay quick.
 _LARGEST_LOG = 4 * 1024 * 1024
@@ -72,6 +80,34 @@ def how_it_ended(state: Any, booted: float | None) -> str:
     else:
         what = f"the container ended with exit code {code}"
     return f"{what} at {timestamp(ended)}"
+
+
+async def read_stopped(
+    box: NodeContainer, container: str, names: Collection[str]
+) -> dict[str, bytes]:
+    """Files of the memory of a node that has no host."""
+    found = {}
+    for name in names:
+        folder = state_volume_path if name.startswith(LASTING) else container_folder
+        found[name] = await read_file(box.engine, container, f"{folder(box.spec)}/{name}")
+    return {name: data for name, data in found.items() if data is not None}
+
+
+async def records_on(box: NodeContainer) -> list[StoredRecord]:
+    """Those of the docker provider's containers on an engine, running or not."""
+    found: list[StoredRecord] = []
+    for each in await list_containers(box.engine, {"raycluster.provider": "docker"}):
+        cluster, node = each["Labels"]["raycluster.cluster"], each["Labels"].get(NODE_LABEL, "")
+        if node != HEAD and any(x.cluster_folder == slug(cluster) for x in found):
+            continue
+        config = attrs.evolve(box.spec.config, cluster_name=cluster)
+        side = each["Labels"].get(SIDE_LABEL, "a")
+        folder = container_folder(attrs.evolve(box.spec, name=node, config=config, side=side))
+        with contextlib.suppress(EngineRefusal):
+            data = await read_file(box.engine, each["Id"], f"{folder}/{RECORD_FILE}")
+            if record := decode(data or b"", node):
+                found.append(StoredRecord(slug(cluster), slug(node), record))
+    return found
 
 
 async def download_stopped(box: NodeContainer, container: str, source: str, target: Path) -> None:

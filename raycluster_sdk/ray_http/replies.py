@@ -39,6 +39,7 @@ def job(row: Row) -> JobInfo:
         exit_code=row.get("driver_exit_code"),
         metadata=row.get("metadata") or {},
         env=job_env(row),
+        started=row.get("start_time") or 0,
     )
 
 

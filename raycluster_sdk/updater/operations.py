@@ -50,6 +50,7 @@ from raycluster_sdk.updater.execute.roster import RecordWriter
 from raycluster_sdk.updater.execute.waiting import WorkInTheWay, wait_for_work
 from raycluster_sdk.updater.kept import delete_kept
 from raycluster_sdk.updater.lock import ClusterLock
+from raycluster_sdk.updater.memory.journal import Journal
 from raycluster_sdk.updater.observe.nodes import list_machines
 from raycluster_sdk.updater.planner import make_diff
 from raycluster_sdk.updater.session import Session
@@ -69,6 +70,8 @@ class Operation:
     on_accept: Callable[[], None] = lambda: None
     # That of the latest attempt, with the losses of all before it.
     _outcome: Outcome | None = attrs.field(default=None, init=False)
+    _name: str = attrs.field(default="", init=False)
+    _journal: Journal = attrs.field(init=False, repr=False)
     _held: ClusterLock = attrs.field(init=False, repr=False)
 
     @property
@@ -102,6 +105,18 @@ class Operation:
                 consent = await wait_for_work(self.session.provider, busy, notice)
 
     async def _change(self, consent: Consent, diff: Diff) -> ApplyResult:
+        self._journal = self._new_journal(diff.snapshot)
+        async with self._journal.around(diff):
+            return await self._carry_out(consent, diff)
+
+    def _new_journal(self, snapshot: Snapshot) -> Journal:
+        return Journal(self.session.provider, snapshot, self._name, partial(self._notice, snapshot))
+
+    def _accept(self) -> None:
+        self._journal.accept()
+        self.on_accept()
+
+    async def _carry_out(self, consent: Consent, diff: Diff) -> ApplyResult:
         snapshot, intent = diff.snapshot, diff.intent
         size, saved = len(snapshot.specs), consent.reviewed
         if saved is not None:
@@ -130,7 +145,9 @@ class Operation:
             if host not in snapshot.members:
                 members = some(sorted(snapshot.members)) or "none"
                 raise NotRunningError(f"{host} is not a member of the cluster; it has {members}")
-            await self._revise(snapshot, lambda registrar: registrar.revise(strike={host}))
+            await self._revise(
+                snapshot, lambda registrar: registrar.revise(strike={host}), f"forget {host}"
+            )
 
         await self._locked(skipping(host), "forget", strike)
 
@@ -152,7 +169,11 @@ class Operation:
             check_worker(snapshot, name, "uncordon")
             assert snapshot.roster is not None
             others = sorted(set(snapshot.roster.cordoned) - {name})
-            await self._revise(snapshot, lambda registrar: registrar.revise(cordoned=others))
+            await self._revise(
+                snapshot,
+                lambda registrar: registrar.revise(cordoned=others),
+                f"uncordon {name}" if name in snapshot.roster.cordoned else "",
+            )
 
         await self._locked(skipping(name), "uncordon", release)
 
@@ -189,13 +210,17 @@ class Operation:
         if snapshot.roster and snapshot.roster.temporary != temporary:
             await self._revise(snapshot, lambda registrar: registrar.mark_temporary(temporary))
 
-    async def _revise(self, snapshot: Snapshot, change: Callable[[RecordWriter], None]) -> None:
+    async def _revise(
+        self, snapshot: Snapshot, change: Callable[[RecordWriter], None], summary: str = ""
+    ) -> None:
         """Change the roster, and no node."""
         staying = sorted(filter(snapshot.layout.allows, snapshot.members))
         registrar = RecordWriter(self.session.provider, snapshot, staying)
         change(registrar)
         await registrar.publish()
         self.roster = registrar.roster
+        if summary:
+            await self._new_journal(snapshot).note(summary, registrar)
 
     async def _locked(
         self, intent: Intent, name: str, act: Callable[[Snapshot], Coroutine[Any, Any, T]]
@@ -207,7 +232,7 @@ class Operation:
         return await lock.run(intent, partial(self.look, intent), as_it_is, act)
 
     async def _lock(self, intent: Intent, name: str) -> ClusterLock:
-        session = self.session
+        session, self._name = self.session, name
         layout = await session.layout(self.config, intent)
         self._held = ClusterLock(session.provider, layout, name, session.hub.emit)
         return self._held
@@ -223,7 +248,7 @@ class Operation:
             consent.check_killed(diff.plan.killed_jobs)
         attempt = await self._attempt(diff, consent)
         try:
-            return await attempt.run(self.on_accept)
+            return await attempt.run(self._accept)
         except ApplyError as error:
             intent = rollback_intent(attempt, diff)
             if intent is None:
@@ -249,6 +274,7 @@ class Operation:
             len(diff.plan.actions), Apply, provider, self._held, diff, emit, self._outcome
         )
         self._outcome = attempt.outcome
+        self._journal.records = attempt.records
         return attempt
 
     async def _roll_back(
@@ -258,7 +284,7 @@ class Operation:
         self._notice(snapshot, f"rolling back {some(sorted(intent.nodes))} to the old image")
         try:
             attempt = await self._attempt(await self.diff(intent), attrs.evolve(consent, wait_s=0))
-            return (await attempt.run(self.on_accept)).succeeded
+            return (await attempt.run(self._accept)).succeeded
         except (RayClusterError, StateLost) as error:
             self._notice(snapshot, f"the rollback failed: {error}")
             return error.succeeded if isinstance(error, ApplyError) else ()

@@ -15,6 +15,7 @@ from raycluster_sdk.updater.decide.intent import Cordon, Intent, Mend, Scale, Te
 from raycluster_sdk.updater.decide.ports import with_ports
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.memory.undoing import with_undone
 from raycluster_sdk.updater.observe.machines import with_forecast
 from raycluster_sdk.updater.observe.mounts import (
     has_outdated_mounts,
@@ -42,7 +43,7 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
         diff = await compute(len(snapshot.specs), compute_diff, snapshot, intent)
     if any(Step.START in each.steps for each in diff.plan.actions):
         diff = await compute(len(snapshot.specs), with_ports, diff)
-    return await _guarding_other_heads(provider, diff)
+    return await with_undone(provider, await _guarding_other_heads(provider, diff))
 
 
 async def _guarding_other_heads(provider: Provider, diff: Diff) -> Diff:
@@ -65,6 +66,10 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
     if isinstance(intent, Teardown):
         snapshot = await _with_work_if_possible(provider, snapshot, intent)
         return await compute(size, compute_diff, snapshot, intent)
+    if snapshot.moved_head and (head in snapshot.unreachable or isinstance(intent, Scale | Cordon)):
+        if not isinstance(intent, Scale | Cordon):
+            raise UnreachableError(head, f"it does not answer, and {snapshot.moved_head}")
+        raise NotRunningError(snapshot.moved_head)
     if head in snapshot.unreachable:
         raise snapshot.unreachable[head]
     if error := silent_head(snapshot):

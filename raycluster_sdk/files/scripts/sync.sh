@@ -4,7 +4,8 @@
 # it needs. Then it reads one archive. It holds no lock while it waits for the client, whose link may
 # have died unnoticed; the next sync just takes its work folder away.
 # 
-# Needs `tag`, `run`, `last_member`, `superseded`, `count`, and `use N` to set mount N's variables.
+# Needs `tag`, `run`, `last_member`, `superseded`, `untouched`, `count`, and
+# `use N` to set mount N's variables.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 # shellcheck disable=SC2164  # strict.sh has set -e.
 
@@ -156,6 +157,7 @@ work=$ledger/work-$run
 mkdir -p -- "$work"
 trap 'trap "" HUP PIPE TERM; set +e; { drop_stages; rm -rf -- "$work"; } 2>/dev/null' EXIT
 declare -A wanted=()
+for key in $untouched; do wanted[$ledger/$key]=1; done
 for ((n = 0; n < count; n++)); do
   select_mount "$n"
   wanted[$mount]=1

@@ -22,6 +22,9 @@ if [[ -e $state/record.json ]]; then say record; cat "$state/record.json" || exi
 exec 2>/dev/null
 read -r line <"$state/token" && say token "$line"
 for store in "$state"/gcs/*; do compgen -G "$store/*" >/dev/null && say store "${store##*/}"; done
+read -r line <"$state/applied" && say applied "$line"
+passed=()
+read -ra passed <"$state/environment" && say environment "$(<"$state/environment")"
 say glibc; getconf GNU_LIBC_VERSION
 _rc_env_is_whole "$state/python_env" && say python_env
 line=${state%/*}
@@ -82,6 +85,11 @@ for file in $(grep -lsE "$programs" /proc/[0-9]*/cmdline); do
     *) others+=("$process/fd") ;;
     esac
 done
+# The variables that came from a caller are on no disk.
+if [[ ${raylet:-$gcs} && ${#passed[@]} != 0 ]]; then
+    say passed
+    for line in "${passed[@]}"; do grep -az -m1 "^$line=" "${raylet:-$gcs}/environ"; done
+fi
 # Without a raylet to ask, only its sockets tell which port the dashboard took.
 if [[ $gcs && ! $raylet ]]; then
     for folder in "$gcs/fd" "${others[@]}"; do

@@ -42,6 +42,7 @@ from raycluster_sdk.updater.decide.select import Selection, select
 from raycluster_sdk.updater.decide.serve import needs_new_serve, serve_conflicts, serve_drift
 from raycluster_sdk.updater.decide.services import service_conflicts
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.sources import require_sources, source_notes
 from raycluster_sdk.updater.decide.supervising import supervisor_notes
 from raycluster_sdk.updater.decide.trial import choose_trial, with_head_trial
 from raycluster_sdk.updater.decide.variables import as_recorded, require_variables
@@ -142,6 +143,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         changes[0] = with_head_trial(snapshot, changes[0])
     changes = around_moving_head(changes, head)
     require_variables(snapshot, changes)
+    require_sources(snapshot, changes)
     actions = (*removals, *changes)
 
     concerned = [*in_scope, *(action.node for action in removals)]
@@ -192,6 +194,8 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         ),
         kept=(*volumes_kept(snapshot, intent, actions), *mounts_kept(snapshot, changes)),
         notes=(
+            *filter(None, [snapshot.moved_head]),
+            *source_notes(snapshot),
             *machine_notes(snapshot, intent),
             *(() if teardown else supervisor_notes(snapshot)),
             *neighbours(snapshot, in_scope),

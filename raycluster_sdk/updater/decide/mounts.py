@@ -26,7 +26,7 @@ def content_changes(spec: NodeSpec, state: NodeState) -> Iterator[tuple[Rule, Ch
     """The mounts that the node has already, and whose content differs here or there."""
     record = state.record
     for target, mount in spec.settings.file_mounts.items():
-        if record is None or target not in record.mounts:
+        if record is None or target not in record.mounts or mount.tree.lacking:
             continue
         wanted, found = mount.tree.digest, _found(state, target)
         rule = CONTENT_RULES[mount.on_change]
@@ -118,6 +118,8 @@ def _changes(
     for target in dict.fromkeys((*wanted, *recorded, *(state.mounts or ()))):
         mount, found = wanted.get(target), _found(state, target)
         changes = found.changes
+        if mount and mount.tree.lacking:
+            continue
         if changes is None:
             if mount and found == MountState(mount.tree.digest) and not found.accepted:
                 changes = MountChanges()

@@ -32,6 +32,7 @@ from raycluster_sdk.updater.decide.python_env import (
 )
 from raycluster_sdk.updater.decide.serve import had_serve
 from raycluster_sdk.updater.decide.services import service_changes
+from raycluster_sdk.updater.decide.sources import needs_no_build
 from raycluster_sdk.updater.decide.steps import ALSO_REDO, STEP_RULES, Part, in_order
 from raycluster_sdk.updater.decide.token import ignores_token
 
@@ -171,7 +172,8 @@ class Needs:
         steps = self.anew.union(self.unfinished)
         if Step.START in steps:
             steps.update(stopping_steps(self.spec, state, drain=drain, evict=evict))
-            steps.update((Step.BUILD, Step.SWITCH) if settings.python_env else ())
+            builds = settings.python_env and not needs_no_build(self.spec, state, steps)
+            steps.update((Step.BUILD, Step.SWITCH) if builds else ())
         if settings.services and self.kind is not ActionKind.SYNC:
             # A service is made from the node's settings, ports and container.
             steps.add(Step.SERVICES)

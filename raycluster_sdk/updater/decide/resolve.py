@@ -19,6 +19,7 @@ from raycluster_sdk.config.rules import flag_name
 from raycluster_sdk.config.storage import normalized
 from raycluster_sdk.config.variables import env_of, values_of
 from raycluster_sdk.errors import ConfigError, Problem
+from raycluster_sdk.model.applied import Source
 from raycluster_sdk.model.names import HEAD, Role
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Member
@@ -41,6 +42,22 @@ class LocalFiles:
     python_envs: Mapping[str | None, Environment] = attrs.field(factory=dict)
     # Of the nodes' processors, by name. Each gets the environment for its own.
     architectures: Mapping[str, str] = attrs.field(factory=dict)
+    # Where each of these comes from, by its key in the config. The cluster keeps that.
+    sources: Mapping[str, Source] = attrs.field(factory=dict)
+    # Mounts that were another machine's. What is here counts only if the nodes have the same.
+    borrowed: frozenset[KeyPath] = frozenset()
+
+    @property
+    def lacking(self) -> dict[str, str]:
+        """By key, what an attached caller does not have, in words."""
+        keys = [each.lacking for each in self.trees.values()]
+        keys += [each.lacking for each in self.python_envs.values()]
+        found = {key: self.sources[key] for key in keys if key}
+        return {
+            key: f"{each.path or 'the Python that it was pinned for'} of {each.machine}"
+            for key, each in found.items()
+        }
+
     # Serve's config.
     serve: Mapping[str, Any] | None = attrs.field(default=None, repr=False)
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 
 import attrs
 
 from raycluster_sdk.errors import RayClusterError
+from raycluster_sdk.model.applied import Source
 from raycluster_sdk.model.door import DoorState
 from raycluster_sdk.model.lease import TAKEN_DOWN, Forecast
 from raycluster_sdk.model.plan import Change
@@ -16,6 +18,7 @@ from raycluster_sdk.model.record import Roster
 from raycluster_sdk.model.serve import ServeState
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
+from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
 
 
@@ -47,9 +50,41 @@ class Snapshot:
 
     def with_files(self, files: LocalFiles) -> Snapshot:
         """Specs have no mounts until the local files have been read."""
-        layout = self.layout.with_files(files)
+        layout = self.layout.with_files(self._without_strangers(files))
         specs = {name: layout.spec(name, spec.login) for name, spec in self.specs.items()}
         return attrs.evolve(self, layout=layout, specs=specs)
+
+    def _without_strangers(self, files: LocalFiles) -> LocalFiles:
+        """Other files at a path that meant another machine must not replace the cluster's."""
+        trees, token = dict(files.trees), files.token
+        for key in files.borrowed:
+            tree, name = trees[key], ".".join(map(str, key))
+            if not (tree.lacking or self.has_mounted(str(key[-1]), tree.digest)):
+                source = files.sources[name]
+                trees[key] = self.stand_in(str(key[-1]), source, name)
+            token = self.kept_token() if files.sources[name].has_token else token
+        return attrs.evolve(files, trees=trees, token=token)
+
+    def stand_in(self, target: str, source: Source, key: str) -> Tree:
+        """For a source that the caller lacks. A watch may have sent newer files than `up` did."""
+        records = (state.record for state in self.states.values() if state.record)
+        sent = [record.mounts[target] for record in records if target in record.mounts]
+        digest = sent[0] if sent and source.digest not in sent else source.digest
+        return Tree(Path(source.path), source.is_dir, digest, lacking=key)
+
+    def has_mounted(self, target: str, digest: str) -> bool:
+        """Whether that is what a node was last sent."""
+        records = (state.record for state in self.states.values() if state.record)
+        return any(record.mounts.get(target) == digest for record in records)
+
+    @property
+    def moved_head(self) -> str:
+        """Says where the head is, if the config names another host for it."""
+        ours, roster = self.layout.head, self.roster
+        state = self.states.get(ours)
+        if roster is None or roster.head == ours or (state and state.head):
+            return ""
+        return where_head_is(self.layout, roster)
 
     @functools.cached_property
     def members(self) -> frozenset[str]:
@@ -175,3 +210,10 @@ class Snapshot:
             return running.head
         state = self.states.get(self.layout.head, NodeState())
         return Head(ip=state.address, token=state.token)
+
+
+def where_head_is(layout: Layout, roster: Roster) -> str:
+    return (
+        f"the head of cluster {layout.config.cluster_name} is {roster.head}, and this config"
+        f" names {layout.head}; Cluster.attach({roster.head!r}) gives the present config"
+    )

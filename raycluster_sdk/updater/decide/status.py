@@ -27,7 +27,8 @@ def status_of(
     def node_status(name: str) -> NodeStatus:
         spec, state = snapshot.specs[name], snapshot.states.get(name)
         condition, detail = _condition(snapshot, name)
-        detail = "; ".join(filter(None, (detail, trouble_of(state) if state else "")))
+        moved = snapshot.moved_head if spec.is_head else ""
+        detail = "; ".join(filter(None, (detail, trouble_of(state) if state else "", moved)))
         status = NodeStatus(
             name,
             spec.settings.role,

@@ -20,6 +20,7 @@ from raycluster_sdk.model.record import Record, Roster
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
+from raycluster_sdk.runners.platform import caller_name
 from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.intent import Converge, Scale, Teardown
@@ -86,6 +87,10 @@ class Apply:
         self._gates = Gates(self._context, self.outcome)
 
     @property
+    def records(self) -> RecordWriter:
+        return self._context.records
+
+    @property
     def roster(self) -> Roster:
         return self._context.records.roster
 
@@ -100,6 +105,7 @@ class Apply:
             else:
                 async with contextlib.aclosing(context.peers):
                     await self._change(on_accept)
+                await context.jobs.finish()
             result = await compute(len(self.runs), self.outcome.result)
             ok = True
             return result
@@ -159,6 +165,9 @@ class Apply:
         intent, selection = context.diff.intent, context.diff.selection
         # A change to a few nodes leaves the rest as it is, whatever this client's config says.
         others = () if isinstance(intent, Converge) else context.records.roster.cordoned
+        users = context.records.roster.users
+        if (users and self.plan) or (not users and isinstance(intent, Converge)):
+            context.records.mark_user(caller_name())
         context.records.mark_temporary(after_change(context.diff))
         context.records.revise(
             add=members,

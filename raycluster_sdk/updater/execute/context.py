@@ -23,6 +23,7 @@ from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.head import HeadLink
+from raycluster_sdk.updater.execute.keeping_jobs import KeepingJobs
 from raycluster_sdk.updater.execute.peers import PeerGroups
 from raycluster_sdk.updater.execute.requests import MachineRequests
 from raycluster_sdk.updater.execute.roster import RecordWriter
@@ -64,6 +65,10 @@ class ApplyContext:
     @functools.cached_property
     def requests(self) -> MachineRequests:
         return MachineRequests(self.provider, self.snapshot.layout.config)
+
+    @functools.cached_property
+    def jobs(self) -> KeepingJobs:
+        return KeepingJobs(self)
 
     @property
     def snapshot(self) -> Snapshot:

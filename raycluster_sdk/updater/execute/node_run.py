@@ -198,6 +198,7 @@ class NodeRun:
             context.head.former_runs = False
         resumes = self._spec.is_head and not context.diff.starts_new_epoch
         if not state.lacks_machine:
+            await context.jobs.before_stop(self.name)
             is_final = isinstance(context.diff.intent, Teardown)
             await self._perform(steps.Stop(graceful=is_final or not resumes))
 
@@ -273,7 +274,10 @@ class NodeRun:
         elif self.action.kind is not ActionKind.REMOVE:
             record = record or Record(roster=context.records.roster)
             if Step.FILES in self.action.steps:
-                mounts = {name: mount.tree.digest for name, mount in settings.file_mounts.items()}
+                mounts = {
+                    name: record.mounts[name] if mount.tree.lacking else mount.tree.digest
+                    for name, mount in settings.file_mounts.items()
+                }
                 record = attrs.evolve(record, mounts=mounts, mount_source=mount_source(self._spec))
             ends_epoch = self._spec.is_head and context.diff.starts_new_epoch
             begun = attrs.evolve(

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 import attrs
 
 from raycluster_sdk.concurrency import for_each
+from raycluster_sdk.config.hosts import standing_hosts, target_of
 from raycluster_sdk.errors import RayClusterError, UnreachableError
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Record, Roster, Temporary
@@ -21,6 +22,7 @@ from raycluster_sdk.updater.decide.volumes import is_parked
 
 # Workers that keep the whole roster beside the head. On all nodes, the cost would be quadratic.
 _SPARE_KEEPERS = 2
+_MOST_USERS = 5
 
 
 class RecordWriter:
@@ -129,6 +131,19 @@ class RecordWriter:
         self._pointer = attrs.evolve(
             self.roster, members=keepers, parked=(), pins=(), builds={}, complete=False
         )
+
+    @property
+    def keepers(self) -> list[str]:
+        """The nodes that keep the whole roster, the head first."""
+        return self._keepers
+
+    def mark_user(self, user: str) -> None:
+        old, config = self.roster, self._snapshot.layout.config
+        users = tuple(dict.fromkeys((*old.users, user)))[-_MOST_USERS:]
+        pool = tuple(map(target_of, standing_hosts(config))) if config.provider.hosts else ()
+        if (users, pool) != (old.users, old.pool):
+            self.roster = attrs.evolve(old, users=users, pool=pool, generation=old.generation + 1)
+            self.revise()
 
     def mark_temporary(self, temporary: Temporary | None) -> None:
         if temporary != (old := self.roster).temporary:

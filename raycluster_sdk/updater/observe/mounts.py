@@ -18,7 +18,7 @@ def has_outdated_mounts(snapshot: Snapshot) -> bool:
         found.digest != mount.tree.digest
         for name, state in snapshot.states.items()
         for target, mount in snapshot.specs[name].settings.file_mounts.items()
-        if (found := (state.mounts or {}).get(target))
+        if not mount.tree.lacking and (found := (state.mounts or {}).get(target))
     )
 
 

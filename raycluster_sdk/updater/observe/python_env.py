@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
+import socket
 from collections.abc import Sequence
+from pathlib import Path
 
 import attrs
 from packaging.requirements import InvalidRequirement, Requirement
@@ -14,8 +17,11 @@ from raycluster_sdk.concurrency import compute, deadline
 from raycluster_sdk.config.hosts import local_path
 from raycluster_sdk.config.model import PythonEnv
 from raycluster_sdk.config.python_env import SOURCES, logins_in, python_envs, without_logins
+from raycluster_sdk.config.writing import plain
 from raycluster_sdk.errors import ConfigError, DeadlineError, Problem
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.model.applied import Source
+from raycluster_sdk.model.applied import Sources as AppliedSources
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.python_env import (
     Environment,
@@ -38,24 +44,59 @@ async def with_python_envs(provider: Provider, snapshot: Snapshot, scanner: Scan
     if layout.head in snapshot.unreachable:
         return snapshot  # No plan is made, and the cluster's pins may be out of reach.
     found: dict[str | None, Environment] = {}
+    applied, sources = AppliedSources.of(layout.config), dict(layout.files.sources)
     for group, section in python_envs(layout.config).items():
         top = found[None].pins if None in found else None
         whole = _inheriting(section, layout.config.python_env)
         kind = ProjectResolver if whole.project else _ListResolver
         resolver = kind(provider, snapshot, scanner, group, whole, top)
+        key = f"worker_groups.{group}.python_env" if group else "python_env"
+        written, named = [plain(whole), top and top.request], whole.project or whole.requirements
+        path = str(local_path(layout.config, named)) if named else ""
+        here = Source(written=digest(written), machine=socket.gethostname(), path=path)
+        known = applied.unchanged(key, written)
+        if known and (variants := await _as_applied(resolver, snapshot, group, key, known, here)):
+            found[group] = attrs.evolve(next(iter(variants.values())), variants=variants)
+            sources[key] = known
+            continue
         try:
             variants = await resolver.variants()
             found[group] = attrs.evolve(next(iter(variants.values())), variants=variants)
+            sources[key] = attrs.evolve(here, is_dir=True, mounts=tuple(found[group].mounts))
         except ConfigError as error:
-            key = f"worker_groups.{group}.python_env" if group else "python_env"
             problems = [Problem(resolver.redact(each.message), key) for each in error.problems]
         else:
             continue
         # Raised out here, so that the original with its secrets is not attached.
         raise ConfigError(problems)
     architectures = {name: state.architecture for name, state in snapshot.states.items()}
-    files = attrs.evolve(layout.files, python_envs=found, architectures=architectures)
+    files = attrs.evolve(
+        layout.files, python_envs=found, architectures=architectures, sources=sources
+    )
     return await compute(len(snapshot.specs), snapshot.with_files, files)
+
+
+async def _as_applied(
+    resolver: Resolver, snapshot: Snapshot, group: str | None, key: str, known: Source, here: Source
+) -> dict[str, Environment]:
+    """For an attached caller, the cluster's own pins. Nothing if the files here are the source."""
+    kept = [x for x in (snapshot.roster.pins if snapshot.roster else ()) if x.group == group]
+    exists = await asyncio.to_thread(os.path.exists, here.path)
+    if not kept or (exists and (here.machine, here.path) == (known.machine, known.path)):
+        return {}
+    if not here.path or (exists and Path(here.path).name == Path(known.path).name):
+        with contextlib.suppress(ConfigError):
+            variants = await resolver.variants()
+            first = next(iter(variants.values()))
+            code = (snapshot.has_mounted(x, tree.digest) for x, tree in first.mounts.items())
+            if first.pins.request == kept[0].request and all(code):
+                return variants
+    editable = {x: snapshot.stand_in(x, known, key) for x in known.mounts}
+    return {
+        pins.architecture: Environment(pins=pins, sources=Sources(), lacking=key, editable=editable)
+        for pins in kept
+        if pins.request == kept[0].request
+    }
 
 
 class _ListResolver(Resolver):
