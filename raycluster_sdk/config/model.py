@@ -417,6 +417,8 @@ class UpdateConfig(_Section):
     """The batch size and the time-outs of a change.
 
     Attributes:
+        strategy: How a change that needs a new head is made. `in_place` restarts the head, which
+            ends all work. `handover` starts a new one beside it, and moves the workers over.
         batch_size: Running workers that are changed at a time.
         drain_timeout_s: Seconds that a worker gets to finish its work.
         ready_timeout_s: Seconds to wait for nodes to join.
@@ -433,6 +435,7 @@ class UpdateConfig(_Section):
             wait at all for a pool.
     """
 
+    strategy: Literal["in_place", "handover"] = "in_place"
     batch_size: int = 1
     drain_timeout_s: float = 300
     ready_timeout_s: float = 600

@@ -38,6 +38,12 @@ class FakeMounts:
     _placed: dict[str, _File] = attrs.field(factory=dict)
     _created: set[str] = attrs.field(factory=set)
 
+    def copy(self) -> FakeMounts:
+        return FakeMounts(self._absolute, {**self._digests}, {**self._placed}, {*self._created})
+
+    def become(self, other: FakeMounts) -> None:
+        self._digests, self._placed, self._created = other._digests, other._placed, other._created
+
     def check(self, own: Mapping[str, bytes]) -> dict[str, MountState]:
         drifted = collections.defaultdict(list)
         for path, content in own.items():

@@ -42,6 +42,8 @@ class FakeNode:
     container: Container | None = None
     mounts: FakeMounts = attrs.field(factory=lambda: FakeMounts(_absolute))
     files: dict[str, bytes] = attrs.field(factory=dict)
+    saved_mounts: FakeMounts | None = None
+    reserved_gpus: float = 0
     token: str | None = None
     # The Ray that it has joined, its id there, and its services if it is the head.
     ray: FakeRay | None = None

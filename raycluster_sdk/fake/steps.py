@@ -154,6 +154,27 @@ class FakeSteps:
         left = self._host.nodes[model.cluster, model.name] = model.remove(step)
         return steps.Removed(tuple(left.kept()), self._host.notes.get(model.cluster, Notes()).hosts)
 
+    async def save_files(self, step: steps.SaveFiles) -> None:
+        self._model.saved_mounts = self._model.mounts.copy()
+
+    async def restore_files(self, step: steps.RestoreFiles) -> tuple[Kept, ...]:
+        model = self._model
+        saved, model.saved_mounts = model.saved_mounts, None
+        if saved is not None:
+            model.mounts.become(saved)
+        return ()
+
+    async def reserve_gpus(self, step: steps.ReserveGpus) -> None:
+        """The head is listed without them meanwhile."""
+        model = self._model
+        assert model.ray is not None
+        listed = model.ray.alive[model.node_id]
+        resources = {**listed.resources}
+        gpus = resources.pop("GPU", 0) + model.reserved_gpus
+        model.reserved_gpus = gpus if step.reserved else 0
+        resources |= {} if step.reserved else {"GPU": gpus}
+        model.ray.alive[model.node_id] = attrs.evolve(listed, resources=resources)
+
     async def retire(self, step: steps.Retire) -> tuple[Kept, ...]:
         self._model.require(self._model.ray is None, "it was retired while Ray ran")
         self._host.retire(self._node.spec)

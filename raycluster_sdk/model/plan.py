@@ -11,6 +11,7 @@ import attrs
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import FormatError
+from raycluster_sdk.model.handover import HandoverStatus
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan_texts import fold, unfold
 from raycluster_sdk.model.ray_api import Work
@@ -87,6 +88,7 @@ class Action:
         ports: The ports that Ray will start with, by purpose. Empty if it does not start, or
             if the node has no machine yet.
         resume: Steps that go on where they stopped, with the number of commands to skip.
+        deferred: Steps that are due, but wait for the end of a handover.
         volumes_kept_by: For a removal that leaves the volumes, the node that keeps them: this
             one, or the new name of its host.
     """
@@ -97,6 +99,7 @@ class Action:
     steps: tuple[Step, ...] = attrs.field(default=(), kw_only=True)
     ports: Mapping[str, int] = attrs.field(factory=dict, kw_only=True, hash=False, repr=False)
     resume: tuple[tuple[Step, int], ...] = attrs.field(default=(), kw_only=True, repr=False)
+    deferred: tuple[Step, ...] = attrs.field(default=(), kw_only=True, repr=False)
     volumes_kept_by: str | None = attrs.field(default=None, kw_only=True, repr=False)
 
 
@@ -243,6 +246,7 @@ class Plan:
         requests: The nodes that `restart`, `reinit` and `replace` named, each with its action.
         left_behind: Removed nodes that keep Python environments, each with their folder.
         notes: What else is worth knowing, such as other clusters on the same hosts.
+        handover: The handover that the plan begins or goes on with, if any.
         origin: Holds the config; see `config`.
     """
 
@@ -262,6 +266,7 @@ class Plan:
     requests: tuple[tuple[str, ActionKind], ...] = attrs.field(default=(), repr=False)
     left_behind: tuple[tuple[str, str], ...] = ()
     notes: tuple[str, ...] = ()
+    handover: HandoverStatus | None = None
     _origin: Origin = attrs.field(factory=Origin, eq=False, repr=False)
 
     @property
@@ -270,7 +275,7 @@ class Plan:
         return self._origin.config
 
     def __bool__(self) -> bool:
-        return bool(self.actions)
+        return bool(self.actions or self.handover)
 
     def __str__(self) -> str:
         from raycluster_sdk.display.text import plan_text

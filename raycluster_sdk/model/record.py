@@ -9,6 +9,7 @@ import attrs
 
 from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import FormatError
+from raycluster_sdk.model.handover import Handover
 from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.python_env import Pins
 from raycluster_sdk.model.secrets import HIDDEN, Redactor
@@ -94,6 +95,9 @@ class Roster:
     # By node: the image's name and the build that it had when a change last ran to its end.
     builds: Mapping[str, tuple[str, str]] = attrs.field(factory=dict)
     temporary: Temporary | None = None
+    # How often the live head has changed sides. It is even on side a, and odd on side b.
+    turn: int = 0
+    handover: Handover | None = None
     # What the present and the last few `python_env` sections were resolved to, the newest first.
     pins: tuple[Pins, ...] = ()
     # Who has changed the cluster lately. A release that keeps no config leaves this empty.
@@ -203,6 +207,9 @@ def encode(record: Record) -> bytes:
         JSON with a format version and a checksum.
     """
     body = attrs.asdict(record)
+    for key in ("turn", "handover"):
+        if not body["roster"][key]:
+            del body["roster"][key]
     body[_STORED_EPOCH] = body.pop("gcs_epoch")
     return json.dumps(
         {"format_version": FORMAT_VERSION, "checksum": digest(body), "record": body}

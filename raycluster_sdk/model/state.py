@@ -207,7 +207,8 @@ class NodeState:
     @property
     def present(self) -> bool:
         """Whether the node has anything of the cluster's."""
-        return self.has_own_things or bool(self.lease and self.lease.id)
+        has_machine = bool(self.lease and self.lease.id) and not self.has_other_side
+        return self.has_own_things or has_machine
 
     @property
     def has_own_things(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from raycluster_sdk.model.handover import HandoverStatus
 from raycluster_sdk.model.names import Role
 from raycluster_sdk.model.serve import Application
 
@@ -84,6 +85,7 @@ class ClusterStatus:
         nodes: Every node, the head first.
         dashboard_url: Ray's dashboard, usable from this machine while connected.
         applications: The Serve applications, while the head runs.
+        handover: The handover that is under way, if any. `nodes` are those of the live head.
         ended: When and why the cluster ended itself, as `supervise` asked; empty if it has not.
         seconds_left: How long until it ends itself, if no work comes; None if no end is in sight.
     """
@@ -92,6 +94,7 @@ class ClusterStatus:
     nodes: tuple[NodeStatus, ...]
     dashboard_url: str | None = None
     applications: tuple[Application, ...] = ()
+    handover: HandoverStatus | None = None
     ended: str = ""
     seconds_left: float | None = None
 

@@ -29,6 +29,9 @@ class Step(enum.StrEnum):
         ON_READY: Run the `on_ready` hooks, on the head.
         REMOVE: Delete what the node has of the cluster.
         RETIRE: Delete one side of the node, and leave what it shares with the other.
+        SAVE_FILES: Before a handover, save the mounted files that the new side will change.
+        RESTORE_FILES: Put those back, for the old side.
+        RESERVE_GPUS: Keep a new head's GPUs from all work while the old head runs, or free them.
         TRIAL: Try the setup in a throwaway container.
         HEALTH_CHECK: Run the `health_check` hooks, on the head.
         RELEASE: Give the node's machine back, or withdraw the request for one.
@@ -55,6 +58,9 @@ class Step(enum.StrEnum):
     ON_READY = "on_ready"
     REMOVE = "remove"
     RETIRE = "retire"
+    SAVE_FILES = "save_files"
+    RESTORE_FILES = "restore_files"
+    RESERVE_GPUS = "reserve_gpus"
     TRIAL = "trial"
     HEALTH_CHECK = "health_check"
     RELEASE = "release"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import posixpath
 import re
 import shlex
 from collections.abc import Mapping
@@ -52,16 +53,15 @@ def start_invocation(
     spec, settings = node.spec, node.spec.settings
     folder = shell.folder(node.state.own_home)
     # As under Ray, a worker follows the temp folder that the user chose for the head.
-    heads = (
-        ""
-        if spec.is_head
-        else spec.config.ray.head_start_params.get("temp-dir") or node.head.temp_dir
-    )
-    chosen = str(settings.start_params.get("temp-dir") or heads)
+    heads = "" if spec.is_head else spec.config.ray.head_start_params.get("temp-dir")
+    chosen = str(settings.start_params.get("temp-dir") or heads or "")
+    if chosen and spec.side == "b":
+        chosen = posixpath.join(chosen, "b")
+    chosen = chosen or ("" if spec.is_head else node.head.temp_dir)
     temp = chosen or temp_dir(folder)
     flags = as_flags(start_parameters(node, temp, late_dashboard=late_dashboard))
     generated = shlex.join(["ray", "start", *flags])
-    ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name, **port_variables(node)}
+    ours = {"RAY_START_COMMAND": generated, NAME_VARIABLE: spec.name}
     paths = {}
     prelude = node_script("prepare_start", gcs_epoch=gcs_epoch)
     prelude += environment_script(NodeEnvironment.of(spec))
@@ -92,7 +92,9 @@ def start_invocation(
         for name, values in (("RAY_OVERRIDE_LABELS", labels), ("RAY_OVERRIDE_RESOURCES", resources))
         if values
     }
-    call = invocation(node, command or generated, ours=ours, theirs=overrides)
+    call = invocation(
+        node, command or generated, ours=ours, theirs=overrides | port_variables(node)
+    )
     return attrs.evolve(
         call,
         paths={**call.paths, **paths},

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from importlib.resources import files
 
 from raycluster_sdk.errors import CommandError
 from raycluster_sdk.model.record import Versions
@@ -40,6 +41,12 @@ def drain_command(node: Node, raylet: Raylet, seconds: float | None = None) -> s
             *("--deadline-remaining-seconds", str(seconds)),
         ]
     )
+
+
+def reserve_command(raylet: Raylet, reserved: bool) -> str:
+    program = (files("raycluster_sdk.node") / "scripts/reserve_gpus.py").read_text()
+    verb = "reserve" if reserved else "free"
+    return "cd / && " + shlex.join([raylet.python, "-c", program, verb])
 
 
 async def ask_versions(shell: NodeShell, node: Node, python: str | None = None) -> Versions | None:

@@ -10,8 +10,9 @@ from collections.abc import AsyncIterator
 import attrs
 
 from raycluster_sdk.errors import CommandError, EngineError, NotRunningError, UnreachableError
-from raycluster_sdk.files import mounts, transfer
+from raycluster_sdk.files import mounts, saving, transfer
 from raycluster_sdk.files.courier import Courier, Peers
+from raycluster_sdk.files.keeping import read_kept
 from raycluster_sdk.files.ledger import accept_script
 from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.kept import Kept, Notes
@@ -39,7 +40,7 @@ from raycluster_sdk.node.invocation import Invocation, invoke
 from raycluster_sdk.node.machine import within
 from raycluster_sdk.node.node_shell import NodeShell
 from raycluster_sdk.node.place import Place
-from raycluster_sdk.node.ray_tools import ask_versions, drain_command
+from raycluster_sdk.node.ray_tools import ask_versions, drain_command, reserve_command
 from raycluster_sdk.node.services import Program
 from raycluster_sdk.node.side_containers import builder
 from raycluster_sdk.node.starting import start_ray
@@ -238,6 +239,24 @@ class RealSteps:
         notes, earlier = await kept_folder.read_folder(place.host)
         await home.remove_from_host(place.host, state.host_home or state.home)
         return steps.Removed((*kept.values(), *earlier), notes.hosts)
+
+    async def save_files(self, step: steps.SaveFiles) -> None:
+        coming = {target: tree.facts if tree else b"" for target, tree in step.coming.items()}
+        script = saving.save_script(coming)
+        await (await self._shell()).script("saving the mounted files", script, root=True)
+
+    async def restore_files(self, step: steps.RestoreFiles) -> tuple[Kept, ...]:
+        shell, state = await self._shell(), self._node.state
+        owner = shell.filesystem(state).owner or ""
+        script = saving.restore_script(shell.kept_folder(state.own_home), owner)
+        output = await shell.script("restoring the mounted files", script, root=True)
+        return tuple(read_kept(self._node.name, output))
+
+    async def reserve_gpus(self, step: steps.ReserveGpus) -> None:
+        raylet = self._node.state.raylet
+        assert raylet is not None
+        call = invocation(self._node, reserve_command(raylet, step.reserved))
+        await self._check(await self._shell(), call, step.name)
 
     async def retire(self, step: steps.Retire) -> tuple[Kept, ...]:
         state, place, kept = self._node.state, self._place, tuple[Kept, ...]()

@@ -17,7 +17,7 @@ _NODE_FLAGS = {**NODE_PORTS, "min_worker": "min-worker-port", "max_worker": "max
 def start_parameters(
     node: Node, temp: str, *, late_dashboard: bool = False
 ) -> dict[str, ParamValue]:
-    """Our flags, with the ports that the node's record holds, and the config's over them.
+    """Our flags, with the ports that the node's record holds, and the config's.
 
     With `late_dashboard`, we leave out `--include-dashboard`. Ray then goes on without waiting for
     its dashboard, and we wait instead.
@@ -25,10 +25,12 @@ def start_parameters(
     spec, settings = node.spec, node.spec.settings
     ports = node.state.record.ports if node.state.record else {}
     ours: dict[str, ParamValue] = {"node-ip-address": node.state.address, "temp-dir": temp}
+    # A port that the config names is in the record too, unless another head has it.
+    ours |= {**settings.start_params, "temp-dir": temp}
     ours |= {flag: ports[name] for name, flag in _NODE_FLAGS.items() if name in ports}
     if not spec.is_head:
         gcs = join_address(node.head.ip, node.head.gcs_port or 0)
-        return {"address": gcs, **ours, **settings.start_params}
+        return {"address": gcs, **ours}
     return {
         "head": True,
         "port": ports["gcs"],
@@ -36,9 +38,8 @@ def start_parameters(
         # An engine can only publish a port that the container's own address listens on.
         "dashboard-host": settings.dashboard_host or ("127.0.0.1" if spec.login else "0.0.0.0"),
         "dashboard-port": ports["dashboard"],
-        "ray-client-server-port": ports["client"],
         **ours,
-        **settings.start_params,
+        "ray-client-server-port": ports["client"],
     }
 
 

@@ -12,6 +12,7 @@ from raycluster_sdk.model.record import Member, Versions
 from raycluster_sdk.model.requests import Sink, discard
 from raycluster_sdk.model.service import Launcher, Service
 from raycluster_sdk.model.steps import Step
+from raycluster_sdk.model.tree import Tree
 
 if TYPE_CHECKING:
     from raycluster_sdk.files.courier import Peers
@@ -265,6 +266,32 @@ class Retire(NodeStep[tuple[Kept, ...]]):
     """
 
     name = Step.RETIRE
+
+
+@attrs.frozen
+class SaveFiles(NodeStep[None]):
+    """Save the mounted files that differ from the `coming` trees, in place of any saved before.
+
+    A target that is about to leave the config has None.
+    """
+
+    name = Step.SAVE_FILES
+    coming: Mapping[str, Tree | None]
+
+
+@attrs.frozen
+class RestoreFiles(NodeStep[tuple[Kept, ...]]):
+    """Put back what this side has saved, if anything. Returns what had to be set aside."""
+
+    name = Step.RESTORE_FILES
+
+
+@attrs.frozen
+class ReserveGpus(NodeStep[None]):
+    """Keep Ray from giving this head's GPUs to any work while they are `reserved`."""
+
+    name = Step.RESERVE_GPUS
+    reserved: bool
 
 
 def command_step(step: Step, command: str) -> CommandStep:

@@ -6,12 +6,18 @@ import attrs
 
 from raycluster_sdk.concurrency import compute, deadline, gather
 from raycluster_sdk.config.variables import values_of
-from raycluster_sdk.errors import ConfigError, NotRunningError, StalePlanError, UnreachableError
+from raycluster_sdk.errors import (
+    ConfigError,
+    ConflictError,
+    NotRunningError,
+    StalePlanError,
+    UnreachableError,
+)
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff, compute_diff
 from raycluster_sdk.updater.decide.heads import guarding_other_heads, other_heads, silent_head
-from raycluster_sdk.updater.decide.intent import Cordon, Intent, Mend, Scale, Teardown
+from raycluster_sdk.updater.decide.intent import Cordon, Intent, Mend, Retire, Scale, Teardown
 from raycluster_sdk.updater.decide.ports import with_ports
 from raycluster_sdk.updater.decide.requests import check_worker
 from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -63,7 +69,7 @@ async def _guarding_other_heads(provider: Provider, diff: Diff) -> Diff:
 
 async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Diff:
     size, head = len(snapshot.specs), snapshot.layout.head
-    if isinstance(intent, Teardown):
+    if isinstance(intent, Teardown | Retire):
         snapshot = await _with_work_if_possible(provider, snapshot, intent)
         return await compute(size, compute_diff, snapshot, intent)
     if snapshot.moved_head and (head in snapshot.unreachable or isinstance(intent, Scale | Cordon)):
@@ -78,6 +84,8 @@ async def _decide(provider: Provider, snapshot: Snapshot, intent: Intent) -> Dif
         raise NotRunningError(f"{snapshot.why_down}; call up() first")
     if isinstance(intent, Cordon):
         check_worker(snapshot, intent.node, "drain")
+        if intent.node in snapshot.elsewhere:
+            raise ConflictError(f"{intent.node} is yet to be handed over; up() finishes that first")
     if isinstance(intent, Scale):
         _require_running_head(snapshot, intent.group)
     # Asking the nodes about their files while Ray is asked too saves a round trip.

@@ -82,7 +82,7 @@ def _port_conflicts(snapshot: Snapshot, spec: NodeSpec, state: NodeState) -> Ite
     if spec.settings.start_commands or not state.busy_ports:
         return
     ours: set[int | None] = set()
-    for other in snapshot.states.values():
+    for other in (*snapshot.states.values(), *filter(None, [snapshot.twin(spec.name)])):
         if other.machine == state.machine and other.starting:
             ours.update(other.record.ports.values() if other.record else ())
             if other.head:

@@ -76,7 +76,10 @@ class Consent:
         """Refuse to stop a head under work that the caller has not given up."""
         if not (spared := [each for each in killed if not self.covers(each)]):
             return
-        ways = "Wait for that work with up(wait_for_idle=seconds), or end it with force=True"
+        ways = (
+            "Start a new head beside it with `update: {strategy: handover}`, wait for that work"
+            " with up(wait_for_idle=seconds), or end it with force=True"
+        )
         if self.force:
             ways = "That work is newer than the plan, so force=True does not cover it. Plan again"
         raise DisruptionError(

@@ -22,7 +22,9 @@ from raycluster_sdk.updater.decide.intent import (
     Converge,
     Cordon,
     Intent,
+    Leave,
     Mend,
+    Retire,
     Scale,
     Teardown,
     concerns,
@@ -41,6 +43,7 @@ from raycluster_sdk.updater.decide.schedule import schedule, schedule_teardown
 from raycluster_sdk.updater.decide.select import Selection, select
 from raycluster_sdk.updater.decide.serve import needs_new_serve, serve_conflicts, serve_drift
 from raycluster_sdk.updater.decide.services import service_conflicts
+from raycluster_sdk.updater.decide.sides import after_the_handover, share_the_host
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.sources import require_sources, source_notes
 from raycluster_sdk.updater.decide.supervising import supervisor_notes
@@ -55,6 +58,7 @@ from raycluster_sdk.updater.decide.volumes import (
 
 # Together these name the place where a Redis-backed GCS keeps its state.
 _REDIS_VARIABLES = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
+HANDED_OVER = "handed over"
 STORE_GONE = Change("stored state", "gone", "new")
 
 
@@ -85,7 +89,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     """Decide what each node needs, in what order, and what that will end or delete."""
     layout, selection = snapshot.layout, select(snapshot, intent)
     cluster, head = layout.config.cluster_name, layout.head
-    scales, teardown = isinstance(intent, Scale), isinstance(intent, Teardown)
+    scales, teardown = isinstance(intent, Scale), isinstance(intent, Teardown | Retire)
     check_distinct(snapshot, selection.wanted)
     tokens = {state.token for state in snapshot.states.values()}
     redact = Redactor.of(layout.config, layout.files.token, *tokens)
@@ -123,6 +127,9 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         if name != head and worker.kind is not ActionKind.CREATE:
             _follow_head(snapshot, worker, new_epoch)
 
+    for name, each in needs.items() if snapshot.other else ():
+        share_the_host(each, snapshot.twin(name))
+
     trial = choose_trial(snapshot, needs)
 
     def drains(name: str) -> bool:
@@ -130,7 +137,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         spares_work = name == trial.worker or not (new_epoch or teardown)
         return spares_work and _has_joined(snapshot, name)
 
-    others = snapshot.specs.keys() - fields.keys() - set(selection.cordoned)
+    others = snapshot.specs.keys() - fields.keys() - set(selection.left_alone)
     unwanted = sorted(name for name in others if may_change(name))
     removals = [each for name in unwanted if (each := _removal(snapshot, intent, name, drains))]
     # A scaling does not wait for a drain that someone else has left unfinished.
@@ -141,7 +148,7 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
     ]
     if trial.head:
         changes[0] = with_head_trial(snapshot, changes[0])
-    changes = around_moving_head(changes, head)
+    changes = after_the_handover(snapshot, around_moving_head(changes, head))
     require_variables(snapshot, changes)
     require_sources(snapshot, changes)
     actions = (*removals, *changes)
@@ -338,6 +345,15 @@ def _removal(
     member = name in snapshot.members
     steps: list[Step]
     keeper = None
+    if state and isinstance(intent, Leave):
+        steps = stopping_steps(spec, state, drain=drains(name), evict=False)
+        return Action(ActionKind.STOP, name, (Change(HANDED_OVER, None, None),), steps=tuple(steps))
+    if state and state.has_other_side:
+        steps = [*stopping_steps(spec, state, drain=drains(name), evict=False), Step.RETIRE]
+        action = Action(
+            ActionKind.REMOVE, name, (Change(HANDED_OVER, None, None),), steps=(*steps,)
+        )
+        return action if state.has_own_things else None
     if state is None:
         # Without a whole roster, nobody can say that the host has nothing of ours.
         in_doubt = isinstance(intent, Teardown) and not (

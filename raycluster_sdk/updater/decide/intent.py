@@ -56,6 +56,20 @@ class Cordon:
     node: str
 
 
+@attrs.frozen
+class Leave:
+    """To drain and stop workers on this side, so that they can run for the other."""
+
+    nodes: frozenset[str]
+
+
+@attrs.frozen
+class Retire:
+    """To remove this side of some nodes. One that has no other side goes whole."""
+
+    nodes: frozenset[str]
+
+
 @attrs.frozen(kw_only=True)
 class Teardown:
     """To remove every node."""
@@ -88,7 +102,7 @@ class Rollback:
     images: Images
 
 
-Intent = Look | Converge | Scale | Cordon | Teardown | Mend | Rollback
+Intent = Look | Converge | Scale | Cordon | Leave | Retire | Teardown | Mend | Rollback
 
 
 def concerns(intent: Intent, layout: Layout, name: str) -> bool:
@@ -98,7 +112,7 @@ def concerns(intent: Intent, layout: Layout, name: str) -> bool:
             return layout.group_of(name) == group
         case Cordon(node=node):
             return name == node
-        case Mend(nodes=nodes) | Rollback(nodes=nodes):
+        case Mend(nodes=nodes) | Rollback(nodes=nodes) | Leave(nodes=nodes) | Retire(nodes=nodes):
             return name in nodes
     return True
 

@@ -34,6 +34,8 @@ _RAY_WORKER_PORTS = range(10002, 20000)
 # Above Ray's worker ports, and below the ones that the kernel hands out.
 _SPARE_PORTS = range(20000, 32000)
 _FEWEST_WORKER_PORTS = 4
+# For a head's services, and some worker processes.
+_ENOUGH_FOR_A_HEAD = 30
 
 Ports = Mapping[str, int]
 
@@ -99,7 +101,8 @@ class PortChooser:
         # Defaults suit a cluster that is alone on its hosts; others would race for them.
         alone = not Node(spec, state, Head()).has_host or gcs == _RAY_DEFAULTS["gcs"]
         theirs = _users_worker_ports(settings)
-        share = self._share(spec, alone=alone and not state.strangers)
+        beside = self._of_other_side(spec, state)
+        share = _beside(spec, self._share(spec, alone=alone and not state.strangers), beside)
         # Users who place some of the ports themselves get Ray's own behaviour for the rest.
         as_ray = not settings.port_range and (
             gcs == "auto" or theirs is not None or bool(settings.start_commands)
@@ -107,7 +110,7 @@ class PortChooser:
         last = state.record.ports if state.record else {}
         # The node's own Ray is about to let go of its ports.
         taken = set(state.busy_ports) - set(last.values() if state.starting else ())
-        taken.update(theirs or ())
+        taken.update(theirs or (), beside)
         for other in sharing:
             taken.update(_named_ports(self._snapshot.specs[other].settings).values())
             taken.update(self._chosen.get(other, {}).values())
@@ -119,7 +122,9 @@ class PortChooser:
         # Start commands may add flags, and so give any spare port to worker processes.
         if not (settings.start_commands or taken.issuperset(_SPARE_PORTS)):
             fixed.add("metrics")
-        ports = _named_ports(settings)
+        ports = {key: port for key, port in _named_ports(settings).items() if port not in beside}
+        if "gcs" in last and _resumes_as_it_was(spec, state):
+            ports["gcs"] = last["gcs"]
         for service in (*(HEAD_PORTS if spec.is_head else ()), *NODE_PORTS, *serve):
             if service in ports or (as_ray and service not in fixed):
                 continue
@@ -164,6 +169,18 @@ class PortChooser:
         index = sharing.index(spec.name)
         return pool[len(pool) * index // len(sharing) : len(pool) * (index + 1) // len(sharing)]
 
+    def _of_other_side(self, spec: NodeSpec, state: NodeState) -> set[int]:
+        """The ports that the nodes of the cluster's other side have on this machine."""
+        other, found = self._snapshot.other, set[int]()
+        if other is None or not Node(spec, state, Head()).has_host:
+            return found
+        for twin in other.states.values():
+            if twin.record and twin.starting and twin.machine == state.machine:
+                ports = twin.record.ports
+                found.update(ports.values())
+                found.update(range(ports.get("min_worker", 0), ports.get("max_worker", 0)))
+        return found - {0}
+
     def _sharing(self, name: str) -> list[str]:
         return self._neighbours[self._state(name).machine or name]
 
@@ -184,6 +201,30 @@ def with_ports(diff: Diff) -> Diff:
 
     actions = tuple(map(completed, diff.plan.actions))
     return attrs.evolve(diff, plan=attrs.evolve(diff.plan, actions=actions))
+
+
+def _beside(spec: NodeSpec, share: range, other_side: Collection[int]) -> range:
+    """The part of a node's share that it has to itself, also while two heads run."""
+    if other_side:
+        gap = _widest_gap(share, other_side)
+        if len(gap) >= _ENOUGH_FOR_A_HEAD or spec.settings.port_range:
+            return gap
+        return _widest_gap(_SPARE_PORTS[len(_SPARE_PORTS) // 2 :], other_side)
+    half = len(share) // 2
+    hands_over = spec.is_head and spec.config.update.strategy == "handover"
+    return (
+        share[half:]
+        if hands_over and spec.settings.port_range and half >= _ENOUGH_FOR_A_HEAD
+        else share
+    )
+
+
+def _resumes_as_it_was(spec: NodeSpec, state: NodeState) -> bool:
+    """Whether the head finds a kept state, whose GCS a handover may have put at another port."""
+    record, port = state.record, spec.settings.port
+    if not (record and record.gcs_epoch and record.roster.turn and spec.settings.keeps_gcs_state):
+        return False
+    return (record.shown("port") or str(_RAY_DEFAULTS["gcs"])) == str(port)
 
 
 def _named_ports(settings: Settings) -> dict[str, int]:

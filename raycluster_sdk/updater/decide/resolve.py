@@ -20,7 +20,7 @@ from raycluster_sdk.config.storage import normalized
 from raycluster_sdk.config.variables import env_of, values_of
 from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.model.applied import Source
-from raycluster_sdk.model.names import HEAD, Role
+from raycluster_sdk.model.names import HEAD, Role, Side
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Member
 from raycluster_sdk.model.spec import Mount, NodeSpec, Settings
@@ -70,8 +70,10 @@ class Layout:
         config: ClusterConfig,
         pinned_images: Mapping[str, tuple[str, str]] | None = None,
         files: LocalFiles | None = None,
+        side: Side = "a",
     ) -> None:
         self.config = config
+        self.side = side
         self.files = files or LocalFiles()
         self.bounds = worker_bounds(config)
         self.initial_counts = initial_counts(config)
@@ -85,7 +87,13 @@ class Layout:
 
     def with_files(self, files: LocalFiles) -> Layout:
         """The same nodes, with specs that have these mounts."""
-        return Layout(self.config, self._pinned_images, files)
+        return Layout(self.config, self._pinned_images, files, self.side)
+
+    def on(self, side: Side) -> Layout:
+        """The same nodes, with specs of that side."""
+        if side == self.side:
+            return self
+        return Layout(self.config, self._pinned_images, self.files, side)
 
     @property
     def counted(self) -> bool:
@@ -117,7 +125,12 @@ class Layout:
         if image:
             settings = attrs.evolve(settings, image=image)
         return NodeSpec(
-            name=name, login=login, settings=settings, config=self.config, image_id=image_id
+            name=name,
+            login=login,
+            settings=settings,
+            config=self.config,
+            image_id=image_id,
+            side=self.side,
         )
 
     def _with_local_credentials(self, login: Login) -> Login:

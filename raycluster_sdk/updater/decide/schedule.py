@@ -76,7 +76,9 @@ def schedule(
     at_once += [each.node for each in removals if not (leave_later and Step.DRAIN in each.steps)]
     stages.append(Stage("start", tuple(at_once)))
     unsettled = (doubtful and doubtful.isdisjoint(rolling)) or (rolling and begun & set(at_once))
-    if (trial.worker or unsettled) and not loses_state:
+    if snapshot.handover and not head_restarts and any(Step.START in x.steps for x in others):
+        stages[-1] = attrs.evolve(stages[-1], health=Health.SETTLED)
+    elif (trial.worker or unsettled) and not loses_state:
         stages[-1] = attrs.evolve(stages[-1], health=Health.RESTORED)
     if idle:
         rest = _batch([*rolling[1:], *leaving], Health.RESTORED if rolling[1:] else None)

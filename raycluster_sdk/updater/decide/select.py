@@ -8,7 +8,15 @@ import itertools
 import attrs
 
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.decide.intent import Cordon, Intent, Mend, Scale, Teardown
+from raycluster_sdk.updater.decide.intent import (
+    Cordon,
+    Intent,
+    Leave,
+    Mend,
+    Retire,
+    Scale,
+    Teardown,
+)
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 
@@ -21,11 +29,17 @@ class Selection:
     cordoned: tuple[str, ...]
     # The counts that `scale` has moved away from the initial ones.
     targets: dict[str, int]
+    # Workers that count too, but still run for the other side.
+    elsewhere: tuple[str, ...] = ()
+
+    @property
+    def left_alone(self) -> tuple[str, ...]:
+        return (*self.cordoned, *self.elsewhere)
 
 
 def select(snapshot: Snapshot, intent: Intent) -> Selection:
     """A host that was not visited counts as free and reachable; the caller then visits it."""
-    if isinstance(intent, Teardown):
+    if isinstance(intent, Teardown | Leave | Retire):
         return Selection((), (), (), {})
     layout = snapshot.layout
     known = [work for work in snapshot.work or () if not work.assumed]
@@ -38,16 +52,21 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         cordoned |= {intent.node}
     if scale:
         cordoned -= scale.release
-    wanted, idle, targets = [layout.head], [], {}
+    wanted, idle, targets, elsewhere = [layout.head], [], {}, snapshot.elsewhere
+    waiting: list[str] = []
 
     def reluctance(name: str) -> tuple[bool, ...]:
         state = snapshot.states.get(name)
         record = state and state.record
         joined = name in snapshot.members if state is None else bool(record and record.fields)
+        twin = snapshot.twin(name)
+        joined |= name in cordoned and bool(twin and twin.record)
         return (
             name in cordoned and not joined,
             scale is not None and name in scale.release,
-            not joined,
+            # A spare host can join at once.
+            bool(elsewhere) and (name in elsewhere or name in snapshot.unreachable),
+            not joined and name not in elsewhere,
             # Nothing removes it, so it takes its place in the count first.
             name not in cordoned,
             name in snapshot.unreachable,
@@ -73,11 +92,12 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         if layout.counted:
             pool = _counted_pool(group, numbers.get(group, set()), count)
         chosen = set(pool if len(pool) <= count else sorted(pool, key=reluctance)[:count])
-        wanted += [name for name in pool if name in chosen and name not in cordoned]
+        waiting += [name for name in pool if name in chosen and name in elsewhere]
+        wanted += [x for x in pool if x in chosen and x not in cordoned and x not in elsewhere]
         idle += [
             name for name in layout.pools[group] if name not in chosen and name not in cordoned
         ]
-    return Selection(tuple(wanted), tuple(idle), tuple(sorted(cordoned)), targets)
+    return Selection(tuple(wanted), tuple(idle), tuple(sorted(cordoned)), targets, tuple(waiting))
 
 
 def _numbers_in_use(snapshot: Snapshot) -> dict[str, set[int]]:

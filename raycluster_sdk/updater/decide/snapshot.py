@@ -11,6 +11,7 @@ import attrs
 from raycluster_sdk.errors import RayClusterError
 from raycluster_sdk.model.applied import Source
 from raycluster_sdk.model.door import DoorState
+from raycluster_sdk.model.handover import Handover
 from raycluster_sdk.model.lease import TAKEN_DOWN, Forecast
 from raycluster_sdk.model.plan import Change
 from raycluster_sdk.model.ray_api import RayNode, Work
@@ -20,6 +21,7 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
+from raycluster_sdk.updater.decide.sides import runs_for_its_side
 
 
 @attrs.frozen(kw_only=True)
@@ -44,6 +46,8 @@ class Snapshot:
     forecast: Forecast = attrs.field(factory=Forecast)
     # What rules out keeping Ray's state, and was known only once an image or a node was asked.
     state_lost: Change | None = None
+    # The cluster's other side, if it has anything. Its specs have no local files.
+    other: Snapshot | None = None
     # The head's Serve and its front door; None if there is none, or the config has no `serve`.
     serve: ServeState | None = None
     door: DoorState | None = None
@@ -116,6 +120,25 @@ class Snapshot:
             why = TAKEN_DOWN
         return self.ended or (why and f"the cluster is down, as {why}")
 
+    @functools.cached_property
+    def has_things(self) -> bool:
+        return any(state.has_own_things for state in self.states.values())
+
+    @property
+    def handover(self) -> Handover | None:
+        return self.roster.handover if self.roster else None
+
+    @functools.cached_property
+    def elsewhere(self) -> frozenset[str]:
+        """The workers that run for the other side. Only a handover moves them."""
+        states = self.other.states if self.other and self.handover else {}
+        found = (name for name, state in states.items() if runs_for_its_side(state))
+        return frozenset(found) - {self.layout.head}
+
+    def twin(self, name: str) -> NodeState | None:
+        """The node's other side."""
+        return self.other.states.get(name) if self.other else None
+
     def awaits_health(self, name: str) -> bool:
         """Whether a rollout changed the node, and ended before the cluster was healthy again."""
         record = self.states[name].record
@@ -181,7 +204,7 @@ class Snapshot:
         """The token that the cluster's nodes have on disk, the head's first."""
         names = (name for name in (self.layout.head, *self.states) if name in self.states)
         tokens = (self.states[name].token for name in names if not self.is_foreign(name))
-        return next(filter(None, tokens), None)
+        return next(filter(None, tokens), None) or (self.other and self.other.kept_token())
 
     def why_work_is_unknown(self) -> str:
         """Empty if the cluster's work has been listed, or if it can have none."""

@@ -54,7 +54,9 @@ def _digests(diff: Diff) -> dict[str, str]:
         return seen[id(fields)]
 
     wanted = sorted((name, of_fields(each)) for name, each in diff.fields.items())
-    found = {_CONFIG: digest([wanted, attrs.astuple(layout.config.update)])}
+    # The strategy shows in what the plan does, and plans of 0.1 had none.
+    limits = attrs.astuple(layout.config.update, filter=attrs.filters.exclude("strategy"))
+    found = {_CONFIG: digest([wanted, limits])}
     for (*section, _, target), tree in layout.files.trees.items():
         where = f" in {'.'.join(map(str, section))}" if section else ""
         found[f"the local files for {target}{where}"] = tree.digest
@@ -86,6 +88,8 @@ def check_unmoved(consent: Consent, diff: Diff) -> None:
     if _CLUSTER in moved:
         raise StalePlanError(["the cluster (it has been taken down since)"])
     moved += [f"node {node}" for node, *_ in sorted(_doings(saved) ^ _doings(fresh))]
+    if (saved.handover and saved.handover.phase) != (fresh.handover and fresh.handover.phase):
+        moved.append("the handover")
     if saved.loses_state != fresh.loses_state:
         moved.append("Ray's stored state")
     named = set(map(_loss, saved.deletions))

@@ -23,7 +23,7 @@ from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.platform import caller_name
 from raycluster_sdk.updater.checks.links import Dialer
 from raycluster_sdk.updater.decide.diff import Diff
-from raycluster_sdk.updater.decide.intent import Converge, Scale, Teardown
+from raycluster_sdk.updater.decide.intent import Converge, Retire, Scale, Teardown
 from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.risk import work_at_risk
 from raycluster_sdk.updater.decide.temporary import after_change
@@ -102,6 +102,9 @@ class Apply:
             self.outcome.fail_unreachable()
             if isinstance(context.diff.intent, Teardown):
                 await self._tear_down()
+            elif isinstance(context.diff.intent, Retire):
+                for stage in self.plan.stages:
+                    await self._run_stage(stage)
             else:
                 async with contextlib.aclosing(context.peers):
                     await self._change(on_accept)

@@ -27,7 +27,7 @@ from raycluster_sdk.model.steps import COMMAND_SETTINGS, Step
 from raycluster_sdk.node import steps
 from raycluster_sdk.updater.decide.conflicts import evictees
 from raycluster_sdk.updater.decide.fields import fields_of
-from raycluster_sdk.updater.decide.intent import Teardown
+from raycluster_sdk.updater.decide.intent import Leave, Retire, Teardown
 from raycluster_sdk.updater.decide.serve import had_serve
 from raycluster_sdk.updater.decide.steps import RECORDED, WHEN_READY
 from raycluster_sdk.updater.decide.volumes import (
@@ -41,7 +41,7 @@ from raycluster_sdk.updater.execute.draining import await_drivers, drain
 from raycluster_sdk.updater.execute.machines import acquire
 from raycluster_sdk.updater.execute.perform import perform
 from raycluster_sdk.updater.execute.resuming import after_resuming, before_resuming
-from raycluster_sdk.updater.execute.serve import sync_serve
+from raycluster_sdk.updater.execute.serve import leave_door, sync_serve
 from raycluster_sdk.updater.execute.services import sync_services
 from raycluster_sdk.updater.execute.starting import start_head, start_worker
 from raycluster_sdk.updater.execute.storage import prove_before_start
@@ -105,7 +105,7 @@ class NodeRun:
         context.emit(StepStarted(context.cluster, self.name, step))
         # A build changes nothing that runs, but on a new node it leaves the first files.
         leaves_unchanged = step in _HARMLESS or (
-            step is Step.BUILD and context.states[self.name].present
+            step is Step.BUILD and context.states[self.name].has_own_things
         )
         if not (leaves_unchanged or self.touched or step in (Step.RELEASE, Step.ACQUIRE)):
             await self._begin(with_step=self.action.kind is ActionKind.SYNC)
@@ -170,6 +170,12 @@ class NodeRun:
             case Step.SERVE:
                 await sync_serve(context, self.name)
                 await self._finish(step)
+            case Step.RETIRE:
+                if had_serve(context.states[self.name]):
+                    driver = context.provider.driver(context.node(self.name))
+                    await leave_door(driver.door(), self._spec)
+                self._report(await self._perform(steps.Retire()))
+                context.states[self.name] = NodeState(has_other_side=True)
             case Step.REMOVE:
                 await self._remove()
             case _ if step in COMMAND_SETTINGS:
@@ -199,7 +205,7 @@ class NodeRun:
         resumes = self._spec.is_head and not context.diff.starts_new_epoch
         if not state.lacks_machine:
             await context.jobs.before_stop(self.name)
-            is_final = isinstance(context.diff.intent, Teardown)
+            is_final = isinstance(context.diff.intent, Teardown | Retire)
             await self._perform(steps.Stop(graceful=is_final or not resumes))
 
     def _without(self, step: Step) -> Record | None:
@@ -285,7 +291,7 @@ class NodeRun:
                 fields=self._fields(),
                 drain_reason="",
                 awaited_replicas=None if context.diff.starts_new_epoch else record.awaited_replicas,
-                pending=tuple(step for step in self.remaining if step in RECORDED),
+                pending=tuple(x for x in (*self.remaining, *self.action.deferred) if x in RECORDED),
                 finished=dict(self.action.resume),
                 engines=tuple(dict.fromkeys(filter(None, (*record.engines, settings.engine)))),
                 volumes=known_volumes(context.states[self.name]),
@@ -304,7 +310,10 @@ class NodeRun:
         if self._record.drain_reason and self.action.kind is not ActionKind.STOP:
             return
         kind, reason = self.action.kind, str(self.action.reasons[0])[:_LONGEST_REASON]
-        plain = {ActionKind.STOP: "for maintenance", ActionKind.REMOVE: "to be removed"}
+        why = (
+            "for a handover" if isinstance(self._context.diff.intent, Leave) else "for maintenance"
+        )
+        plain = {ActionKind.STOP: why, ActionKind.REMOVE: "to be removed"}
         await self._save(drain_reason=plain.get(kind, f"to {kind}, for {reason}"))
 
     def _keeps_serving(self, record: Record) -> bool:

@@ -11,7 +11,7 @@ from raycluster_sdk.model.plan import ActionKind, Deletion
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.updater.decide.intent import Converge, Cordon, Rollback, Teardown
+from raycluster_sdk.updater.decide.intent import Converge, Cordon, Retire, Rollback, Teardown
 from raycluster_sdk.updater.decide.steps import WHEN_READY
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.node_run import NodeRun
@@ -76,7 +76,9 @@ class Outcome:
 
     def removed(self) -> set[str]:
         runs = self.runs.values()
-        return {run.name for run in runs if run.action.kind is ActionKind.REMOVE and run.done}
+        gone = (run for run in runs if run.action.kind is ActionKind.REMOVE and run.done)
+        # A node whose other side is left stays a member, so that it is found.
+        return {run.name for run in gone if Step.RETIRE not in run.begun}
 
     def set_up(self) -> list[str]:
         """The nodes that have run all of their setup in this apply."""
@@ -111,7 +113,9 @@ class Outcome:
         runs = self.runs.items()
         cut = {name for name, run in runs if Step.STOP in run.begun and Step.DRAIN not in run.begun}
         home = gcs.name if gcs else self._head
-        all_ended = (diff.starts_new_epoch or isinstance(diff.intent, Teardown)) and home in cut
+        all_ended = (
+            diff.starts_new_epoch or isinstance(diff.intent, Teardown | Retire)
+        ) and home in cut
         lost = [each for each in self.at_risk if all_ended or (each.node or home) in cut]
         before = self._earlier.interrupted() if self._earlier else ()
         return tuple(dict.fromkeys((*before, *lost, *self._context.interrupted)))

@@ -11,6 +11,7 @@ import attrs
 from raycluster_sdk.concurrency import for_each
 from raycluster_sdk.config.hosts import standing_hosts, target_of
 from raycluster_sdk.errors import RayClusterError, UnreachableError
+from raycluster_sdk.model.handover import Handover
 from raycluster_sdk.model.python_env import Environment
 from raycluster_sdk.model.record import Record, Roster, Temporary
 from raycluster_sdk.model.state import Head, Node
@@ -39,7 +40,11 @@ class RecordWriter:
         keepers = (head, *last_head, *workers[:_SPARE_KEEPERS])
         self._keepers = [name for name in dict.fromkeys(keepers) if name in snapshot.states]
         self.roster = self._pointer = snapshot.roster or Roster(
-            cluster_id=secrets.token_hex(8), generation=0, head=head, members=()
+            cluster_id=secrets.token_hex(8),
+            generation=0,
+            head=head,
+            members=(),
+            turn=int(snapshot.layout.side == "b"),
         )
         # The nodes whose record outlives their removal, to say that the cluster is down.
         self.witnesses: set[str] = set()
@@ -149,6 +154,16 @@ class RecordWriter:
         if temporary != (old := self.roster).temporary:
             self.roster = attrs.evolve(old, temporary=temporary, generation=old.generation + 1)
             self.revise()
+
+    def mark_handover(self, handover: Handover | None, *, overtaking: Roster | None = None) -> None:
+        """To overtake the other side's roster makes this side the live one, with its wishes."""
+        new = attrs.evolve(self.roster, handover=handover, generation=self.roster.generation + 1)
+        if old := overtaking:
+            wishes = {"targets": old.targets, "cordoned": old.cordoned, "temporary": old.temporary}
+            generation = max(new.generation, old.generation + 1)
+            new = attrs.evolve(new, turn=old.turn + 1, generation=generation, **wishes)
+        self.roster = new
+        self.revise()
 
     async def publish(self) -> None:
         """The head must take the roster. A spare keeper that cannot is no reason to stop."""

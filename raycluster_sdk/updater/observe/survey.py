@@ -13,29 +13,36 @@ from raycluster_sdk.errors import (
     UnreachableError,
 )
 from raycluster_sdk.model.record import Member, Roster
-from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.node.machine import Machine
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.intent import Intent, Look, Teardown, starts_nodes
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.select import select
+from raycluster_sdk.updater.decide.sides import inherited
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.volumes import possible_heirs, with_parked_to_remove
 from raycluster_sdk.updater.observe.nodes import lease_of, list_machines, try_observe
 
 
 async def survey(
-    provider: Provider, layout: Layout, intent: Intent, remembered: Roster | None
+    provider: Provider,
+    layout: Layout,
+    intent: Intent,
+    remembered: Roster | None,
+    other: Snapshot | None = None,
+    *,
+    earlier: Snapshot | None = None,
 ) -> Snapshot:
     """Visit the wanted nodes and all that their rosters name, until nobody new turns up.
 
-    `remembered` leads to a cluster that has no host in common with the config.
+    `remembered` leads to a cluster that has no host in common with the config. `other` is the
+    cluster's other side. What an `earlier` survey has found is not looked at again.
     """
     size = len(layout.logins) + sum(layout.initial_counts.values())
-    specs: dict[str, NodeSpec] = {}
-    states: dict[str, NodeState] = {}
-    unreachable: dict[str, RayClusterError] = {}
+    earlier = earlier or Snapshot(layout=layout)
+    specs, states, unreachable = {**earlier.specs}, {**earlier.states}, {**earlier.unreachable}
+    other = attrs.evolve(other, other=None) if other and other.has_things else None
     giving_up = isinstance(intent, Teardown) and not intent.if_idle
 
     async def visit(member: Member) -> None:
@@ -63,14 +70,16 @@ async def survey(
             specs={name: spec for name, spec in specs.items() if name not in strays},
             states={name: state for name, state in states.items() if name not in strays},
             unreachable=dict(unreachable),
+            other=other,
         )
         rosters = _rosters(seen)
-        seen = attrs.evolve(seen, roster=with_parked_to_remove(_newest(rosters), layout, intent))
+        roster = _newest(rosters) or inherited(other.roster if other else None)
+        seen = attrs.evolve(seen, roster=with_parked_to_remove(roster, layout, intent))
         leads = dict.fromkeys(possible_heirs(seen, intent)) | _leads(seen, rosters, remembered)
         wave = [Member(name, login) for name, login in leads.items() if name not in specs]
         if not wave:
             chosen = select(seen, intent)
-            wave = [Member(x) for x in (*chosen.wanted, *chosen.cordoned) if x not in specs]
+            wave = [Member(x) for x in (*chosen.wanted, *chosen.left_alone) if x not in specs]
         return seen, wave
 
     machines: Mapping[str, Machine] | UnreachableError
@@ -81,10 +90,11 @@ async def survey(
     snapshot = Snapshot(layout=layout)
     wanted = (await compute(size, select, snapshot, intent)).wanted or layout.logins
     wave = [Member(name) for name in dict.fromkeys((layout.head, *wanted, *sorted(found)))]
-    while wave:
-        await for_each(wave, visit)
+    while True:
+        await for_each([each for each in wave if each.name not in specs], visit)
         snapshot, wave = await compute(len(specs), take_stock)
-    return snapshot
+        if not wave:
+            return snapshot
 
 
 def _strays(layout: Layout, states: Mapping[str, NodeState], remembered: Roster | None) -> set[str]:

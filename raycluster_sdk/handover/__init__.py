@@ -1,0 +1,1 @@
+"""Two ordinary clusters side by side, and the move from one to the other."""
