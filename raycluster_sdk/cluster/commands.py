@@ -187,6 +187,9 @@ async def run_on(handle: ClusterHandle, node: Node, request: Request) -> Command
     def too_slow() -> CommandTimeoutError:
         return CommandTimeoutError(node.name, request.step, redact(text), None, tail())
 
+    if node.state.ended and node.state.lease and node.state.lease.released:
+        # Its machine may be somebody else's by now.
+        raise NotRunningError(f"{node.name} has no machine ({node.state.ended}); call up()")
     command = Command(
         text=text,
         env=env,

@@ -80,7 +80,7 @@ class Queue:
                     machine,
                     pending="" if request.arrived or request.lost else reason,
                     lost=machine.lost or request.lost,
-                    expiring=request.expiring,
+                    expiring=request.expiring or machine.expiring,
                 )
         return found
 

@@ -33,6 +33,7 @@ class FakePoolHost:
             is_our_users=claim is not None,
             rays=frozenset(slug(node.cluster) for node in host.nodes.values() if node.ray),
             own_locks=tuple(digest(key, 12) for key in host.locks),
+            left=tuple(host.left_claims.values()),
             own_notes=tuple(host.pool_notes.values()),
         )
 
@@ -49,6 +50,9 @@ class FakePoolHost:
             notes[cluster] = note
         else:
             notes.pop(cluster, None)
+
+    async def drop_left(self, cluster: str, node: str) -> None:
+        (await self._reached()).left_claims.pop((cluster, node), None)
 
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         await self._faults.hold(spec, self._host, holder, acquired)

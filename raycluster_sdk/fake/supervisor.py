@@ -136,8 +136,10 @@ class FakeSupervisor(FakeService):
 
     def run(self, procedure: str, is_wanted: Callable[[], bool]) -> None:
         model, settings = self._model, self._node.spec.settings
-        lease = self._node.state.lease
+        spec, lease = self._node.spec, self._node.state.lease
         name, hooks = procedure, after_start(self._node)
+        if name == "wake" and lease and lease.hold_test and not self._host.is_claimed_for(spec):
+            raise Failed("the test that it holds its machine ended with status 1")
         if name in ("stop", "finish"):
             model.stop()
         if name == "finish":

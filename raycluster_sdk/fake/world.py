@@ -39,6 +39,8 @@ class FakeHost:
     locks: dict[tuple[str, str], str] = attrs.field(factory=dict)
     # A pool's claim on it, with its token.
     claim: tuple[str, Claim] | None = None
+    # Those that supervisors have given up, by cluster and node.
+    left_claims: dict[tuple[str, str], Claim] = attrs.field(factory=dict)
     # The pool's notes, by cluster.
     pool_notes: dict[str, Note] = attrs.field(factory=dict)
     # What it remembers of kept things, by cluster.
@@ -68,6 +70,10 @@ class FakeHost:
         """Take both sides of a node off the host."""
         sides = (self.nodes.pop((cluster, name + suffix), None) for suffix in ("", "+b"))
         return [each for each in sides if each]
+
+    def is_claimed_for(self, spec: NodeSpec) -> bool:
+        claim = self.claim and self.claim[1]
+        return bool(claim and (claim.cluster, claim.node) == (spec.cluster, spec.name))
 
     def busy_ports(self) -> frozenset[int]:
         heads = [node.head for node in self.nodes.values() if node.head]
@@ -126,6 +132,11 @@ class World:
 
     def give_back(self, node: Node, why: str) -> None:
         """As a supervisor does from the machine itself. A head's takes the other jobs along."""
+        if not (node.state.lease and node.state.lease.is_job):
+            host, key = self.host_of(node), (node.spec.cluster, node.name)
+            if host.claim and host.is_claimed_for(node.spec):
+                host.left_claims[key], host.claim = host.claim[1], None
+            return
         for (cluster, name), request in self.queue.requests.items():
             is_meant = cluster == node.spec.cluster and (node.spec.is_head or name == node.name)
             if is_meant and not request.lost:

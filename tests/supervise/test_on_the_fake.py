@@ -4,7 +4,14 @@ import asyncio
 
 import pytest
 
-from raycluster_sdk import ApplyError, ClusterConfig, ConfigError, NotRunningError, RayClusterError
+from raycluster_sdk import (
+    ApplyError,
+    ClusterConfig,
+    ConfigError,
+    ConflictError,
+    NotRunningError,
+    RayClusterError,
+)
 from tests.support.clusters import changed, counted, hosts, kinds, node_ids, reasons
 from tests.support.drivers import model_of
 
@@ -26,7 +33,7 @@ def on(kind, **keys):
     )
 
 
-everywhere = pytest.mark.parametrize("kind", ["hosts", "containers", "docker", "slurm"])
+everywhere = pytest.mark.parametrize("kind", ["hosts", "containers", "docker", "pool", "slurm"])
 
 
 def told(fake, head="h"):
@@ -263,3 +270,28 @@ async def test_workers_whose_head_is_lost_end_by_themselves(running, fake, limit
     assert not (await cluster.status()).ended
     await asyncio.sleep(6 * MINUTE)
     assert (await cluster.status()).ended
+
+
+async def test_hosts_that_were_given_back_serve_another_cluster(running, fake):
+    ours = await running(on("pool", supervise=IDLE))
+    await asyncio.sleep(6 * MINUTE)
+    theirs = await running(on("pool", cluster_name="theirs", min_workers=3))
+    before = await node_ids(theirs)
+    fake.on_command("work")
+    with pytest.raises(NotRunningError, match="idle"):
+        await ours.run("work")
+    with pytest.raises(ConflictError, match="too few hosts"):
+        await ours.up()
+    assert (await ours.status()).ended
+    await ours.down()
+    assert not any(host.left_claims for host in fake._world.hosts.values())
+    assert await node_ids(theirs) == before
+
+
+async def test_a_host_that_has_lost_its_claim_starts_nothing(running, fake):
+    await running(on("pool", supervise=RESTART))
+    (host,) = (x for x in fake._world.hosts.values() if x.claim and x.claim[1].node == "worker-0")
+    host.claim = None
+    fake.crash("worker-0")
+    await asyncio.sleep(10 * MINUTE)
+    assert not runs(fake, "worker-0")

@@ -76,6 +76,8 @@ class HostState:
     # Those of other users, and of ours.
     notes: tuple[Note, ...] = ()
     own_notes: tuple[Note, ...] = ()
+    # Claims of our user's that supervisors have given up. Their nodes' files are still there.
+    left: tuple[Claim, ...] = ()
     # Why nothing can be written there.
     unwritable: str = ""
 
@@ -108,6 +110,9 @@ class PoolHost(Protocol):
     async def write_note(self, cluster: str, note: Note | None) -> None:
         """Replace our user's note of the cluster, or remove it."""
 
+    async def drop_left(self, cluster: str, node: str) -> None:
+        """Remove this one of `HostState.left`."""
+
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         """Hold the lock that has the spec's cluster and name, as `HostSource.hold` does."""
 
@@ -138,6 +143,7 @@ class RealHost:
             own_locks=tuple(facts["own_lock"]),
             notes=tuple(_parse_notes(facts["note"])),
             own_notes=tuple(_parse_notes(facts["own_note"])),
+            left=tuple(map(_parse, facts["left"])),
             unwritable=f"the disk of {facts['full'][0]} is full" if facts["full"] else "",
         )
 
@@ -150,6 +156,10 @@ class RealHost:
         new = json.dumps(attrs.asdict(note)) if note else ""
         await self._write("write_note", "writing a note", {"key": digest(cluster, 12), "new": new})
 
+    async def drop_left(self, cluster: str, node: str) -> None:
+        key = _left_key(cluster, node, self.login)
+        await self._write("drop_left", "removing an old claim", {"key": key})
+
     async def hold(self, spec: NodeSpec, holder: str, acquired: Callable[[], None]) -> None:
         await hold_lock(NodeShell(spec, self.runner), holder, acquired)
 
@@ -157,6 +167,22 @@ class RealHost:
         script = script_with("providers.pool", "enter_folder", folder=FOLDER)
         script += script_with("providers.pool", name, **values)
         return await run_script(self.runner, self.login.name, purpose, script)
+
+
+def hold_test(cluster: str, node: str, login: Login) -> str:
+    ours = json.dumps({"cluster": cluster, "node": node}).removesuffix("}")
+    return script_with("providers.pool", "own_claim", folder=FOLDER, slot=_slot(login), ours=ours)
+
+
+def release_command(cluster: str, node: str, login: Login) -> str:
+    """The claim is put aside, where it leads a caller to what the node has left."""
+    script = script_with("providers.pool", "enter_folder", folder=FOLDER)
+    move = f'mv -fT "$slot" "left-$UID-{_left_key(cluster, node, login)}"'
+    return f"{script}if {hold_test(cluster, node, login)}then {move}; fi\n"
+
+
+def _left_key(cluster: str, node: str, login: Login) -> str:
+    return f"{digest([cluster, node], 12)}-{_slot(login)}"
 
 
 def _slot(login: Login) -> str:

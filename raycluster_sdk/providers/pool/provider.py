@@ -113,8 +113,12 @@ class Pool:
     async def release(self, spec: NodeSpec) -> None:
         """A host that is silent is given up, and is cleaned if it ever answers again."""
         config, dealings = spec.config, self._dealings[spec.cluster]
-        placement = (await self._surveys.of(config).get()).placement
+        survey, role = await self._surveys.of(config).get(), role_of(spec.name)
+        placement = survey.placement
         login, forgetting = placement.places.get(spec.name), None
+        cleaned = survey.left.get(spec.name) or placement.ours.get(spec.name)
+        if cleaned and any((x.cluster, x.node) == (spec.cluster, role) for x in cleaned.left):
+            await self._reach(cleaned.login, config.auth).drop_left(spec.cluster, role)
         if login is None:
             is_doubted = spec.name == HEAD and placement.doubt
             await self._write_places(config, frozenset(placement.unheard) if is_doubted else None)

@@ -16,12 +16,19 @@ from raycluster_sdk.model.lease import TAKEN_DOWN
 from raycluster_sdk.model.names import HEAD, digest, slug
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.machine import Machine
-from raycluster_sdk.providers.pool.claims import HostState, Note, host_name
+from raycluster_sdk.providers.pool.claims import (
+    HostState,
+    Note,
+    hold_test,
+    host_name,
+    release_command,
+)
 from raycluster_sdk.providers.pool.placement import Placement, role_of
 
 # The node's name under which a cluster's lock is kept, whichever hosts hold it.
 LOCK_NAME = "pool"
 _MOST_LISTED = 20
+_GIVEN_BACK = "its supervisor gave it back"
 
 
 @attrs.frozen(slots=False)
@@ -41,6 +48,19 @@ class Survey:
     def ours(self) -> Mapping[str, HostState]:
         return self.placement.ours
 
+    @functools.cached_property
+    def left(self) -> dict[str, HostState]:
+        """The hosts that supervisors have given back, by node, until a change has cleaned them."""
+        placement, found = self.placement, dict[str, HostState]()
+        for name, host in self.seen.items():
+            for node in (x.node for x in host.left if x.cluster == self.config.cluster_name):
+                if self._is_ours(host) and host.claim and host.claim.node == node:
+                    continue
+                login = placement.places.get(node)
+                is_elsewhere = node in found or (login and host_name(login) != name)
+                found[f"{node}@{name}" if is_elsewhere else node] = host
+        return found
+
     def without(self, unwritable: Mapping[str, str]) -> Survey:
         """With these hosts passed over, each for its reason."""
         seen = {
@@ -51,13 +71,20 @@ class Survey:
 
     def machines(self) -> dict[str, Machine]:
         placement, allowed = self.placement, functools.cache(self._allowed)
-        found = {}
+        found, cluster = {}, self.config.cluster_name
         for node, login in placement.places.items():
             name, role = host_name(login), role_of(node)
             group = None if role == HEAD else role.rpartition("-")[0]
             fits = name in allowed(group)
             outdated = "" if fits else "provider.hosts no longer offers it to this node"
-            machine = Machine(id=name, host=login, outdated=outdated, runs_as=role)
+            machine = Machine(
+                id=name,
+                host=login,
+                outdated=outdated,
+                runs_as=role,
+                hold_test=hold_test(cluster, role, login),
+                release_command=release_command(cluster, role, login),
+            )
             if placement.was_dropped(node):
                 machine = Machine(id=name, lost="it does not answer", outdated=outdated)
             elif name in self.unreachable:
@@ -68,6 +95,17 @@ class Survey:
                 cause = f"it was taken over: {self._holder(host)}" if host.claim else ""
                 machine = Machine(id=name, lost=cause or "its claim was removed")
             found[node] = machine
+        for node, host in self.left.items():
+            # A watch moves a worker whose machine is `expiring`, and only `up` moves a head.
+            is_head = role_of(node) == HEAD
+            found[node] = Machine(
+                id=host.name,
+                host=host.login,
+                runs_as=role_of(node),
+                released=True,
+                outdated=_GIVEN_BACK * is_head,
+                expiring=_GIVEN_BACK,
+            )
         ended = TAKEN_DOWN if placement.note.down else ""
         if HEAD not in self.ours:
             ended = ended or "its head has no host"
@@ -90,6 +128,9 @@ class Survey:
         usable = [x for x in self.seen.values() if self._is_free(x) or x.name in leaving]
         # A node that has just left a host would rather not have it back.
         usable.sort(key=lambda host: host.name in leaving or host.name in avoid)
+        # One that is yet to be cleaned may still have a container of the same name.
+        uncleaned = {host.name for host in self.left.values()}
+        usable.sort(key=lambda host: host.name in uncleaned)
         usable += [x for x in self.seen.values() if force and self.is_abandoned(x)]
         usable = [x for x in usable if not x.unwritable]
         allowed = functools.cache(self._allowed)

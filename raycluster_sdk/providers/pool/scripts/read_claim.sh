@@ -14,6 +14,9 @@ for file in "$folder"/note-*; do
     [[ -f $file && ! -L $file ]] && IFS= read -rn 200000 body <"$file" || continue
     if [[ -O $file ]]; then echo "own_note $body"; else echo "note $body"; fi
 done
+for file in "$folder/left-$UID"-*-"$slot"; do
+    [[ -f $file && ! -L $file && -O $file ]] && echo "left $(tail -n 1 "$file")"
+done
 for place in "${folder%/*}" "$HOME"; do
     [[ -w $place ]] && read -r blocks size inodes all < <(stat -fc '%a %S %d %c' "$place") || continue
     ((blocks * size < 1048576 || (all > 0 && inodes < 20))) && echo "full $place"
