@@ -24,6 +24,9 @@ _CALLS = (
     "upload",
     "download",
     "resolve",
+    "check_door",
+    "door",
+    "ask",
     "storage",
     *Step,
 )

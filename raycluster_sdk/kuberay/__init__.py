@@ -23,7 +23,7 @@ def load(
     secrets: Mapping[str, Supply] | None = None,
     variables: Mapping[str, str | int | float] | None = None,
 ) -> ClusterConfig:
-    """Translate a RayCluster into a config. Nothing is started, and nothing is written.
+    """Translate a RayCluster or a RayService into a config. Nothing is started or written.
 
     Whatever is left out or works differently here gives a `ConfigWarning`.
 
@@ -84,7 +84,7 @@ def load_job(
 
 
 def export(config: ClusterConfig) -> dict[str, Any]:
-    """Write a config as a RayCluster of `ray.io/v1`.
+    """Write a config as a RayCluster of `ray.io/v1` or, if it has `serve`, as a RayService.
 
     One `ConfigWarning` names what has no counterpart. Secret values become references, and another
     warning lists the objects and keys that they refer to.
@@ -104,7 +104,7 @@ def export(config: ClusterConfig) -> dict[str, Any]:
 
 
 def export_yaml(config: ClusterConfig) -> str:
-    """Write a config as the text of a RayCluster, for `kubectl apply`.
+    """Write a config as the text of a RayCluster or a RayService, for `kubectl apply`.
 
     Text such as `1e-3` or `y` is quoted. `yaml.safe_dump` leaves it bare, and Kubernetes then reads
     a number or a boolean.

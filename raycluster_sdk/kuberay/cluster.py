@@ -19,6 +19,7 @@ from raycluster_sdk.kuberay.fields import Field
 from raycluster_sdk.kuberay.manifest import Manifest
 from raycluster_sdk.kuberay.pod import pass_odd_variables, read_pod
 from raycluster_sdk.kuberay.role import Role
+from raycluster_sdk.kuberay.service import read_serve
 
 # KubeRay's default for maxReplicas.
 NO_BOUND = 2**31 - 1
@@ -63,6 +64,11 @@ class Translation:
             read_command(role, overwrite=overwrite)
             pass_odd_variables(role)
         self._origins[()] = spec
+
+    def read_service(self, spec: Field) -> None:
+        """Read what a RayService has beside its cluster."""
+        self.data["serve"] = read_serve(spec)
+        self._origins[("serve", "config")] = spec.child("serveConfigV2")
 
     def _counts(self, section: Field) -> dict[str, Any]:
         least, most = section["minReplicas"].integer(), section["maxReplicas"].integer(NO_BOUND)

@@ -34,14 +34,17 @@ from raycluster_sdk.kuberay.cluster import NO_BOUND
 from raycluster_sdk.kuberay.commands import EACH_HOOK
 from raycluster_sdk.kuberay.export_options import PodDraft, apply_run_options
 from raycluster_sdk.kuberay.options import FIRST_RAY_WITH_TOKENS, FT_ENABLED, UNCAPPED_SPEED
+from raycluster_sdk.kuberay.service import ServeExport
+from raycluster_sdk.kuberay.text import manifest_text
 
-_LONGEST_NAME = 53
+# The operator adds to the name, and more to that of a RayService.
+_LONGEST_NAME, _LONGEST_SERVICE_NAME = 53, 47
 # The keys that are translated. Any other that is set, also one of a later release, is named.
 _OWN = "env resources labels file_mounts hooks"
 _TRANSLATED: Mapping[str, str] = {
     "": "cluster_name provider auth_mode min_workers max_workers initial_count upscaling_speed"
     " idle_timeout_minutes docker env secret_env file_mounts ray worker_groups hooks update head"
-    " shared_storage",
+    " shared_storage serve",
     "provider": "type",
     "docker": "image head_image worker_image pull_before_run run_options head_run_options"
     " worker_run_options disable_automatic_runtime_detection image_source",
@@ -81,7 +84,10 @@ class _Export:
         # The objects that the manifest refers to, each with its keys.
         self._needed: dict[str, dict[str, None]] = {}
         self._values: dict[str, EnvValue] = {}
-        self.name = self._dns_name(config.cluster_name, ("cluster_name",))
+        self._serve = ServeExport(config) if config.serve else None
+        self._left |= dict.fromkeys(self._serve.left if self._serve else ())
+        longest = _LONGEST_SERVICE_NAME if self._serve else _LONGEST_NAME
+        self.name = self._dns_name(config.cluster_name, ("cluster_name",), longest)
 
     def manifest(self) -> dict[str, Any]:
         config, bounds = self.config, worker_bounds(self.config)
@@ -113,7 +119,10 @@ class _Export:
             spec["gcsFaultToleranceOptions"] = {"backend": "rocksdb"}
         elif "RAY_REDIS_ADDRESS" in {**config.env, **config.head.env}:
             metadata["annotations"] = {FT_ENABLED: "true"}
-        return {"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": spec}
+        if self._serve:
+            spec = {"serveConfigV2": manifest_text(self._serve.document), "rayClusterConfig": spec}
+        kind = "RayService" if self._serve else "RayCluster"
+        return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
     def remarks(self) -> list[Problem]:
         found = [notice.problem() for notice in self._notices]
@@ -128,12 +137,12 @@ class _Export:
     def _shown(self, text: str) -> str:
         return redact(text, self._secrets)
 
-    def _dns_name(self, name: str, path: KeyPath) -> str:
-        if re.fullmatch("[a-z](?:[a-z0-9-]{0,51}[a-z0-9])?", name):
+    def _dns_name(self, name: str, path: KeyPath, longest: int = _LONGEST_NAME) -> str:
+        if len(name) <= longest and re.fullmatch("[a-z](?:[a-z0-9-]*[a-z0-9])?", name):
             return name
         fitting = re.sub("[^a-z0-9]+", "-", name.lower()).strip("-")
         fitting = fitting if fitting[:1].isalpha() else f"ray-{fitting}"
-        fitting = fitting[:_LONGEST_NAME].rstrip("-")
+        fitting = fitting[:longest].rstrip("-")
         self._notices.append(Finding(path, f"becomes {fitting}, a name that Kubernetes takes"))
         return fitting
 
@@ -190,7 +199,7 @@ class _Export:
         resources = {key: int(n) if n == int(n) else n for key, n in resources.items()}
         params |= {flag: resources.pop(k) for k, flag in _RESOURCE_FLAGS.items() if k in resources}
         params |= {"resources": resources} if resources else {}
-        pod.env |= {**config.env, **own.env}
+        pod.env |= {**config.env, **own.env, **(self._serve.variables if self._serve else {})}
         flags = {flag: self._flag(pod, flag, value) for flag, value in params.items()}
         self._env(pod, name)
         self._hooks(pod, own)
@@ -235,6 +244,7 @@ class _Export:
         }
         given = {name: str(params.get(flag)) for name, (flag, _) in usual.items()}
         own = {name: int(x) for name, x in given.items() if re.fullmatch("[1-9][0-9]{0,4}", x)}
+        own |= {"serve": self._serve.port} if self._serve else {}
         ports = {name: n for name, (_, n) in usual.items() if n not in own.values()} | own
         if own:
             pod.container["ports"] = [{"name": k, "containerPort": n} for k, n in ports.items()]

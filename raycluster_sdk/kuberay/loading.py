@@ -17,7 +17,16 @@ _NO_IMAGE = "localhost/the-image-is-not-in-this-manifest"
 def load_cluster(manifest: Manifest, name: str | None) -> ClusterConfig:
     with manifest.read():
         clusters, jobs = manifest.resources("RayCluster"), manifest.resources("RayJob")
-        if clusters or not jobs:
+        services = manifest.resources("RayService")
+        names = [each.child("metadata").child("name").value for each in services]
+        if services and (not clusters or name in names):
+            resource, name = manifest.choose(services, _checked(name))
+            cluster, spec = Translation(manifest, name), resource["spec"]["rayClusterConfig"]
+            cluster.read(spec, resource["metadata"]["annotations"])
+            cluster.read_service(resource["spec"])
+        elif clusters or not jobs:
+            for each in services:
+                each.warn("ignored beside a RayCluster; pass its name as name= to load it")
             resource, name = manifest.choose(_found(manifest, "RayCluster"), _checked(name))
             cluster = Translation(manifest, name)
             cluster.read(resource["spec"], resource["metadata"]["annotations"])
@@ -67,7 +76,7 @@ def _found(manifest: Manifest, kind: str) -> list[Field]:
     if manifest.resources("RayCluster"):
         remedy = "its RayCluster is read by kuberay.load"
     elif manifest.resources("RayService"):
-        remedy = "a RayService is not read, so put its rayClusterConfig in a RayCluster"
+        remedy = "its RayService is read by kuberay.load"
     raise Invalid(f"the file has no {kind}; {remedy}")
 
 

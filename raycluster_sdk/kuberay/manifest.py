@@ -20,7 +20,7 @@ from raycluster_sdk.errors import ConfigError, Problem
 from raycluster_sdk.kuberay.fields import Field, Reading
 
 _VERSIONS = ("ray.io/v1", "ray.io/v1alpha1")
-_READ = ("RayCluster", "RayJob", "ConfigMap", "Secret", "PersistentVolumeClaim")
+_READ = ("RayCluster", "RayJob", "RayService", "ConfigMap", "Secret", "PersistentVolumeClaim")
 _ARGUMENTS = {"ConfigMap": "volumes", "Secret": "secrets"}
 # A local path, or the content of each key.
 Supply = str | os.PathLike[str] | Mapping[str, str | bytes]

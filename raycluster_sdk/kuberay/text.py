@@ -14,7 +14,7 @@ _WORD = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)\Z)[A-Za-z/][A-Za-
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = None if _WORD.fullmatch(text) else '"'
+        style = None if _WORD.fullmatch(text) else "|" if text.endswith("\n") else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     def ignore_aliases(self, data: Any) -> bool:

@@ -254,7 +254,8 @@ def _compare_serve(snapshot: Snapshot, intent: Intent, needs: Needs) -> None:
         with_code = not (isinstance(intent, Mend) and intent.keeps_files)
         is_up = isinstance(intent, Converge)
         for reason in serve_drift(snapshot, with_code=with_code, with_health=is_up):
-            needs.add(DEPLOY, reason)
+            if all(each.field != reason.field for each in needs.reasons):
+                needs.add(DEPLOY, reason)
 
 
 def _settle_head(snapshot: Snapshot, needs: Needs) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -173,6 +173,9 @@ def changes(before: Fields, after: Fields) -> list[Change]:
         if name == "python_env":
             found += package_changes([item.shown for item in old], [item.shown for item in new])
             continue
+        if name == "applications":
+            found += _application_changes(old, new)
+            continue
         kept = set(old_digests) & set(new_digests)
         gone = [item.shown for item in old if item.digest not in kept]
         come = [item.shown for item in new if item.digest not in kept]
@@ -184,3 +187,14 @@ def changes(before: Fields, after: Fields) -> list[Change]:
         absent = _text(default) if isinstance(default, str | int) else None
         found.append(Change(name, "; ".join(gone) or absent, "; ".join(come) or absent))
     return found
+
+
+def _application_changes(old: Iterable[Item], new: Iterable[Item]) -> Iterator[Change]:
+    """By name alone, since their configs may hold secrets."""
+    had, wanted = ({x.shown.rpartition("=")[0]: x.digest for x in items} for items in (old, new))
+    for name in sorted(had.keys() | wanted.keys()):
+        field = f"applications[{name}]"
+        if name not in had or name not in wanted:
+            yield Change(field, *("deployed" if name in each else None for each in (had, wanted)))
+        elif had[name] != wanted[name]:
+            yield Change(field, "as it was deployed", "as in the config")

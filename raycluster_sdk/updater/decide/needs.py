@@ -220,10 +220,11 @@ class Needs:
             return
         rules = CONTAINER_RULES if self.spec.settings.image else RULES
         for change in changes(record.fields, self.fields):
-            rule = rules[change.field]
+            setting = change.field.partition("[")[0]
+            rule = rules[setting]
             if change.field in ("auth_mode", "auth_token") and ignores_token(record):
                 rule = Rule(ActionKind.HOOK, None)
-            self.changes_setup |= RULES[change.field].kind is ActionKind.REINIT
+            self.changes_setup |= RULES[setting].kind is ActionKind.REINIT
             if rule.step in record.pending and COMMAND_SETTINGS.get(rule.step) == change.field:
                 # Mending a failed command does not rerun those before it.
                 rule = rule._replace(step=None)
