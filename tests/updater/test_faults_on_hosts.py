@@ -97,6 +97,17 @@ async def test_a_holder_that_loses_the_lock_stops(rack):
     await eventually(lambda: not rack[1].processes())
 
 
+@pytest.mark.slow
+async def test_a_holder_that_blocks_its_loop_for_30_s_loses_the_lock(rack):
+    async with Cluster(rack.config(workers=(), **STUCK)) as cluster:
+        task = asyncio.create_task(cluster.up())
+        await eventually(rack[0].path("~/stuck").exists)
+        assert rack[0].run("ls /tmp/raycluster-*.lock")
+        rack[0].run("timeout 45 sh -c 'while ls /tmp/raycluster-*.lock; do sleep 1; done'")
+        with pytest.raises(LockLostError):
+            await task
+
+
 async def test_a_command_that_outlived_its_caller_never_runs_beside_its_retry(rack):
     host = rack[1]
     alone = "flock -n busy -c '[ -e stuck ] && exit 7; touch stuck; sleep 1000'"
