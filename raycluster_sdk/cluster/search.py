@@ -84,7 +84,7 @@ async def _search_host(provider: Provider, spec: NodeSpec) -> list[Sighting]:
 async def _sight(
     provider: Provider, host: NodeSpec, record: Record, cluster_folder: str, node_folder: str
 ) -> Sighting:
-    """A record of the first release names neither its cluster nor its node; its folders do."""
+    """A record of release 0.1 names neither its cluster nor its node; its folders do."""
     names = (host.name, *(member.name for member in record.roster.members))
     node = record.node or next((x for x in names if slug(x) == node_folder), node_folder)
     config = attrs.evolve(host.config, cluster_name=record.cluster or cluster_folder)

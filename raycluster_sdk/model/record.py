@@ -133,7 +133,7 @@ class Record:
         mount_source: A digest of the machine and the folders that the mounts were last sent from.
         awaited_replicas: None, unless the cluster has not been seen healthy since a rollout
             changed this node. Then the replicas that each Serve deployment had before.
-        cluster: The cluster's name; empty in records of the first release.
+        cluster: The cluster's name; empty in records of release 0.1.
         node: The node's name, likewise.
     """
 

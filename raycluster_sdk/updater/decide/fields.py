@@ -147,7 +147,7 @@ def is_recorded(record: Record, cluster: str, name: str, part: object) -> bool:
 def recorded_image(spec: NodeSpec, state: NodeState) -> str | None:
     """The name of the image that a node was set up with, if it can be told.
 
-    The first release hid parts of it in the record, so each candidate is checked by its digest.
+    Release 0.1 hid parts of it in the record, so each candidate is checked by its digest.
     """
     record = state.record
     if record is None:

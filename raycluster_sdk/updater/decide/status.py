@@ -112,7 +112,7 @@ def _condition(snapshot: Snapshot, name: str) -> tuple[NodeCondition, str]:
 
 
 def _versions(snapshot: Snapshot, name: str) -> Versions | None:
-    """The first release recorded them on the head alone. Ray lets in only workers that match."""
+    """Release 0.1 recorded them on the head alone. Ray lets in only workers that match."""
     record = snapshot.states[name].record
     if record is None or record.versions:
         return record.versions if record else None
