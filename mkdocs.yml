@@ -56,6 +56,7 @@ nav:
   - Run work:
       - hooks-and-jobs.md
       - training.md
+      - serve.md
       - metrics.md
       - notebooks.md
       - scheduler.md

@@ -172,4 +172,7 @@ def soak(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Measure speed on real hosts."""
     install(session, "test")
+    if "door" in session.posargs:
+        # Serve slows down every `ray` command, so its row is measured only when it is named.
+        session.install("-c", str(CONSTRAINTS), "ray[serve]", env=COMPILED)
     session.run("python", "-m", "tests.benchmarks", *session.posargs)

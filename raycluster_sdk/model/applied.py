@@ -12,7 +12,6 @@ import attrs
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.serve import document_secrets
 from raycluster_sdk.config.showing import secrets_in
-from raycluster_sdk.config.writing import plain
 from raycluster_sdk.errors import FormatError
 from raycluster_sdk.model.memory import decode_line, encode_line
 from raycluster_sdk.model.names import digest
@@ -121,6 +120,9 @@ class Applied:
 
 
 def document_of(config: ClusterConfig) -> str:
+    # cattrs is slow to import.
+    from raycluster_sdk.config.writing import plain
+
     keys: dict[str, Any] = plain(config)
     keys["auth"] = {key: x for key, x in keys.get("auth", {}).items() if key in _SHARED_AUTH}
     return json.dumps(keys, separators=(",", ":"))

@@ -6,7 +6,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import busy, copying, far_away, imports, jobs, life_cycle, scale, supervising
+from tests.benchmarks import (
+    busy,
+    copying,
+    door,
+    far_away,
+    imports,
+    jobs,
+    life_cycle,
+    scale,
+    supervising,
+)
 from tests.benchmarks.figures import Figures
 from tests.benchmarks.report import report
 
@@ -22,6 +32,7 @@ SCENES = {
     **dict.fromkeys(jobs.ROWS, jobs.measure),
     **dict.fromkeys(busy.ROWS, busy.measure),
     "supervisor": supervising.measure,
+    "door": door.measure,
     "plans": scale.large_plans,
     "import": imports.measure,
     "fake": scale.fake_nodes,
@@ -31,14 +42,16 @@ SCENES = {
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(SCENES)}; by default all")
+    parser.add_argument(
+        "rows", nargs="*", help=f"any of {', '.join(SCENES)}; by default all but door"
+    )
     parser.add_argument("--runs", type=int, default=3, help="the runs behind each median")
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in SCENES]:
         parser.error(f"there is no row {unknown[0]}; there are {', '.join(SCENES)}")
     if options.runs < 1:
         parser.error("--runs must be at least 1")
-    figures = Figures(options.rows or list(SCENES), options.runs)
+    figures = Figures(options.rows or [x for x in SCENES if x != "door"], options.runs)
     for name in [name for name in os.environ if name.startswith(("RAY_", "SSH_AUTH_SOCK"))]:
         del os.environ[name]
     try:

@@ -89,6 +89,11 @@ def _counts(figures):
 
 
 def _further_limits(figures):
+    if median := figures.median("door alone", "median"):
+        title = f"What the front door adds to Serve's median of {_seconds(median)}"
+        yield title, figures.median("door", "added"), 0.001, lambda x: f"{x * 1000:.2f} ms"
+        title = f"What it takes from {figures.median('door alone', 'rate'):.0f} requests a second"
+        yield title, figures.median("door", "lost"), 5, "{:.1f}%".format
     if before := figures.median("touch", "before"):
         touched = _seconds(figures.median("touch", "touched"))
         title = f"`plan`, 100,000 files ({_seconds(before)}; touched, {touched}), after an `up`"

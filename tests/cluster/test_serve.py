@@ -7,6 +7,8 @@ import pytest
 import yaml
 
 from raycluster_sdk import ApplyError, ConfigError, ConflictError, DisruptionError, NotRunningError
+from raycluster_sdk.model.state import Head, Node, NodeState
+from raycluster_sdk.updater.decide.resolve import Layout
 from tests.support.clusters import counted, hosts, kinds, node_ids, reasons, steps
 
 SECRET = "hf_abcdefghijklmnop"
@@ -216,3 +218,29 @@ async def test_a_wrong_file_is_refused_before_anything_starts(text, said, connec
 def test_a_host_cannot_become_proxy_config(host):
     with pytest.raises(ConfigError, match=r"serve\.host"):
         hosts(serve={**serve(), "host": host})
+
+
+@pytest.mark.usefixtures("virtual_time")
+async def test_a_watch_is_calm_until_an_application_or_the_door_goes(running, fake):
+    config = hosts(serve=serve())
+    cluster, layout = await running(config), Layout(config)
+    head = fake.driver(Node(layout.spec("h"), NodeState(), Head()))
+    async with cluster.watch():
+        await asyncio.sleep(120)
+        assert "hold" not in [call.step for call in fake.calls]
+        await (await head.ray_api()).deploy({"applications": []})
+        await asyncio.sleep(300)
+        assert fake.request("/api") == {"a": 200}
+        await head.door().remove()
+        await asyncio.sleep(300)
+        assert fake.request("/api") == {"a": 200}
+
+
+async def test_what_someone_else_deployed_goes_only_with_force(running, fake):
+    cluster = await running(hosts())
+    api = await fake.driver(Node(Layout(hosts()).spec("h"), NodeState(), Head())).ray_api()
+    await api.deploy({"applications": [application("theirs")], "http_options": {"port": 8500}})
+    with pytest.raises(ConflictError, match="deletes theirs"):
+        await cluster.up(hosts(serve=serve()))
+    await cluster.up(hosts(serve=serve()), force=True)
+    assert (set(await shown(cluster)), fake.request("/api")) == ({"api"}, {"a": 200})

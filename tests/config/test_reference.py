@@ -27,6 +27,7 @@ HEADINGS = {
     model.Hooks: "`hooks`",
     model.UpdateConfig: "`update`",
     model.SuperviseConfig: "`supervise`",
+    model.ServeConfig: "`serve`",
 }
 
 

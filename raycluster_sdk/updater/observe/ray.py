@@ -38,7 +38,7 @@ async def with_nodes(provider: Provider, snapshot: Snapshot) -> Snapshot:
 
 async def _with_serve(provider: Provider, snapshot: Snapshot, api: RayApi | None) -> Snapshot:
     head = snapshot.layout.head
-    if head not in snapshot.states or not snapshot.specs[head].settings.front_door:
+    if head not in snapshot.states or snapshot.layout.config.serve is None:
         return snapshot
 
     async def serve() -> ServeState | None:
