@@ -68,6 +68,10 @@ class Translation:
     def read_service(self, spec: Field) -> None:
         """Read what a RayService has beside its cluster."""
         self.data["serve"] = read_serve(spec)
+        upgrade = spec["upgradeStrategy"]
+        upgrade.ignore("clusterUpgradeOptions")
+        kind = upgrade["type"].choice("NewCluster", "NewClusterWithIncrementalUpgrade", "None")
+        self.data["update"] = {"strategy": "in_place" if kind == "None" else "handover"}
         self._origins[("serve", "config")] = spec.child("serveConfigV2")
 
     def _counts(self, section: Field) -> dict[str, Any]:
@@ -123,7 +127,7 @@ class Translation:
             * bool(role.hooks.get("pre_stop"))
             for role in roles
         ]
-        data["update"] = {"pre_stop_timeout_s": max(graces) or None}
+        data.setdefault("update", {})["pre_stop_timeout_s"] = max(graces) or None
         for role in roles:
             own = {
                 "env": _without(verbatim(role.env.known_now()), env),

@@ -121,6 +121,9 @@ class _Export:
             metadata["annotations"] = {FT_ENABLED: "true"}
         if self._serve:
             spec = {"serveConfigV2": manifest_text(self._serve.document), "rayClusterConfig": spec}
+            upgrade = "NewCluster" if config.update.strategy == "handover" else "None"
+            spec["upgradeStrategy"] = {"type": upgrade}
+            self._left.pop("update.strategy", None)
         kind = "RayService" if self._serve else "RayCluster"
         return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
 

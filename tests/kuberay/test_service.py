@@ -31,6 +31,9 @@ async def test_a_service_runs(load, connect, fake):
     config = load(service, provider="fake", variables=VARIABLES)
     assert "spec.serviceUnhealthySecondThreshold" in load.warnings
     assert "RayService" not in load.warnings
+    assert config.update.strategy == "handover"
+    stays = load(ray_service(upgradeStrategy={"type": "None"}), variables=VARIABLES)
+    assert load.export(stays)["spec"]["upgradeStrategy"] == {"type": "None"}
     (application,) = config.serve.config["applications"]
     assert application["runtime_env"]["env_vars"] == {"THREADS": "4", "GREETING": "a: [b"}
     cluster = connect(config)
