@@ -15,7 +15,6 @@ from raycluster_sdk.model.spec import Settings
 # In each application's environment. Serve replaces the replicas when its value changes.
 CODE_VARIABLE = "RAYCLUSTER_CODE"
 RUNNING, FAILED = "RUNNING", "DEPLOY_FAILED"
-_GRACE = "graceful_shutdown_timeout_s"
 _SERVES_GRACE_S = 20
 
 
@@ -32,6 +31,8 @@ class Deployment:
         resources: What each replica reserves.
         bundled: Whether those are a placement group's, which may span nodes.
         grace_s: How long a replica that is stopped may go on with its requests.
+        unplaced: The replicas that are yet to get a process on a node.
+        surge: Its `max_surge_percent`; None where Serve has no such option.
     """
 
     name: str
@@ -42,6 +43,8 @@ class Deployment:
     resources: Mapping[str, float] = attrs.field(factory=dict, hash=False)
     bundled: bool = attrs.field(default=False, repr=False)
     grace_s: float = attrs.field(default=_SERVES_GRACE_S, repr=False)
+    unplaced: int = attrs.field(default=0, repr=False)
+    surge: int | None = attrs.field(default=None, repr=False)
 
 
 @attrs.frozen
@@ -109,16 +112,25 @@ def serve_document(settings: Settings, code: str, proxy: Target) -> dict[str, An
 def with_grace(
     document: Mapping[str, Any], running: Iterable[Application], seconds: float
 ) -> dict[str, Any]:
-    """Give deployments that have Serve's default `seconds` to finish their requests.
+    """Give deployments that have Serve's default `seconds` to finish their requests."""
+    usual = [
+        (application.name, each.name)
+        for application in running
+        for each in application.deployments
+        if each.grace_s == _SERVES_GRACE_S < seconds
+    ]
+    return with_option(document, usual, "graceful_shutdown_timeout_s", seconds)
 
-    Their names and settings are only known once their code has been imported.
-    """
-    longer: dict[str, Any] = json.loads(json.dumps(document))
-    found = {each.name: each.deployments for each in running}
-    for application in longer["applications"]:
-        listed = {each["name"]: each for each in application.get("deployments") or ()}
-        for each in found.get(application["name"], ()):
-            if each.grace_s == _SERVES_GRACE_S < seconds:
-                listed.setdefault(each.name, {"name": each.name}).setdefault(_GRACE, seconds)
-                application["deployments"] = list(listed.values())
-    return longer
+
+def with_option(
+    document: Mapping[str, Any], deployments: Iterable[tuple[str, str]], key: str, value: object
+) -> dict[str, Any]:
+    """Set an option where the config does not, for deployments by their application and name."""
+    changed: dict[str, Any] = json.loads(json.dumps(document))
+    applications = {each["name"]: each for each in changed["applications"]}
+    for application, name in deployments:
+        if config := applications.get(application):
+            listed = {each["name"]: each for each in config.get("deployments") or ()}
+            listed.setdefault(name, {"name": name}).setdefault(key, value)
+            config["deployments"] = list(listed.values())
+    return changed

@@ -113,6 +113,8 @@ def _deployment(name: str, row: Row) -> Deployment:
         resources={key: n for key, n in total.items() if n and not key.startswith("node:__")},
         bundled=bool(bundles),
         grace_s=config["graceful_shutdown_timeout_s"],
+        unplaced=sum(x["state"] == "STARTING" and not x.get("node_id") for x in row["replicas"]),
+        surge=config.get("max_surge_percent"),
     )
 
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import collections
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+
+import attrs
 
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.serve import FIXED_KEYS, door_port
@@ -14,7 +17,7 @@ from raycluster_sdk.model.facts import Target
 from raycluster_sdk.model.names import digest, join_address, split_address
 from raycluster_sdk.model.plan import Action, Change, Conflict
 from raycluster_sdk.model.ray_api import RayNode
-from raycluster_sdk.model.serve import RUNNING, Application
+from raycluster_sdk.model.serve import RUNNING, Application, with_option
 from raycluster_sdk.model.service import Launcher
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import NodeState
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 
 # Sums of fractions are not exact.
 _SLACK = 1e-6
+_SURGE_PERCENT = 20
 
 
 def serve_settings(config: ClusterConfig, document: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -151,6 +155,23 @@ def lack_of_room(applications: Iterable[Application], nodes: Sequence[RayNode]) 
         if amount > (total := sum(node.resources.get(name, 0) for node in nodes)) + _SLACK:
             return f"the replicas need {amount:g} {name}, and the cluster has {total:g}"
     return ""
+
+
+def with_surge(
+    document: Mapping[str, Any], running: Sequence[Application], nodes: Sequence[RayNode]
+) -> dict[str, Any]:
+    """Where there is room, have new replicas start before old ones stop, since they may fail."""
+    planned, chosen = list(running), []
+    for application in running:
+        for each in application.deployments:
+            more = math.ceil(each.wanted * _SURGE_PERCENT / 100)
+            extra = Application("", "", deployments=(attrs.evolve(each, wanted=more, full=more),))
+            # A failed rollout has left its surge in force.
+            is_ours = each.surge in (0, _SURGE_PERCENT)
+            if each.running and is_ours and not lack_of_room([*planned, extra], nodes):
+                planned.append(extra)
+                chosen.append((application.name, each.name))
+    return with_option(document, chosen, "max_surge_percent", _SURGE_PERCENT)
 
 
 def _fits(resources: Mapping[str, float], node: RayNode) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,13 @@ from raycluster_sdk.model.serve import FAILED, RUNNING, Application, serve_docum
 from raycluster_sdk.model.service import Launcher
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.node.steps import KeepApplications
-from raycluster_sdk.updater.decide.serve import code_of, lack_of_room, wanted_door, with_backend
+from raycluster_sdk.updater.decide.serve import (
+    code_of,
+    lack_of_room,
+    wanted_door,
+    with_backend,
+    with_surge,
+)
 from raycluster_sdk.updater.decide.services import launcher_for
 from raycluster_sdk.updater.execute.context import ApplyContext
 from raycluster_sdk.updater.execute.perform import perform
@@ -25,7 +32,13 @@ from raycluster_sdk.updater.execute.perform import perform
 # Serve's targets follow a new config with some delay.
 _SURE_OF_NO_ROOM_S = 3
 _ROUTES_TIMEOUT_S = 30
+_SURGE_PATIENCE_S = 30
+_NO_DEPLOYMENT = re.compile(r"Deployment '.*' does not exist")
 _IMPORT_HINT = "\nFor code in a mount, put its folder in PYTHONPATH under `env`."
+
+
+class _CannotSurge(Exception):
+    """Other work has the spare room, or the new code no longer has one of the deployments."""
 
 
 async def sync_serve(context: ApplyContext, name: str) -> None:
@@ -74,23 +87,36 @@ async def deploy(
 ) -> dict[str, Any]:
     """Return once the applications run, with the document that Serve then has."""
     names = [each["name"] for each in document["applications"]]
-    await api.deploy(document)
-    running = await await_applications(api, names, limits.health_timeout_s, tell)
+
+    async def send(version: Mapping[str, Any], *, surges: bool = False) -> Sequence[Application]:
+        await api.deploy(version)
+        return await await_applications(api, names, limits.health_timeout_s, tell, surges=surges)
+
+    # Deployments are only known once their code has been imported, so those that run stand in.
+    sent: Mapping[str, Any] = with_surge(document, await api.applications(), await api.nodes())
+    try:
+        running = await send(sent, surges=sent != document)
+    except _CannotSurge:
+        running = await send(sent := document)
     longer = with_grace(document, running, limits.drain_timeout_s)
-    if longer != document:
-        await api.deploy(longer)
-        await await_applications(api, names, limits.health_timeout_s, tell)
+    if longer != sent:
+        await send(longer)
     return longer
 
 
 async def await_applications(
-    api: RayApi, names: Collection[str], seconds: float, tell: Callable[[str], None]
+    api: RayApi,
+    names: Collection[str],
+    seconds: float,
+    tell: Callable[[str], None],
+    *,
+    surges: bool = False,
 ) -> Sequence[Application]:
     """Wait until these run and the other declared ones are gone, or for `seconds` with no news.
 
     Raises `ServeError` as soon as one has failed, or cannot fit.
     """
-    told, news, has_room = set[str](), now(), now()
+    told, news, has_room, all_placed = set[str](), now(), now(), now()
     async for _ in Ticks(0.1, 1):
         try:
             applications = (await api.serve()).applications
@@ -103,6 +129,11 @@ async def await_applications(
             ours = {x.name: x for x in applications if x.name in names}
             late = [x for x in ours.values() if x.state != RUNNING]
             late += [x for x in applications if x.declared and x.name not in names]
+            if not any(each.unplaced for x in late for each in x.deployments):
+                all_placed = now()
+            is_renamed = any(_NO_DEPLOYMENT.search(x.message) for x in late)
+            if surges and (is_renamed or now() - all_placed > _SURGE_PATIENCE_S):
+                raise _CannotSurge
             if failed := [x for x in late if x.state == FAILED]:
                 raise ServeError("\n".join(map(_failure, failed)))
             if not late and len(ours) == len(names):
