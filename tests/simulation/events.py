@@ -126,17 +126,11 @@ async def reboot(site):
     if name in site.off:
         return
     site.log(f"{name} goes off")
-    site.off.add(name)
-    host = site.world.host(name)
-    host.locks.clear()
-    for node in host.nodes.values():
-        node.stop()
-    for caller in site.everyone:
-        caller.drop_link(name)
+    site.switch_off(name)
 
     def boot():
         site.log(f"{name} is back")
-        site.off.discard(name)
+        site.switch_on(name)
 
     later(site, boot, least=20)
 

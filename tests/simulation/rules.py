@@ -13,6 +13,8 @@ STAYS_DOWN = "down stays down"
 CONVERGES = "convergence"
 # These go ahead without the head.
 _HEADLESS = ("down", "forget")
+# A job that comes once a cluster has begun to end itself is too late.
+_ENDING_S = 5
 
 
 class Rules:
@@ -54,6 +56,28 @@ class Rules:
             self._started[cluster, host.name] = now()
             if spec.is_head:
                 self._one_head(tenure, cluster, host)
+
+    def before_procedure(self, host, node, procedure):
+        """A node's supervisor is about to do something."""
+        who, cluster = f"the supervisor on {host.name}", node.cluster
+        self._site.log(f"  {who}: {procedure}")
+        if procedure in ("stop", "finish") and node.head:
+            for name, job in node.ray.submitted.items():
+                if not job.info.status.is_terminal and self.jobs[name] < now() - _ENDING_S:
+                    self.breach(CONSENT, f"{who} stops the head under {name}")
+        if procedure != "start":
+            return
+        self._own_claim(who, cluster, host)
+        if host.name in self._stopped[cluster]:
+            self.breach(STAYS_DOWN, f"{who} starts what a down has stopped")
+        self._started[cluster, host.name] = now()
+        others = [there.name for there, _ in self._site.heads(cluster) if there is not host]
+        if node.record.shown("role") == "head" and others and not self.head_was_forgotten:
+            self.breach(ONE_HEAD, f"{who} starts one beside {others[0]}")
+
+    def after_procedure(self, host, node, before):
+        if before and before != host.claim and before[1].cluster != node.cluster:
+            self.breach(ONE_CLAIM, f"the supervisor on {host.name} removed another's claim")
 
     def after_claiming(self, caller, host, before):
         """A pool's call to a host has returned. `before` is the claim that the host had."""
@@ -102,6 +126,8 @@ class Rules:
 
     def _own_claim(self, tenure, cluster, host):
         others = [x.cluster for x in host.nodes.values() if x.ray and x.cluster != cluster]
+        if isinstance(tenure, str) and host.claim and host.claim[1].cluster != cluster:
+            others.append(f"the claim of {host.claim[1].cluster}")
         if others:
             self.breach(ONE_CLAIM, f"{tenure} starts Ray on {host.name} beside {others[0]}")
 

@@ -8,6 +8,7 @@ import time
 from unittest import mock
 
 from raycluster_sdk.concurrency import now
+from raycluster_sdk.fake.supervisor import FakeSupervisor
 from tests.simulation.callers import LOCK_EXPIRY_S, SKEW
 from tests.simulation.events import EVENTS
 from tests.simulation.rules import CONVERGES
@@ -38,16 +39,11 @@ def _repeatable(seed):
 
 async def _run(seed):
     site = Site(seed, KINDS[seed % len(KINDS)])
-    rng = site.rng
-    if rng.random() < 0.8:
-        await site.callers[0].start("up")
-    site.is_stormy = True
-    for happen in rng.choices(list(EVENTS), list(EVENTS.values()), k=_EVENTS_PER_SEED):
-        await happen(site)
-        await asyncio.sleep(rng.choice([0.3, 3, 10, 30, 60]) * rng.random())
-    await _calm_down(site)
-    if failure := await _converge(site):
-        site.rules.breach(CONVERGES, failure)
+    with _observing_supervisors(site):
+        await _storm(site)
+        await _calm_down(site)
+        if failure := await _converge(site):
+            site.rules.breach(CONVERGES, failure)
     for caller in site.everyone:
         await caller.kill()
     for task in site.tasks:
@@ -57,12 +53,36 @@ async def _run(seed):
     return site
 
 
+def _observing_supervisors(site):
+    run_procedure = FakeSupervisor.run
+
+    def observed(supervisor, procedure, is_wanted):
+        site.rules.before_procedure(supervisor._host, supervisor._model, procedure)
+        before = supervisor._host.claim
+        run_procedure(supervisor, procedure, is_wanted)
+        site.rules.after_procedure(supervisor._host, supervisor._model, before)
+
+    return mock.patch.object(FakeSupervisor, "run", observed)
+
+
+async def _storm(site):
+    rng = site.rng
+    if rng.random() < 0.8:
+        await site.callers[0].start("up")
+    site.is_stormy = True
+    for happen in rng.choices(list(EVENTS), list(EVENTS.values()), k=_EVENTS_PER_SEED):
+        await happen(site)
+        await asyncio.sleep(rng.choice([0.3, 3, 10, 30, 60]) * rng.random())
+
+
 async def _calm_down(site):
     site.log("the faults stop")
     site.is_stormy = False
     for caller in site.everyone:
         await caller.kill()
-    for faults in (site.off, site.full, *(caller.hidden for caller in site.everyone)):
+    for name in sorted(site.off):
+        site.switch_on(name)
+    for faults in (site.full, *(caller.hidden for caller in site.everyone)):
         faults.clear()
     await asyncio.sleep(LOCK_EXPIRY_S + 1)
 
@@ -79,6 +99,7 @@ async def _converge(site):
         return f"up raised {error!r}"
     caller.start("watch")
     site.rng.choice([node for _, node in site.nodes() if node.ray]).stop()
+    # Too short for the cluster to end itself.
     await asyncio.sleep(100)
     await caller.kill()
     # Listed hosts lead to another caller's head only if that was ever heard of.

@@ -1,5 +1,7 @@
 """The hosts, the callers and the jobs of one seed."""
 
+import functools
+import json
 import random
 
 from raycluster_sdk import ClusterConfig
@@ -9,6 +11,7 @@ from tests.simulation.callers import Caller
 from tests.simulation.rules import Rules
 
 CLUSTER = "ours"
+_SUPERVISION = (None, {"restart": True}, {"restart": True, "idle_minutes": 2})
 
 
 class Site:
@@ -19,9 +22,12 @@ class Site:
         self.kind, self.world, self.rules = kind, World(), Rules(self)
         self.hosts = [f"h{number}" for number in range(rng.randint(5, 7))]
         self.off, self.full = set(), set()
+        # The services of the hosts that are off.
+        self._asleep = {}
         self.is_stormy = False
         self.story, self.tasks = [], []
         workers = rng.randint(1, 3)
+        self.supervise = rng.choices(_SUPERVISION, [6, 1, 1])[0]
         lists = self._pool_lists() if kind == "pool" else self._listed_hosts(workers)
         self.callers = [
             Caller(self, name, hosts, self._config(CLUSTER, hosts, workers))
@@ -31,6 +37,7 @@ class Site:
         if kind == "pool" and rng.random() < 0.4:
             hosts = rng.sample(self.hosts, rng.randint(2, 4))
             self.rivals = [Caller(self, "rival", hosts, self._config("theirs", hosts, 1))]
+        self.log(f"supervise is {self.supervise}")
         for caller in self.everyone:
             self.log(f"{caller.name} lists {caller.hosts}; its clock is {caller.skew:.0f} s off")
 
@@ -53,6 +60,26 @@ class Site:
     def heads(self, cluster=CLUSTER):
         return [(host, node) for host, node in self.nodes(cluster) if node.head]
 
+    def switch_off(self, name):
+        self.off.add(name)
+        host = self.world.host(name)
+        host.locks.clear()
+        self._asleep[name] = []
+        for node in host.nodes.values():
+            node.stop()
+            for service in filter(lambda each: each.is_running, node.services.values()):
+                service.is_running = False
+                self._asleep[name].append(service)
+        for caller in self.everyone:
+            caller.drop_link(name)
+
+    def switch_on(self, name):
+        self.off.discard(name)
+        for service in self._asleep.pop(name, ()):
+            service.is_running = True
+            service.reboot()
+            service.resume()
+
     def _pool_lists(self):
         """Any two have a host in common."""
         rng, hosts = self.rng, self.hosts
@@ -72,6 +99,12 @@ class Site:
             provider = {"type": "local", "head_ip": hosts[0], "worker_ips": hosts[1:]}
             keys = {"provider": provider, "min_workers": 1, "initial_count": workers}
         limits = {"lock_timeout_s": 3, "drain_timeout_s": 5}
-        return ClusterConfig.from_dict(
-            {"cluster_name": name, "setup_commands": ["set up"], "update": limits, **keys}
-        )
+        keys |= {"cluster_name": name, "setup_commands": ["set up"], "update": limits}
+        if self.supervise and name == CLUSTER:
+            keys["supervise"] = self.supervise
+        return _load(json.dumps(keys))
+
+
+@functools.lru_cache(1000)
+def _load(text):
+    return ClusterConfig.from_dict(json.loads(text))
