@@ -7,11 +7,11 @@ import contextlib
 import os
 import random
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from raycluster_sdk.concurrency import alongside, answering, cancel, gather, now
+from raycluster_sdk.concurrency import Ticks, alongside, answering, cancel, gather, now
 from raycluster_sdk.errors import (
     ClusterBusyError,
     CommandError,
@@ -61,6 +61,7 @@ class ClusterLock:
         look: Look,
         decide: Callable[[Snapshot], Coroutine[Any, Any, Decision]],
         act: Callable[[Decision], Coroutine[Any, Any, T]],
+        starts_ray: Callable[[Decision], bool] = lambda _: False,
     ) -> T:
         """Act on what the nodes show under the lock, and stop if the lock is lost.
 
@@ -70,12 +71,15 @@ class ClusterLock:
         async def go_on(snapshot: Snapshot, *, is_early: bool) -> T:
             deciding = asyncio.create_task(decide(snapshot))
             try:
-                if is_early and await self._has_moved(snapshot):
+                if is_early and await self._has_moved(snapshot, snapshot.states):
                     await cancel(deciding)
                     return await go_on(await self._take_and_look(look, intent), is_early=False)
                 decision = await deciding
             finally:
                 await cancel(deciding)
+            widened = await self._widen(snapshot, intent) if starts_ray(decision) else ()
+            if await self._has_moved(snapshot, widened):
+                return await go_on(await self._take_and_look(look, intent), is_early=False)
             return await act(decision)
 
         try:
@@ -102,7 +106,28 @@ class ClusterLock:
             await cancel(*filter(None, (taking, looking)))
         return snapshot if snapshot and self._covers(snapshot) else None
 
-    async def _has_moved(self, snapshot: Snapshot) -> bool:
+    async def _widen(self, snapshot: Snapshot, intent: Intent) -> list[str]:
+        """Also take the lock where a `down` would that cannot see the head. Return those nodes."""
+        give_up = now() + self._patience(intent)
+        names = [name for name in _stand_ins(snapshot) if name not in self._held]
+
+        async def take(name: str) -> None:
+            async for _ in Ticks(0.2):
+                try:
+                    with contextlib.suppress(UnreachableError, CommandError):
+                        await self._take(snapshot.specs[name])
+                    return
+                except ClusterBusyError:
+                    if now() >= give_up:
+                        raise
+
+        await gather(*map(take, names))
+        return [name for name in names if name in self._held]
+
+    def _patience(self, intent: Intent) -> float:
+        return 0 if is_background(intent) else self._layout.config.update.lock_timeout_s
+
+    async def _has_moved(self, snapshot: Snapshot, names: Iterable[str]) -> bool:
         """Whether the lock's last holder changed a node after it was looked at."""
 
         async def differs(name: str) -> bool:
@@ -110,14 +135,14 @@ class ClusterLock:
             found = await try_observe(self._provider, snapshot.specs[name], was.lease)
             return isinstance(found, RayClusterError) or _essence(found) != _essence(was)
 
-        return any(await gather(*map(differs, snapshot.states)))
+        return any(await gather(*map(differs, names)))
 
     def _covers(self, snapshot: Snapshot) -> bool:
         return all(spec.name in self._held for spec in _places(snapshot))
 
     async def _take_and_look(self, look: Look, intent: Intent) -> Snapshot:
         layout = self._layout
-        give_up = now() + (0 if is_background(intent) else layout.config.update.lock_timeout_s)
+        give_up = now() + self._patience(intent)
         places, failures, announced = [layout.spec(layout.head)], 0, False
         supervised: Node | None = None
         shown: Node | None = None
@@ -227,9 +252,13 @@ def _places(snapshot: Snapshot) -> Sequence[NodeSpec]:
         if snapshot.roster:
             heads.add(snapshot.roster.head)
         if not heads <= snapshot.states.keys():
-            members = [name for name, state in snapshot.states.items() if state.present]
-            heads.update(sorted(members)[:_STAND_INS])
+            heads.update(_stand_ins(snapshot))
     return [snapshot.specs[name] for name in sorted(heads) if name in snapshot.states]
+
+
+def _stand_ins(snapshot: Snapshot) -> list[str]:
+    members = (name for name, state in snapshot.states.items() if state.present)
+    return [] if snapshot.layout.counted else sorted(members)[:_STAND_INS]
 
 
 def _supervised_head(snapshot: Snapshot) -> Node | None:

@@ -97,9 +97,8 @@ class Operation:
             try:
                 decide = partial(make_diff, self.session.provider, intent=intent)
                 lock = await self._lock(intent, name)
-                return await lock.run(
-                    intent, partial(self.look, intent), decide, partial(self._change, consent)
-                )
+                look, act = partial(self.look, intent), partial(self._change, consent)
+                return await lock.run(intent, look, decide, act, _starts_ray)
             except WorkInTheWay as busy:
                 notice = partial(self._notice, busy.diff.snapshot)
                 consent = await wait_for_work(self.session.provider, busy, notice)
@@ -291,6 +290,10 @@ class Operation:
 
     def _notice(self, snapshot: Snapshot, message: str) -> None:
         self.session.hub.emit(Notice(self.config.cluster_name, snapshot.layout.head, message))
+
+
+def _starts_ray(diff: Diff) -> bool:
+    return any(Step.START in each.steps for each in diff.plan.actions)
 
 
 def _starts_head(diff: Diff) -> bool:

@@ -77,7 +77,7 @@ async def forget(site):
     """The user gives up on a host that the caller cannot reach, rightly or not."""
     caller = await free_caller(site)
     if silent := [each for each in site.hosts if not caller.reaches(each)]:
-        site.rules.head_was_forgotten = True
+        site.rules.may_have_two_heads = True
         caller.start("forget", site.rng.choice(silent))
 
 

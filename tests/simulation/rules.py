@@ -22,8 +22,8 @@ class Rules:
         self._site = site
         # The first breach of each rule.
         self.broken = {}
-        # The user has said that a head was gone, which need not be true.
-        self.head_was_forgotten = False
+        # The user has said that a head was gone, or two callers had no host in common.
+        self.may_have_two_heads = False
         # Hosts on which a cluster's files stay, since another has taken them.
         self.taken_over = set()
         # When each job began, by its id.
@@ -55,6 +55,8 @@ class Rules:
             self._own_claim(tenure, cluster, host)
             self._started[cluster, host.name] = now()
             if spec.is_head:
+                if self._site.kind == "listed":
+                    self._founders[cluster, host.name] = tenure
                 self._one_head(tenure, cluster, host)
 
     def before_procedure(self, host, node, procedure):
@@ -71,9 +73,8 @@ class Rules:
         if host.name in self._stopped[cluster]:
             self.breach(STAYS_DOWN, f"{who} starts what a down has stopped")
         self._started[cluster, host.name] = now()
-        others = [there.name for there, _ in self._site.heads(cluster) if there is not host]
-        if node.record.shown("role") == "head" and others and not self.head_was_forgotten:
-            self.breach(ONE_HEAD, f"{who} starts one beside {others[0]}")
+        if node.record.shown("role") == "head":
+            self._one_head(who, cluster, host)
 
     def after_procedure(self, host, node, before):
         if before and before != host.claim and before[1].cluster != node.cluster:
@@ -96,20 +97,15 @@ class Rules:
                 if self._started[old.cluster, there.name] < tenure.began:
                     self.breach(ONE_CLAIM, f"{tenure} took {host.name} from a running cluster")
 
-    def _one_head(self, tenure, cluster, host):
-        def founder(name):
-            return self._founders.setdefault((cluster, name), tenure)
-
-        if self._site.kind == "listed":
-            self._founders[cluster, host.name] = tenure
-        ours = founder(host.name)
+    def _one_head(self, who, cluster, host):
+        ours = self._founders[cluster, host.name]
         for there, _ in self._site.heads(cluster):
-            theirs = founder(there.name)
+            theirs = self._founders[cluster, there.name]
             # Callers with different lists can only learn of each other through a common host.
             strangers = ours.caller.hosts != theirs.caller.hosts and not ours.steady & theirs.steady
-            self.head_was_forgotten |= strangers
-            if not self.head_was_forgotten:
-                self.breach(ONE_HEAD, f"{tenure} starts one on {host.name} beside {there.name}")
+            self.may_have_two_heads |= strangers
+            if not self.may_have_two_heads:
+                self.breach(ONE_HEAD, f"{who} starts one on {host.name} beside {there.name}")
 
     def _one_holder(self, tenure, cluster, host):
         """No tenure changes anything between two changes of another."""
@@ -119,7 +115,7 @@ class Rules:
             apart = not tenure.steady & other.steady
             headless = tenure.operation in _HEADLESS or other.operation in _HEADLESS
             differ = tenure.caller.hosts != other.caller.hosts
-            if not (apart and (headless or differ)) and not self.head_was_forgotten:
+            if not (apart and (headless or differ)) and not self.may_have_two_heads:
                 self.breach(ONE_HOLDER, f"{tenure} and {other} change the cluster at once")
         changes.append((tenure, host))
         del changes[:-200]

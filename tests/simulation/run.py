@@ -10,7 +10,7 @@ from unittest import mock
 from raycluster_sdk.concurrency import now
 from raycluster_sdk.fake.supervisor import FakeSupervisor
 from tests.simulation.callers import LOCK_EXPIRY_S, SKEW
-from tests.simulation.events import EVENTS
+from tests.simulation.events import EVENTS, submit
 from tests.simulation.rules import CONVERGES
 from tests.simulation.site import Site
 from tests.support.clock import simulate
@@ -98,12 +98,13 @@ async def _converge(site):
     if error := await caller.start("up", force=True):
         return f"up raised {error!r}"
     caller.start("watch")
+    # It keeps a supervised cluster from ending itself.
+    await submit(site)
     site.rng.choice([node for _, node in site.nodes() if node.ray]).stop()
-    # Too short for the cluster to end itself.
     await asyncio.sleep(100)
     await caller.kill()
     # Listed hosts lead to another caller's head only if that was ever heard of.
-    is_apart = site.kind == "listed" and site.rules.head_was_forgotten
+    is_apart = site.kind == "listed" and site.rules.may_have_two_heads
     if (plan := await caller.cluster.plan()) or not (len(site.heads()) == 1 or is_apart):
         return f"{len(site.heads())} heads, and a watch left {plan}"
     # Only a caller that lists a host can find what is on no other.
@@ -114,6 +115,6 @@ async def _converge(site):
     found = [(host, node) for host, node in site.nodes() if host not in site.rules.taken_over]
     left = [f"{node.name} on {host.name}" for host, node in found]
     for host in site.world.hosts.values():
-        if host.claim or host.locks or (host.pool_notes and not site.rules.head_was_forgotten):
+        if host.claim or host.locks or (host.pool_notes and not site.rules.may_have_two_heads):
             left.append(f"a claim, a lock or a note on {host.name}")
     return f"down left {left}" if left else ""

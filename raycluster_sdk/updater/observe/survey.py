@@ -123,7 +123,11 @@ def _rosters(snapshot: Snapshot) -> list[Roster]:
     order = dict.fromkeys((snapshot.layout.head, *snapshot.layout.logins, *snapshot.specs))
     states = (snapshot.states[name] for name in order if name in snapshot.states)
     rosters = [state.record.roster for state in states if state.record]
-    return [each for each in rosters if each.cluster_id == rosters[0].cluster_id]
+    # What an earlier `down` has left must not hide a head that has since started elsewhere.
+    ended = {each.cluster_id for each in rosters if each.down}
+    living = (x for x in rosters if x.cluster_id not in ended and x.head != rosters[0].head)
+    first = next(living, rosters[0]) if rosters and rosters[0].cluster_id in ended else None
+    return [each for each in rosters if each.cluster_id == (first or rosters[0]).cluster_id]
 
 
 def _newest(rosters: list[Roster]) -> Roster | None:
