@@ -162,6 +162,13 @@ def workloads(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def simulation(session: nox.Session) -> None:
+    """Run 10,000 seeds of callers and faults on the fake's hosts."""
+    install(session, "test")
+    session.run("python", "-m", "tests.simulation", *session.posargs, env={"PYTHONHASHSEED": "0"})
+
+
+@nox.session(default=False)
 def soak(session: nox.Session) -> None:
     """Run the long test of random changes and faults."""
     install(session, "test")
