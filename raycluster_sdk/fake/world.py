@@ -48,6 +48,8 @@ class FakeHost:
     # Its front doors by cluster, and their requests: the cluster, the side, and when each ends.
     doors: dict[str, DoorState] = attrs.field(factory=dict)
     requests: list[tuple[str, str, float]] = attrs.field(factory=list)
+    # Its services then do nothing, and answer nobody.
+    is_off: bool = False
 
     def node(self, spec: NodeSpec) -> FakeNode:
         first = spec.cluster, spec.name

@@ -88,7 +88,7 @@ async def _calm_down(site):
 
 
 async def _converge(site):
-    """One `up` is enough, a watch keeps the cluster whole, and `down` leaves nothing.
+    """One `up` is enough, a watch or the supervisors keep it whole, and `down` leaves nothing.
 
     Return what is amiss.
     """
@@ -97,7 +97,8 @@ async def _converge(site):
         await rival.start("down")
     if error := await caller.start("up", force=True):
         return f"up raised {error!r}"
-    caller.start("watch")
+    if not site.supervise:
+        caller.start("watch")
     # It keeps a supervised cluster from ending itself.
     await submit(site)
     site.rng.choice([node for _, node in site.nodes() if node.ray]).stop()
@@ -107,6 +108,14 @@ async def _converge(site):
     is_apart = site.kind == "listed" and site.rules.may_have_two_heads
     if (plan := await caller.cluster.plan()) or not (len(site.heads()) == 1 or is_apart):
         return f"{len(site.heads())} heads, and a watch left {plan}"
+    if "idle_minutes" in (site.supervise or ()) and not is_apart:
+        site.heads()[0][1].ray.submitted.clear()
+        await asyncio.sleep(2 * 60 * site.supervise["idle_minutes"])
+        # A cordoned worker may not know the present head, and then takes longer.
+        serving = [(host, node) for host, node in site.nodes() if not node.record.drain_reason]
+        held = [host.name for host, node in serving if node.ray or host.claim]
+        if held or not (await caller.cluster.status()).ended:
+            return f"an idle cluster has not ended on {held}"
     # Only a caller that lists a host can find what is on no other.
     for each in site.callers:
         if error := await each.start("down"):
@@ -115,6 +124,11 @@ async def _converge(site):
     found = [(host, node) for host, node in site.nodes() if host not in site.rules.taken_over]
     left = [f"{node.name} on {host.name}" for host, node in found]
     for host in site.world.hosts.values():
-        if host.claim or host.locks or (host.pool_notes and not site.rules.may_have_two_heads):
+        if (
+            host.claim
+            or host.left_claims
+            or host.locks
+            or (host.pool_notes and not site.rules.may_have_two_heads)
+        ):
             left.append(f"a claim, a lock or a note on {host.name}")
     return f"down left {left}" if left else ""

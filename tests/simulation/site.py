@@ -22,8 +22,6 @@ class Site:
         self.kind, self.world, self.rules = kind, World(), Rules(self)
         self.hosts = [f"h{number}" for number in range(rng.randint(5, 7))]
         self.off, self.full = set(), set()
-        # The services of the hosts that are off.
-        self._asleep = {}
         self.is_stormy = False
         self.story, self.tasks = [], []
         workers = rng.randint(1, 3)
@@ -64,21 +62,19 @@ class Site:
         self.off.add(name)
         host = self.world.host(name)
         host.locks.clear()
-        self._asleep[name] = []
+        host.is_off = True
         for node in host.nodes.values():
             node.stop()
-            for service in filter(lambda each: each.is_running, node.services.values()):
-                service.is_running = False
-                self._asleep[name].append(service)
         for caller in self.everyone:
             caller.drop_link(name)
 
     def switch_on(self, name):
         self.off.discard(name)
-        for service in self._asleep.pop(name, ()):
-            service.is_running = True
-            service.reboot()
-            service.resume()
+        host = self.world.host(name)
+        for node in host.nodes.values() if host.is_off else ():
+            for service in node.services.values():
+                service.reboot()
+        host.is_off = False
 
     def _pool_lists(self):
         """Any two have a host in common."""

@@ -25,11 +25,13 @@ def soak_of(provider, folder, seed):
             yield (Soak if provider == "local" else PoolSoak)(rack, folder, seed)
 
 
-async def main(provider, rounds, seed, only, folder):
+async def main(provider, rounds, seed, only, supervised, folder):
     faults = collections.Counter()
     began = time.monotonic()
     with soak_of(provider, folder, seed) as soak:
         soak.faults = {name: n for name, n in soak.faults.items() if name in (only or FAULTS)}
+        if supervised:
+            soak.supervise()
         for number in range(1, rounds + 1):
             edit, fault = await soak.round(number)
             faults[fault] += 1
@@ -46,9 +48,17 @@ parser.add_argument("--rounds", type=int, default=100)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--provider", choices=("local", "pool", "slurm"), default="local")
 parser.add_argument("--fault", action="append", choices=FAULTS, help="strike only with these")
+parser.add_argument("--supervise", action="store_true", help="give each node a supervisor")
 arguments = parser.parse_args()
 with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as mounted:
     os.environ["HOME"] = home
     asyncio.run(
-        main(arguments.provider, arguments.rounds, arguments.seed, arguments.fault, Path(mounted))
+        main(
+            arguments.provider,
+            arguments.rounds,
+            arguments.seed,
+            arguments.fault,
+            arguments.supervise,
+            Path(mounted),
+        )
     )

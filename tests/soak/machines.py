@@ -25,6 +25,7 @@ class MachineSoak(Soak):
             "hooks": {"post_start": [f"echo {self.marks['hook']} >{OWN}/hook"]},
             "update": {"lock_timeout_s": 120, "drain_timeout_s": 1},
             "ray": {"persist_head": self.persistent},
+            "supervise": self.supervision,
         }
 
     def _edit(self, edit, number):
@@ -116,6 +117,12 @@ class SlurmSoak(MachineSoak):
                 await asyncio.sleep(self.rng.choice([0, 2]))
         else:
             await super()._strike(fault, call, **arguments)
+
+    async def _crash(self, host):
+        """A job would not outlive its host."""
+        for pid, line in host.processes().items():
+            if "raylet/raylet " in line or "gcs/gcs_server " in line:
+                host.run(f"kill -KILL {pid}", "root", check=False)
 
     async def _disturb(self, fault, call, arguments, host, events, pause):
         await super()._disturb(fault, call, arguments, self.slurm.login, events, pause)

@@ -50,6 +50,7 @@ class Soak:
         # The addresses of the hosts on which this round's strike may have killed Ray.
         self.struck = set()
         self.downs = 0
+        self.supervision = {}
         (folder / "version").write_text("0")
 
     @property
@@ -66,12 +67,19 @@ class Soak:
             auth={"connect_timeout_s": 20},
             file_mounts=mounts if self.mounted else {},
             ray={"persist_head": self.persistent},
+            supervise=self.supervision,
             worker_setup_commands=[SETUP, f"echo {self.marks['setup']} >~/setup"],
             worker_groups={"worker": {"labels": {"n": str(self.marks["labels"])}}},
             hooks={"post_start": [f"echo {self.marks['hook']} >~/hook"], "pre_stop": ["true"]},
             update={"lock_timeout_s": 120, "drain_timeout_s": 1},
         )
         return changed(config, head={"labels": {"n": str(self.marks["head label"])}})
+
+    def supervise(self):
+        """After every other round, the cluster must then also come back with no caller's help."""
+        self.supervision = {"restart": True, "idle_minutes": 60}
+        for host in self.rack:
+            host.install_cron()
 
     async def round(self, number):
         """Return the edit and the fault."""
@@ -83,6 +91,8 @@ class Soak:
             edit = "create"
         async with at_most_one_head(self.rack):
             await self._change(number, fault)
+            if self.supervision and number % 2 == 0:
+                await self._leave_to_supervisors()
         if number % DOWN_EVERY == 0:
             await self.take_down()
         self._check_this_process()
@@ -106,6 +116,23 @@ class Soak:
             if self.mounted:
                 await belongings.add(cluster, number, with_job=self.rng.random() < 0.5)
             belongings.plans.clear()
+
+    async def _leave_to_supervisors(self):
+        self.belongings.job = self.belongings.holder = None
+        async with Cluster(self.config) as cluster:
+            before = await node_ids(cluster)
+            await self._crash(self.rng.choice([host for host in self.rack if raylets(host)]))
+
+            async def is_back():
+                with contextlib.suppress(RayClusterError):
+                    return await node_ids(cluster) != before and (await cluster.status()).ready
+                return False
+
+            await eventually(is_back, 300)
+            await self._check_running(cluster)
+
+    async def _crash(self, host):
+        await asyncio.to_thread(host.reboot)
 
     async def _review(self):
         """Read the plan as a user would, and tell whether it needs force."""
@@ -274,6 +301,7 @@ class Soak:
                 found += host.run(
                     "docker ps -aq" + "; docker volume ls -q" * (not may_keep)
                 ).split()
+            found += host.run("crontab -l", check=False).splitlines()
             assert not found, (host, found)
 
     def _check_this_process(self):

@@ -5,7 +5,7 @@ exec 2>/dev/null
 raylet=''
 for pid in $(_rc_matching '(raylet/raylet|gcs/gcs_server)$'); do
     grep -qszxF "RAYCLUSTER_RAY=$state" "/proc/$pid/environ" || continue
-    command=$(tr '\0\n' '\t\t' <"/proc/$pid/cmdline")
+    command=$(tr '\0\n' '\t' <"/proc/$pid/cmdline")
     program=${command%%$'\t'*}
     echo "${program##*/} $command"
     [[ $program == */raylet ]] && raylet=1
