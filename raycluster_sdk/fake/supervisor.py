@@ -22,7 +22,7 @@ from raycluster_sdk.model.record import Record, encode
 from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.supervisor import Supervisor, ending_of, memory_of
-from raycluster_sdk.node.supervisor_orders import SERVE, after_start, orders_for
+from raycluster_sdk.node.supervisor_orders import SERVE, after_start, orders_for, supervisor_key
 from raycluster_sdk.supervisor import stored
 from raycluster_sdk.supervisor.head import HeadSupervisor
 from raycluster_sdk.supervisor.rules import TICK_S, Failed, Look, Message
@@ -46,6 +46,7 @@ class FakeSupervisor(FakeService):
         self._model: FakeNode = self._host.node(node.spec)
         self._key = node.spec.cluster, node.name
         self._orders = orders_for(service, node, secrets.token_hex(8))
+        self._secret = supervisor_key(node)
         self._holder = f"the cluster's supervisor ({self._orders.stamp})"
         former = self._model.services.get(service.name)
         self._memory = memory_of(former.state().report if former else "")
@@ -88,7 +89,8 @@ class FakeSupervisor(FakeService):
     def _tick(self) -> None:
         there = (model.services.get(Supervisor.name) for model in self._host.nodes.values())
         if self.is_running and self in there:
-            self.rules.tick()
+            if not self._host.is_off:
+                self.rules.tick()
             self.is_running = not self.rules.is_done
             self.resume(TICK_S)
         else:
@@ -184,7 +186,9 @@ class FakeSupervisor(FakeService):
 
     def call_head(self, message: Message) -> Message | None:
         there = self._world.by_address.get(self._node.head.ip)
-        for model in there.nodes.values() if there and self._orders.has_started else ():
+        if there is None or there.is_off or not self._orders.has_started:
+            return None
+        for model in there.nodes.values():
             theirs = model.services.get(Supervisor.name)
             if not (isinstance(theirs, FakeSupervisor) and theirs._secret == self._secret):
                 continue
@@ -193,7 +197,7 @@ class FakeSupervisor(FakeService):
         return None
 
     def count_awake(self, addresses: list[str]) -> int:
-        return len(addresses)
+        return sum(not self._world.by_address[each].is_off for each in addresses)
 
     def remember(self, memory: stored.Memory) -> None:
         self._memory = memory
@@ -202,11 +206,6 @@ class FakeSupervisor(FakeService):
         self._model.supervisor_events = [*self._model.supervisor_events, event][
             -stored.KEPT_EVENTS :
         ]
-
-    @property
-    def _secret(self) -> object:
-        record = self._node.state.record
-        return record and record.roster.cluster_id, self._node.spec.side, self._node.head.token
 
     def _look(self) -> Look:
         model, ray = self._model, self._model.ray

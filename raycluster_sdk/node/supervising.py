@@ -17,7 +17,6 @@ import attrs
 from raycluster_sdk.files.inline import secret_sums
 from raycluster_sdk.files.ledger import accept_script, delete_secrets_script
 from raycluster_sdk.model.door import door_spec
-from raycluster_sdk.model.names import digest
 from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.model.supervisor import Supervisor
@@ -29,7 +28,12 @@ from raycluster_sdk.node.node_shell import NodeShell, node_script, with_lifeline
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.ray_start import HOOK_MODULE, start_invocation
 from raycluster_sdk.node.starting import SLOW_DASHBOARD, stock_script
-from raycluster_sdk.node.supervisor_orders import after_start, orders_for, supervisor_ports
+from raycluster_sdk.node.supervisor_orders import (
+    after_start,
+    orders_for,
+    supervisor_key,
+    supervisor_ports,
+)
 from raycluster_sdk.ray_http.work import HELPER_NAMESPACES
 from raycluster_sdk.runners.script import stream_script
 from raycluster_sdk.supervisor import stored
@@ -73,7 +77,7 @@ async def supervisor_program(service: Supervisor, node: Node, place: Place) -> s
         address=state.address,
         head=node.head.ip if orders.has_started else "",
         ports=ports,
-        key=digest([record.roster.cluster_id, node.spec.side, node.head.token], 64),
+        key=supervisor_key(node),
         dashboard=node.head.dashboard or ("127.0.0.1", 0),
         token=node.head.token,
         helper_namespaces=sorted(HELPER_NAMESPACES),

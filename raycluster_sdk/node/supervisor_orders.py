@@ -46,14 +46,20 @@ def orders_for(service: Supervisor, node: Node, stamp: str) -> Orders:
     )
 
 
+def supervisor_key(node: Node) -> str:
+    """What signs the calls. The cluster's id may change while its head runs, and the token not."""
+    assert node.state.record is not None
+    secret = node.head.token or node.state.record.roster.cluster_id
+    return digest(["supervisor", node.spec.cluster, node.spec.side, secret], 64)
+
+
 def supervisor_ports(node: Node) -> list[int]:
     """Where the head's supervisor may listen. Every node comes to the same list by itself.
 
     Within `ray.port_range` they are worker processes' ports, and a raylet passes over a busy one.
     """
-    assert node.state.record is not None
     if node.spec.settings.port_range:
         pool = parse_port_range(node.spec.settings.port_range)
         return list(pool[:: max(1, len(pool) // 4 // _TRIED_PORTS)][:_TRIED_PORTS])
-    first = int(digest(node.state.record.roster.cluster_id), 16) % (len(_PORTS) - _TRIED_PORTS)
+    first = int(digest(node.spec.cluster), 16) % (len(_PORTS) - _TRIED_PORTS)
     return list(_PORTS[first:][:_TRIED_PORTS])

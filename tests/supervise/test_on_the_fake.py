@@ -295,3 +295,16 @@ async def test_a_host_that_has_lost_its_claim_starts_nothing(running, fake):
     fake.crash("worker-0")
     await asyncio.sleep(10 * MINUTE)
     assert not runs(fake, "worker-0")
+
+
+@pytest.mark.parametrize("mode", ["token", "disabled"])
+async def test_up_after_a_down_that_missed_the_head_is_supervised_again(running, fake, mode):
+    cluster = await running(hosts(supervise=RESTART, auth_mode=mode))
+    fake.outage("h")
+    with pytest.raises(ApplyError):
+        await cluster.down()
+    fake.heal()
+    await cluster.up()
+    fake.crash("a")
+    await asyncio.sleep(MINUTE)
+    assert (await cluster.status()).ready

@@ -17,7 +17,7 @@ from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.conflicts import check_distinct, conflicts, evictees, neighbours
 from raycluster_sdk.updater.decide.consent import Consent
-from raycluster_sdk.updater.decide.fields import DEPLOY, Rule, fields_of, is_recorded
+from raycluster_sdk.updater.decide.fields import DEPLOY, SERVICE, Rule, fields_of, is_recorded
 from raycluster_sdk.updater.decide.intent import (
     Converge,
     Cordon,
@@ -239,6 +239,9 @@ def _compare(
     needs = Needs(snapshot.specs[name], snapshot.states[name], fields, redact)
     needs.keeps_files = isinstance(intent, Mend) and name in intent.keeps_files
     needs.compare(running=snapshot.is_running(name), foreign=snapshot.is_foreign(name))
+    if snapshot.roster and snapshot.roster.down and needs.spec.settings.supervise:
+        # A host that `down` missed has one of the cluster that was.
+        needs.add(SERVICE, Change("supervisor", "from before down", "a new one"))
     if isinstance(intent, Converge) and snapshot.awaits_health(name):
         needs.add(
             Rule(ActionKind.HOOK, None), Change("health", "not seen since its change", "seen")
