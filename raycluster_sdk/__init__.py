@@ -7,6 +7,7 @@ from raycluster_sdk.cluster.commands import CommandResult
 from raycluster_sdk.cluster.finding import FoundCluster, find_clusters
 from raycluster_sdk.cluster.jobs import Job, JobResult
 from raycluster_sdk.cluster.run_job import run_job
+from raycluster_sdk.cluster.updater import Updater
 from raycluster_sdk.config.model import (
     AuthConfig,
     ClusterConfig,
@@ -50,6 +51,7 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.events import Event
 from raycluster_sdk.model.check import CheckReport, Finding
+from raycluster_sdk.model.handover import HandoverPhase, HandoverSide, HandoverStatus
 from raycluster_sdk.model.history import History, HistoryEntry
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.plan import Action, ActionKind, Change, Plan
@@ -61,7 +63,6 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers import registry as _registry
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.protocol import CommandRunner
-from raycluster_sdk.updater.updater import Updater
 
 if TYPE_CHECKING:
     from raycluster_sdk.fake.provider import FakeProvider
@@ -116,6 +117,9 @@ __all__ = [
     "FormatError",
     "FoundCluster",
     "FromEnv",
+    "HandoverPhase",
+    "HandoverSide",
+    "HandoverStatus",
     "HeadConfig",
     "History",
     "HistoryEntry",

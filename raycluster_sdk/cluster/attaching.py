@@ -31,9 +31,10 @@ from raycluster_sdk.providers.registry import built_in
 from raycluster_sdk.updater.checks.asking import Unchecked, ask
 from raycluster_sdk.updater.decide.intent import Look
 from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.decide.sides import side_of_roster
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.memory.keepers import LOGIN, keepers, newest_applied, recall_each
-from raycluster_sdk.updater.observe.survey import survey
+from raycluster_sdk.updater.observe.sides import survey_side
 
 _MOST_ASKED = 4
 
@@ -101,7 +102,7 @@ class Search:
         stored = self._of_one_cluster(await _records(provider, self._stub, self._login.name))
         if not stored and self._name is None:
             return None
-        layout = Layout(self._stub_of(head_ip=self._host))
+        layout = Layout(self._stub_of(head_ip=self._host), side=side_of_roster(self.roster))
         here = layout.spec(layout.head)
         names = [_node_name(each) for each in stored[:_MOST_ASKED]]
         nodes = [Node(attrs.evolve(here, name=x), NodeState(), Head()) for x in (*names, LOGIN)]
@@ -133,7 +134,7 @@ class Search:
         return await self._ask_keepers(provider, self._on_engine())
 
     async def _ask_keepers(self, provider: Provider, stub: ClusterConfig) -> Applied | None:
-        snapshot = await survey(provider, Layout(stub), Look(), None)
+        snapshot = await survey_side(provider, Layout(stub), Look(), None, None)
         found = await self._newest(provider, keepers(snapshot))
         if found is None and HEAD in snapshot.unreachable:
             raise snapshot.unreachable[HEAD]
@@ -166,7 +167,13 @@ class Search:
                 f"the home folder on {self._where} has several clusters named {self._name}; write"
                 f" the host as its config does: {some(sorted(map(_node_name, stored)), 20)}"
             )
-        stored.sort(key=lambda x: (not x.record.roster.complete, -x.record.roster.generation))
+        stored.sort(
+            key=lambda x: (
+                -x.record.roster.turn,
+                not x.record.roster.complete,
+                -x.record.roster.generation,
+            )
+        )
         self.roster = stored[0].record.roster
         return stored
 

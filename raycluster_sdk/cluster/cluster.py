@@ -20,6 +20,7 @@ from raycluster_sdk.cluster.commands import (
 )
 from raycluster_sdk.cluster.jobs import Job, persistently
 from raycluster_sdk.cluster.places import check_place
+from raycluster_sdk.cluster.updater import check_config, check_plan
 from raycluster_sdk.config.model import AuthConfig, ClusterConfig, Host
 from raycluster_sdk.errors import (
     ConfigError,
@@ -38,7 +39,6 @@ from raycluster_sdk.providers.protocol import Provider, check_provider
 from raycluster_sdk.providers.registry import provider_for
 from raycluster_sdk.updater.decide.consent import Consent, consent_to_up
 from raycluster_sdk.updater.decide.intent import Converge, Teardown, cordoning, requesting, scaling
-from raycluster_sdk.updater.updater import check_config, check_plan
 
 if TYPE_CHECKING:
     from raycluster_sdk.autoscale import Policy
@@ -217,10 +217,8 @@ class Cluster:
             RayClusterError: Any error of `up`.
         """
         check_plan(plan)
-        async with self._handle.changing(self._same_cluster(plan.config)) as operation:
-            return await operation.change(
-                Converge(plan.requests), "apply", Consent(force=force, reviewed=plan)
-            )
+        config, consent = self._same_cluster(plan.config), Consent(force=force, reviewed=plan)
+        return await self._handle.converge(config, Converge(plan.requests), "apply", consent)
 
     async def up(
         self,
@@ -257,8 +255,7 @@ class Cluster:
             UnreachableError: The head does not answer.
         """
         intent, consent = requesting(restart, reinit, replace), consent_to_up(force, wait_for_idle)
-        async with self._handle.changing(self._same_cluster(config)) as operation:
-            return await operation.change(intent, "up", consent)
+        return await self._handle.converge(self._same_cluster(config), intent, "up", consent)
 
     async def scale(self, count: int, *, group: str | None = None) -> ApplyResult:
         """Set a group's number of workers, and change nothing else. The cluster remembers it.
@@ -774,6 +771,7 @@ class Cluster:
             JobError: Ray has no such job, and the cluster has kept none.
             NotRunningError: The cluster or its dashboard is not running.
         """
+        self._handle.forget()
         info = await persistently(self._handle, lambda api: api.job(job_id))
         info = info or await self._handle.kept_jobs.find(job_id)
         if info is None:
@@ -790,6 +788,7 @@ class Cluster:
         Raises:
             NotRunningError: The cluster or its dashboard is not running.
         """
+        self._handle.forget()
         found = await persistently(self._handle, lambda api: api.jobs())
         known = {info.id for info in found}
         found = [*(x for x in await self._handle.kept_jobs.all() if x.id not in known), *found]

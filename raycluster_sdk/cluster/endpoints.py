@@ -74,6 +74,7 @@ class Endpoints:
         return f"http://{join_address(*await door.forward())}"
 
     async def client_address(self) -> str:
+        self._handle.forget()
         return (
             f"ray://{join_address(*await self._client_server(await self._handle.running_head()))}"
         )

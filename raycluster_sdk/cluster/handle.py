@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator
+from typing import cast
 
 from raycluster_sdk.cluster.kept_jobs import KeptJobs
 from raycluster_sdk.concurrency import gather, now
@@ -16,17 +18,23 @@ from raycluster_sdk.errors import (
     UnreachableError,
     some,
 )
+from raycluster_sdk.handover import calls
+from raycluster_sdk.handover.jobs import BothHeads
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.record import Roster
+from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.secrets import Redactor
 from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
-from raycluster_sdk.updater.decide.intent import Intent, Look
+from raycluster_sdk.updater.decide.consent import Consent
+from raycluster_sdk.updater.decide.intent import Converge, Look
 from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.decide.sides import side_of_roster
 from raycluster_sdk.updater.decide.snapshot import Snapshot, where_head_is
 from raycluster_sdk.updater.observe.nodes import find, observe
+from raycluster_sdk.updater.observe.ray import api_of
 from raycluster_sdk.updater.operations import Operation
 from raycluster_sdk.updater.session import Session
 
@@ -77,11 +85,18 @@ class ClusterHandle:
         """For looking and planning, which need no turn."""
         return Operation(self.session, config or self._config, self._roster)
 
-    async def plan(self, config: ClusterConfig | None, intent: Intent) -> Plan:
+    async def plan(self, config: ClusterConfig | None, intent: Converge) -> Plan:
         operation = self.operation(config)
-        plan = (await operation.diff(intent)).plan
+        plan = await calls.plan(operation, intent)
         self._remember(operation)
         return plan
+
+    async def converge(
+        self, config: ClusterConfig | None, intent: Converge, name: str, consent: Consent
+    ) -> ApplyResult:
+        """A handover that is undone leaves the cluster with the config that it had."""
+        back = functools.partial(self.adopt, self._config)
+        return await calls.converge(self.changing, config, intent, name, consent, back)
 
     async def snapshot(self) -> Snapshot:
         operation = self.operation()
@@ -101,6 +116,8 @@ class ClusterHandle:
     def forget(self) -> None:
         """Look at each node anew when it is next needed."""
         self._seen: dict[str, tuple[float, Node]] = {}
+        # During a handover, the head that is not live.
+        self._other_head: Node | None = None
 
     def redactor(self, head: Head) -> Redactor:
         return Redactor.of(self.config, head.token)
@@ -175,7 +192,9 @@ class ClusterHandle:
         return head
 
     async def api(self) -> RayApi:
-        return await self.provider.driver(await self.head_with_dashboard()).ray_api()
+        api = await self.provider.driver(await self.head_with_dashboard()).ray_api()
+        other = await api_of(self.provider, self._other_head)
+        return cast(RayApi, BothHeads(api, other)) if other else api
 
     async def _look(self, spec: NodeSpec) -> NodeState:
         """While a node runs where it did, its source need not be asked, and may be down."""
@@ -187,7 +206,9 @@ class ClusterHandle:
         return await find(self.provider, spec)
 
     async def _find(self, layout: Layout, name: str) -> Node:
+        snapshot = None
         if layout.allows(name):
+            layout = layout.on(side_of_roster(self._roster))
             specs = {each: layout.spec(each) for each in (layout.head, name)}
             try:
                 found = await gather(*(self._look(spec) for spec in specs.values()))
@@ -198,10 +219,14 @@ class ClusterHandle:
                     raise
                 states = {name: await self._look(specs[name])}
             snapshot = Snapshot(layout=layout, specs=specs, states=states)
-        else:
+        if snapshot is None or _may_be_the_wrong_side(snapshot):
             snapshot = await self.snapshot()
             if name in snapshot.unreachable:
                 raise snapshot.unreachable[name]
+        if name == layout.head:
+            self._other_head = snapshot.other and snapshot.other.gcs_node
+        if snapshot.other and name in snapshot.elsewhere:
+            snapshot = snapshot.other
         if name not in snapshot.states or (layout.counted and not snapshot.states[name].present):
             problem = f"has no node {name!r}"
             if name == layout.head:
@@ -210,3 +235,8 @@ class ClusterHandle:
                 problem += f"; it has {some(sorted(snapshot.members))}"
             raise NotRunningError(f"cluster {self.config.cluster_name} {problem}")
         return snapshot.node(name, snapshot.head_facts())
+
+
+def _may_be_the_wrong_side(snapshot: Snapshot) -> bool:
+    has_two = any(state.has_other_side for state in snapshot.states.values())
+    return has_two or (snapshot.layout.side == "b" and not snapshot.has_things)

@@ -13,6 +13,7 @@ from raycluster_sdk.concurrency import compute
 from raycluster_sdk.errors import NotRunningError, UnreachableError
 from raycluster_sdk.updater.decide.metrics import chose_own_port, targets
 from raycluster_sdk.updater.observe.ray import api_of
+from raycluster_sdk.updater.observe.sides import from_the_other_side
 
 
 async def prometheus_config(handle: ClusterHandle) -> dict[str, Any]:
@@ -28,11 +29,14 @@ async def prometheus_config(handle: ClusterHandle) -> dict[str, Any]:
         with contextlib.suppress(UnreachableError):
             if api := await api_of(handle.provider, gcs):
                 rays_ports = await api.metrics_ports()
+    found = await compute(len(snapshot.specs), targets, snapshot, rays_ports)
+    if snapshot.other and snapshot.handover:
+        found += targets(from_the_other_side(snapshot), {})
     job: dict[str, Any] = {
         "job_name": f"ray-{name}",
         # Ray's own choice. Its dashboards show rates over a minute.
         "scrape_interval": "10s",
-        "static_configs": await compute(len(snapshot.specs), targets, snapshot, rays_ports),
+        "static_configs": found,
     }
     if token := gcs.head.token if gcs else snapshot.kept_token():
         job["authorization"] = {"type": "Bearer", "credentials": token}

@@ -18,6 +18,7 @@ from raycluster_sdk.providers.protocol import Provider, check_provider
 from raycluster_sdk.providers.registry import built_in
 from raycluster_sdk.updater.checks.asking import Unchecked, ask
 from raycluster_sdk.updater.decide.resolve import Layout
+from raycluster_sdk.updater.decide.sides import side_of_roster
 from raycluster_sdk.updater.observe.nodes import observe
 
 
@@ -89,7 +90,8 @@ async def _sight(
     node = record.node or next((x for x in names if slug(x) == node_folder), node_folder)
     config = attrs.evolve(host.config, cluster_name=record.cluster or cluster_folder)
     try:
-        state = await observe(provider, attrs.evolve(host, name=node, config=config), None)
+        spec = attrs.evolve(host, name=node, config=config, side=side_of_roster(record.roster))
+        state = await observe(provider, spec, None)
         running = state.raylet is not None
     except EngineError:
         # Its container's engine is down.

@@ -19,6 +19,7 @@ from raycluster_sdk.errors import (
     UnreachableError,
     some,
 )
+from raycluster_sdk.handover.status import handover_status
 from raycluster_sdk.model.names import join_address
 from raycluster_sdk.model.ray_api import RayApi
 from raycluster_sdk.model.secrets import Redactor
@@ -45,7 +46,8 @@ async def read_status(handle: ClusterHandle) -> ClusterStatus:
     status = await compute(len(snapshot.specs), status_of, snapshot, load, url)
     redact = Redactor.of(handle.config, snapshot.kept_token())
     shown = (attrs.evolve(each, message=redact(each.message)) for each in applications)
-    return attrs.evolve(status, applications=tuple(shown))
+    handover = await handover_status(provider, snapshot)
+    return attrs.evolve(status, applications=tuple(shown), handover=handover)
 
 
 async def _applications(api: RayApi) -> Sequence[Application]:

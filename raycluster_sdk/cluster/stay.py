@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Coroutine, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -18,10 +18,13 @@ import attrs
 from raycluster_sdk.cluster.cluster import Cluster
 from raycluster_sdk.cluster.jobs import Job, JobResult
 from raycluster_sdk.concurrency import Ticks, cancel, now
+from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import JobError, NotRunningError, RayClusterError, UnreachableError
+from raycluster_sdk.handover import calls
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.record import JobRun, Temporary
 from raycluster_sdk.model.secrets import Redactor
+from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.intent import Converge
 from raycluster_sdk.updater.decide.risk import guarding
 from raycluster_sdk.updater.observe.ray import name_work
@@ -52,9 +55,13 @@ class Stay:
         self._unanswered = False
 
     async def up(self) -> None:
-        async with self._handle.changing() as operation:
+        await calls.converge(self._changing, None, Converge(run=self._run), "run_job", Consent())
+
+    @contextlib.asynccontextmanager
+    async def _changing(self, config: ClusterConfig | None) -> AsyncIterator[Operation]:
+        async with self._handle.changing(config) as operation:
             try:
-                await operation.change(Converge(run=self._run), "run_job")
+                yield operation
             finally:
                 self.kept += operation.kept
                 temporary = operation.roster and operation.roster.temporary

@@ -48,6 +48,8 @@ class Submission:
 
 async def submit(handle: ClusterHandle, given: Submission) -> Job:
     request, packages = await prepare(handle.config, given)
+    # Another client may just have handed the cluster over to a new head.
+    handle.forget()
     head = await handle.head_with_dashboard()
     env = {**request.runtime_env.get("env_vars", {}), **(given.env or {})}
     redact = handle.redactor(head.head).plus(*secret_values(env))

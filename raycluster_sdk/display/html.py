@@ -132,6 +132,7 @@ def status_html(status: ClusterStatus) -> str:
             Html("&ensp; "),
         ),
         table(([row[index] for index in filled] for row in rows), [header[i] for i in filled]),
+        block(text.handover_lines(status.handover)) if status.handover else "",
         block(list(map(text.application_line, status.applications))) if status.applications else "",
         folded("Every node", block(everyone, wrap=False)) if everyone else "",
     )

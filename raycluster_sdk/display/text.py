@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from raycluster_sdk import errors
+from raycluster_sdk.model.handover import HandoverPhase, HandoverSide, HandoverStatus
 from raycluster_sdk.model.plan import WHOLE_GROUP
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     unknown = [f"Unknown: {about(node, why)}" for node, why in plan.unreachable]
     notes: list[tuple[Level, str]] = [("danger", line) for line in dangers]
     notes += [("warning", line) for line in _capped(unknown, "Unknown")]
+    notes += [("info", line) for line in handover_lines(plan.handover)]
     notes += [("info", line) for line in _capped(_keeping_lines(plan.kept), "Kept")]
     notes += [("info", line) for line in _left_lines(plan.left_behind, "Leaves")]
     notes += [("info", line) for line in _capped(list(plan.notes), "Notes")]
@@ -90,7 +92,31 @@ def plan_summary(plan: Plan) -> str:
         return f"No changes to cluster {plan.cluster}{caveat}."
     counts = collections.Counter(action.kind for action in plan.actions)
     parts = [f"{count} to {_VERBS.get(kind, kind)}" for kind, count in counts.items()]
-    return f"{', '.join(parts)}."
+    return f"{', '.join(parts) or 'A handover to finish'}."
+
+
+def handover_lines(handover: HandoverStatus | None) -> list[str]:
+    if handover is None:
+        return []
+    if handover.phase is HandoverPhase.PLANNED:
+        lines = ["Handover: a new head starts beside the old one, and takes all new jobs."]
+        waits = "Workers move once this has ended"
+    else:
+        lines = [f"Handover: {handover.phase}"]
+        lines += [f"  old: {_side_text(handover.old)}", f"  new: {_side_text(handover.new)}"]
+        waits = "  waiting for"
+    return lines + [f"{waits}: {some(handover.waiting_for)}"] * bool(handover.waiting_for)
+
+
+def _side_text(side: HandoverSide) -> str:
+    parts = (
+        "head running" if side.running else "head not running",
+        side.image,
+        side.ray_version and f"Ray {side.ray_version}",
+        f"workers {some(side.workers)}" if side.workers else "no workers",
+        side.traffic is not None and f"{side.traffic}% of the requests",
+    )
+    return ", ".join(part for part in parts if part)
 
 
 def result_text(result: ApplyResult) -> str:
@@ -207,6 +233,7 @@ def status_text(status: ClusterStatus) -> str:
     lines = [f"Cluster {status.cluster}: {state}"]
     lines += [f"  {line}" for line in node_table(fold_nodes(status.nodes))]
     lines += filter(None, [end_of(status)])
+    lines += handover_lines(status.handover)
     lines += map(application_line, status.applications)
     if status.dashboard_url:
         lines.append(f"Dashboard: {status.dashboard_url}")

@@ -403,6 +403,7 @@ class FakeControls:
             for model in self._world.nodes(cluster)
             if model.is_running and (model.name == node or (node == "head" and model.head))
         ]
-        if len(found) != 1:
-            raise NotRunningError(f"{len(found)} running nodes are called {node!r}; expected one")
-        return found[0]
+        if len({(each.cluster, each.name) for each in found}) == 1:
+            # Of a handover's two heads, the live one.
+            return max(found, key=lambda each: each.record.roster.turn if each.record else 0)
+        raise NotRunningError(f"{len(found)} running nodes are called {node!r}; expected one")

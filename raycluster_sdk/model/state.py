@@ -13,6 +13,7 @@ from raycluster_sdk.model.network import Address
 from raycluster_sdk.model.record import Record
 from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.supervisor import Supervisor, ending_of
 from raycluster_sdk.model.tree import MountState
 from raycluster_sdk.model.volume import Volume
@@ -221,6 +222,13 @@ class NodeState:
         if service := self.services.get(Supervisor.name):
             return "" if self.raylet else ending_of(service.report)
         return self.lease.given_back if self.lease else ""
+
+    @property
+    def is_in_service(self) -> bool:
+        """Whether its Ray runs, or has not been stopped and so may be started again."""
+        record = self.record
+        started = record and record.fields and Step.START not in record.pending
+        return self.starting or bool(record and started and not record.drain_reason)
 
     @property
     def container_runs(self) -> bool:

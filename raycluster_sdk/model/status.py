@@ -24,7 +24,7 @@ class NodeCondition(enum.StrEnum):
         UNREACHABLE: It did not answer, so nothing is known.
         DRAINING: Its Ray takes no new work, and leaves when what runs there has ended.
         CORDONED: `drain` has taken it out of service, until `uncordon`.
-        PENDING: It has asked for a machine, which has not come yet.
+        PENDING: It has asked for a machine, which has not come yet, or awaits its handover.
     """
 
     READY = "ready"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import attrs
 
+from raycluster_sdk.cluster.updater import Updater
 from raycluster_sdk.concurrency import gather
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import ConfigError
@@ -21,7 +22,6 @@ from raycluster_sdk.testing.report import expect_equal
 from raycluster_sdk.testing.scripts import MOUNTED_TEXT, ODD_VALUE, SETUP, Script
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.observe.nodes import find
-from raycluster_sdk.updater.updater import Updater
 
 
 class KitCluster:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Collection, Coroutine
 from functools import partial
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.events import Notice
 from raycluster_sdk.model.kept import Kept
+from raycluster_sdk.model.names import Side
 from raycluster_sdk.model.record import JobRun, Roster, Temporary
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.steps import Step
@@ -31,12 +33,14 @@ from raycluster_sdk.updater.decide.intent import (
     Converge,
     Intent,
     Look,
+    Retire,
     Rollback,
     Scale,
     Teardown,
     skipping,
 )
 from raycluster_sdk.updater.decide.requests import check_worker
+from raycluster_sdk.updater.decide.sides import hands_over, leftovers, preparation
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import check_unmoved, with_basis
 from raycluster_sdk.updater.decide.temporary import with_run, without_runs
@@ -52,10 +56,15 @@ from raycluster_sdk.updater.kept import delete_kept
 from raycluster_sdk.updater.lock import ClusterLock
 from raycluster_sdk.updater.memory.journal import Journal
 from raycluster_sdk.updater.observe.nodes import list_machines
+from raycluster_sdk.updater.observe.sides import from_the_other_side
 from raycluster_sdk.updater.planner import make_diff
 from raycluster_sdk.updater.session import Session
 
 T = TypeVar("T")
+
+
+class HandoverNeeded(Exception):
+    """The change needs a second head, or the cluster has two. Nothing has been done."""
 
 
 @attrs.define
@@ -68,6 +77,8 @@ class Operation:
     roster: Roster | None = None
     # Called once the plan can no longer be refused.
     on_accept: Callable[[], None] = lambda: None
+    # By default, whichever is live.
+    side: Side | None = None
     # That of the latest attempt, with the losses of all before it.
     _outcome: Outcome | None = attrs.field(default=None, init=False)
     _name: str = attrs.field(default="", init=False)
@@ -79,8 +90,14 @@ class Operation:
         """What the call has kept so far, also if it has failed."""
         return self._outcome.kept() if self._outcome else ()
 
+    def on(self, side: Side, config: ClusterConfig | None = None) -> Operation:
+        """An operation on one side of the cluster, under the lock that this one holds."""
+        other = Operation(self.session, config or self.config, self.roster, side=side)
+        other._name, other._held = self._name, self._held
+        return other
+
     async def look(self, intent: Intent) -> Snapshot:
-        snapshot = await self.session.look(self.config, intent, self.roster)
+        snapshot = await self.session.look(self.config, intent, self.roster, self.side)
         self.roster = snapshot.roster or self.roster
         return snapshot
 
@@ -100,16 +117,29 @@ class Operation:
                 look, act = partial(self.look, intent), partial(self._change, consent)
                 return await lock.run(intent, look, decide, act, _starts_ray)
             except WorkInTheWay as busy:
-                notice = partial(self._notice, busy.diff.snapshot)
+                notice = partial(self.notice, busy.diff.snapshot)
                 consent = await wait_for_work(self.session.provider, busy, notice)
 
     async def _change(self, consent: Consent, diff: Diff) -> ApplyResult:
+        is_under_way = diff.snapshot.handover and not diff.snapshot.why_down
+        if isinstance(diff.intent, Converge) and (is_under_way or hands_over(diff)):
+            raise HandoverNeeded
+        return await self.apply(diff, consent)
+
+    async def prepare(self, diff: Diff, consent: Consent) -> None:
+        """Pull, build and check for a change, and make none of it."""
+        if (diff := preparation(diff)).plan.stages:
+            self._journal = self._new_journal(diff.snapshot)
+            await (await self._attempt(diff, consent)).prepare()
+
+    async def apply(self, diff: Diff, consent: Consent) -> ApplyResult:
+        """Under the lock."""
         self._journal = self._new_journal(diff.snapshot)
         async with self._journal.around(diff):
             return await self._carry_out(consent, diff)
 
     def _new_journal(self, snapshot: Snapshot) -> Journal:
-        return Journal(self.session.provider, snapshot, self._name, partial(self._notice, snapshot))
+        return Journal(self.session.provider, snapshot, self._name, partial(self.notice, snapshot))
 
     def _accept(self) -> None:
         self._journal.accept()
@@ -120,13 +150,15 @@ class Operation:
         size, saved = len(snapshot.specs), consent.reviewed
         if saved is not None:
             await asyncio.to_thread(check_unmoved, consent, diff)
+        if names := leftovers(diff):
+            diff = await self._retire_other_side(diff, names)
         try:
             result = await self._apply(diff, consent)
         except StateLost as lost:
             # A reviewed plan must not grow, as long as there is still a way back.
             if saved is not None and not lost.head_stopped:
                 raise StalePlanError([str(lost)]) from None
-            self._notice(snapshot, str(lost))
+            self.notice(snapshot, str(lost))
             again = attrs.evolve(await self.look(intent), state_lost=lost.change)
             return await self._apply(await make_diff(self.session.provider, again, intent), consent)
         if deletes_volumes(intent):
@@ -134,6 +166,17 @@ class Operation:
         if saved is not None and await compute(size, saved.__eq__, result.plan):
             return attrs.evolve(result, plan=saved)
         return result
+
+    async def _retire_other_side(self, diff: Diff, names: frozenset[str]) -> Diff:
+        """Return the live side's diff, for what is left after that."""
+        provider, intent = self.session.provider, diff.intent
+        other = await make_diff(provider, from_the_other_side(diff.snapshot), Retire(names))
+        for each in (diff, other) if isinstance(intent, Teardown) and intent.if_idle else ():
+            check_idle(each.snapshot, each.plan, intent.own_jobs)
+        # A node that fails here fails the live side's apply too, or is tried again by the next.
+        with contextlib.suppress(ApplyError):
+            await (await self._attempt(other, Consent())).run(lambda: None)
+        return await make_diff(provider, await self.look(intent), intent)
 
     async def forget(self, host: str) -> None:
         async def strike(snapshot: Snapshot) -> None:
@@ -144,11 +187,11 @@ class Operation:
             if host not in snapshot.members:
                 members = some(sorted(snapshot.members)) or "none"
                 raise NotRunningError(f"{host} is not a member of the cluster; it has {members}")
-            await self._revise(
+            await self.revise(
                 snapshot, lambda registrar: registrar.revise(strike={host}), f"forget {host}"
             )
 
-        await self._locked(skipping(host), "forget", strike)
+        await self.locked(skipping(host), "forget", strike)
 
     async def _give_up_machine(self, snapshot: Snapshot, name: str) -> bool:
         """Release a silent machine, given its name or its node's. False if none is called so."""
@@ -168,20 +211,20 @@ class Operation:
             check_worker(snapshot, name, "uncordon")
             assert snapshot.roster is not None
             others = sorted(set(snapshot.roster.cordoned) - {name})
-            await self._revise(
+            await self.revise(
                 snapshot,
                 lambda registrar: registrar.revise(cordoned=others),
                 f"uncordon {name}" if name in snapshot.roster.cordoned else "",
             )
 
-        await self._locked(skipping(name), "uncordon", release)
+        await self.locked(skipping(name), "uncordon", release)
 
     async def renew_run(self, run: JobRun, own_jobs: Collection[str] = ()) -> None:
         async def renew(snapshot: Snapshot) -> None:
             if snapshot.roster and (temporary := snapshot.roster.temporary):
                 await self._mark_temporary(snapshot, with_run(temporary, run, own_jobs))
 
-        await self._locked(Look(), "run_job", renew)
+        await self.locked(Look(), "run_job", renew)
 
     async def end_run(self, run: JobRun, dead: Collection[JobRun]) -> Temporary | None:
         """Strike these calls, and take a temporary cluster down if that leaves none."""
@@ -203,13 +246,13 @@ class Operation:
                 raise
             return after
 
-        return await self._locked(Teardown(if_idle=True), "run_job", leave)
+        return await self.locked(Teardown(if_idle=True), "run_job", leave)
 
     async def _mark_temporary(self, snapshot: Snapshot, temporary: Temporary | None) -> None:
         if snapshot.roster and snapshot.roster.temporary != temporary:
-            await self._revise(snapshot, lambda registrar: registrar.mark_temporary(temporary))
+            await self.revise(snapshot, lambda registrar: registrar.mark_temporary(temporary))
 
-    async def _revise(
+    async def revise(
         self, snapshot: Snapshot, change: Callable[[RecordWriter], None], summary: str = ""
     ) -> None:
         """Change the roster, and no node."""
@@ -221,7 +264,7 @@ class Operation:
         if summary:
             await self._new_journal(snapshot).note(summary, registrar)
 
-    async def _locked(
+    async def locked(
         self, intent: Intent, name: str, act: Callable[[Snapshot], Coroutine[Any, Any, T]]
     ) -> T:
         async def as_it_is(snapshot: Snapshot) -> Snapshot:
@@ -280,15 +323,15 @@ class Operation:
         self, intent: Rollback, snapshot: Snapshot, consent: Consent
     ) -> tuple[str, ...]:
         """Return the nodes that were restored."""
-        self._notice(snapshot, f"rolling back {some(sorted(intent.nodes))} to the old image")
+        self.notice(snapshot, f"rolling back {some(sorted(intent.nodes))} to the old image")
         try:
             attempt = await self._attempt(await self.diff(intent), attrs.evolve(consent, wait_s=0))
             return (await attempt.run(self._accept)).succeeded
         except (RayClusterError, StateLost) as error:
-            self._notice(snapshot, f"the rollback failed: {error}")
+            self.notice(snapshot, f"the rollback failed: {error}")
             return error.succeeded if isinstance(error, ApplyError) else ()
 
-    def _notice(self, snapshot: Snapshot, message: str) -> None:
+    def notice(self, snapshot: Snapshot, message: str) -> None:
         self.session.hub.emit(Notice(self.config.cluster_name, snapshot.layout.head, message))
 
 

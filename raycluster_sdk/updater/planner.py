@@ -20,9 +20,10 @@ from raycluster_sdk.updater.decide.heads import guarding_other_heads, other_head
 from raycluster_sdk.updater.decide.intent import Cordon, Intent, Mend, Retire, Scale, Teardown
 from raycluster_sdk.updater.decide.ports import with_ports
 from raycluster_sdk.updater.decide.requests import check_worker
+from raycluster_sdk.updater.decide.sides import hands_over
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.memory.undoing import with_undone
-from raycluster_sdk.updater.observe.machines import with_forecast
+from raycluster_sdk.updater.observe.machines import with_forecast, with_spare_machines
 from raycluster_sdk.updater.observe.mounts import (
     has_outdated_mounts,
     nodes_to_sync,
@@ -49,6 +50,10 @@ async def make_diff(provider: Provider, snapshot: Snapshot, intent: Intent) -> D
         diff = await compute(len(snapshot.specs), compute_diff, snapshot, intent)
     if any(Step.START in each.steps for each in diff.plan.actions):
         diff = await compute(len(snapshot.specs), with_ports, diff)
+    if diff.snapshot.work and hands_over(diff):
+        running = list(filter(diff.snapshot.is_running, diff.selection.wanted[1:]))
+        snapshot = await with_spare_machines(provider, diff.snapshot, running)
+        diff = attrs.evolve(diff, snapshot=snapshot)
     return await with_undone(provider, await _guarding_other_heads(provider, diff))
 
 

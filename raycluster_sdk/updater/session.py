@@ -14,13 +14,14 @@ from raycluster_sdk.config.mounts import all_mounts
 from raycluster_sdk.config.python_env import python_envs
 from raycluster_sdk.events import EventHub, Listener
 from raycluster_sdk.files.scan import Scanner
+from raycluster_sdk.model.names import Side
 from raycluster_sdk.model.record import Roster
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.intent import Intent, Mend, Rollback, starts_nodes
 from raycluster_sdk.updater.decide.resolve import Layout
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.observe.local_files import read_local_files
-from raycluster_sdk.updater.observe.survey import survey
+from raycluster_sdk.updater.observe.sides import survey_side
 
 
 class Session:
@@ -75,15 +76,18 @@ class Session:
         return await compute(size, Layout, config, images)
 
     async def look(
-        self, config: ClusterConfig, intent: Intent, remembered: Roster | None
+        self, config: ClusterConfig, intent: Intent, remembered: Roster | None, side: Side | None
     ) -> Snapshot:
-        """Read the local files and the nodes, and pin the Python environments."""
+        """Read the local files and the nodes, and pin the Python environments.
+
+        Without a `side`, that is the live one.
+        """
         if isinstance(intent, Mend):
-            found = await survey(
-                self.provider, await self.layout(config, intent), intent, remembered
+            found = await survey_side(
+                self.provider, await self.layout(config, intent), intent, remembered, side
             )
             return await compute(len(found.specs), found.with_files, intent.files)
-        snapshot = await self._read(config, intent, remembered)
+        snapshot = await self._read(config, intent, remembered, side)
         return await self.pin_python_envs(snapshot) if starts_nodes(intent) else snapshot
 
     async def pin_python_envs(self, snapshot: Snapshot) -> Snapshot:
@@ -95,9 +99,11 @@ class Session:
         return await with_python_envs(self.provider, snapshot, self.scanner)
 
     async def _read(
-        self, config: ClusterConfig, intent: Intent, remembered: Roster | None
+        self, config: ClusterConfig, intent: Intent, remembered: Roster | None, side: Side | None
     ) -> Snapshot:
-        visiting = survey(self.provider, await self.layout(config, intent), intent, remembered)
+        visiting = survey_side(
+            self.provider, await self.layout(config, intent), intent, remembered, side
+        )
         if not (starts_nodes(intent) and (config.serve or any(all_mounts(config)))):
             return await visiting
         found: list[Any] = await gather(visiting, read_local_files(config, self.scanner))

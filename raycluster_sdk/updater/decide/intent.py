@@ -36,6 +36,8 @@ class Converge:
     requests: tuple[tuple[str, ActionKind], ...] = ()
     # The `run_job` call that wants the cluster. Any other caller wants it to stay.
     run: JobRun | None = None
+    # New workers that take the place of ones which still run for the other side.
+    spare: frozenset[str] = frozenset()
 
 
 @attrs.frozen

@@ -38,6 +38,8 @@ def targets(snapshot: Snapshot, rays_ports: Mapping[str, int]) -> list[dict[str,
         ):
             continue
         state = snapshot.states.get(name, NodeState())
+        if name != head and state.has_other_side and not state.is_in_service:
+            continue
         record, raylet = state.record, state.raylet
         ports = dict(record.ports if record else {})
         if not ports and snapshot.layout.allows(name):

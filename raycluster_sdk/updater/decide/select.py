@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import collections
 import itertools
+from collections.abc import Iterable
 
 import attrs
 
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.intent import (
+    Converge,
     Cordon,
     Intent,
     Leave,
@@ -78,6 +80,8 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
         )
 
     numbers = _numbers_in_use(snapshot) if layout.counted else {}
+    for name in intent.spare if isinstance(intent, Converge) else ():
+        numbers.setdefault(layout.group_of(name) or "", set()).add(int(name.rpartition("-")[2]))
     for group, (least, most) in layout.bounds.items():
         first = layout.initial_counts[group]
         count = snapshot.roster.targets.get(group, first) if snapshot.roster else first
@@ -98,6 +102,16 @@ def select(snapshot: Snapshot, intent: Intent) -> Selection:
             name for name in layout.pools[group] if name not in chosen and name not in cordoned
         ]
     return Selection(tuple(wanted), tuple(idle), tuple(sorted(cordoned)), targets, tuple(waiting))
+
+
+def further_names(snapshot: Snapshot, workers: Iterable[str]) -> list[str]:
+    """For each of these counted workers, an unused name in its group."""
+    numbers, names = _numbers_in_use(snapshot), []
+    for group, count in collections.Counter(map(snapshot.layout.group_of, workers)).items():
+        used = numbers.get(group or "", set())
+        pool = _counted_pool(group or "", used, len(used) + count)
+        names += [name for name in pool if int(name.rpartition("-")[2]) not in used]
+    return names
 
 
 def _numbers_in_use(snapshot: Snapshot) -> dict[str, set[int]]:

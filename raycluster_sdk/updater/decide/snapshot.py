@@ -21,7 +21,6 @@ from raycluster_sdk.model.spec import NodeSpec
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.model.tree import Tree
 from raycluster_sdk.updater.decide.resolve import Layout, LocalFiles
-from raycluster_sdk.updater.decide.sides import runs_for_its_side
 
 
 @attrs.frozen(kw_only=True)
@@ -48,6 +47,8 @@ class Snapshot:
     state_lost: Change | None = None
     # The cluster's other side, if it has anything. Its specs have no local files.
     other: Snapshot | None = None
+    # Names for further workers, for which a pool has free hosts. Asked only before a handover.
+    spare_machines: tuple[str, ...] = ()
     # The head's Serve and its front door; None if there is none, or the config has no `serve`.
     serve: ServeState | None = None
     door: DoorState | None = None
@@ -132,7 +133,7 @@ class Snapshot:
     def elsewhere(self) -> frozenset[str]:
         """The workers that run for the other side. Only a handover moves them."""
         states = self.other.states if self.other and self.handover else {}
-        found = (name for name, state in states.items() if runs_for_its_side(state))
+        found = (name for name, state in states.items() if state.is_in_service)
         return frozenset(found) - {self.layout.head}
 
     def twin(self, name: str) -> NodeState | None:

@@ -21,7 +21,7 @@ def status_of(
     snapshot: Snapshot, load: Load | None = None, dashboard_url: str | None = None
 ) -> ClusterStatus:
     selection = select(snapshot, Converge())
-    wanted = dict.fromkeys((*selection.wanted, *selection.cordoned))
+    wanted = dict.fromkeys((*selection.wanted, *selection.left_alone))
     redact = Redactor.of(snapshot.layout.config, snapshot.kept_token())
 
     def node_status(name: str) -> NodeStatus:
@@ -78,6 +78,8 @@ def _condition(snapshot: Snapshot, name: str) -> tuple[NodeCondition, str]:
     if state is None:
         return NodeCondition.UNREACHABLE, str(snapshot.unreachable[name])
     record, lease = state.record, state.lease
+    if name in snapshot.elsewhere:
+        return NodeCondition.PENDING, "it still runs for the handover's other head"
     if state.ended:
         return NodeCondition.STOPPED, state.ended
     if lease and lease.lost:

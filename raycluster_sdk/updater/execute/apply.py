@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 
 from raycluster_sdk.concurrency import compute, for_each
 from raycluster_sdk.errors import (
+    ApplyError,
     DisruptionError,
     QueuedError,
     RayClusterError,
@@ -122,6 +123,18 @@ class Apply:
             raise
         finally:
             context.emit(ApplyFinished(context.cluster, self._head, ok))
+
+    async def prepare(self) -> None:
+        """Walk a plan that only pulls, builds and checks. No record changes."""
+        context = self._context
+        context.emit(ApplyStarted(context.cluster, self._head, self.plan))
+        try:
+            async with contextlib.aclosing(context.peers):
+                await self._walk(self.plan.stages)
+        finally:
+            context.emit(ApplyFinished(context.cluster, self._head, not self.failed))
+        if self.outcome.halted:
+            raise ApplyError(self.failed) from next(iter(self.failed.values()), None)
 
     async def _change(self, on_accept: Callable[[], None]) -> None:
         context, records, outcome = self._context, self._context.records, self.outcome

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import AsyncIterator, Collection
 from typing import TYPE_CHECKING, Self
 
 from raycluster_sdk.config.model import ClusterConfig
@@ -91,8 +92,9 @@ class Updater:
             ConfigError: A file that the config names cannot be used.
             UnreachableError: The head does not answer.
         """
-        intent = requesting(restart, reinit, replace)
-        plan = (await self._operation(config).diff(intent)).plan
+        from raycluster_sdk.handover import calls
+
+        plan = await calls.plan(self._operation(config), requesting(restart, reinit, replace))
         self._planned[plan.cluster] = config
         return plan
 
@@ -120,7 +122,7 @@ class Updater:
                 "a saved plan holds no config; pass the one it was made for as config="
             )
         intent = Converge(plan.requests)
-        return await self._change(config, intent, "apply", Consent(force=force, reviewed=plan))
+        return await self._converge(config, intent, "apply", Consent(force=force, reviewed=plan))
 
     async def up(
         self,
@@ -155,7 +157,7 @@ class Updater:
             UnreachableError: The head does not answer.
         """
         consent = consent_to_up(force, wait_for_idle)
-        return await self._change(config, requesting(restart, reinit, replace), "up", consent)
+        return await self._converge(config, requesting(restart, reinit, replace), "up", consent)
 
     async def scale(
         self,
@@ -210,8 +212,7 @@ class Updater:
         Raises:
             ConfigError: The node is the head, or does not exist.
         """
-        operation = self._operation(config)
-        async with self._session.turn(config.cluster_name):
+        async with self._changing(config) as operation:
             await operation.uncordon(node)
 
     async def down(
@@ -246,16 +247,25 @@ class Updater:
             ConfigError: The config still lists the host, or the pool's host answers.
             NotRunningError: The host is not a member of the cluster.
         """
-        operation = self._operation(config)
-        async with self._session.turn(config.cluster_name):
+        async with self._changing(config) as operation:
             await operation.forget(host)
 
-    async def _change(
-        self, config: ClusterConfig, intent: Intent, name: str, consent: Consent | None = None
+    async def _change(self, config: ClusterConfig, intent: Intent, name: str) -> ApplyResult:
+        async with self._changing(config) as operation:
+            return await operation.change(intent, name)
+
+    async def _converge(
+        self, config: ClusterConfig, intent: Converge, name: str, consent: Consent
     ) -> ApplyResult:
+        from raycluster_sdk.handover import calls
+
+        return await calls.converge(lambda _: self._changing(config), config, intent, name, consent)
+
+    @contextlib.asynccontextmanager
+    async def _changing(self, config: ClusterConfig) -> AsyncIterator[Operation]:
         operation = self._operation(config)
         async with self._session.turn(config.cluster_name):
-            return await operation.change(intent, name, consent)
+            yield operation
 
     def _operation(self, config: ClusterConfig) -> Operation:
         from raycluster_sdk.updater.operations import Operation
