@@ -211,10 +211,10 @@ class FakeDriver:
         self._entered().environment = NodeEnvironment.of(self._node.spec)
 
     async def job_traces(self, job: str = "", *, earlier: bool = False) -> Traces:
-        return memory.job_traces(self._entered(), job, earlier=earlier)
+        return memory.job_traces(self._with_logs(), job, earlier=earlier)
 
     async def job_logs(self, logs: Sequence[LogFile]) -> Sequence[bytes | None]:
-        return memory.job_logs(self._entered(), logs)
+        return memory.job_logs(self._with_logs(), logs)
 
     async def run(self, command: Command) -> int:
         model = await self._model("run")
@@ -258,6 +258,9 @@ class FakeDriver:
             return model.ray
 
         return FakeApi(reach, self._node)
+
+    def _with_logs(self) -> FakeNode:
+        return self._world.saved_logs.get(self._node.state.logs) or self._entered()
 
     def _reach(self) -> FakeHost:
         node = self._node

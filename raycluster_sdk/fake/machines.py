@@ -64,6 +64,7 @@ class Queue:
                 release_command="scancel" * as_jobs,
                 released=request.given_back,
                 given_back=request.lost * request.given_back,
+                saved_logs=f"/saved/{request.host}" * request.given_back,
                 ended=request.ended,
                 set_down=set_down,
             )

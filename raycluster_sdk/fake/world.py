@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator, Mapping
 
 import attrs
 
-from raycluster_sdk.config.hosts import Login
+from raycluster_sdk.config.hosts import Login, standing_hosts
 from raycluster_sdk.fake.machines import Queue
 from raycluster_sdk.fake.node import FakeNode
 from raycluster_sdk.fake.packages import FakeIndex
@@ -99,6 +99,8 @@ class World:
         self.hosts: dict[str, FakeHost] = {}
         self.by_address: dict[str, FakeHost] = {}
         self.queue = Queue()
+        # The nodes of Slurm jobs that have ended themselves, by the path of their logs.
+        self.saved_logs: dict[str, FakeNode] = {}
         # Image ids by name, and what is in them.
         self.builds: dict[str, str] = {}
         self.versions: dict[str, Versions] = {}
@@ -139,12 +141,16 @@ class World:
             if host.claim and host.is_claimed_for(node.spec):
                 host.left_claims[key], host.claim = host.claim[1], None
             return
+        spec = attrs.evolve(node.spec, name="login", side="a")
+        login = self.host_at(standing_hosts(spec.config)[0]).node(spec)
         for (cluster, name), request in self.queue.requests.items():
             is_meant = cluster == node.spec.cluster and (node.spec.is_head or name == node.name)
             if is_meant and not request.lost:
                 request.lost, request.given_back = why, True
                 if model := self.host(request.host).nodes.pop((cluster, name), None):
                     model.stop()
+                    self.saved_logs[f"/saved/{request.host}"] = model
+                    login.supervisor_events += model.supervisor_events
 
     def build(self, spec: NodeSpec) -> str | None:
         image = spec.settings.image

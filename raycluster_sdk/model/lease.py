@@ -38,6 +38,7 @@ class Lease:
     released: bool = False
     is_job: bool = False
     given_back: str = ""
+    saved_logs: str = ""
     release_command: str = attrs.field(default="", repr=False)
     hold_test: str = attrs.field(default="", repr=False)
 

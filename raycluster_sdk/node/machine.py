@@ -46,6 +46,7 @@ class Machine(Lease):
         is_job: The machine is a batch job, which ends with its host. Nothing is set up there to
             come back from a reboot.
         given_back: For a `lost` machine that its supervisor released, when and why.
+        saved_logs: For a `lost` Slurm job, where its login node has a copy of Ray's logs.
         release_command: Bash that gives the machine back when it is run on it, with no credential
             of the caller's. A cluster that ends itself runs it; without it, the machine is kept.
         hold_test: Bash that fails on the machine if it is no longer the node's. A supervisor runs

@@ -308,3 +308,19 @@ async def test_up_after_a_down_that_missed_the_head_is_supervised_again(running,
     fake.crash("a")
     await asyncio.sleep(MINUTE)
     assert (await cluster.status()).ready
+
+
+@everywhere
+async def test_history_and_jobs_outlast_the_end(running, connect, fake, kind):
+    config = on(kind, supervise=IDLE)
+    fake.on_job("train", logs="loss 0.1\n", seconds=MINUTE)
+    await (await running(config)).submit("train", job_id="friday")
+    await asyncio.sleep(10 * MINUTE)
+    cluster = connect(config)
+    assert (await cluster.status()).ended
+    assert [each.operation for each in await cluster.history()] == ["up", "end"]
+    await cluster.up()
+    # The callers' entries go by the wall clock, which a driven clock leaves behind.
+    assert sorted(each.operation for each in await cluster.history()) == ["end", "up", "up"]
+    job = await cluster.job("friday")
+    assert ((await job.wait()).ok, await job.logs()) == (True, "loss 0.1\n")

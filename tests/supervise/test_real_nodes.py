@@ -21,7 +21,7 @@ from tests.support.real import (
 )
 from tests.support.slurm import Slurm
 
-pytestmark = [pytest.mark.ray, pytest.mark.slow]
+pytestmark = pytest.mark.ray
 ON_A_WORKER = """
 import os, ray
 where = ray.remote(resources={"far": 1})(lambda: os.environ["WORD"]).remote()
@@ -80,6 +80,27 @@ async def reboots_head_last(rack, config):
     await eventually(lambda: raylets(worker), 200)
 
 
+async def test_a_head_starts_again_and_ends_at_its_age(rack):
+    host = rack[0]
+    host.install_cron()
+    config = rack.config(workers=(), supervise={"restart": True}, hooks=RETURNING["hooks"])
+    async with Cluster(config) as cluster:
+        await cluster.up()
+        (gcs,) = (pid for pid, line in host.processes().items() if "gcs/gcs_server " in line)
+        host.run(f"kill -KILL {gcs}")
+        await eventually(lambda: host.run("cat ~/hooks").split() == ["started", "ready"] * 2)
+        await eventually(lambda: len(history(host)) == 2)
+        assert not await cluster.plan()
+        await cluster.up(changed(config, supervise={"max_hours": 1e-6}))
+        await eventually(lambda: not host.processes() and not host.run("crontab -l", check=False))
+        assert "max_hours" in (await cluster.status()).ended
+        done = [each.operation for each in await cluster.history()]
+        assert done == ["up", "restart", "restart", "up", "end"]
+        await cluster.down()
+    assert not leftovers(host)
+
+
+@pytest.mark.slow
 async def test_every_host_reboots_head_last_and_a_job_runs_on_a_worker(rack):
     head, worker = rack[0], rack[1]
     head.install_cron()
@@ -112,6 +133,7 @@ async def test_every_host_reboots_head_last_and_a_job_runs_on_a_worker(rack):
     await eventually(lambda: not leftovers(head) + leftovers(worker), 10)
 
 
+@pytest.mark.slow
 async def test_containers_on_hosts_come_back_and_end(docker_rack):
     rack, images = docker_rack, docker_rack.images
     for host in rack:
@@ -134,6 +156,7 @@ async def test_containers_on_hosts_come_back_and_end(docker_rack):
         assert (await cluster.run("cat ~/ray_results/model")).stdout == "precious\n"
 
 
+@pytest.mark.slow
 async def test_the_docker_provider_comes_back_and_ends(images):
     config = on_engine(images, "supervised", **RETURNING)
     async with taken_down(changed(config, supervise={"restart": False})) as cluster:
@@ -155,6 +178,7 @@ async def test_the_docker_provider_comes_back_and_ends(images):
     assert not engine_leftovers(local_docker, config.cluster_name)
 
 
+@pytest.mark.slow
 async def test_a_down_holds_for_a_host_that_was_off(rack):
     for host in rack:
         host.install_cron()
@@ -192,7 +216,9 @@ async def test_restart_is_refused_on_a_host_that_would_not_come_back(rack):
 async def gives_its_machines_back(config, held):
     await up_and_die(config)
     async with Cluster(config) as cluster:
-        job = await cluster.submit(f"sleep {IDLE_S + 10}; {python(SERVE)}")
+        job = await cluster.submit(
+            f"sleep {IDLE_S + 10}; {python(SERVE)}; echo served", job_id="friday"
+        )
         await job.wait()
     await asyncio.sleep(IDLE_S + 10)
     assert len(held()) == 2
@@ -204,14 +230,19 @@ async def gives_its_machines_back(config, held):
         async with cluster.watch(interval=0.5):
             await asyncio.sleep(3)
         assert not held()
+        assert (await cluster.history())[-1].operation == "end"
         await cluster.up()
         status = await cluster.status()
         assert (status.ready, status.ended, len(held())) == (True, "", 2)
+        job = await cluster.job("friday")
+        assert (await job.wait()).ok and "served" in await job.logs()
+        assert [each.operation for each in await cluster.history()] == ["up", "end", "up"]
         await eventually(lambda: not held(), IDLE_S + 45)
         await cluster.down()
         assert not (await cluster.status()).ended
 
 
+@pytest.mark.slow
 async def test_an_idle_cluster_gives_its_hosts_back_to_the_pool(rack):
     pytest.importorskip("ray.serve", exc_type=ImportError)
     rack[0].install_cron()
@@ -222,6 +253,7 @@ async def test_an_idle_cluster_gives_its_hosts_back_to_the_pool(rack):
 
 
 @pytest.mark.sshd
+@pytest.mark.slow
 async def test_an_idle_cluster_ends_its_slurm_jobs():
     pytest.importorskip("ray.serve", exc_type=ImportError)
     with Rack(3, shared_home=True) as rack, Slurm(rack) as slurm:
@@ -232,6 +264,7 @@ async def test_an_idle_cluster_ends_its_slurm_jobs():
 
 
 @pytest.mark.sshd
+@pytest.mark.slow
 async def test_a_caller_that_dies_during_the_setup_leaks_no_slurm_job():
     with Rack(3, shared_home=True) as rack, Slurm(rack) as slurm:
         setup = ["touch ~/begun; sleep 1000"]

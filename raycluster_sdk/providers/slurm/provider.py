@@ -74,6 +74,7 @@ class Slurm:
                     outdated=_OUTDATED * (note.options != options_digest(config, node)),
                     released=note.released,
                     given_back=note.given_back,
+                    saved_logs=f"{queue.logs}/{node}",
                 )
         ended = TAKEN_DOWN * queue.is_down
         return {

@@ -133,6 +133,8 @@ class Queue:
     # The oldest first.
     jobs: tuple[Job, ...]
     notes: dict[str, Note]
+    # On the login node, the folder to which jobs copy Ray's logs as they end.
+    logs: str = ""
     # Whether `down` has begun.
     is_down: bool = False
 
@@ -229,7 +231,8 @@ def parse_queue(config: ClusterConfig, output: str) -> Queue:
         )
     }
     ordered = tuple(sorted(jobs.values(), key=lambda job: job.id.number))
-    return Queue(ordered, notes, is_down="down|" in output.splitlines())
+    logs = "".join(re.findall(r"(?m)^logs\|(.+)$", output)[-1:])
+    return Queue(ordered, notes, logs, is_down="down|" in output.splitlines())
 
 
 def _job(job_id: JobId, node: str, fields: Sequence[str], now: int) -> Job:

@@ -7,9 +7,11 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
+import attrs
+
 from raycluster_sdk.concurrency import deadline
 from raycluster_sdk.errors import DeadlineError, RayClusterError
-from raycluster_sdk.model.state import Node
+from raycluster_sdk.model.state import Node, NodeState
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.intent import Teardown
 from raycluster_sdk.updater.memory.jobs import JobKeeper
@@ -56,6 +58,19 @@ class KeepingJobs:
                     # The head's container may be away just now.
                     with contextlib.suppress(RayClusterError):
                         await keeper.store(self._shelf)
+
+    async def before_release(self, name: str) -> None:
+        """A Slurm job that has ended has left its logs on the login node, until now."""
+        context, lease = self._context, self._context.states[name].lease
+        if isinstance(context.diff.intent, Teardown) or not (self._login and lease and lease.lost):
+            return
+        keeper = JobKeeper(context.provider)
+        async with self._trying(name):
+            there = attrs.evolve(self._login, state=NodeState(logs=lease.saved_logs))
+            await keeper.look([there], ends=name == self._head)
+            async with self._turn:
+                await keeper.fetch_logs(self._login)
+                await keeper.store(self._login)
 
     async def finish(self) -> None:
         async with self._trying(self._head):

@@ -121,6 +121,7 @@ class NodeRun:
         context = self._context
         match step:
             case Step.RELEASE:
+                await context.jobs.before_release(self.name)
                 await context.requests.release(self._spec)
                 context.states[self.name] = NodeState(lease=Lease())
             case Step.ACQUIRE:

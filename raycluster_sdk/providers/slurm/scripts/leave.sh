@@ -10,6 +10,10 @@ for file in "$notes"/*.job; do
     [[ $job == *\;* && $file != "$notes/$node.job" ]] && scancel --clusters="${job#*;}" "${job%;*}"
 done
 if [[ $is_head ]]; then
+    # The login node's folder outlasts the jobs.
+    history=${state%/*}/login/supervisor.jsonl
+    lines=$(cat "$history" "$state/supervisor.jsonl" 2>/dev/null | tail -n 200)
+    (umask 077 && echo "$lines" >"$history") 2>/dev/null
     jobs=$(squeue --me --noheader --format='%i %j') || exit
     while read -r job name; do
         [[ $name == "$prefix"* && $job != "$SLURM_JOB_ID" ]] && scancel "$job"

@@ -30,4 +30,5 @@ for place in "${!places[@]}"; do
         [[ $job == *"|$prefix"* ]] && echo "job|$place|$job"
     done <<<"$jobs"
 done
+echo "logs|$notes/logs"
 date +'now|%s'
