@@ -14,7 +14,7 @@ from raycluster_sdk.errors import NotRunningError
 from raycluster_sdk.fake.door import status_at
 from raycluster_sdk.fake.faults import Fault, Faults
 from raycluster_sdk.fake.node import FakeNode
-from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.fake.ray import Scripted
 from raycluster_sdk.fake.serve import Script
 from raycluster_sdk.fake.world import VERSIONS, World
 from raycluster_sdk.model.ray_api import Load, Resources, Work
@@ -127,7 +127,7 @@ class FakeControls:
             stderr: What it prints as errors.
             seconds: How long it takes.
         """
-        self._world.commands.append(Outcome(pattern, exit_code, stdout, stderr, seconds))
+        self._world.commands.append(Scripted(pattern, exit_code, stdout, stderr, seconds))
 
     def on_job(
         self,
@@ -147,7 +147,7 @@ class FakeControls:
             seconds: How long it runs.
             files: Files that appear on the head at its end, by path.
         """
-        self._world.jobs.append(Outcome(pattern, exit_code, logs, "", seconds, dict(files or {})))
+        self._world.jobs.append(Scripted(pattern, exit_code, logs, "", seconds, dict(files or {})))
 
     def publish_image(
         self, name: str, *, ray: str = VERSIONS.ray, python: str = VERSIONS.python

@@ -39,7 +39,7 @@ _MILLISECONDS = itertools.count(time.time_ns() // 10**6)
 
 
 @attrs.frozen
-class Outcome:
+class Scripted:
     pattern: str
     exit_code: int = 0
     stdout: str = ""
@@ -48,7 +48,7 @@ class Outcome:
     files: Mapping[str, bytes] = attrs.field(factory=dict)
 
 
-def scripted(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
+def scripted(outcomes: Sequence[Scripted], text: str) -> Scripted | None:
     """The latest script that matches. A list's program comes in quotes, which it may leave out."""
     forms = (text, re.sub(r"^'([\w@%+=:,./-]+)'(?= |$)", r"\1", text))
     return next(
@@ -61,7 +61,7 @@ def scripted(outcomes: Sequence[Outcome], text: str) -> Outcome | None:
     )
 
 
-async def play(outcome: Outcome, stdout: Sink, stderr: Sink) -> None:
+async def play(outcome: Scripted, stdout: Sink, stderr: Sink) -> None:
     for sink, text in ((stdout, outcome.stdout), (stderr, outcome.stderr)):
         if text:
             await sink(text.encode())
@@ -76,7 +76,7 @@ def unscripted(method: str, text: str, node: Node, env: Mapping[str, str]) -> Ra
 @attrs.define
 class _Job:
     info: JobInfo
-    outcome: Outcome
+    outcome: Scripted
     ends: float
 
 
@@ -105,7 +105,7 @@ class _Application:
 class FakeRay:
     """One life of a Ray's state. Time passes when somebody looks."""
 
-    job_scripts: Sequence[Outcome]
+    job_scripts: Sequence[Scripted]
     # Takes the files that a finished job has written.
     write: Callable[[Mapping[str, bytes]], None]
     serve: FakeServe

@@ -12,7 +12,7 @@ from raycluster_sdk.config.hosts import Login, standing_hosts
 from raycluster_sdk.fake.machines import Queue
 from raycluster_sdk.fake.node import FakeNode
 from raycluster_sdk.fake.packages import FakeIndex
-from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.fake.ray import Scripted
 from raycluster_sdk.fake.serve import Script
 from raycluster_sdk.model.door import DoorState
 from raycluster_sdk.model.kept import Notes
@@ -105,8 +105,8 @@ class World:
         self.builds: dict[str, str] = {}
         self.versions: dict[str, Versions] = {}
         self.index = FakeIndex(VERSIONS.ray)
-        self.commands: list[Outcome] = []
-        self.jobs: list[Outcome] = []
+        self.commands: list[Scripted] = []
+        self.jobs: list[Scripted] = []
         self.applications: dict[str, Script] = {}
         # Firewall rules: the node that is dialled, its ports, and the node that dials.
         self.blocks: list[tuple[str, Container[int] | None, str | None]] = []
