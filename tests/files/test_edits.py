@@ -81,3 +81,20 @@ async def test_killed_at_any_point(node, source, up, tmp_path):
         write(source, {"sub/b": f"whole {step}"})
         await up()
         assert contents(node.home / "app") == contents(source) and not node.kept
+
+
+@pytest.mark.parametrize("name", ["a", "new"], ids=["an edit", "a whole sync"])
+async def test_scripts_that_go_along_run_around_the_change_or_prevent_it(node, source, name):
+    scanner, seen = Scanner(), node.home / "seen"
+    await node.send({"app": await scanner.scan(source)})
+    old, found = contents(node.home / "app"), await node.check()
+    write(source, {name: "NEW"})
+    trees = {"app": await scanner.scan(source)}
+    options = {"found": found, "undrifted": ["app"]}
+    look = f"grep -qs NEW '{node.home}/app/{name}' && echo new >>'{seen}' || echo old >>'{seen}'\n"
+    with pytest.raises(RayClusterError):
+        await node.send(trees, first="exit 1\n", last=look, **options)
+    assert (contents(node.home / "app"), seen.exists()) == (old, False)
+    node.runner.calls = 0
+    await node.send(trees, first=look, last=look, **options)
+    assert (seen.read_text().split(), node.runner.calls) == (["old", "new"], 1)

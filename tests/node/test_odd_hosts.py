@@ -18,7 +18,7 @@ async def test_a_record_is_kept_without_a_home_and_found_when_one_appears(rack, 
             await failure(cluster.up())
             assert host.run("wc -l </tmp/ran") == "1\n"
             assert host.run("find /var/tmp/raycluster_sdk-* -name record.json")
-            host.run("umount /home/ops; mkdir -p /home/ops; chown ops /home/ops", "root")
+            host.run("umount --lazy /home/ops; mkdir -p /home/ops; chown ops /home/ops", "root")
         await cluster.down()
     assert stored(host) == []
 

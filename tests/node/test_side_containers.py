@@ -23,7 +23,8 @@ async def box(images):
     async with closing(await Engine.from_client(None)) as engine:
         box = NodeContainer(spec, engine, "docker", ProcessRunner())
         yield box
-        await box.volumes.delete(NodeState())
+        for volume in await box.volumes.own(NodeState()):
+            local_docker(f"volume rm {volume.name}")
     assert engine_leftovers(local_docker, spec.cluster) == []
 
 
@@ -33,7 +34,7 @@ async def test_only_the_builder_writes_to_the_nodes_volume_and_none_is_left(box)
     for other in (probe(box), trial(box, OFFLINE)):
         async with other as shell:
             assert await shell.script("reading", 'cat "$state/note" || :') == b""
-            assert (await box.find(thorough=False)).container is None
+            assert (await box.find(with_files=False)).container is None
     async with state_reader(box) as name:
         path = f"{container_folder(box.spec)}/note"
         assert await read_file(box.engine, name, path) == b"built\n"
