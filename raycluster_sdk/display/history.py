@@ -11,7 +11,7 @@ from raycluster_sdk.display.text import printable
 if TYPE_CHECKING:
     from raycluster_sdk.model.history import HistoryEntry
 
-_HEADER = ("time (UTC)", "user", "operation", "outcome", "summary")
+_HEADER = ("time (UTC)", "user", "operation", "ok", "summary")
 _NONE = "No changes are recorded."
 
 
@@ -32,5 +32,5 @@ def history_html(entries: Sequence[HistoryEntry]) -> str:
 
 
 def _cells(entry: HistoryEntry) -> tuple[str, ...]:
-    time, outcome = f"{entry.time:%Y-%m-%d %H:%M:%S}", "ok" if entry.ok else "failed"
+    time, outcome = f"{entry.time:%Y-%m-%d %H:%M:%S}", "yes" if entry.ok else "no"
     return tuple(map(printable, (time, entry.user, entry.operation, outcome, entry.summary)))

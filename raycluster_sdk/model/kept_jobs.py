@@ -49,6 +49,8 @@ class KeptJob:
     metadata: Mapping[str, str] = attrs.field(factory=dict)
     # It ended with its head, and so did not run to its end.
     interrupted: bool = False
+    # It was seen to run when the head was to stop. Ray may blame it for the failure that followed.
+    doomed: bool = False
     # That of the whole log; None if none of it is kept.
     log_size: int | None = None
 
@@ -77,9 +79,13 @@ class KeptJob:
         """The later run of the id, and of one run the better account. `other` has the later log."""
         if self.status and other.status and self.started != other.started:
             return max(self, other, key=lambda each: each.started)
-        best = max(other, self, key=lambda each: (each.status is not None, not each.interrupted))
+        best = max(other, self, key=KeptJob._credit)
         size = self.log_size if other.log_size is None else other.log_size
         return attrs.evolve(best, log_size=size)
+
+    def _credit(self) -> tuple[bool, ...]:
+        succeeded = self.status is JobStatus.SUCCEEDED
+        return self.status is not None, succeeded, self.doomed, not self.interrupted
 
 
 @attrs.frozen

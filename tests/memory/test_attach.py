@@ -1,5 +1,6 @@
 """`Cluster.attach`, and what an attached client can do, on the fake."""
 
+import asyncio
 import shutil
 
 import attrs
@@ -58,7 +59,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 async def test_any_member_leads_to_the_config(kind, fake, running, attach, become):
     config, members = KINDS[kind]
-    config = changed(config, env={"A": "1"}, shared_storage="s3://bucket/ray")
+    config = changed(config, env={"A": "1"}, shared_storage="s3://bucket/ray", supervise={"max_hours": 9})
     await running(config)
     become("bob")
     for host in members:
@@ -192,7 +193,7 @@ async def test_lacking_requirements_and_token_and_serve_file(fake, running, atta
     assert stored(fake).count("sk-0123456789abcdef") == 1
     write(become("bob"), needs="pandas\n", token="u" * 40, serve="applications: []")
     cluster = await attach("a")
-    assert not await cluster.plan()
+    assert not await cluster.plan() and (await cluster.check()).ok
     await cluster.up(attrs.evolve(cluster.config, env={"A": "1"}), force=True)
     assert await cluster.auth_token() == "t" * 40 and "a build" not in steps(fake)
     assert [each.name for each in (await cluster.status()).applications] == ["app"]
@@ -233,6 +234,27 @@ async def test_a_client_is_told_where_the_head_went(old_head, fake, running, con
     if old_head != "is off":
         assert "head of cluster demo is a," in str(await stale.plan())
     assert (await attach("b")).config == moved
+
+
+async def test_a_watch_brings_the_memory_back_with_the_machines(fake, running, attach, virtual_time):
+    cluster = await running(config := machines(0, type="slurm", login="login1"))
+    fake.preempt("head")
+    async with cluster.watch():
+        await asyncio.sleep(120)
+    other = await attach("login1", "demo")
+    assert other.config == config and (await other.status()).ready
+    assert [each.operation for each in await other.history()] == ["up", "watch"]
+
+
+async def test_an_attached_watch_mends_without_the_sources(fake, running, attach, become, virtual_time):
+    write(become("ann") / "app", main="1")
+    await running(hosts(file_mounts={"~/app": "app"}))
+    write(become("bob") / "app", main="2")
+    cluster = await attach("h")
+    fake.crash("a")
+    async with cluster.watch():
+        await asyncio.sleep(120)
+    assert steps(fake) == ["a stop", "a start"]
 
 
 def test_without_await(fake):

@@ -182,7 +182,7 @@ class Apply:
         # A change to a few nodes leaves the rest as it is, whatever this client's config says.
         others = () if isinstance(intent, Converge) else context.records.roster.cordoned
         users = context.records.roster.users
-        if (users and self.plan) or (not users and isinstance(intent, Converge)):
+        if self.plan if users else isinstance(intent, Converge) or snapshot.roster is None:
             context.records.mark_user(caller_name())
         context.records.mark_temporary(after_change(context.diff))
         context.records.revise(

@@ -45,7 +45,9 @@ class KeepingJobs:
         gcs = context.snapshot.gcs_node
         async with self._trying(name):
             ends = was_head and context.diff.starts_new_epoch
-            await keeper.look([node], gcs if gcs and gcs.name == name else None, ends=ends)
+            head = gcs if gcs and gcs.name == name else None
+            doomed = [each.id for each in context.diff.plan.killed_jobs]
+            await keeper.look([node], head, ends=ends, doomed=doomed)
             hands_on = was_head and not self._login and (self._head_moves or name != self._head)
             if not (hands_on or keeper.has_found):
                 return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import gzip
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
@@ -13,7 +13,7 @@ from raycluster_sdk.concurrency import for_each, gather
 from raycluster_sdk.errors import RayClusterError
 from raycluster_sdk.model.kept_jobs import KeptJob, LogFile, decode_jobs, encode_jobs, merge_jobs
 from raycluster_sdk.model.memory import JOBS, Writes
-from raycluster_sdk.model.ray_api import JobInfo
+from raycluster_sdk.model.ray_api import JobInfo, JobStatus
 from raycluster_sdk.model.secrets import Redactor, secret_values
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.providers.protocol import Provider
@@ -66,8 +66,12 @@ class JobKeeper:
         ends: bool,
         job: str = "",
         earlier: bool = False,
+        doomed: Collection[str] = (),
     ) -> None:
-        """Ask the nodes, and the `head`'s Ray. If that `ends`, so do the jobs that still run."""
+        """Ask the nodes, and the `head`'s Ray. If that `ends`, so do the jobs that still run.
+
+        The `doomed` jobs ran when that was decided, and may have failed with their workers since.
+        """
         traced: list[JobInfo] = []
         listed: list[JobInfo] = []
 
@@ -90,6 +94,10 @@ class JobKeeper:
         await gather(for_each(nodes, visit), ask_ray())
         if found := [x for x in (*traced, *listed) if ends or x.status.is_terminal]:
             self.jobs = await asyncio.to_thread(merge_jobs, self.jobs.values(), map(_kept, found))
+        running = (each.id for each in listed if not each.status.is_terminal)
+        for name in self.jobs.keys() & {*doomed, *running} if ends else ():
+            if self.jobs[name].status is JobStatus.FAILED:
+                self.jobs[name] = attrs.evolve(self.jobs[name], interrupted=True, doomed=True)
 
     async def fetch_logs(self, shelf: Node | None) -> None:
         """Read the logs that `look` has found, as far as there is room and the shelf lacks them."""

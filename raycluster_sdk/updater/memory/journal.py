@@ -156,6 +156,13 @@ class Journal:
             self._backlog = encode_history(history_of(copies))
             self._applied = newest_applied(copies)
 
+    def _carried(self) -> Applied | None:
+        """A cluster that has lost all of its machines comes back with a new id."""
+        applied, roster = self._applied, self.records and self.records.roster
+        if applied and roster and self._snapshot.roster is None:
+            return attrs.evolve(applied, cluster_id=roster.cluster_id, generation=0)
+        return applied
+
     def _has_memory(self, name: str) -> bool:
         """Whether a keeper had it before this change, and still has."""
         state = self._snapshot.states.get(name)
@@ -188,7 +195,7 @@ class Journal:
         """Return the head's error."""
         layout, errors = self._snapshot.layout, dict[str, RayClusterError]()
         wanted, at_the_end = await self._wanted(), entry is None or entry.ended
-        applied = wanted or self._applied
+        applied = wanted or self._carried()
         # The sources may have changed, which the digest does not tell.
         resend = bool(self._diff and self._diff.plan)
         is_guarded = functools.cache(lambda: applied and applied.has_secrets_of_some_nodes())
@@ -201,7 +208,7 @@ class Journal:
             differs = wanted and (resend or not had or had.applied != wanted.digest)
             lines = self._backlog * is_new + encode_history([entry] if entry else [])
             files = {}
-            if applied and (is_new or differs):
+            if applied and (is_new or differs or self._snapshot.roster is None):
                 whole = is_login or node.name == layout.head or not is_guarded()
                 files[APPLIED] = applied.encode(whole=whole)
             if files or lines:
