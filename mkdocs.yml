@@ -66,6 +66,7 @@ nav:
       - scaling.md
       - operating.md
       - unattended.md
+      - attach.md
   - Run somewhere else:
       - pool.md
       - slurm.md

@@ -123,6 +123,6 @@ def document_of(config: ClusterConfig) -> str:
     # cattrs is slow to import.
     from raycluster_sdk.config.writing import plain
 
-    keys: dict[str, Any] = plain(config)
+    keys: dict[str, Any] = {**plain(config), "cluster_name": config.cluster_name}
     keys["auth"] = {key: x for key, x in keys.get("auth", {}).items() if key in _SHARED_AUTH}
     return json.dumps(keys, separators=(",", ":"))

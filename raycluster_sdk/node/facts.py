@@ -80,6 +80,7 @@ async def read_facts(
     address = ray_address(spec, login, facts) if login else address
     head = _head(ours, raylet, facts, ports, (record and record.address) or address)
     logs = facts.get("logs") or default_logs(record, folder)
+    # An earlier release, which names no users, leaves the environment as it finds it.
     passed = (x.partition("=")[::2] for x in facts.get("passed", "").split("\0") if x)
     return NodeState(
         record=record,
@@ -109,7 +110,7 @@ async def read_facts(
         mounts=parse_check(checked) if with_files else None,
         applied=facts.get("applied", ""),
         environment=NodeEnvironment.decode(facts["environment"], dict(passed))
-        if "environment" in facts
+        if "environment" in facts and record and record.roster.users
         else None,
         busy_ports=ports,
         services=parse_services(text for key, text in sections if key == b"service"),

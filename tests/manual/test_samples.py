@@ -44,7 +44,8 @@ def start_afresh(monkeypatch):
     fake.on_job("python *")
     fake.on_command("python *")
     monkeypatch.setattr("raycluster_sdk.cluster.cluster.provider_for", lambda config: fake)
-    monkeypatch.setattr("raycluster_sdk.cluster.search.built_in", lambda kind: lambda: fake)
+    for module in ("search", "attaching"):
+        monkeypatch.setattr(f"raycluster_sdk.cluster.{module}.built_in", lambda kind: lambda: fake)
     module = types.ModuleType("sample")
     monkeypatch.setitem(sys.modules, "sample", module)
     return vars(module)

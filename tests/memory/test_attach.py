@@ -59,7 +59,9 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 async def test_any_member_leads_to_the_config(kind, fake, running, attach, become):
     config, members = KINDS[kind]
-    config = changed(config, env={"A": "1"}, shared_storage="s3://bucket/ray", supervise={"max_hours": 9})
+    config = changed(
+        config, env={"A": "1"}, shared_storage="s3://bucket/ray", supervise={"max_hours": 9}
+    )
     await running(config)
     become("bob")
     for host in members:
@@ -236,7 +238,9 @@ async def test_a_client_is_told_where_the_head_went(old_head, fake, running, con
     assert (await attach("b")).config == moved
 
 
-async def test_a_watch_brings_the_memory_back_with_the_machines(fake, running, attach, virtual_time):
+async def test_a_watch_brings_the_memory_back_with_the_machines(
+    fake, running, attach, virtual_time
+):
     cluster = await running(config := machines(0, type="slurm", login="login1"))
     fake.preempt("head")
     async with cluster.watch():
@@ -246,7 +250,9 @@ async def test_a_watch_brings_the_memory_back_with_the_machines(fake, running, a
     assert [each.operation for each in await other.history()] == ["up", "watch"]
 
 
-async def test_an_attached_watch_mends_without_the_sources(fake, running, attach, become, virtual_time):
+async def test_an_attached_watch_mends_without_the_sources(
+    fake, running, attach, become, virtual_time
+):
     write(become("ann") / "app", main="1")
     await running(hosts(file_mounts={"~/app": "app"}))
     write(become("bob") / "app", main="2")

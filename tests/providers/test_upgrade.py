@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from raycluster_sdk import Cluster
+from raycluster_sdk import Cluster, NotRunningError
 from tests.support.clusters import changed, kinds, node_ids
 from tests.support.real import leftovers
 
@@ -42,7 +42,7 @@ async def test_nothing_restarts_and_down_leaves_nothing(
     head, worker, _ = rack = docker_rack
     (tmp_path / "main.py").write_text("1")
     mount = {"source": str(tmp_path), "on_change": "sync"}
-    keys = {"file_mounts": {"~/app": mount}, "setup_commands": ["true"]}
+    keys = {"file_mounts": {"~/app": mount}, "setup_commands": ["true"], "env": {"A": "1"}}
     if in_containers:
         keys["docker"] = {"image": rack.images.v1, "run_options": rack.images.run_options}
     argv = [sys.executable, "-c", _UP, json.dumps(rack.config_dict(0, (1,), **keys))]
@@ -52,7 +52,13 @@ async def test_nothing_restarts_and_down_leaves_nothing(
 
     async with Cluster(config) as cluster:
         assert not await cluster.plan()
+        with pytest.raises(NotRunningError, match="an earlier release"):
+            await Cluster.attach(worker.ip, auth=config.auth)
         assert not (await cluster.up()).plan
+        async with await Cluster.attach(worker.ip, auth=config.auth) as other:
+            assert other.config == config and not await other.plan()
+        async with Cluster(changed(config, env={"A": "2"})) as other:
+            assert (await other.run("echo $A", worker.ip)).stdout == "1\n"
         assert await node_ids(cluster) == before
         report = await cluster.check()
         assert report.ok, str(report)
@@ -65,6 +71,11 @@ async def test_nothing_restarts_and_down_leaves_nothing(
         plan = (await cluster.up(changed(config, worker_setup_commands=["true"]))).plan
         assert kinds(plan) == {worker.ip: "reinit"}
         assert (await node_ids(cluster))[head.ip] == before[head.ip]
+
+        job = await cluster.submit("echo said-so")
+        await job.wait()
+        await cluster.up(restart=["head"])
+        assert (await (await cluster.job(job.id)).wait()).ok and "\nsaid-so" in await job.logs()
         await cluster.down()
     for host in (head, worker):
         assert (leftovers(host), host.run("docker ps -aq; docker volume ls -q")) == ([], "")

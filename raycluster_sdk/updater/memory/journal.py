@@ -258,7 +258,7 @@ class Journal:
             with contextlib.suppress(RayClusterError):
                 async with answering(name, "noting its environment"):
                     await self._provider.driver(Node(specs[name], state, Head())).note_environment()
-                if state.record.roster.pool != records.roster.pool:
+                if not state.record.roster.users:
                     await records.save(name, state.record)
 
         await for_each(await compute(len(specs), lambda: list(filter(is_due, diff.fields))), note)
