@@ -147,7 +147,7 @@ class World:
             is_meant = cluster == node.spec.cluster and (node.spec.is_head or name == node.name)
             if is_meant and not request.lost:
                 request.lost, request.given_back = why, True
-                if model := self.host(request.host).nodes.pop((cluster, name), None):
+                for model in self.host(request.host).take(cluster, name):
                     model.stop()
                     self.saved_logs[f"/saved/{request.host}"] = model
                     login.supervisor_events += model.supervisor_events

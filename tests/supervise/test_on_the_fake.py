@@ -324,3 +324,22 @@ async def test_history_and_jobs_outlast_the_end(running, connect, fake, kind):
     assert sorted(each.operation for each in await cluster.history()) == ["end", "up", "up"]
     job = await cluster.job("friday")
     assert ((await job.wait()).ok, await job.logs()) == (True, "loss 0.1\n")
+
+
+@pytest.mark.parametrize("kind", ["hosts", "containers", "pool", "slurm"])
+async def test_the_age_and_the_restarts_outlast_a_handover(running, fake, kind):
+    config = on(kind, supervise=RESTART | {"max_hours": 1}, update={"strategy": "handover"})
+    cluster = await running(config)
+    await asyncio.sleep(20 * MINUTE)
+    await cluster.up(changed(config, env={"A": "b"}))
+    for name in await node_ids(cluster):
+        fake.crash(name)
+    await asyncio.sleep(20 * MINUTE)
+    status = await cluster.status()
+    assert (status.ready, status.seconds_left) == (True, pytest.approx(20 * MINUTE, abs=30))
+    assert not await cluster.plan()
+    await asyncio.sleep(21 * MINUTE)
+    assert "age of 1 hour" in (await cluster.status()).ended
+    assert not any(node.ray for node in fake._world.nodes())
+    await cluster.up()
+    assert (await cluster.status()).ready

@@ -33,7 +33,12 @@ def inherited_age(snapshot: Snapshot) -> float | None:
     if wanted is None or not wanted.max_hours or snapshot.ended:
         return None
     own = _age(state)
-    others = (age for each in snapshot.states.values() if (age := _age(each)) is not None)
+    # A handover does not make a cluster younger.
+    states = (
+        *snapshot.states.values(),
+        *(snapshot.other.states.values() if snapshot.other else ()),
+    )
+    others = (age for each in states if (age := _age(each)) is not None)
     age = min(others, default=None) if own is None else own
     # The end has come while the head was off, so whoever starts it now wants a new cluster.
     if age is not None and age >= wanted.max_hours * 3600 and state.raylet is None:

@@ -44,6 +44,8 @@ async def completed(context: ApplyContext, name: str, service: Supervisor) -> Su
         await context.lock.show_supervisor(context.node(name))
         age = inherited_age(context.snapshot)
         return attrs.evolve(service, age_s=age and age + context.elapsed())
+    # What it saves names the head's ports.
+    await head.wait(head.ready)
     planned = (x.steps for x in context.diff.plan.actions if x.node == head.spec.name)
     if Step.SERVICES in next(planned, ()):
         with contextlib.suppress(TimeoutError):
