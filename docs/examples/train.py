@@ -3,6 +3,7 @@
 It fits a line with numpy. TorchTrainer and the other trainers take the same arguments.
 """
 
+import logging
 import os
 import sys
 import tempfile
@@ -20,7 +21,7 @@ def fit_line(config):
     if checkpoint := train.get_checkpoint():
         with checkpoint.as_directory() as folder, np.load(f"{folder}/{rank}.npz") as saved:
             first, slope = int(saved["step"]) + 1, float(saved["slope"])
-    print(f"rank {rank} begins at step {first}")
+    logging.info("rank %d begins at step %d", rank, first)
 
     for step in range(first, config["steps"]):
         error = slope * x - 3 * x
@@ -30,7 +31,7 @@ def fit_line(config):
             np.savez(f"{folder}/{rank}.npz", step=step, slope=slope)
             metrics = {"step": step, "slope": float(slope)}
             train.report(metrics, checkpoint=train.Checkpoint.from_directory(folder))
-        print(f"rank {rank} saved step {step}")
+        logging.info("rank %d saved step %d", rank, step)
 
 
 if __name__ == "__main__":

@@ -137,10 +137,11 @@ async def test_targets_stay_true(rack, tmp_path):
             await server.shows("renewed", up | {second: [False]})
 
             await asyncio.to_thread(rack[2].boot)
-            await cluster.up(changed(config, env={"A": "new"}), force=True)
+            await cluster.up(changed(config, env={"RAY_AUTH_SKIP_METRICS": "1"}), force=True)
             assert await cluster.prometheus_config() == before
             await server.shows("renewed", up | {second: [True]})
             await server.shows(job["job_name"], up)
+            await server.shows("bare", up)
         await cancel(keeping)
         await cluster.down()
 
