@@ -16,7 +16,7 @@ class Finding:
         ok: False for a problem. What could not be checked is no problem.
         subject: What was checked: `machine`, `login`, `tools`, `ray`, `versions`, `token`,
             `engine`, `image`, `gpus`, `disk`, `shm`, `open files`, `clock`, `other clusters`,
-            `address`, `ports`, `network` or `storage`.
+            `address`, `ports`, `network`, `storage` or `serve`.
         message: What was found and, for a problem, what to do about it.
         checked: False if it could not be checked, or only in part. The message then says why.
     """

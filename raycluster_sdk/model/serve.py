@@ -31,6 +31,7 @@ class Deployment:
         resources: What each replica reserves.
         bundled: Whether those are a placement group's, which may span nodes.
         grace_s: How long a replica that is stopped may go on with its requests.
+        fresh: Those of the running replicas that began after the application's last change.
         unplaced: The replicas that are yet to get a process on a node.
         surge: Its `max_surge_percent`; None where Serve has no such option.
     """
@@ -43,6 +44,7 @@ class Deployment:
     resources: Mapping[str, float] = attrs.field(factory=dict, hash=False)
     bundled: bool = attrs.field(default=False, repr=False)
     grace_s: float = attrs.field(default=_SERVES_GRACE_S, repr=False)
+    fresh: int = attrs.field(default=0, repr=False, eq=False)
     unplaced: int = attrs.field(default=0, repr=False)
     surge: int | None = attrs.field(default=None, repr=False)
 

@@ -87,12 +87,14 @@ def _application(name: str, row: Row) -> Application:
         _shown("\n".join(filter(None, said)), config) if row["status"] != "RUNNING" else "",
         declared=_is_declared(row),
         route=row.get("route_prefix"),
-        deployments=tuple(_deployment(*each) for each in deployments.items()),
+        deployments=tuple(
+            _deployment(x, y, row["last_deployed_time_s"]) for x, y in deployments.items()
+        ),
         code=((config.get("runtime_env") or {}).get("env_vars") or {}).get(CODE_VARIABLE, ""),
     )
 
 
-def _deployment(name: str, row: Row) -> Deployment:
+def _deployment(name: str, row: Row, deployed: float) -> Deployment:
     config, wanted = row["deployment_config"], row["target_num_replicas"]
     states = collections.Counter(each["state"] for each in row["replicas"])
     if scaling := config.get("autoscaling_config"):
@@ -113,6 +115,9 @@ def _deployment(name: str, row: Row) -> Deployment:
         resources={key: n for key, n in total.items() if n and not key.startswith("node:__")},
         bundled=bool(bundles),
         grace_s=config["graceful_shutdown_timeout_s"],
+        fresh=sum(
+            x["state"] == "RUNNING" and x["start_time_s"] > deployed for x in row["replicas"]
+        ),
         unplaced=sum(x["state"] == "STARTING" and not x.get("node_id") for x in row["replicas"]),
         surge=config.get("max_surge_percent"),
     )

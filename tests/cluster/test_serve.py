@@ -6,7 +6,14 @@ import contextlib
 import pytest
 import yaml
 
-from raycluster_sdk import ApplyError, ConfigError, ConflictError, DisruptionError, NotRunningError
+from raycluster_sdk import (
+    ApplyError,
+    ConfigError,
+    ConflictError,
+    DisruptionError,
+    NotRunningError,
+    run_job,
+)
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.support.clusters import counted, hosts, kinds, node_ids, reasons, steps
@@ -244,3 +251,23 @@ async def test_what_someone_else_deployed_goes_only_with_force(running, fake):
         await cluster.up(hosts(serve=serve()))
     await cluster.up(hosts(serve=serve()), force=True)
     assert (set(await shown(cluster)), fake.request("/api")) == ({"api"}, {"a": 200})
+
+
+async def test_the_configs_applications_do_not_keep_the_cluster_of_a_job(fake):
+    fake.on_job("python *")
+    result = await run_job(hosts(serve=serve()), "python evaluate.py", provider=fake)
+    assert (result.ok, result.cleanup_error) == (True, None)
+    with pytest.raises(NotRunningError):
+        fake.request()
+
+
+async def test_check_and_status_tell_of_the_door(connect, fake):
+    cluster = connect(hosts(serve=serve()))
+    assert "applications[api]: (none) -> deployed" in reasons(await cluster.plan(), "h")
+    fake.fail(step="check_door", error=ConfigError("no HAProxy"))
+    assert [x.message for x in (await cluster.check()).findings if not x.ok] == ["no HAProxy"]
+    await cluster.up()
+    assert (await cluster.status()).nodes[0].detail == ""
+    await fake.driver(Node(Layout(hosts()).spec("h"), NodeState(), Head())).door().remove()
+    assert (await cluster.status()).nodes[0].detail == "the front door is not running"
+    assert reasons(await cluster.plan(), "h") == ["front_door: not running -> running"]

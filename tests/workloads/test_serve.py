@@ -7,9 +7,11 @@ import aiohttp
 import pytest
 
 from raycluster_sdk import ApplyError, Cluster
+from raycluster_sdk.updater.execute.serve import await_applications
 from tests.support.clusters import changed, eventually, kinds, node_ids
 from tests.support.rack import Rack
 from tests.support.real import leftovers, local_docker, on_engine, taken_down
+from tests.support.slurm import Slurm
 from tests.workloads.load import serving, under_load, write_app
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow, pytest.mark.timeout(900)]
@@ -129,3 +131,28 @@ async def test_a_supervised_container_brings_its_applications_back(images, tmp_p
 
         await eventually(is_back, 180)
     assert local_docker(listing) == ""
+
+
+@pytest.mark.sshd
+async def test_the_door_of_a_slurm_job_outlives_the_caller(tmp_path):
+    write_app(tmp_path, "v1")
+    keys = serving(tmp_path, "/tmp/ledger", 1)
+    del keys["serve"]["host"]
+    with Rack(3, shared_home=True) as rack, Slurm(rack) as slurm:
+        config = slurm.config(0, {"mem": "3G"}, **keys)
+        async with Cluster(config) as cluster:
+            await cluster.up()
+        async with Cluster(config) as cluster:
+            assert await version_at(await cluster.serve_url()) == "v1"
+            assert not await cluster.plan()
+
+            api = await cluster._handle.api()
+            for percent, replicas in ((0, 0), (None, 1)):
+                await api.set_capacity(percent)
+                (model,) = await await_applications(api, ["model"], 100, print)
+                assert [(x.running, x.wanted, x.full) for x in model.deployments] == [
+                    (replicas, replicas, 1)
+                ]
+            await cluster.down()
+        assert [x for host in rack for x in leftovers(host) if "haproxy" in x] == []
+        assert not slurm.run("ls -d ~/.local/state 2>/dev/null; :")

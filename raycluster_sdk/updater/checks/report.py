@@ -120,7 +120,19 @@ class _Check:
         await compute(len(self._found), self._compare)
         await self._check_network()
         await self._check_storage()
+        await self._check_door()
         return [finding for findings in self._found.values() for finding in findings]
+
+    async def _check_door(self) -> None:
+        head = self._nodes.get(self._head)
+        if head is None or head.spec.config.serve is None:
+            return
+        try:
+            await self._provider.driver(head).door().check()
+        except RayClusterError as error:
+            self._found[head.name].append(Finding(head.name, False, "serve", str(error)))
+        else:
+            self._found[head.name].append(Finding(head.name, True, "serve", "the door has HAProxy"))
 
     async def _check_node(self, name: str) -> None:
         found = self._found[name]

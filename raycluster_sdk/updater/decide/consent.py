@@ -15,6 +15,7 @@ from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.risk import guarding
+from raycluster_sdk.updater.decide.serve import deployed_names
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -105,7 +106,10 @@ def check_idle(snapshot: Snapshot, plan: Plan, own_jobs: Collection[str]) -> Non
         unknown = next((why for name, why in plan.unreachable if name in heads), "")
     elif own_jobs and snapshot.gcs_node.head.without_dashboard:
         unknown = ""  # The cluster was made for jobs, and can take none.
-    if work := [each for each in guarding(plan.at_risk) if (each.job or each.id) not in own_jobs]:
+    # The config's applications came with the cluster that was made for the jobs.
+    ours = deployed_names(snapshot.gcs_node.state) if own_jobs and snapshot.gcs_node else ()
+    others = (each for each in guarding(plan.at_risk) if each.application not in ours)
+    if work := [each for each in others if (each.job or each.id) not in own_jobs]:
         ways = "Call again when that has ended, or end it with down()"
         problem = f"has running work. {ways}.{listed(work)}"
     elif unknown:

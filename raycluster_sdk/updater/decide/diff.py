@@ -250,6 +250,9 @@ def _compare(
 
 
 def _compare_serve(snapshot: Snapshot, intent: Intent, needs: Needs) -> None:
+    if needs.kind is ActionKind.CREATE:
+        names = needs.spec.settings.applications
+        needs.reasons += [Change(f"applications[{name}]", None, "deployed") for name in names]
     if change := needs_new_serve(snapshot, needs.reasons):
         needs.restart(change, loses_state=True)
     if not (needs.starts or Step.SERVE in needs.unfinished):

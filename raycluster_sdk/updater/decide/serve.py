@@ -69,6 +69,19 @@ def had_serve(state: NodeState) -> bool:
     return record is not None and ("front_door" in record.fields or Step.SERVE in record.pending)
 
 
+def deployed_names(state: NodeState) -> set[str]:
+    """The applications that a head's record lists."""
+    items = state.record.fields.get("applications", ()) if state.record else ()
+    return {each.shown.rpartition("=")[0] for each in items}
+
+
+def door_trouble(snapshot: Snapshot) -> str:
+    state, door = snapshot.states.get(snapshot.layout.head), snapshot.door
+    was_seen = snapshot.layout.config.serve and state and state.raylet and snapshot.alive
+    is_down = was_seen and state and had_serve(state) and not (door and door.running)
+    return "the front door is not running" if is_down else ""
+
+
 def serve_drift(snapshot: Snapshot, *, with_code: bool, with_health: bool) -> Iterator[Change]:
     """What live facts show on a head that stays as it is."""
     head = snapshot.layout.head

@@ -13,6 +13,7 @@ from raycluster_sdk.updater.decide.fields import recorded_image
 from raycluster_sdk.updater.decide.intent import Converge
 from raycluster_sdk.updater.decide.needs import CORDONED, cause_of_stop
 from raycluster_sdk.updater.decide.select import select
+from raycluster_sdk.updater.decide.serve import door_trouble
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.supervising import seconds_left, trouble_of
 
@@ -28,7 +29,8 @@ def status_of(
         spec, state = snapshot.specs[name], snapshot.states.get(name)
         condition, detail = _condition(snapshot, name)
         moved = snapshot.moved_head if spec.is_head else ""
-        detail = "; ".join(filter(None, (detail, trouble_of(state) if state else "", moved)))
+        door = door_trouble(snapshot) if spec.is_head else ""
+        detail = "; ".join(filter(None, (detail, door, trouble_of(state) if state else "", moved)))
         status = NodeStatus(
             name,
             spec.settings.role,

@@ -172,6 +172,11 @@ def _has_routes(document: Mapping[str, Any]) -> bool:
 
 def _progress(application: Application) -> str:
     counts = f", {application.running} of {application.wanted} replicas" * bool(application.wanted)
+    if (fresh := sum(each.fresh for each in application.deployments)) not in (
+        0,
+        application.running,
+    ):
+        counts += f", {fresh} of them new"
     return f"{application.name} ({application.state.lower()}{counts})"
 
 

@@ -30,10 +30,11 @@ async def api_of(provider: Provider, head: Node | None) -> RayApi | None:
 async def with_nodes(provider: Provider, snapshot: Snapshot) -> Snapshot:
     """Add the nodes that Ray lists, if there is a dashboard to ask, and what `serve` needs."""
     api = await api_of(provider, snapshot.gcs_node)
-    snapshot = await _with_serve(provider, snapshot, api)
     if api is None:
-        return snapshot
-    return attrs.evolve(snapshot, alive={node.node_id: node for node in await api.nodes()})
+        return await _with_serve(provider, snapshot, api)
+    found: list[Any] = await gather(_with_serve(provider, snapshot, api), api.nodes())
+    known: Snapshot = found[0]
+    return attrs.evolve(known, alive={node.node_id: node for node in found[1]})
 
 
 async def _with_serve(provider: Provider, snapshot: Snapshot, api: RayApi | None) -> Snapshot:
