@@ -6,12 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from raycluster_sdk import ApplyError, ConflictError, NodeCondition, UnreachableError
+from raycluster_sdk import (
+    ApplyError,
+    ClusterBusyError,
+    ConflictError,
+    NodeCondition,
+    UnreachableError,
+)
 from raycluster_sdk.events import Output
 from raycluster_sdk.testing import check_source
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.support.clusters import changed, eventually, reasons
-from tests.support.pool import CLAIM, claimed, pool_config
+from tests.support.pool import CLAIM, claimed, pool_config, pool_files
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
@@ -138,3 +144,22 @@ async def test_a_held_host_that_is_down_counts_as_there_and_a_free_one_is_passed
     rack[2].reboot()
     await cluster.down()
     assert claimed(rack) == []
+
+
+async def test_a_full_host_is_passed_over_and_the_lock_is_on_every_host(rack, client, hold):
+    fill = "mount -t tmpfs -o size=64k,mode=1777 full {0}; cat /dev/zero >{0}/all; :"
+    rack[0].run(fill.format("/var/tmp"), "root")
+    config = pool_config(rack, 1, update={"lock_timeout_s": 0})
+    cluster, locked = await hold(config, "head", "worker-0"), asyncio.Event()
+    assert claimed(rack) == [rack[1].ip, rack[2].ip]
+    head = Layout(config).spec("head")
+    changing = asyncio.create_task(cluster.provider.hold(head, "the first caller", locked.set))
+    await locked.wait()
+    stranger = client(changed(config, provider={"hosts": [rack[3].ip]}))
+    with pytest.raises(ClusterBusyError, match="the first caller"):
+        await stranger.down()
+    changing.cancel()
+    await asyncio.wait([changing])
+    # The note on its one host leads it to the others.
+    await client(changed(stranger.config, update={"lock_timeout_s": 30})).down()
+    assert pool_files(rack) == []

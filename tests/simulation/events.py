@@ -50,6 +50,13 @@ async def up(site):
     caller.start("up", **keys)
 
 
+@event(1.5)
+async def race(site):
+    for caller in site.callers:
+        if not caller.is_busy:
+            caller.start("up", reinit=[a_worker(site, caller)] if site.heads() else [])
+
+
 @event(2)
 async def down(site):
     (await free_caller(site)).start("down")

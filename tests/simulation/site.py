@@ -6,6 +6,7 @@ import random
 
 from raycluster_sdk import ClusterConfig
 from raycluster_sdk.concurrency import now
+from raycluster_sdk.fake.ray import Outcome
 from raycluster_sdk.fake.world import World
 from tests.simulation.callers import Caller
 from tests.simulation.rules import Rules
@@ -22,6 +23,7 @@ class Site:
         self.kind, self.world, self.rules = kind, World(), Rules(self)
         self.hosts = [f"h{number}" for number in range(rng.randint(5, 7))]
         self.off, self.full = set(), set()
+        self.world.commands.append(Outcome("set up", seconds=rng.choice([0, 2, 15])))
         self.is_stormy = False
         self.story, self.tasks = [], []
         workers = rng.randint(1, 3)
@@ -79,8 +81,12 @@ class Site:
     def _pool_lists(self):
         """Any two have a host in common."""
         rng, hosts = self.rng, self.hosts
-        if rng.random() < 0.5:
+        if (kind := rng.random()) < 0.4:
             return [hosts] * 3
+        if kind < 0.6:
+            # The same free hosts, in lists that begin differently by name.
+            self.hosts += ["a0", "a1", "a2"]
+            return [self.hosts, hosts[:-3], hosts[:-3]]
         return [hosts, *(rng.sample(hosts, rng.randint(4, len(hosts))) for _ in range(2))]
 
     def _listed_hosts(self, workers):

@@ -196,7 +196,9 @@ class Needs:
             order = _ORDER_BEFORE_PULL if Step.BUILD in steps and not settings.image else _ORDER
         sequence: tuple[Step, ...] = order
         if Step.ACQUIRE in steps and state.lease is not None:
-            steps.update([Step.REMOVE] if Step.STOP in steps else [])
+            # A head gets the roster before any step, even one that had no record.
+            has_record = Step.STOP in steps or (self.spec.is_head and state.lease.usable)
+            steps.update([Step.REMOVE] if has_record else [])
             sequence = tuple(dict.fromkeys((*_MOVING, *order)))
         ordered = tuple(
             step
