@@ -15,8 +15,10 @@ from tests.support.slurm import Slurm
 
 pytestmark = pytest.mark.ray
 SHOW = 'echo "$PLAIN|$PASSED|$ACTIVE"'
-# Every process of this node's Ray, at once.
-CRASH = 'kill -9 $(grep -lszxF "RAYCLUSTER_RAY=$RAYCLUSTER_NODE" /proc/*/environ | cut -d/ -f3)'
+CRASH = """
+ours=$(grep -lszxF "RAYCLUSTER_RAY=$RAYCLUSTER_NODE" /proc/[0-9]*/environ)
+kill -9 $(grep -lszE '(raylet/raylet|gcs/gcs_server)$' ${ours//environ/cmdline} | cut -d/ -f3)
+"""
 ODD = "two\nlines, 'quoted' $HOME \\ é"
 
 
@@ -43,7 +45,7 @@ async def finished(cluster, name, **options):
 async def is_kept(cluster, name, **options):
     """A retry finds the job, and runs nothing."""
     before = (await cluster.run("cat ~/runs", check=False)).stdout
-    assert f"\nsaid-{name}\n" in "\n" + await (await cluster.job(name)).logs()
+    assert f"said-{name}" in (await (await cluster.job(name)).logs()).splitlines()
     await finished(cluster, name, **options)
     return (await cluster.run("cat ~/runs", check=False)).stdout == before
 
@@ -110,7 +112,8 @@ async def test_through_removal_crash_and_move(docker_rack, tmp_path, in_containe
             assert set(kinds((await other.up()).plan).values()) == {"sync"}
             assert (await other.run("cat ~/app/file ~/notes/file", second.ip)).stdout == "appedited"
             await other.scale(0)
-            assert "said-far" in await far.logs() and leftovers(second) == []
+            assert "said-far" in (await far.logs()).splitlines()
+            assert second.run("find ~/.local -name applied -o -name memory", check=False) == ""
             with pytest.raises(ConfigError, match="~/app"):
                 await other.scale(1)
         (tmp_path / "away").rename(tmp_path / "app")
@@ -120,10 +123,10 @@ async def test_through_removal_crash_and_move(docker_rack, tmp_path, in_containe
         cut = await cluster.submit("echo so-far; sleep 600", job_id="cut")
 
         async def has_begun():
-            return "\nso-far" in await cut.logs()
+            return "so-far" in (await cut.logs()).splitlines()
 
         await eventually(has_begun)
-        await cluster.run(CRASH, check=False)
+        await cluster.run(CRASH)
         await cluster.up()
         assert await is_kept(cluster, "crashed") and await is_kept(
             cluster, "far", resources={"w": 1}

@@ -75,7 +75,8 @@ async def test_nothing_restarts_and_down_leaves_nothing(
         job = await cluster.submit("echo said-so")
         await job.wait()
         await cluster.up(restart=["head"])
-        assert (await (await cluster.job(job.id)).wait()).ok and "\nsaid-so" in await job.logs()
+        assert (await (await cluster.job(job.id)).wait()).ok
+        assert "said-so" in (await job.logs()).splitlines()
         await cluster.down()
     for host in (head, worker):
         assert (leftovers(host), host.run("docker ps -aq; docker volume ls -q")) == ([], "")
