@@ -224,7 +224,7 @@ class ClusterHandle:
             if name in snapshot.unreachable:
                 raise snapshot.unreachable[name]
         if name == layout.head:
-            self._other_head = snapshot.other and snapshot.other.gcs_node
+            self._other_head = snapshot.other.gcs_node if snapshot.other else None
         if snapshot.other and name in snapshot.elsewhere:
             snapshot = snapshot.other
         if name not in snapshot.states or (layout.counted and not snapshot.states[name].present):

@@ -79,7 +79,7 @@ class Move:
             )
         except MustWait as waiting:
             roster = waiting.live.roster
-            self._left_at = roster and (roster.cluster_id, roster.turn)
+            self._left_at = (roster.cluster_id, roster.turn) if roster else None
             raise
 
     async def _advance(self, diff: Diff) -> bool:

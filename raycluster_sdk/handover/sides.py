@@ -164,8 +164,8 @@ def _without_sources(applied: ClusterConfig, ours: ClusterConfig) -> ClusterConf
     elsewhere = Sources(
         {key: attrs.evolve(x, machine="", path=x.path and "/") for key, x in known.items()}
     )
-    changes = {"auth": ours.auth, "update": ours.update}
-    changes |= {"applied_sources": encode_line(elsewhere).decode()}
+    sources = encode_line(elsewhere).decode()
+    changes = {"auth": ours.auth, "update": ours.update, "applied_sources": sources}
     for key, value in changes.items():
         object.__setattr__(applied, key, value)
     return applied

@@ -39,7 +39,7 @@ async def old_work(provider: Provider, side: Snapshot) -> OldWork:
 
 def sort_out(work: Iterable[Work], applications: Sequence[Application]) -> OldWork:
     moving = tuple(each for each in applications if each.declared and each.code)
-    names, awaited, unmovable = {each.name for each in moving}, [], []
+    names, awaited, unmovable = {each.name for each in moving}, list[Work](), list[Work]()
     for each in guarding(work):
         if each.kind == "application" and each.id not in names:
             unmovable.append(each)

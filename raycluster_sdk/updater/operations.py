@@ -171,8 +171,9 @@ class Operation:
         """Return the live side's diff, for what is left after that."""
         provider, intent = self.session.provider, diff.intent
         other = await make_diff(provider, from_the_other_side(diff.snapshot), Retire(names))
-        for each in (diff, other) if isinstance(intent, Teardown) and intent.if_idle else ():
-            check_idle(each.snapshot, each.plan, intent.own_jobs)
+        if isinstance(intent, Teardown) and intent.if_idle:
+            check_idle(diff.snapshot, diff.plan, intent.own_jobs)
+            check_idle(other.snapshot, other.plan, intent.own_jobs)
         # A node that fails here fails the live side's apply too, or is tried again by the next.
         with contextlib.suppress(ApplyError):
             await (await self._attempt(other, Consent())).run(lambda: None)

@@ -127,8 +127,8 @@ def compute_diff(snapshot: Snapshot, intent: Intent) -> Diff:
         if name != head and worker.kind is not ActionKind.CREATE:
             _follow_head(snapshot, worker, new_epoch)
 
-    for name, each in needs.items() if snapshot.other else ():
-        share_the_host(each, snapshot.twin(name))
+    for name in needs if snapshot.other else ():
+        share_the_host(needs[name], snapshot.twin(name))
 
     trial = choose_trial(snapshot, needs)
 

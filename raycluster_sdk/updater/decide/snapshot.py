@@ -205,7 +205,7 @@ class Snapshot:
         """The token that the cluster's nodes have on disk, the head's first."""
         names = (name for name in (self.layout.head, *self.states) if name in self.states)
         tokens = (self.states[name].token for name in names if not self.is_foreign(name))
-        return next(filter(None, tokens), None) or (self.other and self.other.kept_token())
+        return next(filter(None, tokens), self.other.kept_token() if self.other else None)
 
     def why_work_is_unknown(self) -> str:
         """Empty if the cluster's work has been listed, or if it can have none."""

@@ -159,9 +159,11 @@ class RecordWriter:
         """To overtake the other side's roster makes this side the live one, with its wishes."""
         new = attrs.evolve(self.roster, handover=handover, generation=self.roster.generation + 1)
         if old := overtaking:
-            wishes = {"targets": old.targets, "cordoned": old.cordoned, "temporary": old.temporary}
+            new = attrs.evolve(
+                new, targets=old.targets, cordoned=old.cordoned, temporary=old.temporary
+            )
             generation = max(new.generation, old.generation + 1)
-            new = attrs.evolve(new, turn=old.turn + 1, generation=generation, **wishes)
+            new = attrs.evolve(new, turn=old.turn + 1, generation=generation)
         self.roster = new
         self.revise()
 
