@@ -11,7 +11,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from raycluster_sdk.concurrency import Ticks, alongside, answering, cancel, gather, now
+from raycluster_sdk.concurrency import alongside, answering, cancel, gather, now
 from raycluster_sdk.errors import (
     ClusterBusyError,
     CommandError,
@@ -107,22 +107,23 @@ class ClusterLock:
         return snapshot if snapshot and self._covers(snapshot) else None
 
     async def _widen(self, snapshot: Snapshot, intent: Intent) -> list[str]:
-        """Also take the lock where a `down` would that cannot see the head. Return those nodes."""
+        """Also take the lock where a caller would that has no head in common with us. Say where."""
         give_up = now() + self._patience(intent)
         names = [name for name in _stand_ins(snapshot) if name not in self._held]
 
         async def take(name: str) -> None:
-            async for _ in Ticks(0.2):
-                try:
-                    with contextlib.suppress(UnreachableError, CommandError):
-                        await self._take(snapshot.specs[name])
-                    return
-                except ClusterBusyError:
-                    if now() >= give_up:
-                        raise
+            with contextlib.suppress(UnreachableError, CommandError):
+                await self._take(snapshot.specs[name])
 
-        await gather(*map(take, names))
-        return [name for name in names if name in self._held]
+        while True:
+            try:
+                await gather(*map(take, names))
+                return [name for name in names if name in self._held]
+            except ClusterBusyError:
+                await cancel(*(self._held.pop(name) for name in names if name in self._held))
+                if now() >= give_up:
+                    raise
+                await asyncio.sleep(random.SystemRandom().uniform(0.1, 0.5))
 
     def _patience(self, intent: Intent) -> float:
         return 0 if is_background(intent) else self._layout.config.update.lock_timeout_s
@@ -257,8 +258,8 @@ def _places(snapshot: Snapshot) -> Sequence[NodeSpec]:
 
 
 def _stand_ins(snapshot: Snapshot) -> list[str]:
-    members = (name for name, state in snapshot.states.items() if state.present)
-    return [] if snapshot.layout.counted else sorted(members)[:_STAND_INS]
+    members_first = sorted(snapshot.states, key=lambda x: (not snapshot.states[x].present, x))
+    return [] if snapshot.layout.counted else members_first[:_STAND_INS]
 
 
 def _supervised_head(snapshot: Snapshot) -> Node | None:

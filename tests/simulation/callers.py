@@ -116,6 +116,8 @@ class _PoolHost:
                 raise CommandError(host.name, name, "(fake)", 1, "No space left on device")
             before = host.claim
             result = await call(*arguments)
+            if name == "write_note":
+                site.rules.after_noting(self._caller)
             site.rules.after_claiming(self._caller, host, before)
             if writes and site.is_stormy and site.rng.random() < 0.01:
                 self._caller.lose_sight(host.name)

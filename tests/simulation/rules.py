@@ -80,6 +80,11 @@ class Rules:
         if before and before != host.claim and before[1].cluster != node.cluster:
             self.breach(ONE_CLAIM, f"the supervisor on {host.name} removed another's claim")
 
+    def after_noting(self, caller):
+        """An `up` that has nothing to start still says that the cluster is to run."""
+        if caller.tenure.operation == "up":
+            self._stopped[caller.config.cluster_name].clear()
+
     def after_claiming(self, caller, host, before):
         """A pool's call to a host has returned. `before` is the claim that the host had."""
         old, new = (each and each[1] for each in (before, host.claim))
