@@ -15,14 +15,14 @@ class MachineSoak(Soak):
     """Keeps `workers` for its length alone; the provider chooses the hosts."""
 
     def keys(self):
-        setup = f"flock -n {OWN}/lock sleep 0.5 || touch {OWN}/overlap"
+        setup = f"flock -n {OWN}/soak-lock sleep 0.5 || touch {OWN}/soak-overlap"
         mounts = {"~/app": {"source": str(self.folder), "on_change": "sync"}}
         return {
             "file_mounts": mounts if self.mounted else {},
             "head": {"labels": {"n": str(self.marks["head label"])}},
-            "worker_setup_commands": [setup, f"echo {self.marks['setup']} >{OWN}/setup"],
+            "worker_setup_commands": [setup, f"echo {self.marks['setup']} >{OWN}/soak-setup"],
             "worker_groups": {"worker": {"labels": {"n": str(self.marks["labels"])}}},
-            "hooks": {"post_start": [f"echo {self.marks['hook']} >{OWN}/hook"]},
+            "hooks": {"post_start": [f"echo {self.marks['hook']} >{OWN}/soak-hook"]},
             "update": {"lock_timeout_s": 120, "drain_timeout_s": 1},
             "ray": {"persist_head": self.persistent},
             "supervise": self.supervision,
@@ -41,7 +41,7 @@ class MachineSoak(Soak):
         assert sorted(node.machine for node in status.nodes) == sorted(self.held()), status
         assert sum(len(raylets(host)) for host in self.rack) == len(status.nodes)
         results = await cluster.run_all(
-            f"cat ~/app/version; cd {OWN}; cat hook setup; ls overlap; :"
+            f"cat ~/app/version; cd {OWN}; cat soak-hook soak-setup; ls soak-overlap; :"
         )
         version = (self.folder / "version").read_text() if self.mounted else ""
         for name, result in results.items():
