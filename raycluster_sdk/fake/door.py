@@ -78,7 +78,8 @@ class FakeDoor:
 def status_at(world: World, host: FakeHost, address: Target, path: str) -> int | None:
     """What a request from `host` gets from the Serve proxy at `address`; None if there is none."""
     for node in world.by_address.get(address[0], host).nodes.values():
-        if node.head and node.ray and node.ray.serve.port == address[1]:
+        is_there = address[0] in ("127.0.0.1", node.address)
+        if is_there and node.head and node.ray and node.ray.serve.port == address[1]:
             node.ray.settle()
             return node.ray.serve.status_for(path)
     return None

@@ -65,7 +65,7 @@ class FakeDriver:
             image_id=self._world.build(node.spec),
             host_home=HOME if node.has_host and model.container else "",
             has_other_side=host.has_other_side(node.spec),
-            busy_ports=host.busy_ports(),
+            busy_ports=host.busy_ports(model.address),
             launcher=Launcher.SYSTEMD if node.has_host else None,
             strangers=host.strangers(model.cluster),
         )

@@ -83,6 +83,8 @@ class FakeSteps:
             service.is_running = False
         if build:
             model.container = Container(id=secrets.token_hex(8), image_id=build, running=True)
+            if not self._node.has_host:
+                model.container = attrs.evolve(model.container, address=model.address)
             mounts = self._node.spec.settings.file_mounts
             folders = [target for target, mount in mounts.items() if mount.tree.is_dir]
             model.add_volumes([RESULTS_TARGET, *folders])
@@ -152,6 +154,7 @@ class FakeSteps:
         model.require(not self._host.has_other_side(self._node.spec), "its other side was left")
         self._host.take(model.cluster, model.name)
         left = self._host.nodes[model.cluster, model.name] = model.remove(step)
+        left.address = self._host.address
         return steps.Removed(tuple(left.kept()), self._host.notes.get(model.cluster, Notes()).hosts)
 
     async def save_files(self, step: steps.SaveFiles) -> None:
@@ -196,7 +199,7 @@ class FakeSteps:
     def _start_head(self, epoch: str) -> None:
         node, model = self._node, self._model
         port, dashboard = node.head.gcs_port or 6379, node.head.dashboard or ("127.0.0.1", 8265)
-        if taken := self._host.busy_ports() & {port, dashboard[1]}:
+        if taken := self._host.busy_ports(model.address) & {port, dashboard[1]}:
             raise self._failure(f"port {min(taken)}: Address already in use")
         ray = model.stores.get(epoch) or FakeRay(
             self._world.jobs, model.write, FakeServe(self._world.applications)
@@ -219,7 +222,9 @@ class FakeSteps:
         there = world.by_address.get(node.head.ip)
         port = node.head.gcs_port or 6379
         heads = (
-            x for x in (there.nodes.values() if there else ()) if x.head and x.gcs_port == port
+            x
+            for x in (there.nodes.values() if there else ())
+            if x.head and (x.address, x.gcs_port) == (node.head.ip, port)
         )
         head = next(heads, None)
         if head is None or head.head is None or head.ray is None:

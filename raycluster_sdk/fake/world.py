@@ -33,6 +33,8 @@ class FakeHost:
 
     name: str
     address: str
+    # For a container without a host, that of its side b.
+    second_address: str = ""
     # By cluster and name, which ends in `+b` for that side.
     nodes: dict[tuple[str, str], FakeNode] = attrs.field(factory=dict)
     # The holders of the locks that are kept here, by cluster and name.
@@ -58,6 +60,7 @@ class FakeHost:
         key = spec.cluster, spec.name + "+b" * (spec.side == "b")
         if key not in self.nodes:
             self.nodes[key] = self.nodes[first].empty_side()
+            self.nodes[key].address = self.second_address or self.address
         return self.nodes[key]
 
     def has_other_side(self, spec: NodeSpec) -> bool:
@@ -77,10 +80,11 @@ class FakeHost:
         claim = self.claim and self.claim[1]
         return bool(claim and (claim.cluster, claim.node) == (spec.cluster, spec.name))
 
-    def busy_ports(self) -> frozenset[int]:
-        heads = [node.head for node in self.nodes.values() if node.head]
+    def busy_ports(self, address: str = "") -> frozenset[int]:
+        here = [x for x in self.nodes.values() if x.address == (address or self.address)]
+        heads = [node.head for node in here if node.head]
         ports = (port for x in heads for port in (x.gcs_port, x.dashboard and x.dashboard[1]))
-        proxies = (x.ray.serve.port for x in self.nodes.values() if x.head and x.ray)
+        proxies = (x.ray.serve.port for x in here if x.head and x.ray)
         doors = (door.address[1] for door in self.doors.values() if door.running)
         return frozenset(filter(None, (*ports, *proxies, *doors)))
 
@@ -128,7 +132,13 @@ class World:
     def host_of(self, node: Node) -> FakeHost:
         """A container without a host is a machine of its own."""
         login = node.login
-        return self.host_at(login) if login else self.host(f"{node.spec.cluster}/{node.name}")
+        if login:
+            return self.host_at(login)
+        host = self.host(f"{node.spec.cluster}/{node.name}")
+        if node.spec.side == "b" and not host.second_address:
+            host.second_address = next(self._addresses)
+            self.by_address[host.second_address] = host
+        return host
 
     def nodes(self, cluster: str | None = None) -> Iterator[FakeNode]:
         everywhere = (node for host in self.hosts.values() for node in host.nodes.values())
