@@ -263,6 +263,25 @@ async def test_an_attached_watch_mends_without_the_sources(
     assert steps(fake) == ["a stop", "a start"]
 
 
+@pytest.mark.parametrize("kind", ["listed", "containers", "pool", "slurm"])
+async def test_after_each_handover(kind, fake, running, attach, virtual_time):
+    config, members = KINDS[kind]
+    cluster = await running(config := changed(config, initial_count=5, supervise={"restart": True}))
+    if kind != "slurm":
+        fake.crash("head" if kind == "pool" else "h")
+        await asyncio.sleep(300)
+    for number in "12":
+        config = changed(config, env={"A": number}, update={"strategy": "handover"})
+        await cluster.up(config)
+        other = await attach(members[-1], "demo")
+        assert other.config == config and not await other.plan()
+    history = await other.history()
+    assert all(each.ok for each in history) and history[0].summary.startswith("create")
+    assert kind == "slurm" or "supervisor" in {each.user for each in history}
+    await other.down()
+    assert stored(fake) == ""
+
+
 def test_without_await(fake):
     with blocking.Cluster(hosts(), provider=fake) as cluster:
         cluster.up()

@@ -19,6 +19,7 @@ ENDS = {
     "move": (hosts(), lambda it: it.up(hosts("b", "x"))),
     "image": (hosts(docker={"image": "a"}), lambda it: it.up(hosts(docker={"image": "b"}))),
     "docker": (counted(), lambda it: it.up(changed(it.config, docker={"image": "b"}))),
+    "handover": (hosts(), lambda it: it.up(hosts(env={"A": "1"}, update={"strategy": "handover"}))),
     "pool": (machines(type="pool", hosts=list("pqr")), lambda it: it.up(replace=["head"])),
     "slurm": (machines(type="slurm"), lambda it: it.up(replace=["head"])),
 }

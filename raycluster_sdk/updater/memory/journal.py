@@ -35,6 +35,7 @@ from raycluster_sdk.updater.memory.keepers import (
     keepers,
     login_node,
     newest_applied,
+    recall,
     recall_each,
 )
 
@@ -84,6 +85,7 @@ class Journal:
             summary = await compute(len(plan.actions), summary_of, plan)
             self._entry = attrs.evolve(self._entry, summary=shortened(summary, _LONGEST_SUMMARY))
             await self._read_for_new_keepers(diff)
+            await self._rescue_supervised(diff)
         try:
             yield
         except (WorkInTheWay, StalePlanError):
@@ -155,6 +157,17 @@ class Journal:
             copies = await recall_each(self._provider, old, [APPLIED, HISTORY, SUPERVISED])
             self._backlog = encode_history(history_of(copies))
             self._applied = newest_applied(copies)
+
+    async def _rescue_supervised(self, diff: Diff) -> None:
+        """What a supervisor has written goes with its side of the head."""
+        head = self._snapshot.layout.head
+        if any(each.node == head and Step.RETIRE in each.steps for each in diff.plan.actions):
+            node = self._snapshot.node(head)
+            with contextlib.suppress(RayClusterError):
+                found = history_of([await recall(self._provider, node, [SUPERVISED])])
+                if found:
+                    lines = {HISTORY: encode_history(found)}
+                    await self._provider.driver(node).remember(Writes(append=lines))
 
     def _carried(self) -> Applied | None:
         """A cluster that has lost all of its machines comes back with a new id."""
