@@ -137,6 +137,7 @@ class Move:
             await sides.restore_files(old, old.states)
         await sides.save_files(old, old)
         await sides.mark(old.layout.side, STARTING)
+        await operation.note_handover(diff)
         new = operation.on(side)
         await sides.change(new, Converge(run=self.intent.run, spare=frozenset(old.spare_machines)))
         traffic = await self._traffic(new)

@@ -138,6 +138,10 @@ class Operation:
         async with self._journal.around(diff):
             return await self._carry_out(consent, diff)
 
+    async def note_handover(self, diff: Diff) -> None:
+        """The new side's own plans only create nodes, and do not tell what has changed."""
+        await self._new_journal(diff.snapshot).note_handover(diff)
+
     def _new_journal(self, snapshot: Snapshot) -> Journal:
         return Journal(self.session.provider, snapshot, self._name, partial(self.notice, snapshot))
 

@@ -112,3 +112,13 @@ async def test_a_plan_says_whose_change_it_undoes(running, connect, become):
     assert "bob@bobs-laptop" in str(plan) and "bob@bobs-laptop" in plan._repr_html_()
     assert not (await anns.plan(hosts("abc", env={"A": "3", "B": "1"}))).notes
     assert (await anns.apply(plan)).plan is plan
+
+
+async def test_so_it_does_after_a_handover(running, connect, become, virtual_time):
+    become("ann")
+    anns = await running(hosts(env={"A": "1"}, update={"strategy": "handover"}))
+    become("bob")
+    await connect(changed(anns.config, env={"A": "2"})).up()
+    assert (await anns.history())[1].summary.startswith("handover: began (env: A=")
+    become("ann")
+    assert "undoes the change to env.A that bob@bobs-laptop made" in str(await anns.plan())

@@ -22,10 +22,13 @@ def summary_of(plan: Plan) -> str:
     nodes: dict[ActionKind, list[str]] = {}
     for action in plan.actions:
         nodes.setdefault(action.kind, []).append(action.node)
-    reasons = dict.fromkeys(x for each in plan.actions for x in each.reasons if x.field != "node")
-    why = some([shortened(str(each), _LONGEST_REASON) for each in reasons], 4)
     done = "; ".join(f"{kind} {some(names)}" for kind, names in nodes.items())
-    return f"{done} ({why})" if why else done
+    return f"{done} ({why})" if (why := reasons_of(plan)) else done
+
+
+def reasons_of(plan: Plan) -> str:
+    reasons = dict.fromkeys(x for each in plan.actions for x in each.reasons if x.field != "node")
+    return some([shortened(str(each), _LONGEST_REASON) for each in reasons], 4)
 
 
 def shortened(text: str, length: int) -> str:

@@ -25,7 +25,7 @@ from raycluster_sdk.model.steps import Step
 from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.runners.platform import caller_name
 from raycluster_sdk.updater.decide.diff import Diff
-from raycluster_sdk.updater.decide.edits import edits_of, shortened, summary_of
+from raycluster_sdk.updater.decide.edits import edits_of, reasons_of, shortened, summary_of
 from raycluster_sdk.updater.decide.intent import Converge, Teardown, is_background
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.execute.roster import RecordWriter
@@ -77,6 +77,11 @@ class Journal:
         """For a change that needed no plan."""
         self.records = records
         await self._write(attrs.evolve(self._entry, summary=summary, ok=True, ended=True))
+
+    async def note_handover(self, diff: Diff) -> None:
+        summary = shortened(f"handover: began ({reasons_of(diff.plan)})", _LONGEST_SUMMARY)
+        entry = attrs.evolve(self._entry, summary=summary, edits=edits_of(diff))
+        await self._write(attrs.evolve(entry, ok=True, ended=True))
 
     @contextlib.asynccontextmanager
     async def around(self, diff: Diff) -> AsyncIterator[None]:
