@@ -4,7 +4,7 @@ import asyncio
 import math
 
 from raycluster_sdk.concurrency import now
-from raycluster_sdk.fake.ray import FakeApi, Outcome
+from raycluster_sdk.fake.ray import FakeApi, Scripted
 from raycluster_sdk.model.ray_api import JobRequest
 from raycluster_sdk.model.state import Head, Node, NodeState
 from raycluster_sdk.updater.decide.resolve import Layout
@@ -100,7 +100,7 @@ async def submit(site):
     for host, node in site.heads():
         name = f"job-{len(site.rules.jobs)}"
         site.log(f"{name} begins on {host.name}")
-        site.world.jobs[:] = [Outcome("*", seconds=site.rng.choice([60, math.inf]))]
+        site.world.jobs[:] = [Scripted("*", seconds=site.rng.choice([60, math.inf]))]
         head = Node(Layout(site.callers[0].config).spec("head"), NodeState(), Head())
         await FakeApi(lambda ray=node.ray: ray, head).submit(JobRequest(id=name, entrypoint="work"))
         site.rules.jobs[name] = now()

@@ -6,7 +6,7 @@ import random
 
 from raycluster_sdk import ClusterConfig
 from raycluster_sdk.concurrency import now
-from raycluster_sdk.fake.ray import Outcome
+from raycluster_sdk.fake.ray import Scripted
 from raycluster_sdk.fake.world import World
 from tests.simulation.callers import Caller
 from tests.simulation.rules import Rules
@@ -23,7 +23,7 @@ class Site:
         self.kind, self.world, self.rules = kind, World(), Rules(self)
         self.hosts = [f"h{number}" for number in range(rng.randint(5, 7))]
         self.off, self.full = set(), set()
-        self.world.commands.append(Outcome("set up", seconds=rng.choice([0, 2, 15])))
+        self.world.commands.append(Scripted("set up", seconds=rng.choice([0, 2, 15])))
         self.is_stormy = False
         self.story, self.tasks = [], []
         workers = rng.randint(1, 3)
