@@ -158,6 +158,12 @@ def workloads(session: nox.Session) -> None:
     install(session, "test")
     # Serve is kept out of the other sessions, since it slows down every `ray` command.
     session.install("-c", str(CONSTRAINTS), "ray[data,serve]", env=COMPILED)
+    # The Ray that a handover starts from. See `one_life` for its other packages.
+    older = Path(session.virtualenv.location, "older-ray")
+    session.install("uv")
+    session.run("uv", "venv", "--quiet", "--clear", "--python", f"{session.bin}/python", older)
+    packages = ("ray[default,serve]==2.57.*", "protobuf<7", "jinja2")
+    session.run("uv", "pip", "install", "--quiet", "--python", older, *packages, env=COMPILED)
     session.run("pytest", "tests/workloads", *session.posargs)
 
 

@@ -91,7 +91,8 @@ async def _wait(operation: Operation, live: Snapshot, give_up: float | None) -> 
         else:
             roster, was = state.record and state.record.roster, live.roster
             same = roster and was and (roster.turn, roster.handover) == (was.turn, was.handover)
-            if not (same and state.raylet and other.head):
+            is_overtaken = other.record and was and other.record.roster.turn > was.turn
+            if is_overtaken or not (same and state.raylet and other.head):
                 return True
             if not (left := list(await waiting_for(provider, live.other, door))):
                 return True

@@ -44,7 +44,7 @@ def sort_out(work: Iterable[Work], applications: Sequence[Application]) -> OldWo
         if each.kind == "application" and each.id not in names:
             unmovable.append(each)
         elif not each.application:
-            (unmovable if each.detached else awaited).append(each)
+            (awaited if each.kind == "job" else unmovable).append(each)
     return OldWork(tuple(awaited), tuple(unmovable), moving)
 
 

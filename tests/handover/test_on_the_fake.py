@@ -1,0 +1,448 @@
+"""Handovers on the fake. tests/workloads has them on real Ray, under load."""
+
+import asyncio
+import contextlib
+import math
+
+import pytest
+
+from raycluster_sdk import (
+    ApplyError,
+    Cluster,
+    ClusterConfig,
+    ConflictError,
+    DisruptionError,
+    FakeProvider,
+    NotRunningError,
+    Plan,
+    Updater,
+)
+from tests.support.clusters import changed, counted, hosts, kinds, node_ids
+from tests.support.drivers import intercept
+
+pytestmark = pytest.mark.usefixtures("virtual_time")
+
+HANDOVER = {"update": {"strategy": "handover"}}
+NEW = {"env": {"VERSION": "2"}}
+
+
+def pooled(size=3, **keys):
+    provider = {"type": "pool", "hosts": [f"p{n}" for n in range(size)]}
+    return ClusterConfig.from_dict(
+        {"cluster_name": "demo", "provider": provider, "min_workers": 2, **keys}
+    )
+
+
+def on_slurm(**keys):
+    provider = {"type": "slurm", "login": "login"}
+    return ClusterConfig.from_dict(
+        {"cluster_name": "demo", "provider": provider, "min_workers": 2, **keys}
+    )
+
+
+def in_containers(**keys):
+    return hosts(docker={"image": "app:1"}, **keys)
+
+
+def serving(replicas=2):
+    """Each worker has room for one replica, and the head for none."""
+    model = {"name": "Model", "num_replicas": replicas, "ray_actor_options": {"num_cpus": 4}}
+    application = {"name": "api", "import_path": "app:main", "deployments": [model]}
+    return {
+        "serve": {"config": {"applications": [application]}},
+        "ray": {"head_start_params": {"num-cpus": 0}},
+        **HANDOVER,
+    }
+
+
+everywhere = pytest.mark.parametrize("make", [hosts, in_containers, counted, pooled, on_slurm])
+
+
+@contextlib.contextmanager
+def under_load(fake):
+    """A request before each call to a node, and each must be answered."""
+    answers, begin = [], fake._faults.begin
+
+    async def ask_first(*arguments):
+        answers.append(fake.request())
+        await begin(*arguments)
+
+    fake._faults.begin = ask_first
+    try:
+        yield answers
+    finally:
+        fake._faults.begin = begin
+    assert answers
+    assert [each for each in answers if set(each.values()) != {200}] == []
+
+
+def heads(fake):
+    return [each for each in fake._world.nodes() if each.head]
+
+
+def sides(fake):
+    """The sides that have a record anywhere."""
+    return {"ab"[each.record.roster.turn % 2] for each in fake._world.nodes() if each.record}
+
+
+async def phase(cluster):
+    handover = (await cluster.status()).handover
+    return handover and str(handover.phase)
+
+
+async def in_the_background(cluster, config, **options):
+    task = asyncio.create_task(cluster.up(config, **options))
+    await asyncio.sleep(30)
+    assert not task.done(), task.result()
+    return task
+
+
+@everywhere
+async def test_a_job_ends_on_the_old_head_while_new_ones_go_to_the_new(
+    make, running, connect, fake
+):
+    fake.on_job("long", seconds=300, logs="old\n")
+    fake.on_job("short", logs="new\n")
+    old = make(**HANDOVER)
+    cluster, other = await running(old), connect(old)
+    job, before = await other.submit("long"), await node_ids(cluster)
+    plan = await cluster.plan(changed(old, **NEW))
+    assert (plan.killed_jobs, plan.at_risk, plan.loses_state) == ((), (), False)
+    assert f"Workers move once this has ended: job {job.id}" in str(plan)
+    assert Plan.from_json(plan.to_json()) == plan
+
+    task = await in_the_background(cluster, changed(old, **NEW))
+    status = await connect(old).status()
+    assert status.handover.old.workers == tuple(before)[1:]
+    assert (status.handover.new.running, status.handover.new.workers) == (True, ())
+    assert f"waiting for: job {job.id}" in str(status)
+    assert "Handover: moving" in str(await cluster.plan())
+    short = await other.submit("short")
+    first, second = (each.ray.submitted for each in heads(fake))
+    assert ([*first], [*second]) == ([job.id], [short.id])
+    assert [each.id for each in await cluster.jobs()] == [job.id, short.id]
+
+    assert (await job.wait()).ok
+    result = await task
+    assert (result.interrupted, set(result.succeeded)) == ((), set(before))
+    assert (await job.logs(), await (await cluster.job(job.id)).logs()) == ("old\n", "old\n")
+    assert (len(heads(fake)), sides(fake)) == (1, {"b"})
+    assert (await cluster.status()).ready
+    assert not await connect(cluster.config).plan()
+    await connect(old).down()
+    assert sides(fake) == set()
+
+
+@everywhere
+async def test_serve_answers_throughout_with_no_spare_capacity(make, running, fake):
+    cluster = await running(make(**serving()))
+    for version, side in enumerate("bab"):
+        with under_load(fake) as answers:
+            await cluster.up(changed(cluster.config, env={"VERSION": str(version)}))
+        assert {"a": 200, "b": 200} in answers
+        assert fake.request() == {side: 200}
+        (application,) = (await cluster.status()).applications
+        assert (application.running, sides(fake)) == (2, {side})
+        assert not await cluster.plan()
+
+
+async def test_a_new_ray_reaches_every_node(running, fake):
+    fake.publish_image("app:1", ray="2.57.0")
+    cluster = await running(in_containers(**serving()))
+    with under_load(fake):
+        await cluster.up(changed(cluster.config, docker={"image": "app:2"}))
+    assert {(x.image, x.ray_version) for x in (await cluster.status()).nodes} == {
+        ("app:2", "2.61.0")
+    }
+
+
+@pytest.mark.parametrize(
+    "config",
+    [hosts("abc", min_workers=2, **HANDOVER), pooled(4, **HANDOVER)],
+    ids=["listed", "pool"],
+)
+async def test_a_spare_machine_joins_the_new_head_at_once(config, running, fake):
+    fake.on_job("long", seconds=300)
+    cluster = await running(config)
+    await cluster.submit("long")
+    task = await in_the_background(cluster, changed(config, **NEW))
+    handover = (await cluster.status()).handover
+    assert (len(handover.old.workers), len(handover.new.workers)) == (2, 1)
+    await task
+    assert (
+        len(await node_ids(cluster))
+        == len(list(filter(lambda x: x.record, fake._world.nodes())))
+        == 3
+    )
+    assert not await cluster.plan()
+
+
+@everywhere
+async def test_replicas_that_never_start_leave_the_old_side_at_full_strength(make, running, fake):
+    old = make(**serving())
+    cluster = await running(old)
+
+    async def break_only_the_new(method, node, step, *arguments, **options):
+        if step.name == "start" and not node.spec.is_head:
+            fake.on_application("api", error="no such model" * (node.spec.side == "b"))
+        return await method(step, *arguments, **options)
+
+    intercept(fake, perform=break_only_the_new)
+    with under_load(fake), pytest.raises(ApplyError, match="no such model") as caught:
+        await cluster.up(changed(old, **NEW))
+    assert len(caught.value.rolled_back) == 2
+    (application,) = (await cluster.status()).applications
+    assert (application.running, fake.request(), sides(fake)) == (2, {"a": 200}, {"a"})
+    assert cluster.config == old
+    assert not await cluster.plan()
+
+
+@pytest.mark.parametrize("step", ["pull", "container", "start"])
+async def test_a_new_head_that_fails_changes_nothing_that_runs(step, running, fake):
+    old = in_containers(**serving())
+    cluster = await running(old)
+    before = await node_ids(cluster)
+    fake.fail("h", step)
+    with under_load(fake), pytest.raises(ApplyError, match="failed on h"):
+        await cluster.up(changed(old, docker={"image": "app:2"}))
+    assert (await node_ids(cluster), sides(fake)) == (before, {"a"})
+    assert not await cluster.plan(old)
+
+
+async def test_the_old_side_gets_its_files_back_without_their_source(running, fake, tmp_path):
+    (tmp_path / "app.py").write_text("good")
+    old = hosts(file_mounts={"/app": str(tmp_path)}, **serving())
+    cluster = await running(old)
+    (tmp_path / "app.py").write_text("bad")
+    fake.on_command("ready?", exit_code=1)
+    new = changed(old, **NEW, hooks={"health_check": ["ready?"]})
+    assert "old work on h sees the new ones" in str(await cluster.plan(new))
+    with under_load(fake), pytest.raises(ApplyError, match=r"ready\?"):
+        await cluster.up(new)
+    (tmp_path / "app.py").write_text("good")
+    assert not await cluster.plan(old)
+
+
+async def interrupted(fake, cluster, config, calls):
+    """Cancel `up` at a call to a node. False if it has finished before that."""
+    begin, count = fake._faults.begin, 0
+
+    async def counting(spec, host, call):
+        nonlocal count
+        count += call not in ("observe", "hold", "versions")
+        if count == calls:
+            task.cancel()
+            await asyncio.sleep(0)
+        await begin(spec, host, call)
+
+    fake._faults.begin = counting
+    task = asyncio.create_task(cluster.up(config))
+    await asyncio.wait([task])
+    fake._faults.begin = begin
+    return task.cancelled() or not task.result()
+
+
+@pytest.mark.parametrize("then", ["finish", "reverse", "third", "down"])
+@pytest.mark.parametrize("make", [hosts, counted])
+async def test_a_caller_may_die_anywhere(make, then):
+    old, phases = make(**serving()), set()
+    new = changed(old, **NEW)
+    wanted = {"finish": new, "reverse": old, "third": changed(old, env={"VERSION": "3"})}.get(then)
+    for calls in range(1, 1000, 1 if make is hosts else 3):
+        fake = FakeProvider()
+        async with Cluster(old, provider=fake) as first, Cluster(old, provider=fake) as second:
+            await first.up()
+            with under_load(fake):
+                if not await interrupted(fake, first, new, calls):
+                    break
+                phases.add(await phase(second))
+                if wanted:
+                    await second.up(wanted)
+            if wanted:
+                (application,) = (await second.status()).applications
+                assert (application.running, len(heads(fake)), len(sides(fake))) == (2, 1, 1), calls
+                assert not await second.plan(), calls
+            await second.down()
+            assert (sides(fake), heads(fake)) == (set(), []), calls
+            assert not any(host.doors for host in fake._world.hosts.values()), calls
+    assert phases == {None, "starting", "moving"}
+
+
+async def test_the_old_config_reverses_a_waiting_handover_and_spares_both_jobs(
+    running, connect, fake
+):
+    fake.on_job("long", seconds=300)
+    fake.on_job("shorter", seconds=120)
+    old = hosts(**HANDOVER)
+    cluster = await running(old)
+    before, first = await node_ids(cluster), await cluster.submit("long")
+    task = await in_the_background(cluster, changed(old, **NEW))
+    second = await cluster.submit("shorter")
+    back = await in_the_background(connect(old), changed(old, update={"strategy": "in_place"}))
+    with pytest.raises(ConflictError, match="reversed"):
+        await task
+    assert await phase(cluster) == "returning"
+    await back
+    assert ((await second.wait()).ok, str(await first.status())) == (True, "RUNNING")
+    assert (await node_ids(cluster), sides(fake), cluster.config) == (before, {"a"}, old)
+
+
+async def test_down_during_the_wait_ends_both_sides_for_good(running, connect, fake):
+    fake.on_job("long", seconds=math.inf)
+    old = pooled(**HANDOVER)
+    cluster = await running(old)
+    job = await cluster.submit("long")
+    task = await in_the_background(cluster, changed(old, **NEW))
+    with pytest.raises(DisruptionError, match=job.id):
+        await connect(old).down(if_idle=True)
+    assert [each.id for each in (await connect(old).down()).interrupted] == [job.id]
+    with pytest.raises(NotRunningError, match="taken down"):
+        await task
+    assert (sides(fake), [x.claim for x in fake._world.hosts.values() if x.claim]) == (set(), [])
+
+
+async def test_a_watch_and_scale_work_while_the_handover_waits(running, fake):
+    fake.on_job("long", seconds=300)
+    cluster = await running(counted(1, max_workers=3, **HANDOVER))
+    await cluster.submit("long")
+    async with cluster.watch():
+        task = await in_the_background(cluster, changed(cluster.config, **NEW))
+        await cluster.scale(2)
+        fake.crash("worker-1")
+        await asyncio.sleep(60)
+        handover = (await cluster.status()).handover
+        assert (handover.old.workers, handover.new.workers) == (("worker-0",), ("worker-1",))
+        with pytest.raises(ConflictError, match="yet to be handed over"):
+            await cluster.drain("worker-0")
+        await task
+    assert list(await node_ids(cluster)) == ["head", "worker-0", "worker-1"]
+
+
+async def test_an_open_request_keeps_the_old_side(running, fake):
+    cluster = await running(hosts(**serving()))
+    fake.request(seconds=300)
+    task = await in_the_background(cluster, changed(cluster.config, **NEW))
+    handover = (await cluster.status()).handover
+    assert (handover.waiting_for, handover.new.traffic) == (("1 open request",), 100)
+    await task
+    assert len(heads(fake)) == 1
+
+
+async def test_wait_for_idle_bounds_the_wait(running, fake):
+    fake.on_job("long", seconds=math.inf)
+    cluster = await running(hosts(**HANDOVER))
+    job, new = await cluster.submit("long"), changed(cluster.config, **NEW)
+    with pytest.raises(DisruptionError, match="wait_for_idle has run out"):
+        await cluster.up(new, wait_for_idle=60)
+    assert (await phase(cluster), str(await job.status())) == ("moving", "RUNNING")
+    result = await cluster.up(wait_for_idle=60, force=True)
+    assert ([each.id for each in result.interrupted], await phase(cluster)) == ([job.id], None)
+
+
+@pytest.mark.parametrize("what", ["serve.run", "actor", "one replica"])
+async def test_what_cannot_move_needs_force(what, running, fake):
+    cluster = await running(
+        hosts("a", **serving(1)) if what == "one replica" else hosts(**HANDOVER)
+    )
+    if what == "serve.run":
+        fake.deploy("by-hand", 1)
+    elif what == "actor":
+        fake.place_work("a", "actor")
+    before, new = await node_ids(cluster), changed(cluster.config, **NEW)
+    plan = await cluster.plan(new)
+    assert len(plan.killed_jobs) == 1
+    with pytest.raises(DisruptionError, match="cannot move"):
+        await cluster.up(new)
+    assert (await node_ids(cluster), sides(fake)) == (before, {"a"})
+    await cluster.apply(plan, force=True)
+    assert sides(fake) == {"b"}
+    assert not await cluster.plan()
+
+
+@pytest.mark.parametrize(
+    ("keys", "why"),
+    [
+        ({"head_start_ray_commands": ["ray stop", "ray start --head"]}, "`ray stop`"),
+        ({"ray": {"port_range": "30000-30039"}}, "too few ports"),
+        ({"env": {"RAY_REDIS_ADDRESS": "redis:6379"}}, "share Ray's state in Redis"),
+    ],
+)
+async def test_what_cannot_work_is_refused_whatever_the_force(keys, why, running, fake):
+    fake.on_job("long", seconds=math.inf)
+    cluster = await running(hosts(**keys, **HANDOVER))
+    await cluster.submit("long")
+    with pytest.raises(ConflictError, match=why):
+        await cluster.up(changed(cluster.config, **NEW), force=True)
+    assert sides(fake) == {"a"}
+
+
+@pytest.mark.parametrize(
+    "ray",
+    [
+        {},
+        {"port_range": "30000-30199"},
+        {"port": 7000, "head_start_params": {"node-manager-port": 7001}},
+    ],
+)
+async def test_two_heads_share_no_port_and_no_gpu(ray, running, fake):
+    fake.on_job("long", seconds=120)
+    cluster = await running(changed(hosts(ray=ray, **HANDOVER), head={"resources": {"GPU": 1}}))
+    for version in "23":
+        await cluster.submit("long")
+        task = await in_the_background(cluster, changed(cluster.config, env={"V": version}))
+        one, other = (
+            {*ports.values(), *range(ports["min_worker"], ports["max_worker"])}
+            for ports in (each.record.ports for each in heads(fake))
+        )
+        assert not one & other
+        assert "port_range" not in ray or one | other <= {*range(30000, 30200)}
+        assert "GPU" not in (await cluster.status()).resources
+        await task
+        assert (await cluster.status()).resources["GPU"] == 1
+
+
+async def test_hooks_and_commands_run_once_and_at_their_time(running, fake):
+    keys = {"setup_commands": ["setup"], "hooks": {"on_ready": ["ready"]}}
+    cluster = await running(hosts(**keys, **HANDOVER))
+    await cluster.up(changed(cluster.config, head={"labels": {"a": "b"}}))
+    done = [(x.node, str(x.step)) for x in fake.calls if x.step in ("setup", "start", "on_ready")]
+    assert done == [("h", "start"), ("a", "start"), ("b", "start"), ("h", "on_ready")]
+
+
+async def test_a_cordoned_or_silent_worker_holds_up_nothing(running, fake):
+    cluster = await running(hosts("abc", **HANDOVER))
+    await cluster.drain("a")
+    fake.outage("b")
+    with pytest.raises(ApplyError, match="failed on b"):
+        await cluster.up(changed(cluster.config, **NEW))
+    assert (list(await node_ids(cluster)), len(heads(fake))) == (["h", "c"], 1)
+    fake.heal()
+    await cluster.uncordon("a")
+    await cluster.up()
+    assert (len(await node_ids(cluster)), sides(fake)) == (4, {"b"})
+
+
+async def test_the_memory_and_the_token_move_too(running, fake):
+    cluster = await running(hosts(**HANDOVER))
+    token = await cluster.auth_token()
+    await cluster.up(changed(cluster.config, **NEW))
+    async with await Cluster.attach("a", provider=fake) as attached:
+        assert (attached.config.env, await attached.auth_token()) == (NEW["env"], token)
+        assert not await attached.plan()
+        said = [each.summary for each in await attached.history()]
+    assert len(said) == len(set(said))
+    assert "handover: finished" in said
+
+
+async def test_the_updater_hands_over_and_in_place_points_to_it(fake):
+    fake.on_job("long", seconds=120)
+    old = hosts()
+    async with Updater(fake) as updater, Cluster(old, provider=fake) as cluster:
+        await updater.up(old)
+        job = await cluster.submit("long")
+        with pytest.raises(DisruptionError, match="strategy: handover"):
+            await updater.up(changed(old, **NEW))
+        plan = await updater.plan(changed(old, **NEW, **HANDOVER))
+        assert kinds(plan) == dict.fromkeys("hab", "restart")
+        assert (await updater.apply(plan)).plan == plan
+        assert (await job.wait()).ok
