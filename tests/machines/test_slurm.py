@@ -72,7 +72,10 @@ async def test_a_time_over_the_partitions_limit_is_refused_before_a_job_ends(slu
         await cluster.up()
     assert "partition main allows" in str(await cluster.check())
     assert slurm.jobs() == jobs
-    for options in ({"time": 120}, {"time": "9-0", "partition": "urgent"}):
+    for options in (
+        {"time": 120},
+        *({"time": "9-0", "partition": x} for x in ("urgent", "main,urgent")),
+    ):
         assert await client(slurm.config(0, options)).plan()
 
 

@@ -93,6 +93,7 @@ async def test_a_start_that_is_cut_off_shows_rays_logs(rack, host):
             "/var/tmp/far-too-long-for-a-socket",
             True,
         ),
+        ({"activate": "export SLURM_JOB_ID=7 TMPDIR=/var/tmp/7"}, "/var/tmp/7", True),
         ({"env": {"RAY_TMPDIR": "/var/tmp/a $b"}}, "/var/tmp/a $b", True),
     ],
 )
