@@ -27,7 +27,7 @@ from raycluster_sdk.model.service import Launcher
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.node import haproxy, services
 from raycluster_sdk.node.connections import Connections
-from raycluster_sdk.node.door_container import DoorContainer
+from raycluster_sdk.node.door_container import CONTROL, LISTENS, DoorContainer
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.place import Place
 from raycluster_sdk.node.routes import Routes
@@ -71,7 +71,12 @@ class RealDoor:
 
     async def state(self) -> DoorState | None:
         found = await self._find()
-        if found is None or found.address is None:
+        if found is None:
+            kept = haproxy.decode(await (await self._container()).report(), self._head.name)
+            if kept is None:
+                return None
+            return DoorState(address=kept[0], running=False, backends=tuple(filter(None, kept[1])))
+        if found.address is None:
             return None
         slots, running = found.slots, False
         with contextlib.suppress(UnreachableError, TimeoutError):
@@ -97,17 +102,18 @@ class RealDoor:
     async def open(
         self, wanted: FrontDoor, launcher: Launcher, backends: Sequence[Backend]
     ) -> None:
-        address = listens = wanted.host, wanted.port
+        address = wanted.host, wanted.port
+        program = haproxy.program(address)
         if self._place.host is None:
             await (await self._container()).provide(self._head, wanted)
-            listens, launcher = ("0.0.0.0", wanted.port), Launcher.PROCESS
+            program, launcher = haproxy.program(LISTENS, CONTROL), Launcher.PROCESS
         found = await self._find()
         assert found is not None
         slots = haproxy.place(found.slots, backends)
         await _store(found, found.address or address, slots)
         if not found.has_program:
             await self._send_program(found)
-        await services.install(found.shell, wanted.name, haproxy.program(listens), launcher)
+        await services.install(found.shell, wanted.name, program, launcher)
         await _store(found, address, slots)
         await self._enforce(await self._require(), slots)
 
@@ -149,7 +155,7 @@ class RealDoor:
             return _ANY_ADDRESS.get(host, host), port
         state = attrs.evolve(head.state, container=await box.find())
         door = attrs.evolve(head, spec=door_spec(head.spec), state=state)
-        return await self._routes.forward(door, ("127.0.0.1", port), 0)
+        return await self._routes.forward(door, ("127.0.0.1", LISTENS[1]), 0)
 
     async def remove(self) -> None:
         if self._place.host is None:
@@ -233,7 +239,8 @@ async def _store(found: _Found, address: Target, slots: haproxy.Slots) -> None:
 async def _tell(found: _Found, commands: str) -> str:
     # The path of a socket must be short, which that of the folder need not be.
     reply, path = bytearray(), f"/proc/{found.pid}/cwd/socket"
-    await _exchange(found.shell, path, f"{commands}\n", reply, _SOCKET_TIMEOUT_S)
+    control = CONTROL if found.shell.in_container else path
+    await _exchange(found.shell, control, f"{commands}\n", reply, _SOCKET_TIMEOUT_S)
     return reply.decode(errors="replace")
 
 

@@ -15,10 +15,13 @@ from raycluster_sdk.node.cluster_network import ClusterNetwork
 from raycluster_sdk.node.node_shell import NodeShell, container_folder
 from raycluster_sdk.runners.container import ContainerRunner
 from raycluster_sdk.runners.engine import objects
+from raycluster_sdk.runners.engine.archives import read_file
 from raycluster_sdk.runners.engine.client import Engine, EngineRefusal
 
 # A digest of what the container was made for. It has no node's labels, since it is no node.
 _LABEL = "raycluster.door"
+# Where the door listens in there, and takes commands. bash alone cannot reach a Unix socket.
+LISTENS, CONTROL = ("0.0.0.0", 8000), ("127.0.0.1", 8001)
 _NOBODY = "65534:65534"
 
 
@@ -48,6 +51,11 @@ class DoorContainer:
             return None
         runner = ContainerRunner(self.engine, found.id, self.spec.name)
         return NodeShell(self.spec, runner, ContainerRunner(self.engine, found.id, "door", "0:0"))
+
+    async def report(self) -> str:
+        """What the door has kept of its backends, also while the container is stopped."""
+        found, path = await self.find(), f"{container_folder(self.spec)}/services/door/report"
+        return ((found and await read_file(self.engine, found.id, path)) or b"").decode()
 
     async def provide(self, head: Node, wanted: FrontDoor) -> None:
         """Make it run. An engine publishes ports only for a new container."""
@@ -80,7 +88,7 @@ class DoorContainer:
             await objects.delete_container(self.engine, found["Id"], anonymous_volumes=True)
 
     def _body(self, image: str, wanted: FrontDoor) -> dict[str, Any]:
-        port, keep = f"{wanted.port}/tcp", f"{container_folder(self.spec)}/services/door/keep"
+        port, keep = f"{LISTENS[1]}/tcp", f"{container_folder(self.spec)}/services/door/keep"
         host = "127.0.0.1" if wanted.host == "localhost" else wanted.host
         published = {port: [{"HostIp": host, "HostPort": str(wanted.port)}]}
         main = f"trap exit TERM; bash --norc {keep} 2>/dev/null & sleep infinity & wait"

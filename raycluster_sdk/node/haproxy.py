@@ -30,7 +30,7 @@ _ARCHITECTURES = ("x86_64", "aarch64")
 _NOWHERE = ("127.0.0.1", 9)
 _CONFIG = """\
 global
-    stats socket unix@socket mode 600 level admin
+    stats socket {control} level admin
     # With SO_REUSEPORT, a Serve proxy on the same port would get half of the requests unnoticed.
     noreuseport
     fd-hard-limit 131072
@@ -62,11 +62,15 @@ frontend door
 """
 
 
-def program(address: Target) -> Program:
-    """Its files `backends.cfg` and `report`, and the folder `haproxy-ARCHITECTURE`, come first."""
+def program(address: Target, control: Target | None = None) -> Program:
+    """Its files `backends.cfg` and `report`, and the folder `haproxy-ARCHITECTURE`, come first.
+
+    It takes commands at `control`, or else at the Unix socket `socket` in its folder.
+    """
+    socket = join_address(*control) if control else "unix@socket mode 600"
     return Program(
         run='exec "haproxy-$HOSTTYPE/haproxy" -W -db -f door.cfg -f backends.cfg',
-        files={"door.cfg": _CONFIG.format(address=join_address(*address))},
+        files={"door.cfg": _CONFIG.format(address=join_address(*address), control=socket)},
         verify='"../haproxy-$HOSTTYPE/haproxy" -q -c -f door.cfg -f ../backends.cfg',
         reload='echo Loading anew >>log && kill -USR2 "$pid"',
         check="grep -aoE 'Loading (anew|success|failure)' log | tail -n 1 | grep -q success",

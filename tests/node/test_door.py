@@ -3,18 +3,20 @@
 import asyncio
 import collections
 import shlex
+import socket
 
 import aiohttp
 import attrs
 import pytest
 
-from raycluster_sdk import CommandError, LocalProvider
+from raycluster_sdk import CommandError, DockerProvider, LocalProvider
 from raycluster_sdk.model.door import Backend, FrontDoor
 from raycluster_sdk.model.service import Launcher
-from raycluster_sdk.model.state import Head, Node, NodeState
+from raycluster_sdk.model.state import Container, Head, Node, NodeState
+from raycluster_sdk.node.connections import Connections
 from raycluster_sdk.updater.decide.resolve import Layout
 from tests.support.clusters import eventually
-from tests.support.real import leftovers
+from tests.support.real import leftovers, local_docker, on_engine
 
 SERVERS = """
 import os, threading, time
@@ -118,3 +120,43 @@ async def test_weights_change_under_open_connections_and_outlast_the_process(doo
     await asyncio.sleep(0.2)
     assert host.run("find ~/.local -type f") == ""
     assert [each for each in leftovers(host) if "door" in each] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("internal", [True, False])
+async def test_without_a_host_it_has_a_container_that_needs_only_bash(internal, images):
+    config = on_engine(images, "door", internal=internal)
+    state = NodeState(container=Container(id="", image_id=images.nonroot, running=False))
+    head = Node(Layout(config).spec("head"), state, Head())
+    connections, provider = Connections(), DockerProvider()
+    network, door = await connections.place(head).network(), provider.driver(head).door()
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+
+    async def status():
+        url = "http://{}:{}".format(*await door.forward())
+        async with aiohttp.ClientSession() as session, session.get(url) as reply:
+            return reply.status
+
+    async def runs():
+        return (await door.state()).running
+
+    await provider.open()
+    try:
+        await network.join(head.spec)
+        await door.open(FrontDoor(host="127.0.0.1", port=port), Launcher.PROCESS, [B])
+        assert await status() == 503
+        assert ((await door.forward())[1] == port) is not internal
+        await door.set_backends(weighted(0, 7))
+        name = local_docker(f"stop $(docker ps -q --filter name={config.cluster_name})")
+        stopped = await door.state()
+        assert (stopped.running, set(stopped.backends)) == (False, set(weighted(0, 7)))
+        local_docker(f"start {name}")
+        await eventually(runs)
+        assert set((await door.state()).backends) == set(weighted(0, 7))
+    finally:
+        await door.remove()
+        await network.remove_if_unused()
+        await provider.close()
+        await connections.close()
+    assert local_docker(f"ps -aq --filter name={config.cluster_name}") == ""
