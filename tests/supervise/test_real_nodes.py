@@ -274,3 +274,21 @@ async def test_a_caller_that_dies_during_the_setup_leaks_no_slurm_job():
             await asyncio.sleep(10)
             assert len(slurm.jobs()) == 2
         await eventually(lambda: not slurm.jobs())
+
+
+@pytest.mark.sshd
+@pytest.mark.slow
+async def test_a_jobs_log_and_the_history_outlast_the_slurm_jobs():
+    with Rack(2, shared_home=True) as rack, Slurm(rack) as slurm:
+        config = slurm.config(0, {"mem": "3G"}, supervise={"max_hours": 1})
+        async with taken_down(config) as cluster:
+            await cluster.up()
+            await (await cluster.submit("echo loss 0.1; exit 3", job_id="friday")).wait()
+            await cluster.up(changed(config, supervise={"max_hours": 0.001}))
+            await eventually(lambda: not slurm.jobs())
+            assert (await cluster.history())[-1].operation == "end"
+            await cluster.up(config)
+            job = await cluster.job("friday")
+            assert ((await job.wait()).exit_code, "loss 0.1" in await job.logs()) == (3, True)
+            assert [each.operation for each in await cluster.history()] == ["up", "up", "end", "up"]
+        assert not slurm.run("ls -d ~/.local/state/* 2>/dev/null; :")
