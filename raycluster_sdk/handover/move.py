@@ -92,14 +92,15 @@ class Move:
             await self._accept(diff)
         if not (phase or begins):
             return False
+        if phase is STARTING and not (begins and await self._can_go_on(live)):
+            await self._go_back("its config is no longer wanted")
+            return True
+        both_dead = not (live.running_head() or _other_runs(live))
         if begins:
             self._begun += 1
             async with self._undoing_failures():
                 await self._begin(diff)
-        elif phase is STARTING:
-            await self._go_back("its config is no longer wanted")
-            return True
-        elif not (is_set_up_for(diff) or await self._turn_round(live)):
+        elif not (is_set_up_for(diff) or both_dead or await self._turn_round(live)):
             await self._go_back("another config came")
             return True
         operation.on_accept()
@@ -146,12 +147,19 @@ class Move:
         await sides.make_live(side, MOVING, "handover: the new head takes the jobs")
         self._tell(old, "the new head runs, and takes all new jobs")
 
+    async def _can_go_on(self, live: Snapshot) -> bool:
+        """Whether the new head that an earlier call began, if it runs, is for this config."""
+        return not _other_runs(live) or is_set_up_for(await self._diff_of_other(live))
+
+    async def _diff_of_other(self, live: Snapshot) -> Diff:
+        return await self._sides.operation.on(other_side(live.layout.side)).diff(self.intent)
+
     async def _turn_round(self, live: Snapshot) -> bool:
         """Make the other side the live one, if it was set up for this config."""
         sides = self._sides
-        if live.other is None or live.handover is None:
+        if live.handover is None or not _other_runs(live):
             return False
-        diff = await sides.operation.on(live.other.layout.side).diff(self.intent)
+        diff = await self._diff_of_other(live)
         if not is_set_up_for(diff):
             return False
         phase = MOVING if live.handover.phase is RETURNING else RETURNING
@@ -163,16 +171,20 @@ class Move:
         return True
 
     async def _go_back(self, why: str) -> None:
-        """Bring the old side back as it was, whatever the caller's config and files are now."""
+        """Bring the old side back as it was, whatever the caller's config and files are now.
+
+        Once its head has stopped, it is the new side that is left.
+        """
         sides = self._sides
         live = await sides.operation.look(Look())
         if live.handover is None:
             return
-        self._tell(live, f"the handover is undone, since {why}")
+        if live.handover.phase is not MOVING or _other_runs(live):
+            self._tell(live, f"the handover is undone, since {why}")
         summary = "handover: undone"
         if live.handover.phase is STARTING:
             await sides.mark(live.layout.side, RETURNING, summary)
-        elif live.handover.phase is MOVING and live.other:
+        elif live.handover.phase is MOVING and _other_runs(live):
             live = from_the_other_side(live)
             await sides.make_live(live.layout.side, RETURNING, summary)
         operation = await sides.as_it_was(live)
@@ -189,7 +201,7 @@ class Move:
             head = live.layout.head
             can_go_back = live.handover and (
                 live.handover.phase is STARTING
-                or (live.handover.phase is MOVING and live.other and live.other.running_head())
+                or (live.handover.phase is MOVING and _other_runs(live))
             )
             # A link that has dropped says nothing about the new side.
             if not can_go_back or isinstance(error, UnreachableError):
@@ -295,3 +307,7 @@ class Move:
 
     def _tell(self, live: Snapshot, message: str) -> None:
         self._sides.operation.notice(live, message)
+
+
+def _other_runs(live: Snapshot) -> bool:
+    return live.other is not None and live.other.running_head() is not None

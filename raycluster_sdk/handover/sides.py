@@ -22,7 +22,7 @@ from raycluster_sdk.node import steps
 from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.intent import Intent, Leave, Look, Retire, Rollback
-from raycluster_sdk.updater.decide.sides import restarts_head
+from raycluster_sdk.updater.decide.sides import is_set_up_for, restarts_head
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.memory.jobs import keep_jobs
 from raycluster_sdk.updater.memory.keepers import applied_config
@@ -58,8 +58,7 @@ class Sides:
 
     async def change(self, operation: Operation, intent: Intent) -> None:
         diff = await operation.diff(intent)
-        handover = diff.snapshot.handover
-        if restarts_head(diff) and not (handover and handover.phase is HandoverPhase.STARTING):
+        if restarts_head(diff) and not is_set_up_for(diff):
             # A source has changed since this side's head was started.
             raise HandoverNeeded
         if diff.plan.actions:

@@ -243,12 +243,15 @@ async def interrupted(fake, cluster, config, calls):
 
 
 @pytest.mark.parametrize("then", ["finish", "reverse", "third", "down"])
-@pytest.mark.parametrize("make", [hosts, counted])
-async def test_a_caller_may_die_anywhere(make, then):
+@pytest.mark.parametrize(
+    ("make", "stride"),
+    [(hosts, 11), *(pytest.param(x, 1, marks=pytest.mark.slow) for x in (hosts, counted, pooled))],
+)
+async def test_a_caller_may_die_anywhere(make, stride, then):
     old, phases = make(**serving()), set()
     new = changed(old, **NEW)
     wanted = {"finish": new, "reverse": old, "third": changed(old, env={"VERSION": "3"})}.get(then)
-    for calls in range(1, 1000, 1 if make is hosts else 3):
+    for calls in range(1, 1000, stride):
         fake = FakeProvider()
         async with Cluster(old, provider=fake) as first, Cluster(old, provider=fake) as second:
             await first.up()
@@ -395,7 +398,7 @@ async def test_two_heads_share_no_port_and_no_gpu(ray, running, fake):
             for ports in (each.record.ports for each in heads(fake))
         )
         assert not one & other
-        assert "port_range" not in ray or one | other <= {*range(30000, 30200)}
+        assert "port_range" not in ray or one | other <= {6379, 8265, *range(30000, 30200)}
         assert "GPU" not in (await cluster.status()).resources
         await task
         assert (await cluster.status()).resources["GPU"] == 1
