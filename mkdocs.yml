@@ -62,6 +62,7 @@ nav:
       - scheduler.md
   - Change a running cluster:
       - rollouts.md
+      - handover.md
       - images.md
       - scaling.md
       - operating.md
