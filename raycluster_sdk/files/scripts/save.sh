@@ -9,8 +9,8 @@ for mount in "$ledger"/mount-*; do
     continue
   copy=$saved.part/${mount##*/}
   cp -a -- "$mount" "$copy"
-  base64 -d <<<"${coming[$target]}" | comm -z23 "$mount/held/facts" - | names | stamps | names \
-    >"$copy/changing"
+  base64 -d <<<"${coming[$target]}" | sort -z | comm -z23 "$mount/held/facts" - | names |
+    stamps | names >"$copy/changing"
   tar -c --null --no-recursion -f "$copy/files.tar" -T "$copy/changing"
 done
 mv -T -- "$saved.part" "$saved"
