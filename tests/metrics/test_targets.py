@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from raycluster_sdk import NotRunningError
+from raycluster_sdk import ClusterConfig, NotRunningError
 from tests.support.clusters import changed, counted, hosts
 
 
@@ -76,3 +76,25 @@ async def test_a_cluster_that_is_down_says_so(connect, tmp_path):
     for call in (cluster.prometheus_config(), cluster.download_dashboards(tmp_path)):
         with pytest.raises(NotRunningError, match="call up"):
             await call
+
+
+async def test_a_node_whose_machine_is_gone_has_a_target_that_leads_nowhere(running, fake):
+    keys = {"cluster_name": "demo", "provider": {"type": "slurm"}, "min_workers": 1}
+    cluster = await running(ClusterConfig.from_dict(keys))
+    fake.preempt("worker-0")
+    (target,) = (await scraped(cluster))[1]["worker-0"]
+    assert target.startswith("worker-0.invalid:")
+
+
+async def test_after_a_handover_the_targets_are_the_new_sides(running, fake):
+    cluster = await running(hosts(update={"strategy": "handover"}))
+    _, before = await scraped(cluster)
+    await cluster.up(changed(cluster.config, env={"A": "new"}))
+    _, after = await scraped(cluster)
+    assert set(after["h"]).isdisjoint(before["h"])
+    records = {
+        name: state.record for name, state in (await cluster._handle.snapshot()).states.items()
+    }
+    assert {name: targets[0] for name, targets in after.items()} == {
+        name: f"{record.address}:{record.ports['metrics']}" for name, record in records.items()
+    }
