@@ -168,3 +168,18 @@ async def test_a_cordoned_worker_counts_when_scaling_down(running, cordoned):
     await cluster.uncordon(cordoned)
     await cluster.up()
     assert len(await node_ids(cluster)) == 3
+
+
+async def test_uncordon_with_another_head_in_its_config_changes_nothing(running, connect):
+    cluster = await running(hosts("ab"))
+    with pytest.raises(NotRunningError, match="the head of cluster demo is h"):
+        await connect(hosts("hb", head="a")).uncordon("h")
+    await cluster.drain("a")
+
+
+async def test_a_caller_that_lists_one_free_host_takes_the_whole_cluster_down(
+    running, connect, fake
+):
+    await running(pool("abcd", workers=2))
+    await (await anew(connect, fake, pool("d", workers=0))).down()
+    assert not any(x.claim or x.pool_notes for x in fake._world.hosts.values())

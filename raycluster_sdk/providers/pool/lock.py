@@ -25,7 +25,8 @@ class PoolLock:
         self._copies: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
         self._lost = asyncio.Event()
         self._is_released = False
-        self._reached: set[str] = set()
+        # By name, the hosts that have answered since the lock was asked for.
+        self.reached: dict[str, Login] = {}
         # Why a copy was last not to be had.
         self.failure = ""
         # The machine of the cluster's head. The lock is lost with the copy there.
@@ -38,16 +39,12 @@ class PoolLock:
     def covers(self, host: HostState) -> bool:
         return host.machine in self._copies and self._copies[host.machine][1].is_set()
 
-    def has_reached(self, host: str) -> bool:
-        """Whether a host of this name has answered since the lock was asked for."""
-        return host in self._reached
-
     async def take(self, hosts: Collection[HostState]) -> dict[str, RayClusterError]:
         """Extend it to these hosts. Return, by machine, why one of them must not be used."""
         refused: dict[str, RayClusterError] = {}
 
         async def take(host: HostState) -> None:
-            self._reached.add(host.name)
+            self.reached[host.name] = host.login
             try:
                 await self._take(host)
             except (ClusterBusyError, UnreachableError, CommandError) as error:

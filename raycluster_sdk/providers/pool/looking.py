@@ -41,6 +41,10 @@ class Lookout:
             raise ConfigError("PoolProvider needs provider.hosts")
         logins = {host_name(login): login for login in listed_hosts(config)}
         listed, began = frozenset(logins), now()
+        # A host that is given back during a change must still hear how that ends.
+        logins |= (
+            {name: x for name, x in lock.reached.items() if name not in listed} if lock else {}
+        )
         remembered = self.remembered[config.cluster_name]
         found: dict[str, HostState] = {}
         silent: dict[str, str] = {}

@@ -127,14 +127,14 @@ class Pool:
         if host := placement.ours.get(spec.name):
             await self._reach(host.login, config.auth).swap_claim(host.token)
             dealings.left.add(name)
-        elif name in placement.silent and dealings.lock and dealings.lock.has_reached(name):
+        elif name in placement.silent and dealings.lock and name in dealings.lock.reached:
             # It has gone in the middle of a change, so nobody has asked to give it up.
             raise UnreachableError(spec.name, placement.silent[name])
         elif name in placement.silent and role_of(spec.name) == HEAD:
             forgetting = frozenset([name])
         dealings.leaving.add(name)
         try:
-            await self._write_places(config, forgetting)
+            await self._write_places(config, forgetting, leaving=name)
         finally:
             dealings.leaving.discard(name)
 
@@ -219,12 +219,14 @@ class Pool:
         await gather(*map(give_back, hosts))
 
     async def _write_places(
-        self, config: ClusterConfig, forgetting: frozenset[str] | None = None
+        self, config: ClusterConfig, forgetting: frozenset[str] | None = None, *, leaving: str = ""
     ) -> None:
-        """Bring the notes and claims up to date. Concurrent calls share their looks."""
+        """Bring the notes and claims up to date. One write serves all hosts that are `leaving`."""
         dealings, surveys = self._dealings[config.cluster_name], self._surveys.of(config)
         await surveys.get()
         async with dealings.turn:
+            if leaving and leaving not in dealings.leaving and not forgetting:
+                return
             placement = attrs.evolve(
                 (await surveys.get(max_age=SILENT_S)).placement,
                 given_up=frozenset(dealings.leaving),
@@ -232,6 +234,7 @@ class Pool:
             )
             await self._write(config, placement, placement.next_note())
             self._lookout.remembered[config.cluster_name] = placement.places
+            dealings.leaving -= placement.given_up - set(map(host_name, placement.places.values()))
 
     async def _write(self, config: ClusterConfig, placement: Placement, note: Note | None) -> None:
         """A host that misses this is told at the next change."""

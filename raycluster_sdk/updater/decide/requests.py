@@ -9,7 +9,7 @@ from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import ActionKind
 from raycluster_sdk.updater.decide.intent import Converge, Intent
 from raycluster_sdk.updater.decide.select import Selection
-from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.decide.snapshot import Snapshot, where_head_is
 
 _MOST_NAMES = 20
 
@@ -41,6 +41,8 @@ def check_worker(snapshot: Snapshot, name: str, verb: str) -> None:
         raise ConfigError(f"cannot {verb} the head, which the cluster cannot do without{advice}")
     if snapshot.roster is None:
         raise NotRunningError(f"cluster {layout.config.cluster_name} is not running; call up()")
+    if snapshot.roster.head != layout.head:
+        raise NotRunningError(where_head_is(layout, snapshot.roster))
     if name not in workers and name not in snapshot.cordoned:
         raise ConfigError(f"cannot {verb} {name!r}: {_no_such('worker', sorted(workers))}")
 
