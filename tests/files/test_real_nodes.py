@@ -21,7 +21,10 @@ from tests.files.helpers import Node, odd_tree, snapshot, write
 @pytest.fixture
 async def hosts(rack):
     config, pool, home = rack.config(workers=[1]), SshPool(), Path("/home", rack.user)
-    yield [Node(home, home / "state", pool.runner(each, config.auth)) for each in logins(config)]
+    nodes = [Node(home, home / "state", pool.runner(each, config.auth)) for each in logins(config)]
+    for node in nodes:
+        node.kept_dir = home / "kept"
+    yield nodes
     await pool.close()
 
 
@@ -34,6 +37,7 @@ async def test_over_ssh(rack, hosts, tmp_path):
     rack[0].run("echo edited >app/run.sh")
     assert (await first.check())["~/app"].drifted == ("run.sh",)
     assert await first.sync({"~/app": source}) == len("#!/bin/sh")
+    assert rack[0].run(f"cat {first.kept[0].location}/run.sh") == "edited\n"
 
     await second.copy_from(first, ["app"])
     await download(second.site, "app", tmp_path / "back", excludes=["no-such-name"])
