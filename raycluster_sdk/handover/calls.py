@@ -116,7 +116,7 @@ def _result(move: Move, seconds: float) -> ApplyResult:
         plan=move.plan,
         succeeded=tuple(name for name in done if name not in last.failed),
         failed=last.failed,
-        interrupted=tuple(dict.fromkeys(x for each in results for x in each.interrupted)),
+        interrupted=move.tally.interrupted(),
         timings=tuple(timings),
         seconds=seconds,
         deleted=tuple(dict.fromkeys(x for each in results for x in each.deleted)),

@@ -265,6 +265,7 @@ class Move:
                 f"the work of the head that is to end cannot be listed ({error.reason}), so it was"
                 " left running. Call again, or end it with force=True"
             ) from None
+        self.tally.applications.update(each.name for each in work.moving)
         if work.awaited and not (self.is_out_of_time and self.consent.force):
             raise MustWait(live)
         check_unmovable(self.consent, work.unmovable)

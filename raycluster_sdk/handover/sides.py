@@ -15,6 +15,7 @@ from raycluster_sdk.model.handover import Handover, HandoverPhase
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.memory import encode_line
 from raycluster_sdk.model.names import Side
+from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.tree import Tree
@@ -36,6 +37,14 @@ class Tally:
 
     results: list[ApplyResult | ApplyError] = attrs.field(factory=list)
     kept: list[Kept] = attrs.field(factory=list)
+    # Those of `serve.config`, which are no loss when their old side ends.
+    applications: set[str] = attrs.field(factory=set)
+
+    def interrupted(self) -> tuple[Work, ...]:
+        """Objects count only beside the work that may have owned them."""
+        ended = dict.fromkeys(work for each in self.results for work in each.interrupted)
+        lost = tuple(each for each in ended if each.application not in self.applications)
+        return lost if any(each.kind != "objects" for each in lost) else ()
 
 
 @attrs.define

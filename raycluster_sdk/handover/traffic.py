@@ -89,7 +89,7 @@ class Traffic:
         ceiling = live.specs[head].settings.serve_options.get("target_capacity", 100)
         percent = highest_capacity(deployments_of(ours), rooms.values(), ceiling)
         if percent > (100 if state.capacity is None else state.capacity):
-            self.tell(f"raising Serve's capacity on the {self._called(live)} side to {percent:g}%")
+            self.tell(f"the {self._called(live)} side grows to {_replicas(ours, percent)}")
             await _set_capacity(api, percent)
         seconds = live.layout.config.update.health_timeout_s
         if percent:
@@ -137,9 +137,7 @@ class Traffic:
             return list(batch)
         percent, before = self._capacity_without(batch, old), (await api.serve()).capacity
         if percent < (100 if before is None else before):
-            self.tell(
-                f"lowering Serve's capacity on the {self._called(self.old)} side to {percent:g}%"
-            )
+            self.tell(f"the {self._called(self.old)} side shrinks to {_replicas(old, percent)}")
             await _set_capacity(api, percent)
         limits = self.live.layout.config.update
         give_up = now() + limits.drain_timeout_s + limits.health_timeout_s
@@ -233,6 +231,11 @@ class Traffic:
 
     def _called(self, side: Snapshot) -> str:
         return "new" if (side is self.live) != self._returns else "old"
+
+
+def _replicas(applications: Applications, percent: float) -> str:
+    count = sum(replicas_at(each, percent) for each in deployments_of(applications))
+    return f"{count} replica{'s' * (count != 1)}"
 
 
 def _serves(applications: Applications) -> bool:

@@ -138,7 +138,8 @@ async def test_serve_answers_throughout_with_no_spare_capacity(make, running, fa
     cluster = await running(make(**serving()))
     for version, side in enumerate("bab"):
         with under_load(fake) as answers:
-            await cluster.up(changed(cluster.config, env={"VERSION": str(version)}))
+            result = await cluster.up(changed(cluster.config, env={"VERSION": str(version)}))
+        assert result.interrupted == ()
         assert {"a": 200, "b": 200} in answers
         assert fake.request() == {side: 200}
         (application,) = (await cluster.status()).applications
