@@ -23,7 +23,7 @@ from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.fields import is_recorded
 from raycluster_sdk.updater.decide.ports import PortChooser
-from raycluster_sdk.updater.decide.sides import hands_over, is_set_up_for
+from raycluster_sdk.updater.decide.sides import hands_over, is_set_up_for, leftovers
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 
 _IN_PLACE = "Use `update: {strategy: in_place}` for this change"
@@ -36,7 +36,9 @@ async def plan_of(provider: Provider, diff: Diff) -> Plan:
     if phase in (None, HandoverPhase.STARTING) and hands_over(diff):
         return _beginning(diff, await old_work(provider, live))
     if (status := await handover_status(provider, live)) is None:
-        return diff.plan
+        names = sorted(leftovers(diff))
+        note = [f"What an earlier handover has left on {some(names)} is removed."] * bool(names)
+        return attrs.evolve(diff.plan, notes=(*diff.plan.notes, *note)) if note else diff.plan
     if phase is HandoverPhase.STARTING or not is_set_up_for(diff):
         return _undoing(diff, status)
     moves = (_move(name, "the live head") for name in diff.selection.elsewhere)
