@@ -145,7 +145,8 @@ class FakeControls:
             exit_code: The status that it ends with.
             logs: What it prints.
             seconds: How long it runs.
-            files: Files that appear on the head at its end, by path.
+            files: Files that appear on the head at its end, by path. A relative path starts at
+                the job's `working_dir`, if it has one.
         """
         self._world.jobs.append(Scripted(pattern, exit_code, logs, "", seconds, dict(files or {})))
 

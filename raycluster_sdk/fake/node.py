@@ -146,14 +146,22 @@ class FakeNode:
             name = f"{self.name}-{digest(path, 8)}"
             self.volumes[path] = Volume(name=name, target=target, path=path)
 
-    def set_aside(self, target: str, files: Mapping[str, bytes]) -> Kept:
+    def set_aside(self, target: str, files: Mapping[str, bytes], above: str = "") -> Kept:
         if self.container:
             self.add_volumes([KEPT_TARGET])
         top = _KEPT_IN_CONTAINER if self.container else self.kept_folder
-        above = posixpath.commonpath([_absolute(target), *map(posixpath.dirname, files)])
+        above = above or posixpath.commonpath([_absolute(target), *map(posixpath.dirname, files)])
         folder = f"{top}/{secrets.token_hex(4)}"
         self.write({folder + path: content for path, content in files.items()})
         return self._kept("files", target, folder + above.rstrip("/"))
+
+    def keep_job_files(self) -> tuple[Kept, ...]:
+        kept = []
+        for folder in (ray.working_dir for ray in self.sessions):
+            names = self._below(folder)
+            if files := {f"/working_dir/{x}": self.files.pop(f"{folder}/{x}") for x in names}:
+                kept.append(self.set_aside("working_dir", files, "/working_dir"))
+        return tuple(kept)
 
     @property
     def kept_folder(self) -> str:

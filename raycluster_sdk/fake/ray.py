@@ -121,6 +121,10 @@ class FakeRay:
     submitted: dict[str, _Job] = attrs.field(factory=dict)
     applications: dict[str, _Application] = attrs.field(factory=dict)
 
+    @property
+    def working_dir(self) -> str:
+        return f"/tmp/ray/session_{self.session}/working_dir"
+
     def deploy(self, name: str, replicas: int, load_seconds: float) -> None:
         application = self.applications.setdefault(name, _Application(replicas, 0))
         application.target = replicas
@@ -280,6 +284,12 @@ class FakeApi:
         env = request.runtime_env.get("env_vars", {})
         if outcome is None:
             raise unscripted("on_job", request.entrypoint, self.head, env)
+        if "working_dir" in request.runtime_env:
+            files = {
+                path if path.startswith(("/", "~")) else f"{ray.working_dir}/{path}": content
+                for path, content in outcome.files.items()
+            }
+            outcome = attrs.evolve(outcome, files=files)
         info = JobInfo(
             id=request.id,
             entrypoint=request.entrypoint,

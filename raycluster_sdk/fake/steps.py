@@ -69,14 +69,16 @@ class FakeSteps:
         if self._model.ray is not None:
             self._model.ray.draining.add(self._model.node_id)
 
-    async def stop(self, step: steps.Stop) -> None:
+    async def stop(self, step: steps.Stop) -> tuple[Kept, ...]:
         for service in self._model.services.values():
             service.hold_back()
         self._model.stop()
+        return self._model.keep_job_files() if step.keeping else ()
 
     async def container(self, step: steps.NewContainer) -> tuple[Kept, ...]:
         model, build = self._model, self._world.build(self._node.spec)
         model.require(model.ray is None, "its container was discarded while Ray ran")
+        kept = model.keep_job_files()
         model.container = None
         model.sessions = []
         for service in () if self._node.has_host else model.services.values():
@@ -88,7 +90,7 @@ class FakeSteps:
             mounts = self._node.spec.settings.file_mounts
             folders = [target for target, mount in mounts.items() if mount.tree.is_dir]
             model.add_volumes([RESULTS_TARGET, *folders])
-        return ()
+        return kept
 
     async def resume(self, step: steps.Resume) -> None:
         model = self._model
@@ -152,10 +154,14 @@ class FakeSteps:
         model = self._model
         model.stop()
         model.require(not self._host.has_other_side(self._node.spec), "its other side was left")
+        earlier = [each for each in model.kept() if each.kind == "files"]
+        written = model.keep_job_files() if step.volumes != "deleted" else ()
         self._host.take(model.cluster, model.name)
         left = self._host.nodes[model.cluster, model.name] = model.remove(step)
         left.address = self._host.address
-        return steps.Removed(tuple(left.kept()), self._host.notes.get(model.cluster, Notes()).hosts)
+        volumes = [each for each in left.kept() if each.kind == "volume"]
+        kept = (*volumes, *earlier, *(() if model.container else written))
+        return steps.Removed(kept, self._host.notes.get(model.cluster, Notes()).hosts)
 
     async def save_files(self, step: steps.SaveFiles) -> None:
         self._model.saved_mounts = self._model.mounts.copy()
@@ -180,8 +186,9 @@ class FakeSteps:
 
     async def retire(self, step: steps.Retire) -> tuple[Kept, ...]:
         self._model.require(self._model.ray is None, "it was retired while Ray ran")
+        kept = self._model.keep_job_files()
         self._host.retire(self._node.spec)
-        return ()
+        return kept
 
     def _service(self, service: Service, launcher: Launcher) -> FakeService:
         if isinstance(service, Supervisor):

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import attrs
 
 from raycluster_sdk.files.ledger import READING, secrets_script
+from raycluster_sdk.files.package import MARKER
 from raycluster_sdk.files.remote import assign, scripts
 from raycluster_sdk.model.kept import Kept, size_text
 from raycluster_sdk.model.tree import PARTIAL, FileNames
@@ -18,12 +19,19 @@ from raycluster_sdk.model.tree import PARTIAL, FileNames
 # Where `volumes_script` finds each volume, under its number.
 VOLUMES = "/raycluster-volumes"
 _COMPARING = scripts("strict") + READING + scripts("lasting", "comparing")
+# As in comparing.sh, which is too long to send with every stop.
+_SAY = "say() { printf '%s ' \"$@\"; base64 -w0; echo; }\n"
 
 
 def keeping_script(kept_dir: str) -> str:
     """Defines `set_aside`. What it keeps in one run gets a folder that is named by the time."""
     name = time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + secrets.token_hex(2)
     return assign(kept=kept_dir, round=name) + scripts("keeping")
+
+
+def job_files_script() -> str:
+    """See scripts/job_files.sh. It expects `$kept`, `$owner` and `$packages`."""
+    return assign(marker=MARKER) + scripts("strict") + _SAY + scripts("keeping", "job_files")
 
 
 def rescue_script(kept_dir: str, results: str, owner: str) -> str:

@@ -24,8 +24,8 @@ class Kept:
 
     Attributes:
         node: The node that had them.
-        kind: `files` that were moved out of a mount's way, or a container's whole `volume`.
-        target: The mount's target, or `~/ray_results`.
+        kind: `files` that were set aside, or a container's whole `volume`.
+        target: The mount's target, `~/ray_results` or `working_dir`.
         location: Where they now lie: a folder on the node, or the name of a volume on its engine.
             It is empty in a plan.
         size: Their size in bytes; None in a plan, and where it could not be measured.

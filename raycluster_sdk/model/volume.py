@@ -11,7 +11,7 @@ STATE_TARGET = ""
 # Where Train and Tune write by default.
 RESULTS_TARGET = "~/ray_results"
 # Files that were set aside in a container get a volume of their own when their node goes.
-KEPT_TARGET = "its mounts"
+KEPT_TARGET = "its mounts or jobs"
 
 
 @attrs.frozen(kw_only=True)

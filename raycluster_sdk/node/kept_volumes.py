@@ -24,6 +24,7 @@ from raycluster_sdk.model.plan import Deletion
 from raycluster_sdk.model.state import Container, NodeState
 from raycluster_sdk.model.tree import FileNames
 from raycluster_sdk.model.volume import KEPT_TARGET, RESULTS_TARGET, STATE_TARGET, Volume
+from raycluster_sdk.node import job_files
 from raycluster_sdk.node.container import NodeContainer
 from raycluster_sdk.node.labels import NODE_LABEL, shared_labels
 from raycluster_sdk.node.node_shell import state_volume_path
@@ -116,7 +117,8 @@ async def rescue(box: NodeContainer, state: NodeState) -> Rescued:
             return Rescued()
     results = posixpath.join(home, RESULTS_TARGET.removeprefix("~/"))
     script = rescue_script(shell.kept_folder(""), results, owner or "0:0")
-    output = await shell.shared.script("saving the container's results", script, root=True)
+    script = f"{job_files.script(shell)}state=$node_folder\n{script}"
+    output = await shell.script("saving the container's results", script, root=True)
     return Rescued(tuple(read_kept(box.spec.name, output)), bool(list(said(b"plain", output))))
 
 

@@ -24,6 +24,7 @@ from raycluster_sdk.model.supervisor import Supervisor
 from raycluster_sdk.model.volume import Volume
 from raycluster_sdk.node import (
     home,
+    job_files,
     kept_folder,
     kept_volumes,
     memory,
@@ -124,11 +125,13 @@ class RealSteps:
             call = invocation(self._node, step.command, as_it_runs=True)
             await self._check(await self._shell(), call, step.name)
 
-    async def stop(self, step: steps.Stop) -> None:
-        if self._place.host:
-            await processes.stop_ray(self._place.host, graceful=step.graceful)
+    async def stop(self, step: steps.Stop) -> tuple[Kept, ...]:
+        shell = self._place.host
+        if shell:
+            await processes.stop_ray(shell, graceful=step.graceful)
         if self._node.state.container_runs:
-            await processes.stop_ray(await self._shell(), graceful=step.graceful)
+            await processes.stop_ray(shell := await self._shell(), graceful=step.graceful)
+        return await job_files.keep(shell) if shell and step.keeping else ()
 
     async def container(self, step: steps.NewContainer) -> tuple[Kept, ...]:
         state, engine = self._node.state, self._node.spec.settings.engine
@@ -223,10 +226,11 @@ class RealSteps:
 
     async def remove(self, step: steps.Remove) -> steps.Removed:
         state, place = self._node.state, self._place
+        keeping = step.volumes != "deleted"
         if state.container_runs and state.logs:
-            await home.remove_temp(await self._shell())
+            await home.remove_temp(await self._shell(), keeping=keeping)
         boxes, kept = await place.containers(state), dict[Volume, Kept]()
-        rescued = await kept_volumes.discard(boxes, state, rescuing=step.volumes != "deleted")
+        rescued = await kept_volumes.discard(boxes, state, rescuing=keeping)
         for box in boxes:
             kept |= await kept_volumes.after_removing(box, state, step, rescued)
         if place.host is None:
@@ -237,8 +241,9 @@ class RealSteps:
         if kept and step.volumes == "sorted":
             await kept_folder.add_notes(place.host, Notes(volumes=tuple(kept)))
         notes, earlier = await kept_folder.read_folder(place.host)
-        await home.remove_from_host(place.host, state.host_home or state.home)
-        return steps.Removed((*kept.values(), *earlier), notes.hosts)
+        at = state.host_home or state.home
+        written = await home.remove_from_host(place.host, at, keeping=keeping)
+        return steps.Removed((*kept.values(), *earlier, *written), notes.hosts)
 
     async def save_files(self, step: steps.SaveFiles) -> None:
         coming = {target: tree.facts if tree else b"" for target, tree in step.coming.items()}
@@ -269,7 +274,7 @@ class RealSteps:
                 await home.retire(box.shell(container.id), state.home)
         await kept_volumes.discard(await place.containers(state), state, rescuing=False)
         if place.host:
-            await home.retire(place.host, state.host_home or state.home)
+            kept += await home.retire(place.host, state.host_home or state.home)
         return kept
 
     async def _program(self, service: Service) -> Program:

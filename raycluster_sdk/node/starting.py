@@ -10,7 +10,7 @@ from raycluster_sdk.errors import CommandError, NotRunningError, RayClusterError
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.model.state import Node
 from raycluster_sdk.model.steps import Step
-from raycluster_sdk.node import home, processes
+from raycluster_sdk.node import home, job_files, processes
 from raycluster_sdk.node.invocation import invoke
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.ray_logs import shorten, telling_lines
@@ -109,14 +109,14 @@ async def _run_start_command(
         raise CommandError(node.name, Step.START, call.command, status, "")
 
 
-def stock_script() -> str:
+def stock_script(shell: NodeShell) -> str:
     script = processes.FUNCTIONS + node_script("unmarked") + node_script("oom_kills")
-    return script + node_script("after_start", keep=_SESSIONS_KEPT)
+    return script + job_files.functions(shell) + node_script("after_start", keep=_SESSIONS_KEPT)
 
 
 async def _take_stock(shell: NodeShell) -> bytes:
     """Note what the command started. The output says if that is a Ray without our markers."""
-    script = "[[ -e $state/dies_with_login ]] && echo dies_with_login\n" + stock_script()
+    script = "[[ -e $state/dies_with_login ]] && echo dies_with_login\n" + stock_script(shell)
     return await shell.script("noting what was started", script)
 
 

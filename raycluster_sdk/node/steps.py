@@ -124,14 +124,16 @@ class PreStop(CommandStep):
 
 
 @attrs.frozen
-class Stop(NodeStep[None]):
+class Stop(NodeStep[tuple[Kept, ...]]):
     """End every process of Ray's latest start here, and no other. Raise if one remains.
 
-    A head that will resume must not be `graceful`, or its workers would leave.
+    A head that will resume must not be `graceful`, or its workers would leave. With `keeping`,
+    set aside and return what jobs wrote in their `working_dir`, which the next Ray may unpack anew.
     """
 
     name = Step.STOP
     graceful: bool = True
+    keeping: bool = False
 
 
 @attrs.frozen

@@ -20,7 +20,7 @@ from raycluster_sdk.model.door import door_spec
 from raycluster_sdk.model.requests import discard
 from raycluster_sdk.model.state import Head, Node
 from raycluster_sdk.model.supervisor import Supervisor
-from raycluster_sdk.node import processes, services
+from raycluster_sdk.node import job_files, processes, services
 from raycluster_sdk.node.environment import invocation
 from raycluster_sdk.node.invocation import Invocation, script_of
 from raycluster_sdk.node.lock import lock_key, lock_script
@@ -136,7 +136,10 @@ class _Writer:
         found = {
             "lock": [_Script(purpose="taking the lock", text=lock_script(outside.spec, holder))],
             "look": [self._inside("looking at Ray", look)],
-            "stop": [self._inside("stopping Ray", stop)],
+            "stop": [
+                self._inside("stopping Ray", stop),
+                self._as_root("keeping what jobs wrote", job_files.script(self.inside)),
+            ],
             "finish": [
                 self._inside("stopping Ray", end, may_fail=bool(self.cli)),
                 self._outside("removing services", services.FUNCTIONS + others),
@@ -209,7 +212,7 @@ class _Writer:
                 self._inside("stopping Ray", stop),
                 start(late_dashboard=True),
             ]
-        stock = self._inside("noting what was started", stock_script(), may_fail=True)
+        stock = self._inside("noting what was started", stock_script(self.inside), may_fail=True)
         return [attrs.evolve(start(), instead=instead), stock, *(self._noting() if command else ())]
 
     def _noting(self) -> list[_Script]:

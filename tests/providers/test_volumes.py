@@ -115,7 +115,7 @@ async def test_a_counted_node_gets_back_what_was_kept(images, tmp_path):
             on_head("echo 4444 >>~/notes")
             local_docker(f"kill raycluster-{config.cluster_name}-head")
             kept = (await cluster.down()).kept
-            sizes = {"/data": 3, "~/ray_results": 4, "its mounts": 7}
+            sizes = {"/data": 3, "~/ray_results": 4, "its mounts or jobs": 7}
             assert {each.target: each.size for each in kept} == sizes
             left = engine_leftovers(local_docker, config.cluster_name)
             assert sorted(left) == sorted(each.location for each in kept)

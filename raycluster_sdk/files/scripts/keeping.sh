@@ -13,16 +13,16 @@ measure() {
 }
 bytes_in() { local size _; read -r size _ < <(du -sb -- "$1" 2>/dev/null) || :; echo "${size:-0}"; }
 
-# Keeps the files of the current folder that list $1 names, under their whole paths. They also
-# stay where they are, so that a job finds a file under each name at every moment.
+# Keeps the files of the current folder that list $1 names, under their whole paths or below $2.
+# They also stay where they are, so that a job finds a file under each name at every moment.
 set_aside() {
   [[ -s $1 ]] || return 0
-  local there=$kept/$round${PWD%/} held free
+  local there=$kept/$round${2:-${PWD%/}} held free
   (umask 077 && mkdir -p -- "$kept")
   held=$(bytes_in "$kept") free=$(($(stat -fc '%a * %S' -- "$kept")))
   ((held <= free)) || fail "Files that were set aside earlier take more room in $kept \
 ($((held / 1000000)) MB) than the disk has left, so nothing more is overwritten in $target. \
-Fetch or delete them, and have jobs write to files that are not mounted."
+Fetch or delete them, and have jobs write to new files in a mount or in ~/ray_results."
   mkdir -p -- "$there"
   # A link takes no room, and still gets what a job writes through a file that it has open.
   xargs -0 cp -alf --parents -t "$there" -- <"$1" 2>/dev/null ||

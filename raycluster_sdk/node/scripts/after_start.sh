@@ -1,6 +1,7 @@
 # Runs after each start command, whatever its outcome. Notes what is needed to say later why Ray
 # died, and deletes all but the newest $keep of the node's Ray sessions. Prints "unmarked" if the
-# command started Ray without our variables. Needs processes.sh, unmarked.sh and oom_kills.sh.
+# command started Ray without our variables. Needs processes.sh, unmarked.sh, oom_kills.sh and
+# job_files.sh.
 # shellcheck disable=SC2154 # set by those scripts
 : "${state?}" "${keep?}"
 exec 2>/dev/null
@@ -33,12 +34,6 @@ else
     done
 fi
 
-# In the user's own temp folder, only the sessions that our commands made are ours to delete.
-sessions() {
-    local temp
-    cat "$state/ray_sessions"
-    while read -r temp; do printf '%s\n' "$temp"/session_[0-9]*; done <"$state/temp"
-}
 kept='' previous='' count=0
 # A session's name begins with its date.
 while IFS=/ read -r name path; do
@@ -46,11 +41,12 @@ while IFS=/ read -r name path; do
     [[ $name == "$previous" ]] || count=$((count + 1))
     previous=$name
     # shellcheck disable=SC2062 # the pattern comes from the input, and is so on no command line
-    if ((count <= keep)) || grep -qsFf - /proc/[0-9]*/cmdline <<<"$name"; then
+    if ((count <= keep)) || grep -qsFf - /proc/[0-9]*/cmdline <<<"$name" ||
+        ! keep_job_files "$path" >/dev/null; then
         kept+=$path$'\n'
     else
         rm -rf "$path"
     fi
-done < <(sessions | while read -r path; do echo "${path##*/}/$path"; done | LC_ALL=C sort -ru)
+done < <(own_sessions | while read -r path; do echo "${path##*/}/$path"; done | LC_ALL=C sort -ru)
 printf %s "$kept" >"$state/ray_sessions"
 exit 0

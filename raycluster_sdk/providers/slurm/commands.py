@@ -18,6 +18,7 @@ from raycluster_sdk.model.lease import SourceDownError
 from raycluster_sdk.model.names import slug
 from raycluster_sdk.model.requests import Sink
 from raycluster_sdk.model.spec import NodeSpec
+from raycluster_sdk.node import job_files
 from raycluster_sdk.node.machine import Connect
 from raycluster_sdk.node.node_shell import NodeShell, node_script
 from raycluster_sdk.node.processes import FUNCTIONS
@@ -128,15 +129,16 @@ class LoginNode:
         )
 
     async def submit(self, spec: NodeSpec) -> None:
-        drain_s = queue.drain_seconds(self.config)
+        drain_s, shell = queue.drain_seconds(self.config), NodeShell(spec, self.runner)
         job = "".join(
             (
                 "#!/usr/bin/env bash\n",
-                NodeShell(spec, self.runner).preamble,
+                shell.preamble,
                 _script("python"),
                 _script("for_ray"),
                 FUNCTIONS,
-                f"remove_temp() {{\n{node_script('remove_temp', usual='')}}}\n",
+                job_files.functions(shell),
+                f"remove_temp() (\n{node_script('remove_temp', usual='')}) >/dev/null\n",
                 _script(
                     "job",
                     helper=helper_source(),

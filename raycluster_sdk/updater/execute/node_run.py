@@ -207,7 +207,9 @@ class NodeRun:
         if not state.lacks_machine:
             await context.jobs.before_stop(self.name)
             is_final = isinstance(context.diff.intent, Teardown | Retire)
-            await self._perform(steps.Stop(graceful=is_final or not resumes))
+            # A removal decides for itself what it keeps.
+            keeping = Step.REMOVE not in self.action.steps
+            self._report(await self._perform(steps.Stop(is_final or not resumes, keeping)) or ())
 
     def _without(self, step: Step) -> Record | None:
         """The record once the step has succeeded; None if records do not list it."""
