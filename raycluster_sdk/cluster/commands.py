@@ -230,12 +230,14 @@ async def run_on_all(handle: ClusterHandle, request: Request) -> dict[str, Comma
     from raycluster_sdk.updater.decide.select import select
 
     snapshot, request = await _in_time(handle.snapshot(), "a node", request)
-    head = snapshot.head_facts()
     names = [
         name
         for name in snapshot.specs
         if name in snapshot.members or (name == snapshot.layout.head and snapshot.members)
     ]
+    # Between its two sides, a worker has no place to run a command.
+    between = {x for x in names if snapshot.handover and x in snapshot.states} - snapshot.elsewhere
+    names = [x for x in names if x not in between or snapshot.states[x].has_own_things]
     if request.where == "host" and not snapshot.layout.counted:
         # Hosts are there before `up`.
         names = list(dict.fromkeys((*select(snapshot, Converge()).wanted, *names)))
@@ -248,7 +250,8 @@ async def run_on_all(handle: ClusterHandle, request: Request) -> dict[str, Comma
 
     async def run(name: str) -> None:
         try:
-            results[name] = await run_on(handle, snapshot.node(name, head), request)
+            side = snapshot.side_of(name)
+            results[name] = await run_on(handle, side.node(name, side.head_facts()), request)
         except RayClusterError as error:
             errors[name] = error
 

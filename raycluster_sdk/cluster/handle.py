@@ -225,8 +225,7 @@ class ClusterHandle:
                 raise snapshot.unreachable[name]
         if name == layout.head:
             self._other_head = snapshot.other.gcs_node if snapshot.other else None
-        if snapshot.other and name in snapshot.elsewhere:
-            snapshot = snapshot.other
+        snapshot = snapshot.side_of(name)
         if name not in snapshot.states or (layout.counted and not snapshot.states[name].present):
             problem = f"has no node {name!r}"
             if name == layout.head:

@@ -117,6 +117,8 @@ async def test_a_job_ends_on_the_old_head_while_new_ones_go_to_the_new(
     assert (status.handover.new.running, status.handover.new.workers) == (True, ())
     assert f"waiting for: job {job.id}" in str(status)
     assert "Handover: moving" in str(await cluster.plan())
+    fake.on_command("true")
+    assert list(await other.run_all("true")) == list(before)
     short = await other.submit("short")
     first, second = (each.ray.submitted for each in heads(fake))
     assert ([*first], [*second]) == ([job.id], [short.id])

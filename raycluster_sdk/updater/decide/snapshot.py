@@ -136,6 +136,10 @@ class Snapshot:
         found = (name for name, state in states.items() if state.is_in_service)
         return frozenset(found) - {self.layout.head}
 
+    def side_of(self, name: str) -> Snapshot:
+        """The side that a node runs for."""
+        return self.other if self.other and name in self.elsewhere else self
+
     def twin(self, name: str) -> NodeState | None:
         """The node's other side."""
         return self.other.states.get(name) if self.other else None
