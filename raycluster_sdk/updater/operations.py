@@ -261,6 +261,8 @@ class Operation:
         self, snapshot: Snapshot, change: Callable[[RecordWriter], None], summary: str = ""
     ) -> None:
         """Change the roster, and no node."""
+        if error := snapshot.unreachable.get(snapshot.layout.head):
+            raise error
         staying = sorted(filter(snapshot.layout.allows, snapshot.members))
         registrar = RecordWriter(self.session.provider, snapshot, staying)
         change(registrar)

@@ -183,3 +183,11 @@ async def test_a_caller_that_lists_one_free_host_takes_the_whole_cluster_down(
     await running(pool("abcd", workers=2))
     await (await anew(connect, fake, pool("d", workers=0))).down()
     assert not any(x.claim or x.pool_notes for x in fake._world.hosts.values())
+
+
+async def test_a_pools_roster_is_not_changed_without_its_head(running, fake):
+    cluster = await running(pool())
+    await cluster.drain("worker-0")
+    fake.outage("a")
+    with pytest.raises(UnreachableError, match="may still run on a"):
+        await cluster.uncordon("worker-0")
