@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -39,6 +40,7 @@ from raycluster_sdk.updater.operations import HandoverNeeded, Operation
 STARTING, MOVING, RETURNING = HandoverPhase.STARTING, HandoverPhase.MOVING, HandoverPhase.RETURNING
 # A source that changes meanwhile may need yet another head.
 _MOST_TRIES = 4
+_AFTER_A_JOB_S = 10
 
 
 class MustWait(Exception):
@@ -256,8 +258,13 @@ class Move:
         return [name for name in live.states if name not in live.elsewhere]
 
     async def _require_no_work(self, live: Snapshot, old: Snapshot) -> None:
+        provider = self._sides.operation.session.provider
         try:
-            work = await old_work(self._sides.operation.session.provider, old)
+            work = await old_work(provider, old)
+            if not (work.awaited or all(map(self.consent.covers, work.unmovable))):
+                # The actors of a job that has just ended may be on their way out.
+                await asyncio.sleep(_AFTER_A_JOB_S)
+                work = await old_work(provider, old)
         except UnreachableError as error:
             if self.consent.force:
                 return

@@ -178,6 +178,8 @@ def _is_helper(actor: Row) -> bool:
     return (
         _runs_a_job(actor)
         or namespace in HELPER_NAMESPACES
+        # Train detaches one for each run, so that it can clean up after it. It has no name.
+        or actor["class_name"] == "PlacementGroupCleaner"
         or (namespace == "serve" and "SERVE_PROXY_ACTOR" in name)
     )
 
@@ -211,7 +213,8 @@ def _actor(row: Row, owners: Mapping[str, str], deployments: tuple[Deployment, .
         class_name=row["class_name"],
         internal=_is_helper(row) or (_is_serve_controller(row) and deployments == ()),
         deployments=deployments if _is_serve_controller(row) else (),
-        detached=bool(row.get("is_detached")),
+        # Data detaches the servers of a shuffle, and ends them with it.
+        detached=bool(row.get("is_detached")) and row["class_name"] != "ShuffleFileServer",
     )
 
 
