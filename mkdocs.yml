@@ -66,6 +66,7 @@ nav:
       - images.md
       - scaling.md
       - operating.md
+  - Leave it alone:
       - unattended.md
       - attach.md
   - Run somewhere else:

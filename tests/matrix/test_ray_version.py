@@ -294,7 +294,7 @@ async def test_autoscaling_grows_for_a_task_and_shrinks_after_it(site):
 
 
 async def test_the_manuals_serve_hook_and_both_forms_of_the_address(site, tmp_path):
-    (hook,) = re.findall(r'on_ready: \["(.*)"\]', MANUAL)
+    (hook,) = re.findall(r"`(serve deploy .*?)`", MANUAL)
     (tmp_path / "app.py").write_text(APP)
     (tmp_path / "app.yaml").write_text(APP_YAML)
     for name in ("app.py", "app.yaml"):
