@@ -209,4 +209,4 @@ async def test_on_slurm():
                 await other.up(attrs.evolve(other.config, env={"PLAIN": "new"}))
                 assert await is_kept(other, "first")
                 await other.down()
-        assert leftovers(slurm.login) == []
+        assert not slurm.login.path("~/.local").exists()

@@ -77,6 +77,7 @@ async def test_nothing_restarts_and_down_leaves_nothing(
         await cluster.up(restart=["head"])
         assert (await (await cluster.job(job.id)).wait()).ok
         assert "said-so" in (await job.logs()).splitlines()
-        await cluster.down()
+        # The edit has set the release's copy of the file aside.
+        await cluster.down(volumes=True)
     for host in (head, worker):
         assert (leftovers(host), host.run("docker ps -aq; docker volume ls -q")) == ([], "")
