@@ -108,11 +108,13 @@ async def test_rays_helpers_and_their_objects_are_marked(server):
         actor("datasets_stats_actor", "_dataset_stats_actor"),
         actor("_ray_internal_job_actor_a", "SUPERVISOR_ACTOR_RAY_NAMESPACE", pid=8),
         actor("datasets_stats_actor_of_mine", "mine", pid=9),
+        actor("cleaner", "any", pid=10, class_name="PlacementGroupCleaner", is_detached=True),
     ]
     server.tables["objects"] = [reference(PUT, type="WORKER")]
     assert [(each.name, each.internal) for each in await server.api.work()] == [
         ("datasets_stats_actor", True),
         ("datasets_stats_actor_of_mine", False),
+        ("cleaner", True),
         ("1 object", True),
     ]
 
