@@ -23,7 +23,9 @@ import asyncio, json, statistics, sys, time
 async def ask(link):
     began = time.perf_counter()
     link[1].write(b"GET / HTTP/1.1\\r\\nHost: x\\r\\n\\r\\n")
-    assert (await link[0].readuntil(b"hello")).startswith(b"HTTP/1.1 200")
+    head = await link[0].readuntil(b"\\r\\n\\r\\n")
+    assert head.startswith(b"HTTP/1.1 200"), head
+    await link[0].readuntil(b"0\\r\\n\\r\\n" if b"chunked" in head else b"hello")
     return time.perf_counter() - began
 
 async def burst(links):
