@@ -20,6 +20,7 @@ from raycluster_sdk.errors import (
 )
 from raycluster_sdk.handover import calls
 from raycluster_sdk.handover.jobs import BothHeads
+from raycluster_sdk.model.handover import HandoverPhase
 from raycluster_sdk.model.names import HEAD
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import RayApi
@@ -97,6 +98,10 @@ class ClusterHandle:
         """A handover that is undone leaves the cluster with the config that it had."""
         back = functools.partial(self.adopt, self._config)
         return await calls.converge(self.changing, config, intent, name, consent, back)
+
+    async def tend_handover(self) -> None:
+        async with self.changing() as operation:
+            await calls.tend(operation, functools.partial(self.adopt, self._config))
 
     async def snapshot(self) -> Snapshot:
         operation = self.operation()
@@ -224,7 +229,8 @@ class ClusterHandle:
             if name in snapshot.unreachable:
                 raise snapshot.unreachable[name]
         if name == layout.head:
-            self._other_head = snapshot.other.gcs_node if snapshot.other else None
+            has_jobs = snapshot.handover and snapshot.handover.phase is not HandoverPhase.STARTING
+            self._other_head = snapshot.other.gcs_node if snapshot.other and has_jobs else None
         snapshot = snapshot.side_of(name)
         if name not in snapshot.states or (layout.counted and not snapshot.states[name].present):
             problem = f"has no node {name!r}"

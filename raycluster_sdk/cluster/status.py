@@ -43,6 +43,10 @@ async def read_status(handle: ClusterHandle) -> ClusterStatus:
             url = f"http://{join_address(*address)}"
     except UnreachableError as error:
         snapshot = attrs.evolve(snapshot, dashboard_error=error.reason)
+    if snapshot.other and snapshot.handover and not any(each.running for each in applications):
+        # It is the other side that answers the requests.
+        other = await api_of(provider, snapshot.other.gcs_node)
+        applications = [*(await _applications(other) if other else ())] or applications
     status = await compute(len(snapshot.specs), status_of, snapshot, load, url)
     redact = Redactor.of(handle.config, snapshot.kept_token())
     shown = (attrs.evolve(each, message=redact(each.message)) for each in applications)

@@ -55,7 +55,9 @@ class Stay:
         self._unanswered = False
 
     async def up(self) -> None:
-        await calls.converge(self._changing, None, Converge(run=self._run), "run_job", Consent())
+        intent = Converge(run=self._run)
+        result = await calls.converge(self._changing, None, intent, "run_job", Consent())
+        self.kept = tuple(dict.fromkeys((*self.kept, *result.kept)))
 
     @contextlib.asynccontextmanager
     async def _changing(self, config: ClusterConfig | None) -> AsyncIterator[Operation]:

@@ -20,6 +20,7 @@ from raycluster_sdk.config.environment import checked_env
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.config.variables import values_of
 from raycluster_sdk.errors import JobError
+from raycluster_sdk.handover.jobs import live_only
 from raycluster_sdk.model.names import digest, join_address
 from raycluster_sdk.model.ray_api import JobInfo, JobRequest, RayApi
 from raycluster_sdk.model.secrets import secret_values
@@ -55,7 +56,8 @@ async def submit(handle: ClusterHandle, given: Submission) -> Job:
     redact = handle.redactor(head.head).plus(*secret_values(env))
 
     async def find_or_upload(api: RayApi) -> JobInfo | None:
-        asked = [api.job(request.id)]
+        # No earlier head can have an id that was just made up, and that head may be silent.
+        asked = [(live_only(api) if given.job_id is None else api).job(request.id)]
         if given.job_id is not None:
             asked.append(handle.kept_jobs.find(request.id, finished=True))
         if info := next(filter(None, await gather(*asked)), None):

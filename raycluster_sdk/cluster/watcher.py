@@ -20,6 +20,7 @@ from raycluster_sdk.errors import (
     StalePlanError,
     some,
 )
+from raycluster_sdk.handover.calls import needs_tending
 from raycluster_sdk.model.plan import Action, Plan
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.model.tree import Tree
@@ -64,12 +65,24 @@ class Watcher(Duty):
         self._calm: tuple[Snapshot, frozenset[str]] | None = None
         # The folders of editable code, which are mounts too.
         self._editables: set[Path] = set()
+        self._handover_due = False
 
     def reset(self) -> None:
         self._calm = None
 
     async def act(self, snapshot: Snapshot) -> None:
         session, config = self.handle.session, snapshot.layout.config
+        # A caller that waits for the handover is quicker, so it gets one round to go on by itself.
+        was_due, self._handover_due = (
+            self._handover_due,
+            await needs_tending(session.provider, snapshot),
+        )
+        if snapshot.handover:
+            # The live head's answer says nothing about the other side.
+            self.loop.look_again()
+        if was_due and self._handover_due and not self.loop.is_overtaken(config):
+            async with self.changing:
+                return await self.handle.tend_handover()
         files, problems = await read_what_is_there(config, session.scanner)
         if problems:
             self.loop.notice(f"watching goes on without a source: {ConfigError(problems)}")
@@ -81,11 +94,11 @@ class Watcher(Duty):
         sources = _digests(files) | {tree.digest for tree in code}
         self._ours |= sources
         if self._calm and self._calm[0] is snapshot and self._calm[1] == sources:
-            return
+            return None
         wanted = await self._wanted(snapshot, files)
         found = await self._triage(wanted)
         if self.loop.is_overtaken(config):
-            return
+            return None
         self._report(found)
         self._calm = None if found.intent else (snapshot, sources)
         recorded = (state.record for state in snapshot.states.values() if state.record)

@@ -2,39 +2,40 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 import attrs
 
-from raycluster_sdk.concurrency import Ticks, now
+from raycluster_sdk.concurrency import now
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
     DisruptionError,
-    RayClusterError,
-    UnreachableError,
     some,
 )
-from raycluster_sdk.handover.move import Move, MustWait
+from raycluster_sdk.handover.move import Move
 from raycluster_sdk.handover.plan import plan_of
-from raycluster_sdk.handover.status import waiting_for
+from raycluster_sdk.handover.sides import Sides
+from raycluster_sdk.handover.status import handover_status
+from raycluster_sdk.handover.waiting import MustWait, wait
+from raycluster_sdk.model.applied import document_of
+from raycluster_sdk.model.handover import HandoverPhase
 from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.result import ApplyResult, Timing
+from raycluster_sdk.providers.protocol import Provider
 from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.intent import Converge, Look
+from raycluster_sdk.updater.decide.sides import is_set_up_for
 from raycluster_sdk.updater.decide.snapshot import Snapshot
-from raycluster_sdk.updater.observe.nodes import observe
 from raycluster_sdk.updater.operations import HandoverNeeded, Operation
 
 # Gives the caller's turn, and an operation with this config or else with the cluster's own.
 Changing = Callable[[ClusterConfig | None], AbstractAsyncContextManager[Operation]]
-_MOST_NAMED = 5
 
 
 async def plan(operation: Operation, intent: Converge) -> Plan:
-    return await plan_of(operation.session.provider, await operation.diff(intent))
+    return await plan_of(operation, await operation.diff(intent))
 
 
 async def converge(
@@ -63,45 +64,51 @@ async def converge(
                     move.tally.results.append(await operation.change(move.intent, name, rest))
                     return _result(move, now() - began)
         except MustWait as waiting:
-            if await _wait(operation, waiting.live, give_up):
+            if not (left := await wait(operation, waiting.live, give_up)):
                 continue
             if not consent.force:
                 raise DisruptionError(
-                    "wait_for_idle has run out, and the old head's work was left running. New jobs"
-                    " go to the new head. Call again to wait longer, or end it with force=True"
+                    f"wait_for_idle has run out while the handover waits for {some(left)}. Nothing"
+                    " was ended. Call again to wait longer, or end that with force=True"
                 ) from None
             move.is_out_of_time = True
 
 
-async def _wait(operation: Operation, live: Snapshot, give_up: float | None) -> bool:
-    """Until the other side is free, or something else has changed. False if time has run out."""
-    provider, head, told = operation.session.provider, live.node(live.layout.head), ""
-    assert live.other is not None
-    await asyncio.sleep(0.2)
-    async for _ in Ticks(0.2, 5):
-        try:
-            state = await observe(provider, head.spec, head.state.lease)
-            other = await observe(provider, live.other.specs[head.name], head.state.lease)
-            door = await provider.driver(head).door().state() if live.door else None
-        except UnreachableError:
-            # The work runs on while a link is down.
-            left = ["the head's host"]
-        except RayClusterError:
-            return True
-        else:
-            roster, was = state.record and state.record.roster, live.roster
-            same = roster and was and (roster.turn, roster.handover) == (was.turn, was.handover)
-            is_overtaken = other.record and was and other.record.roster.turn > was.turn
-            if is_overtaken or not (same and state.raylet and other.head):
-                return True
-            if not (left := list(await waiting_for(provider, live.other, door))):
-                return True
-        if (what := some(left, _MOST_NAMED)) != told:
-            told = what
-            operation.notice(live, f"the handover waits for {what}")
-        if give_up is not None and now() >= give_up:
-            break
-    return False
+async def needs_tending(provider: Provider, live: Snapshot) -> bool:
+    """Whether the side that is to end has lost a node, or has nothing left to wait for."""
+    if live.other is None or live.handover is None or live.handover.phase is HandoverPhase.STARTING:
+        return False
+    if any(live.other.states[name].raylet is None for name in live.elsewhere):
+        return True
+    status = await handover_status(provider, live)
+    return status is not None and not status.waiting_for
+
+
+async def tend(operation: Operation, on_return: Callable[[], None]) -> None:
+    """For a watch: mend the other side and, with the live side's own config, go on moving."""
+    move = Move(Converge(), Consent(), on_return)
+
+    async def act(live: Snapshot) -> bool:
+        if not await needs_tending(operation.session.provider, live):
+            return False
+        sides = Sides(operation, Consent(), move.tally)
+        await sides.mend_other(live)
+        applied = await sides.as_it_was(live)
+        same = applied.config is not operation.config and _is_alike(
+            applied.config, operation.config
+        )
+        if not (same and is_set_up_for(await operation.diff(move.intent))):
+            return False
+        await move.round(operation)
+        return True
+
+    with contextlib.suppress(MustWait, HandoverNeeded):
+        if await operation.locked(Look(), "watch", act):
+            await operation.change(move.intent, "watch")
+
+
+def _is_alike(one: ClusterConfig, other: ClusterConfig) -> bool:
+    return document_of(one) == document_of(other)
 
 
 def _result(move: Move, seconds: float) -> ApplyResult:
@@ -119,8 +126,8 @@ def _result(move: Move, seconds: float) -> ApplyResult:
         interrupted=move.tally.interrupted(),
         timings=tuple(timings),
         seconds=seconds,
-        deleted=tuple(dict.fromkeys(x for each in results for x in each.deleted)),
-        kept=tuple(dict.fromkeys((*move.tally.kept, *(x for each in results for x in each.kept)))),
+        deleted=move.tally.deleted(),
+        kept=move.tally.all_kept(),
         drain_timeouts=tuple(
             name
             for each in results

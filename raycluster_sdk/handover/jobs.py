@@ -16,17 +16,17 @@ from raycluster_sdk.model.ray_api import JobInfo, RayApi
 class BothHeads:
     """A `RayApi` that finds a job on either head. All else is asked of the live one."""
 
-    _live: RayApi
+    live: RayApi
     _other: RayApi
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._live, name)
+        return getattr(self.live, name)
 
     async def job(self, job_id: str) -> JobInfo | None:
-        return await self._live.job(job_id) or await self._other.job(job_id)
+        return await self.live.job(job_id) or await self._other.job(job_id)
 
     async def jobs(self) -> Sequence[JobInfo]:
-        other, live = await gather(self._other.jobs(), self._live.jobs())
+        other, live = await gather(self._other.jobs(), self.live.jobs())
         return list({each.id: each for each in (*other, *live)}.values())
 
     async def logs(self, job_id: str) -> str:
@@ -41,4 +41,8 @@ class BothHeads:
         await (await self._owner(job_id)).stop(job_id)
 
     async def _owner(self, job_id: str) -> RayApi:
-        return self._live if await self._live.job(job_id) else self._other
+        return self.live if await self.live.job(job_id) else self._other
+
+
+def live_only(api: RayApi) -> RayApi:
+    return api.live if isinstance(api, BothHeads) else api

@@ -18,11 +18,13 @@ from raycluster_sdk.errors import (
     NotRunningError,
     RayClusterError,
     ServeError,
+    StalePlanError,
     UnreachableError,
 )
 from raycluster_sdk.handover.plan import plan_of
 from raycluster_sdk.handover.sides import Sides, Tally
 from raycluster_sdk.handover.traffic import Traffic
+from raycluster_sdk.handover.waiting import MustWait
 from raycluster_sdk.handover.work import check_unmovable, old_work
 from raycluster_sdk.model.handover import HandoverPhase
 from raycluster_sdk.model.names import other_side
@@ -30,10 +32,11 @@ from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.updater.decide.consent import Consent
 from raycluster_sdk.updater.decide.diff import Diff
 from raycluster_sdk.updater.decide.intent import Converge, Look
+from raycluster_sdk.updater.decide.serve import code_of
 from raycluster_sdk.updater.decide.sides import hands_over, is_set_up_for, waiting_cordoned
 from raycluster_sdk.updater.decide.snapshot import Snapshot
 from raycluster_sdk.updater.decide.staleness import check_unmoved
-from raycluster_sdk.updater.observe.ray import with_nodes
+from raycluster_sdk.updater.observe.ray import with_nodes, with_work
 from raycluster_sdk.updater.observe.sides import from_the_other_side
 from raycluster_sdk.updater.operations import HandoverNeeded, Operation
 
@@ -41,14 +44,6 @@ STARTING, MOVING, RETURNING = HandoverPhase.STARTING, HandoverPhase.MOVING, Hand
 # A source that changes meanwhile may need yet another head.
 _MOST_TRIES = 4
 _AFTER_A_JOB_S = 10
-
-
-class MustWait(Exception):
-    """The other side of `live` has work or open requests. The lock is let go meanwhile."""
-
-    def __init__(self, live: Snapshot) -> None:
-        super().__init__()
-        self.live = live
 
 
 @attrs.define
@@ -63,6 +58,8 @@ class Move:
     is_out_of_time: bool = False
     # The cluster's id and turn when this call last waited.
     _left_at: tuple[str, int] | None = None
+    # A digest of the local sources, when the call began.
+    _sources: str = ""
     _begun: int = 0
     _moved: set[str] = attrs.field(factory=set)
     _sides: Sides = attrs.field(init=False)
@@ -90,6 +87,10 @@ class Move:
         self._check_still_ours(live)
         phase = live.handover and live.handover.phase
         begins = phase in (None, STARTING) and hands_over(diff)
+        sources = code_of(live.layout.files)
+        if self.consent.reviewed and self._sources not in ("", sources):
+            raise StalePlanError(["the local files (up() goes on with them as they are now)"])
+        self._sources = sources
         if self.plan is None or begins:
             await self._accept(diff)
         if not (phase or begins):
@@ -113,12 +114,15 @@ class Move:
         return False
 
     async def _accept(self, diff: Diff) -> None:
-        plan = await plan_of(self._sides.operation.session.provider, diff)
+        plan = await plan_of(self._sides.operation, diff)
         if self.plan is None and self.consent.reviewed is not None:
             check_unmoved(self.consent, attrs.evolve(diff, plan=plan))
         if plan.handover and plan.handover.phase is HandoverPhase.PLANNED:
             self.consent.check_conflicts(plan)
-            check_unmovable(self.consent, plan.killed_jobs)
+        if plan.handover and (
+            plan.handover.phase is HandoverPhase.PLANNED or not is_set_up_for(diff)
+        ):
+            check_unmovable(self.consent, (x for x in plan.killed_jobs if x.kind != "job"))
         self.plan = self.plan or plan
 
     def _check_still_ours(self, live: Snapshot) -> None:
@@ -205,23 +209,23 @@ class Move:
                 live.handover.phase is STARTING
                 or (live.handover.phase is MOVING and _other_runs(live))
             )
-            # A link that has dropped says nothing about the new side.
-            if not can_go_back or isinstance(error, UnreachableError):
-                raise
             failed = error.failed if isinstance(error, ApplyError) else {head: error}
+            # Neither a link that has dropped nor a drain that has halted tells of the new side.
+            is_halted = all(isinstance(each, DisruptionError) for each in failed.values())
+            if not can_go_back or is_halted or isinstance(error, UnreachableError):
+                raise
             self.on_return()
+            back, unfinished = [head, *sorted(self._moved)], ""
             try:
                 await self._go_back("the new side has failed")
             except MustWait:
-                self._tell(
-                    live, "the new side still has work, and the next up() ends it after that"
-                )
+                unfinished = "the new head still has work, with the workers that this is on"
             except RayClusterError as second:
-                self._tell(
-                    live, f"the handover could not be undone; up() goes on with that: {second}"
-                )
-                raise ApplyError(failed) from error
-            raise ApplyError(failed, rolled_back=[head, *sorted(self._moved)]) from error
+                unfinished = f"the way back has failed too: {second}"
+            if unfinished:
+                note = f"{unfinished}. Call up() with the old config to finish undoing the handover"
+                failed, back = {**failed, "the handover": DisruptionError(note)}, []
+            raise self.tally.failure(failed, back) from error
 
     async def _finish(self, operation: Operation, start: Callable[[], Awaitable[None]]) -> None:
         """Move the workers to the live side, and end the other. `start` starts what has left it."""
@@ -238,11 +242,18 @@ class Move:
                 is_deployed = True
                 await traffic.deploy()
             await traffic.follow()
-            await self._require_no_work(live, old)
-            if not await self._move_batch(traffic):
+            try:
+                await self._require_no_work(live, old)
+                workers = live.elsewhere
+            except MustWait:
+                if not (workers := await self._to_take_back(traffic)):
+                    await sides.mend_other(live)
+                    raise MustWait(await self._with_door(operation, live)) from None
+            if workers:
+                await self._move_batch(traffic, workers)
+            else:
                 await traffic.close()
-                if await traffic.open_requests():
-                    raise MustWait(live)
+                await self._require_no_requests(traffic)
                 await self._require_no_work(live, old)
                 await sides.retire(old, old.specs.keys() - waiting_cordoned(live))
                 break
@@ -266,23 +277,50 @@ class Move:
                 await asyncio.sleep(_AFTER_A_JOB_S)
                 work = await old_work(provider, old)
         except UnreachableError as error:
-            if self.consent.force:
+            is_lasting = old.gcs_node is not None and old.gcs_node.head.dashboard is None
+            plan = self.consent.reviewed
+            if self._ends_work or (
+                is_lasting and self.consent.force and (not plan or plan.work_unknown)
+            ):
                 return
+            if not is_lasting:
+                raise MustWait(live) from None
             raise DisruptionError(
                 f"the work of the head that is to end cannot be listed ({error.reason}), so it was"
-                " left running. Call again, or end it with force=True"
+                " left running. End it with force=True"
             ) from None
         self.tally.applications.update(each.name for each in work.moving)
-        if work.awaited and not (self.is_out_of_time and self.consent.force):
+        if work.awaited and not self._ends_work:
             raise MustWait(live)
         check_unmovable(self.consent, work.unmovable)
 
-    async def _move_batch(self, traffic: Traffic) -> bool:
-        """Stop the next workers on the old side. False if it has none."""
+    @property
+    def _ends_work(self) -> bool:
+        return self.is_out_of_time and self.consent.force
+
+    async def _require_no_requests(self, traffic: Traffic) -> None:
+        if not self._ends_work and await traffic.open_requests():
+            raise MustWait(traffic.live)
+
+    async def _to_take_back(self, traffic: Traffic) -> frozenset[str]:
+        """On the way back Serve comes first, so it gets the workers that hold no job's work."""
+        live = traffic.live
+        if not (traffic.is_routed and live.handover and live.handover.phase is RETURNING):
+            return frozenset()
+        with contextlib.suppress(UnreachableError):
+            if (work := (await with_work(traffic.provider, traffic.old)).work) is not None:
+                return live.elsewhere - {x.node or "" for x in work if not x.application}
+        return frozenset()
+
+    async def _with_door(self, operation: Operation, live: Snapshot) -> Snapshot:
+        """The cluster as it is now, for the wait to compare with."""
+        return attrs.evolve(await operation.look(Look()), door=live.door)
+
+    async def _move_batch(self, traffic: Traffic, movable: frozenset[str]) -> None:
+        """Stop the next of these workers on the old side."""
         live, old = traffic.live, traffic.old
-        dead = sorted(name for name in live.elsewhere if not old.is_running(name))
-        if not (workers := dead or sorted(live.elsewhere)):
-            return False
+        dead = sorted(name for name in movable if not old.is_running(name))
+        workers = dead or sorted(movable)
         batch = dead or await traffic.next_batch(workers)
         if not batch:
             if live.handover and live.handover.phase is MOVING and not self.consent.force:
@@ -292,9 +330,8 @@ class Move:
                 )
             batch = workers
         await traffic.turn_away(batch)
-        if await traffic.open_requests():
-            raise MustWait(live)
-        batch = await traffic.make_room(batch)
+        await self._require_no_requests(traffic)
+        batch = await traffic.make_room(batch, movable)
         await self._sides.leave(old, batch)
         self._moved.update(batch)
         # The old side's files must go before its machine does.
@@ -303,7 +340,6 @@ class Move:
             x for x, lease in leases.items() if lease and (lease.outdated or lease.expiring)
         ]:
             await self._sides.retire(old, going)
-        return True
 
     async def _traffic(self, operation: Operation) -> Traffic:
         provider = operation.session.provider

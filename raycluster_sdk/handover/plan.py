@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import attrs
 
 from raycluster_sdk.display.text import work_lines
-from raycluster_sdk.errors import ConfigError, some
+from raycluster_sdk.errors import ConfigError, UnreachableError, some
 from raycluster_sdk.handover.capacity import deployments_of, fits_twice
 from raycluster_sdk.handover.status import describe_side, handover_status
 from raycluster_sdk.handover.traffic import rooms_of
@@ -15,7 +15,16 @@ from raycluster_sdk.handover.work import OldWork, old_work
 from raycluster_sdk.model.handover import HandoverPhase, HandoverSide, HandoverStatus
 from raycluster_sdk.model.names import other_side
 from raycluster_sdk.model.network import WORKER_PORT_FLAGS
-from raycluster_sdk.model.plan import Action, ActionKind, Change, Conflict, Phase, Plan, Stage
+from raycluster_sdk.model.plan import (
+    Action,
+    ActionKind,
+    Change,
+    Conflict,
+    Origin,
+    Phase,
+    Plan,
+    Stage,
+)
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.state import NodeState
 from raycluster_sdk.model.steps import Step
@@ -25,13 +34,15 @@ from raycluster_sdk.updater.decide.fields import is_recorded
 from raycluster_sdk.updater.decide.ports import PortChooser
 from raycluster_sdk.updater.decide.sides import hands_over, is_set_up_for, leftovers
 from raycluster_sdk.updater.decide.snapshot import Snapshot
+from raycluster_sdk.updater.operations import Operation
 
+_UNDONE = "The handover under way is undone first, once the new head's jobs have ended."
 _IN_PLACE = "Use `update: {strategy: in_place}` for this change"
 
 
-async def plan_of(provider: Provider, diff: Diff) -> Plan:
+async def plan_of(operation: Operation, diff: Diff) -> Plan:
     """The plan as the caller sees it, which is the diff's own unless a handover is involved."""
-    live = diff.snapshot
+    live, provider = diff.snapshot, operation.session.provider
     phase = live.handover and live.handover.phase
     if phase in (None, HandoverPhase.STARTING) and hands_over(diff):
         return _beginning(diff, await old_work(provider, live))
@@ -39,33 +50,48 @@ async def plan_of(provider: Provider, diff: Diff) -> Plan:
         names = sorted(leftovers(diff))
         note = [f"What an earlier handover has left on {some(names)} is removed."] * bool(names)
         return attrs.evolve(diff.plan, notes=(*diff.plan.notes, *note)) if note else diff.plan
-    if phase is HandoverPhase.STARTING or not is_set_up_for(diff):
-        return _undoing(diff, status)
-    moves = (_move(name, "the live head") for name in diff.selection.elsewhere)
-    unmovable = (await old_work(provider, live.other)).unmovable if live.other else ()
-    return attrs.evolve(
-        diff.plan,
-        actions=(*diff.plan.actions, *moves),
-        at_risk=(*diff.plan.at_risk, *unmovable),
-        killed_jobs=(*diff.plan.killed_jobs, *unmovable),
-        handover=status,
+    plan = attrs.evolve(diff.plan, handover=status)
+    if phase is HandoverPhase.STARTING:
+        return attrs.evolve(plan, notes=(*plan.notes, _UNDONE))
+    if live.other is None or is_set_up_for(diff):
+        return await _ending(provider, _with_moves(plan, diff, "the live head"), live.other)
+    other = await operation.on(live.other.layout.side).diff(diff.intent)
+    if other.snapshot.running_head() and is_set_up_for(other):
+        # Its files differ only for as long as the sides share them.
+        actions = tuple(x for x in other.plan.actions if x.node != live.layout.head)
+        plan = Plan(
+            cluster=plan.cluster,
+            actions=actions,
+            basis=plan.basis,
+            handover=status,
+            notes=("The handover is reversed.",),
+            origin=Origin(plan.config),
+        )
+        return await _ending(provider, _with_moves(plan, other, "the other head"), live)
+    # The side from before the handover is what the config is then applied to.
+    stays, ends = (other, live) if phase is HandoverPhase.MOVING else (diff, live.other)
+    plan = (
+        _beginning(stays, await old_work(provider, stays.snapshot))
+        if hands_over(stays)
+        else stays.plan
     )
+    plan = attrs.evolve(plan, basis=diff.plan.basis, handover=status, notes=(*plan.notes, _UNDONE))
+    return await _ending(provider, plan, ends)
 
 
-def _undoing(diff: Diff, status: HandoverStatus) -> Plan:
-    """The config is not that of the handover under way."""
-    goes_on = status.phase is not HandoverPhase.RETURNING
-    note = "The handover under way is undone first." if goes_on else "The return is finished first."
-    if status.phase is HandoverPhase.STARTING:
-        return attrs.evolve(diff.plan, notes=(*diff.plan.notes, note), handover=status)
+def _with_moves(plan: Plan, diff: Diff, head: str) -> Plan:
+    moves = (_move(name, head) for name in diff.selection.elsewhere)
+    return attrs.evolve(plan, actions=(*plan.actions, *moves))
+
+
+async def _ending(provider: Provider, plan: Plan, side: Snapshot | None) -> Plan:
+    """Add what goes with the side that ends."""
+    try:
+        lost = (await old_work(provider, side)).unmovable if side else ()
+    except UnreachableError as error:
+        return attrs.evolve(plan, work_unknown=error.reason)
     return attrs.evolve(
-        diff.plan,
-        stages=(),
-        loses_state=False,
-        at_risk=(),
-        killed_jobs=(),
-        notes=(*diff.plan.notes, f"{note} No job is ended."),
-        handover=status,
+        plan, at_risk=(*plan.at_risk, *lost), killed_jobs=(*plan.killed_jobs, *lost)
     )
 
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
 from raycluster_sdk.concurrency import for_each
 from raycluster_sdk.config.model import ClusterConfig
-from raycluster_sdk.errors import ApplyError, QueuedError, UnreachableError
+from raycluster_sdk.errors import ApplyError, QueuedError, RayClusterError, UnreachableError
 from raycluster_sdk.handover.traffic import rooms_of
 from raycluster_sdk.model.applied import Sources
 from raycluster_sdk.model.handover import Handover, HandoverPhase
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.memory import encode_line
 from raycluster_sdk.model.names import Side
+from raycluster_sdk.model.plan import Deletion
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.result import ApplyResult
 from raycluster_sdk.model.state import Node
@@ -39,6 +40,21 @@ class Tally:
     kept: list[Kept] = attrs.field(factory=list)
     # Those of `serve.config`, which are no loss when their old side ends.
     applications: set[str] = attrs.field(factory=set)
+
+    def all_kept(self) -> tuple[Kept, ...]:
+        return tuple(dict.fromkeys((*self.kept, *(x for each in self.results for x in each.kept))))
+
+    def deleted(self) -> tuple[Deletion, ...]:
+        return tuple(dict.fromkeys(x for each in self.results for x in each.deleted))
+
+    def failure(self, failed: Mapping[str, RayClusterError], back: Sequence[str]) -> ApplyError:
+        return ApplyError(
+            failed,
+            rolled_back=back,
+            interrupted=self.interrupted(),
+            deleted=self.deleted(),
+            kept=self.all_kept(),
+        )
 
     def interrupted(self) -> tuple[Work, ...]:
         """Objects count only beside the work that may have owned them."""
@@ -83,7 +99,7 @@ class Sides:
             side.layout.side, _without_sources(config, ours) if config else ours
         )
 
-    async def restart(self, operation: Operation) -> None:
+    async def restart(self, operation: Operation, only: Collection[str] | None = None) -> None:
         """Start the stopped nodes of a side, each on the image build that it has."""
         side = await operation.look(Look())
         states = {
@@ -94,8 +110,17 @@ class Sides:
             for name, state in states.items()
             if state.container and (image := side.specs[name].settings.image)
         }
-        stopped = frozenset(name for name, state in states.items() if state.raylet is None)
+        stopped = frozenset(only or (x for x, state in states.items() if state.raylet is None))
         await self.change(operation, Rollback(nodes=stopped, images=images))
+
+    async def mend_other(self, live: Snapshot) -> None:
+        """Restart the other side's dead workers. Its jobs and requests may need them for hours."""
+        other = live.other
+        if other and other.running_head() and not all(map(other.is_running, live.elsewhere)):
+            try:
+                await self.restart(await self.as_it_was(other), live.elsewhere)
+            except RayClusterError as error:
+                self.operation.notice(live, f"the other side could not be mended: {error}")
 
     async def leave(self, side: Snapshot, workers: Collection[str]) -> None:
         await self.change(await self.as_it_was(side), Leave(frozenset(workers)))

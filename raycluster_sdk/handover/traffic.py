@@ -127,7 +127,7 @@ class Traffic:
         if self.is_routed:
             await self._set_weights(FULL_WEIGHT)
 
-    async def make_room(self, batch: Sequence[str]) -> list[str]:
+    async def make_room(self, batch: Sequence[str], movable: Collection[str]) -> list[str]:
         """Stop the replicas that the old side has no room for without as many workers as these.
 
         Serve chooses which, so the workers that are returned may be others of the same kind.
@@ -146,7 +146,7 @@ class Traffic:
             if now() > give_up or not any(x.stopping or x.running > x.wanted for x in left):
                 break
         hosting = [each.node for each in await api.work() if each.application]
-        return _emptiest(batch, self.old, self.live.elsewhere, hosting)
+        return _emptiest(batch, self.old, movable, hosting)
 
     def _capacity_without(self, batch: Collection[str], old: Applications) -> float:
         rooms = rooms_of(self.old)

@@ -91,9 +91,10 @@ class Operation:
         return self._outcome.kept() if self._outcome else ()
 
     def on(self, side: Side, config: ClusterConfig | None = None) -> Operation:
-        """An operation on one side of the cluster, under the lock that this one holds."""
+        """An operation on one side of the cluster, under any lock that this one holds."""
         other = Operation(self.session, config or self.config, self.roster, side=side)
-        other._name, other._held = self._name, self._held
+        if self._name:
+            other._name, other._held = self._name, self._held
         return other
 
     async def look(self, intent: Intent) -> Snapshot:

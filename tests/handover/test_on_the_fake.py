@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 
+import attrs
 import pytest
 
 from raycluster_sdk import (
@@ -15,8 +16,11 @@ from raycluster_sdk import (
     FakeProvider,
     NotRunningError,
     Plan,
+    StalePlanError,
+    UnreachableError,
     Updater,
 )
+from raycluster_sdk.fake.ray import FakeApi
 from tests.support.clusters import changed, counted, hosts, kinds, node_ids
 from tests.support.drivers import intercept
 
@@ -452,3 +456,142 @@ async def test_the_updater_hands_over_and_in_place_points_to_it(fake):
         assert kinds(plan) == dict.fromkeys("hab", "restart")
         assert (await updater.apply(plan)).plan == plan
         assert (await job.wait()).ok
+
+
+def head_of(fake, side):
+    (head,) = (each for each in heads(fake) if "ab"[each.record.roster.turn % 2] == side)
+    return head
+
+
+async def left_waiting(running, fake, config, seconds=300):
+    """A handover whose caller has gone, while a job runs on the old head."""
+    fake.on_job("long", seconds=seconds)
+    fake.on_job("short")
+    cluster = await running(config)
+    job = await cluster.submit("long")
+    with pytest.raises(DisruptionError, match=job.id):
+        await cluster.up(changed(config, **NEW), wait_for_idle=1)
+    return cluster, job
+
+
+@pytest.mark.parametrize("by", ["up", "watch"])
+async def test_the_old_side_is_mended_while_it_is_waited_for(by, running, fake):
+    cluster, _ = await left_waiting(running, fake, hosts(**serving()))
+    async with contextlib.AsyncExitStack() as stack:
+        if by == "watch":
+            await stack.enter_async_context(cluster.watch())
+        else:
+            stack.push_async_callback(asyncio.wait, [await in_the_background(cluster, None)])
+        fake.crash("a")
+        fake.crash("b")
+        await asyncio.sleep(60)
+        status = await cluster.status()
+        assert (fake.request(), status.applications[0].running) == ({"a": 200}, 2)
+        await asyncio.sleep(300)
+        assert (fake.request(), await phase(cluster)) == ({"b": 200}, None)
+        assert not await cluster.plan()
+
+
+async def test_a_watch_moves_on_when_the_old_head_dies_but_only_with_the_live_config(
+    running, connect, fake
+):
+    old = hosts(**serving())
+    cluster, _ = await left_waiting(running, fake, old, math.inf)
+    head_of(fake, "a").stop()
+    async with connect(old).watch():
+        await asyncio.sleep(60)
+    assert await phase(cluster) == "moving"
+    async with cluster.watch():
+        await asyncio.sleep(60)
+    assert (fake.request(), await phase(cluster)) == ({"b": 200}, None)
+
+
+async def test_undoing_does_not_wait_for_work_that_lacks_workers(running, fake):
+    old = hosts(**HANDOVER)
+    cluster, _ = await left_waiting(running, fake, old, math.inf)
+    job = await cluster.submit("long")
+    fake.set_demand([{"GPU": 1}])
+    plan = await cluster.plan(old)
+    assert (kinds(plan), plan.notes) == ({}, ("The handover is reversed.",))
+    with pytest.raises(DisruptionError, match=f"{job.id}.*workers that it will not get"):
+        await cluster.apply(plan)
+    assert str(await job.status()) == "RUNNING"
+
+
+async def test_a_failure_gives_serve_its_workers_back_though_the_new_head_has_a_job(running, fake):
+    cluster, _ = await left_waiting(running, fake, hosts("abc", **serving(3)), 30)
+    fake.on_job("endless", seconds=math.inf)
+    await cluster.submit("endless")
+
+    async def break_the_second_batch(method, node, step, *arguments, **options):
+        if step.name == "start":
+            is_broken = node.spec.side == "b" and len(head_of(fake, "b").ray.alive) > 1
+            fake.on_application("api", error="no such model" * is_broken)
+        return await method(step, *arguments, **options)
+
+    intercept(fake, perform=break_the_second_batch)
+    with under_load(fake), pytest.raises(ApplyError, match="still has work") as caught:
+        await cluster.up()
+    (application,) = (await cluster.status()).applications
+    assert (caught.value.rolled_back, application.running, fake.request()) == ((), 3, {"a": 200})
+
+
+async def test_a_silent_old_dashboard_ends_no_job_and_holds_up_no_submit(
+    running, fake, monkeypatch
+):
+    cluster, job = await left_waiting(running, fake, hosts(**HANDOVER))
+    old, real = head_of(fake, "a").ray, FakeApi._ray
+
+    def silent(api):
+        if real(api) is old:
+            raise UnreachableError("h", "Ray's dashboard gave no answer")
+        return real(api)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FakeApi, "_ray", silent)
+        task = await in_the_background(cluster, None, force=True)
+        assert (await (await cluster.submit("short")).wait()).ok
+    assert ((await task).interrupted, (await job.wait()).ok) == ((), True)
+
+
+async def test_a_dead_old_dashboard_needs_force(running, fake):
+    cluster, _ = await left_waiting(running, fake, hosts(**HANDOVER))
+    head = head_of(fake, "a")
+    head.head = attrs.evolve(head.head, dashboard=None)
+    with pytest.raises(DisruptionError, match="cannot be listed"):
+        await cluster.up()
+    await cluster.apply(await cluster.plan(), force=True)
+    assert sides(fake) == {"b"}
+
+
+async def test_force_ends_a_request_that_outlasts_the_wait(running, fake):
+    cluster = await running(hosts(**serving()))
+    fake.request(seconds=math.inf)
+    with pytest.raises(DisruptionError, match="1 open request"):
+        await cluster.up(changed(cluster.config, **NEW), wait_for_idle=10)
+    await cluster.up(wait_for_idle=10, force=True)
+    assert sides(fake) == {"b"}
+
+
+async def test_the_plan_for_another_config_names_what_each_side_loses(running, fake):
+    old = hosts(**HANDOVER)
+    cluster, job = await left_waiting(running, fake, old)
+    fake.place_work("h", "actor")
+    with pytest.raises(DisruptionError, match="cannot move"):
+        await cluster.up(old)
+    assert await phase(cluster) == "moving"
+    plan = await cluster.plan(changed(old, env={"V": "3"}, update={"strategy": "in_place"}))
+    assert [each.kind for each in plan.killed_jobs] == ["job", "actor"]
+    assert plan.killed_jobs[0].id == job.id
+
+
+async def test_a_reviewed_plan_sends_no_edit_that_came_while_it_waited(running, fake, tmp_path):
+    fake.on_job("long", seconds=300)
+    (tmp_path / "app.py").write_text("reviewed")
+    cluster = await running(hosts(file_mounts={"/app": str(tmp_path)}, **HANDOVER))
+    await cluster.submit("long")
+    task = asyncio.create_task(cluster.apply(await cluster.plan(changed(cluster.config, **NEW))))
+    await asyncio.sleep(30)
+    (tmp_path / "app.py").write_text("half-edited")
+    with pytest.raises(StalePlanError, match="the local files"):
+        await task

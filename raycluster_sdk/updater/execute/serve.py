@@ -134,7 +134,7 @@ async def await_applications(
             is_renamed = any(_NO_DEPLOYMENT.search(x.message) for x in late)
             if surges and (is_renamed or now() - all_placed > _SURGE_PATIENCE_S):
                 raise _CannotSurge
-            if failed := [x for x in late if x.state == FAILED]:
+            if failed := [x for x in late if x.state == FAILED or _gave_up(x)]:
                 raise ServeError("\n".join(map(_failure, failed)))
             if not late and len(ours) == len(names):
                 break
@@ -168,6 +168,11 @@ async def _await_proxy(door: Door, address: Target, *, has_routes: bool) -> None
 
 def _has_routes(document: Mapping[str, Any]) -> bool:
     return any(each.get("route_prefix", "/") for each in document["applications"])
+
+
+def _gave_up(application: Application) -> bool:
+    """After a rise in capacity, replicas that cannot start only make it unhealthy."""
+    return application.state == "UNHEALTHY" and "deployment failed to start" in application.message
 
 
 def _progress(application: Application) -> str:
