@@ -82,7 +82,8 @@ class Watcher(Duty):
             self.loop.look_again()
         if was_due and self._handover_due and not self.loop.is_overtaken(config):
             async with self.changing:
-                return await self.handle.tend_handover()
+                await self.handle.tend_handover()
+            return
         files, problems = await read_what_is_there(config, session.scanner)
         if problems:
             self.loop.notice(f"watching goes on without a source: {ConfigError(problems)}")
@@ -94,11 +95,11 @@ class Watcher(Duty):
         sources = _digests(files) | {tree.digest for tree in code}
         self._ours |= sources
         if self._calm and self._calm[0] is snapshot and self._calm[1] == sources:
-            return None
+            return
         wanted = await self._wanted(snapshot, files)
         found = await self._triage(wanted)
         if self.loop.is_overtaken(config):
-            return None
+            return
         self._report(found)
         self._calm = None if found.intent else (snapshot, sources)
         recorded = (state.record for state in snapshot.states.values() if state.record)

@@ -107,7 +107,12 @@ def _beginning(diff: Diff, work: OldWork) -> Plan:
         *(Stage("move", tuple(moving[i : i + size])) for i in range(0, len(moving), size)),
         Stage("old head", (head,), Step.RETIRE),
     )
-    pausing = tuple(_pausing(diff, work))
+    # A side that has yet to get its workers back is judged when it has them.
+    pausing = (
+        ()
+        if live.handover and live.handover.phase is not HandoverPhase.STARTING
+        else tuple(_pausing(diff, work))
+    )
     return attrs.evolve(
         plan,
         actions=(

@@ -252,7 +252,7 @@ async def interrupted(fake, cluster, config, calls):
 @pytest.mark.parametrize("then", ["finish", "reverse", "third", "down"])
 @pytest.mark.parametrize(
     ("make", "stride"),
-    [(hosts, 11), *(pytest.param(x, 1, marks=pytest.mark.slow) for x in (hosts, counted, pooled))],
+    [(hosts, 7), *(pytest.param(x, 1, marks=pytest.mark.slow) for x in (hosts, counted, pooled))],
 )
 async def test_a_caller_may_die_anywhere(make, stride, then):
     old, phases = make(**serving()), set()
