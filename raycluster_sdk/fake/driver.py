@@ -107,7 +107,7 @@ class FakeDriver:
         if in_image:
             return RayInstall(version=world.versions.get(world.build(spec) or "", VERSIONS).ray)
         if has_python_env(spec.config, spec.settings.group):
-            return RayInstall(version=model.python_env and model.python_env.ray)
+            return RayInstall(version=model.python_env.ray if model.python_env else None)
         image_id = model.container.image_id if model.container else ""
         return RayInstall(version=world.versions.get(image_id, VERSIONS).ray)
 
