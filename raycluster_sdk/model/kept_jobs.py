@@ -53,6 +53,8 @@ class KeptJob:
     doomed: bool = False
     # That of the whole log; None if none of it is kept.
     log_size: int | None = None
+    # The head has a log of Ray's own lines for every job, even if the driver ran on a worker.
+    log_is_stub: bool = False
 
     @classmethod
     def of(cls, info: JobInfo) -> KeptJob:
@@ -80,8 +82,8 @@ class KeptJob:
         if self.status and other.status and self.started != other.started:
             return max(self, other, key=lambda each: each.started)
         best = max(other, self, key=KeptJob._credit)
-        size = self.log_size if other.log_size is None else other.log_size
-        return attrs.evolve(best, log_size=size)
+        log = max(other, self, key=lambda each: (each.log_size is not None, not each.log_is_stub))
+        return attrs.evolve(best, log_size=log.log_size, log_is_stub=log.log_is_stub)
 
     def _credit(self) -> tuple[bool, ...]:
         succeeded = self.status is JobStatus.SUCCEEDED

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from raycluster_sdk import ClusterConfig, JobError, JobStatus
-from raycluster_sdk.model.kept_jobs import LOG_BYTES
+from raycluster_sdk.model.kept_jobs import LOG_BYTES, LogFile, Traces
 from tests.support.clusters import changed, counted, hosts
-from tests.support.drivers import model_of
+from tests.support.drivers import intercept, model_of
 
 
 def machines(**provider):
@@ -99,3 +99,28 @@ async def test_a_jobs_secret_variables_are_not_kept(fake, running):
     await cluster.up(restart=["head"])
     assert b"hunter2" not in b"".join(model_of(fake, "h").lasting.values())
     assert "hunter2" not in str(await cluster.job("a"))
+
+
+@pytest.mark.parametrize("last", ["head", "worker"])
+@pytest.mark.parametrize("how", ENDS)
+async def test_the_heads_stub_never_replaces_a_workers_log(how, last, fake, running):
+    """As on real Ray, where both have a file of the same name."""
+    config, end = ENDS[how]
+    cluster = await running(config)
+    fake.on_job("work")
+    await (await cluster.submit("work", job_id="far")).wait()
+    stub = b"2026-03-06 17:02:11,334\tINFO job_manager.py:588 -- Runtime env is setting up.\n"
+    files = {True: stub, False: b"said\n"}
+
+    async def job_traces(method, node, *args, **options):
+        traces, is_head = await method(*args, **options), node.name in ("h", "head")
+        await asyncio.sleep(0.02 * (is_head == (last == "head")))
+        log = LogFile(job="far", path="", size=len(files[is_head]), written=2**42 + is_head)
+        return Traces(traces.jobs, [log])
+
+    async def job_logs(method, node, logs):
+        return [files[node.name in ("h", "head")]]
+
+    intercept(fake, job_traces=job_traces, job_logs=job_logs)
+    await end(cluster)
+    assert await (await cluster.job("far")).logs() == "said\n"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import gzip
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
@@ -23,6 +24,9 @@ from raycluster_sdk.updater.observe.ray import api_of
 
 # A head may be stopped because it hangs. Its log folders tell the same.
 _RAYS_ANSWER_S = 10
+_STUB = re.compile(rb"(?:[^\n]*\tINFO job_manager\.py:\d+ -- [^\n]*\n)*")
+# A worker's log is written after the head's stub, but their clocks may differ.
+_SKEW_MS = 60_000
 
 
 async def keep_jobs(provider: Provider, snapshot: Snapshot) -> None:
@@ -81,9 +85,8 @@ class JobKeeper:
                 traces = await self._provider.driver(node).job_traces(job, earlier=earlier)
                 traced.extend(traces.jobs)
                 for log in traces.logs:
-                    _, known = self._unread.get(log.job, (node, log))
-                    if log.written >= known.written:
-                        self._unread[log.job] = node, log
+                    known = self._unread.get(log.job, (node, log))
+                    self._unread[log.job] = max((node, log), known, key=_lateness)
 
         async def ask_ray() -> None:
             with contextlib.suppress(RayClusterError, TimeoutError):
@@ -118,15 +121,20 @@ class JobKeeper:
                 node, log = unread[job.id]
                 by_node.setdefault(node.name, []).append(log)
 
+        read: list[KeptJob] = []
+
         async def fetch(logs: list[LogFile]) -> None:
             with contextlib.suppress(RayClusterError):
                 ends = await self._provider.driver(unread[logs[0].job][0]).job_logs(logs)
                 for log, end in zip(logs, ends, strict=True):
-                    if end is not None:
+                    is_stub = end is not None and len(end) < 4096 and bool(_STUB.fullmatch(end))
+                    has_better = is_stub and log.job in known and known[log.job].log_size
+                    if end is not None and not has_better:
                         self.logs[log.job] = await asyncio.to_thread(_packed, end, log.size)
+                        read.append(attrs.evolve(new[log.job], log_is_stub=is_stub))
 
         await for_each(list(by_node.values()), fetch)
-        self.jobs = merge_jobs(self.jobs.values(), (new[x] for x in new if x in self.logs))
+        self.jobs = merge_jobs(self.jobs.values(), read)
 
     async def take_over(self, shelf: Node) -> None:
         """Read all that a shelf has, before its node goes."""
@@ -143,14 +151,21 @@ class JobKeeper:
         jobs = merge_jobs(stored.values(), self.jobs.values())
         if jobs != stored or self.logs:
             with_logs = {job.id: job.log_name for job in jobs.values() if job.log_size is not None}
+            ours = {x.id for x in self.jobs.values() if jobs.get(x.id, x).log_size == x.log_size}
+            fresh = with_logs.keys() & self.logs.keys() & ours
             # The list never names a log that is not there.
             files: Mapping[str, bytes | None] = {
-                **{name: self.logs[job] for job, name in with_logs.items() if job in self.logs},
+                **{with_logs[job]: self.logs[job] for job in fresh},
                 JOBS: await asyncio.to_thread(encode_jobs, jobs.values()),
                 **dict.fromkeys(_log_names(stored.values()) - set(with_logs.values())),
             }
             await self._provider.driver(shelf).remember(Writes(files))
         self.jobs, self.logs = {}, {}
+
+
+def _lateness(found: tuple[Node, LogFile]) -> int:
+    node, log = found
+    return log.written + _SKEW_MS * (not node.spec.is_head)
 
 
 def _kept(info: JobInfo) -> KeptJob:
