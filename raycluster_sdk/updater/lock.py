@@ -61,7 +61,7 @@ class ClusterLock:
         look: Look,
         decide: Callable[[Snapshot], Coroutine[Any, Any, Decision]],
         act: Callable[[Decision], Coroutine[Any, Any, T]],
-        starts_ray: Callable[[Decision], bool] = lambda _: False,
+        starts_or_stops: Callable[[Decision], bool] = lambda _: False,
     ) -> T:
         """Act on what the nodes show under the lock, and stop if the lock is lost.
 
@@ -77,7 +77,7 @@ class ClusterLock:
                 decision = await deciding
             finally:
                 await cancel(deciding)
-            widened = await self._widen(snapshot, intent) if starts_ray(decision) else ()
+            widened = await self._widen(snapshot, intent) if starts_or_stops(decision) else ()
             if await self._has_moved(snapshot, widened):
                 return await go_on(await self._take_and_look(look, intent), is_early=False)
             return await act(decision)

@@ -116,7 +116,7 @@ class Operation:
                 decide = partial(make_diff, self.session.provider, intent=intent)
                 lock = await self._lock(intent, name)
                 look, act = partial(self.look, intent), partial(self._change, consent)
-                return await lock.run(intent, look, decide, act, _starts_ray)
+                return await lock.run(intent, look, decide, act, _starts_or_stops)
             except WorkInTheWay as busy:
                 notice = partial(self.notice, busy.diff.snapshot)
                 consent = await wait_for_work(self.session.provider, busy, notice)
@@ -343,8 +343,8 @@ class Operation:
         self.session.hub.emit(Notice(self.config.cluster_name, snapshot.layout.head, message))
 
 
-def _starts_ray(diff: Diff) -> bool:
-    return any(Step.START in each.steps for each in diff.plan.actions)
+def _starts_or_stops(diff: Diff) -> bool:
+    return any({Step.START, Step.STOP} & {*each.steps} for each in diff.plan.actions)
 
 
 def _starts_head(diff: Diff) -> bool:

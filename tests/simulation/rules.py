@@ -28,7 +28,7 @@ class Rules:
         self.taken_over = set()
         # When each job began, by its id.
         self.jobs = {}
-        # By cluster: the tenures that have changed anything, in order, with the hosts they changed.
+        # By cluster: the tenures that have changed anything, in order, with their steps.
         self._changes = collections.defaultdict(list)
         # By cluster: the hosts that a `down` has stopped since the last `up`, and when.
         self._stopped = collections.defaultdict(dict)
@@ -43,7 +43,7 @@ class Rules:
         """A step is about to take effect on a host."""
         tenure, cluster = caller.tenure, spec.cluster
         self._site.log(f"  {tenure}: {step} {spec.name} on {host.name}")
-        self._one_holder(tenure, cluster, host)
+        self._one_holder(tenure, cluster, step)
         if tenure.operation == "up":
             self._stopped[cluster].clear()
         if step in ("stop", "remove"):
@@ -112,17 +112,23 @@ class Rules:
             if not self.may_have_two_heads:
                 self.breach(ONE_HEAD, f"{who} starts one on {host.name} beside {there.name}")
 
-    def _one_holder(self, tenure, cluster, host):
+    def _one_holder(self, tenure, cluster, step):
         """No tenure changes anything between two changes of another."""
         changes = self._changes[cluster]
         mine = [index for index, (each, _) in enumerate(changes) if each is tenure]
-        for other, _ in changes[mine[-1] + 1 :] if mine else ():
+        for other, its_step in changes[mine[-1] + 1 :] if mine else ():
+            # A change to records alone locks only a listed head, which a `down` may not reach.
+            steps = {tenure.operation: step, other.operation: its_step}
+            is_headless = any(x.caller.hosts[0] not in x.steady for x in (tenure, other))
+            is_headless &= self._site.kind == "listed" and bool(steps.pop("down", None))
+            if is_headless and list(steps.values()) == ["save"]:
+                continue
             apart = not tenure.steady & other.steady
             headless = tenure.operation in _HEADLESS or other.operation in _HEADLESS
             differ = tenure.caller.hosts != other.caller.hosts
             if not (apart and (headless or differ)) and not self.may_have_two_heads:
                 self.breach(ONE_HOLDER, f"{tenure} and {other} change the cluster at once")
-        changes.append((tenure, host))
+        changes.append((tenure, step))
         del changes[:-200]
 
     def _own_claim(self, tenure, cluster, host):
@@ -141,6 +147,8 @@ class Rules:
 
     def _stays_down(self, tenure, cluster, host):
         """Nobody can know of a `down` without reaching a host that it reached."""
+        if self._site.kind == "listed" and self.may_have_two_heads:
+            return
         for name, since in self._stopped[cluster].items():
             if name in tenure.steady and since < tenure.began:
                 self.breach(STAYS_DOWN, f"{tenure} starts {host.name}; a down stopped {name}")

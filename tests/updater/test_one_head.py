@@ -2,6 +2,7 @@
 
 import asyncio
 
+import attrs
 import pytest
 
 from raycluster_sdk import (
@@ -191,3 +192,14 @@ async def test_a_pools_roster_is_not_changed_without_its_head(running, fake):
     fake.outage("a")
     with pytest.raises(UnreachableError, match="may still run on a"):
         await cluster.uncordon("worker-0")
+
+
+async def test_an_old_note_with_a_later_clock_does_not_undo_a_down(running, connect, fake):
+    cluster = await running(pool("abcd", workers=1))
+    notes = fake._world.host("d").pool_notes
+    fake._world.host("z").pool_notes["demo"] = attrs.evolve(notes["demo"], switched=2**50)
+    fake.outage("a")
+    with pytest.raises(ApplyError):
+        await cluster.down()
+    fake.heal()
+    assert "it was taken down" in await watched(await anew(connect, fake, pool("abcdz", workers=1)))

@@ -46,7 +46,11 @@ class Placement:
         """The newest one, and the latest word on whether the cluster is down."""
         if not self._notes:
             return Note(cluster=self.cluster, places={} if self._claims else self.remembered)
-        latest = max(self._notes, key=lambda note: (note.switched, note.down))
+        # Every `up` tells the head's host, so no other need be believed that a `down` is over.
+        heads = (self.seen[name] for name, claim in self._claims.items() if claim.node == HEAD)
+        on_heads = [note for host in heads if (note := host.note_of(self.cluster))]
+        counted = [*on_heads, *(x for x in self._notes if x.down or not on_heads)]
+        latest = max(counted, key=lambda note: (note.switched, note.down))
         return attrs.evolve(self._notes[0], down=latest.down, switched=latest.switched)
 
     @functools.cached_property
