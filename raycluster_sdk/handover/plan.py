@@ -108,11 +108,7 @@ def _beginning(diff: Diff, work: OldWork) -> Plan:
         Stage("old head", (head,), Step.RETIRE),
     )
     # A side that has yet to get its workers back is judged when it has them.
-    pausing = (
-        ()
-        if live.handover and live.handover.phase is not HandoverPhase.STARTING
-        else tuple(_pausing(diff, work))
-    )
+    pausing = () if live.elsewhere else tuple(_pausing(diff, work))
     return attrs.evolve(
         plan,
         actions=(

@@ -69,8 +69,8 @@ class ServeExport:
         self.port: int = door_port(config, document)
         self.variables: dict[str, str] = {}
         self.left: list[str] = []
-        owners = (config, config.head, *config.worker_groups.values())
-        self._taken = {name for each in owners for name in each.env}
+        groups = (name for group in config.worker_groups.values() for name in group.env)
+        self._taken = {*config.env, *config.head.env, *groups}
         self.document = self._public(document, "serve.config", is_users=False)
         # The door is what listened there, and a Service has to reach Serve at the pod's address.
         http = {**(document.get("http_options") or {}), "host": "0.0.0.0", "port": self.port}
