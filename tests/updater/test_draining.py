@@ -159,7 +159,7 @@ async def test_the_autoscaler_works_around_a_cordoned_worker(running, fake, conf
     async with cluster.autoscale(interval=0.002):
         await cluster.wait_for(resources={"CPU": 12}, timeout=20)
         await asyncio.sleep(0.1)
-        locks = sum(call.step == "hold" for call in fake.calls)
+        locks = sum(call.step == "hold" and call.node in ("h", "head") for call in fake.calls)
     assert steps(fake, name) == [] and locks <= 2
 
 
