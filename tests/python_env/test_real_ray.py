@@ -142,7 +142,9 @@ async def test_a_project_on_hosts_without_a_usable_home(rack, wheels, tmp_path):
         assert not await cluster.plan()
         assert "Left Python environments in /var/tmp/scratch/" in str(await cluster.down())
     for host in (head, worker):
-        assert host.run("ls /var/tmp/raycluster_sdk-*/.local", "root") == "share\n"
+        # Only a host that began the first, failed build has anything there.
+        left = host.run("ls /var/tmp/raycluster_sdk-*/.local", "root", check=False)
+        assert left in ("", "share\n")
 
 
 @pytest.mark.slow
@@ -160,6 +162,8 @@ async def test_editable_code_in_a_container(images, wheels, tmp_path):
         assert kinds((await cluster.up()).plan) == {"head": "sync"}
         assert await printed(cluster, "uv run " + in_task("__import__('mine').VERSION")) == ["22"]
         assert not await cluster.plan()
+        # Ray itself packs a working_dir for `uv run`, which a busy node may take for the job's.
+        await cluster.down(volumes=True)
     assert not engine_leftovers(local_docker, config.cluster_name)
 
 
