@@ -17,10 +17,10 @@ FIND = (
     "grep -rhso 'result of round [0-9]* in [a-z]*' /home/*/app"
     " /home/*/.local/share/raycluster_sdk/kept /var/lib/docker/volumes/*/_data; :"
 )
-# Beside the mount's files, onto one of them, and where Train writes.
+# Beside the mount's files, onto one of them, and where Train writes, which only a container has.
 WRITE = """mkdir -p ~/app && echo result of round {0} in own >~/app/own-{0}
 echo result of round {0} in mounted >>~/app/version
-[ ! -e /.dockerenv ] || echo result of round {0} in results >~/ray_results/{0}"""
+[ ! -d ~/ray_results ] || echo result of round {0} in results >~/ray_results/{0}"""
 
 
 class Belongings:
