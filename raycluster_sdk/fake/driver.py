@@ -19,7 +19,7 @@ from raycluster_sdk.fake.faults import Faults
 from raycluster_sdk.fake.node import HOME, FakeNode
 from raycluster_sdk.fake.ray import FakeApi, FakeRay, play, scripted, unscripted
 from raycluster_sdk.fake.steps import FakeSteps
-from raycluster_sdk.fake.world import VERSIONS, FakeHost, World
+from raycluster_sdk.fake.world import VERSIONS, FakeHost, World, lock_name
 from raycluster_sdk.model.door import Door, door_spec
 from raycluster_sdk.model.environment import NodeEnvironment
 from raycluster_sdk.model.facts import (
@@ -169,7 +169,8 @@ class FakeDriver:
         return result
 
     async def hold(self, holder: str, acquired: Callable[[], None]) -> None:
-        await self._faults.hold(self._node.spec, self._reach(), holder, acquired)
+        spec = attrs.evolve(self._node.spec, name=lock_name(self._node))
+        await self._faults.hold(spec, self._reach(), holder, acquired)
 
     async def renew_stamps(self) -> None:
         """The fake compares contents, and has no stamps."""

@@ -17,7 +17,7 @@ from raycluster_sdk.errors import CommandError
 from raycluster_sdk.fake.node import FakeNode
 from raycluster_sdk.fake.ray import scripted
 from raycluster_sdk.fake.services import FakeService
-from raycluster_sdk.fake.world import FakeHost, World
+from raycluster_sdk.fake.world import FakeHost, World, lock_name
 from raycluster_sdk.model.record import Record, encode
 from raycluster_sdk.model.service import Launcher, ServiceState
 from raycluster_sdk.model.state import Node
@@ -44,7 +44,7 @@ class FakeSupervisor(FakeService):
         self._node, self._world, self._start = node, world, start
         self._host: FakeHost = world.host_of(node)
         self._model: FakeNode = self._host.node(node.spec)
-        self._key = node.spec.cluster, node.name
+        self._key = node.spec.cluster, lock_name(node)
         self._orders = orders_for(service, node, secrets.token_hex(8))
         self._secret = supervisor_key(node)
         self._holder = f"the cluster's supervisor ({self._orders.stamp})"

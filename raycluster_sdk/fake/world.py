@@ -171,3 +171,8 @@ class World:
     def installed(self, node: FakeNode) -> Versions:
         image_id = node.container.image_id if node.container else ""
         return node.python_env or self.versions.get(image_id, VERSIONS)
+
+
+def lock_name(node: Node) -> str:
+    """Without a host, each side's container has a lock of its own."""
+    return node.name + "+b" * (node.spec.side == "b" and not node.has_host)

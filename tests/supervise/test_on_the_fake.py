@@ -326,7 +326,7 @@ async def test_history_and_jobs_outlast_the_end(running, connect, fake, kind):
     assert ((await job.wait()).ok, await job.logs()) == (True, "loss 0.1\n")
 
 
-@pytest.mark.parametrize("kind", ["hosts", "containers", "pool", "slurm"])
+@pytest.mark.parametrize("kind", ["hosts", "containers", "docker", "pool", "slurm"])
 async def test_the_age_and_the_restarts_outlast_a_handover(running, fake, kind):
     config = on(kind, supervise=RESTART | {"max_hours": 1}, update={"strategy": "handover"})
     cluster = await running(config)
