@@ -331,10 +331,12 @@ async def test_a_restart_of_the_head_and_the_end(site):
 
 @pytest.mark.skipif(takes_token(RAY), reason="this Ray takes a token")
 @pytest.mark.parametrize("commands", [(), ("ray start --head --port=6390",)])
-async def test_a_ray_that_would_ignore_the_token_is_not_started(home, commands):
+async def test_a_ray_that_would_ignore_the_token_is_not_started(monkeypatch, tmp_path, commands):
+    # A new rack may get the addresses of the last one, with other host keys.
+    monkeypatch.setenv("HOME", str(tmp_path))
     with Rack(1) as rack:
         config = rack.config(workers=(), head_start_ray_commands=commands)
         async with Cluster(config) as cluster:
             with pytest.raises(ApplyError, match=r"no token authentication.*auth_mode: disabled"):
                 await cluster.up()
-            assert not [each for each in rack[0].processes() if "gcs_server" in str(each)]
+            assert not [each for each in rack[0].processes().values() if "gcs_server" in each]
