@@ -32,7 +32,9 @@ class Run:
 
     async def lives(self):
         """For each start of rank 0, the step at which it began and the steps that it saved."""
-        parts = re.split(r"rank 0 begins at step (\d+)", await self.job.logs())[1:]
+        # A worker that restarts on a bare host sends its earlier logs again.
+        log = "\n".join(dict.fromkeys((await self.job.logs()).splitlines()))
+        parts = re.split(r"rank 0 begins at step (\d+)", log)[1:]
         return [
             (int(first), [int(step) for step in re.findall(r"rank 0 saved step (\d+)", rest)])
             for first, rest in zip(parts[::2], parts[1::2], strict=True)
