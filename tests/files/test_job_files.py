@@ -169,12 +169,11 @@ async def test_a_container_keeps_them_when_it_is_replaced_or_goes(images, code):
     assert engine_leftovers(local_docker, config.cluster_name) == []
 
 
-# As Ray and a job would leave it. Then the `up` ends, before any Ray starts.
+# As Ray and a job would leave it.
 PLANT = """
 temp=/tmp/ray-0123456789 state=$RAYCLUSTER_NODE
 mkdir -p $temp/session_1/runtime_resources/working_dir_files/_ray_pkg_1 && cd $_ &&
 echo $temp >$state/temp && touch train.py .raycluster-unpacked && sleep 0.3 && echo model >model.pt
-false
 """
 
 
@@ -185,7 +184,7 @@ async def planted(cluster):
 
 
 async def test_a_bare_host_keeps_them_at_down(rack):
-    async with Cluster(rack.config(0, (), setup_commands=[PLANT])) as cluster:
+    async with Cluster(rack.config(0, (), setup_commands=[PLANT, "false"])) as cluster:
         await planted(cluster)
         (kept,) = (await cluster.down()).kept
         assert kept.target == "working_dir"
@@ -198,7 +197,7 @@ async def test_a_bare_host_keeps_them_at_down(rack):
 @pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.slow)])
 async def test_a_container_keeps_them_in_a_volume(images, killed):
     docker = {"image": images.nonroot}
-    config = on_engine(images, "planted", 0, docker=docker, setup_commands=[PLANT])
+    config = on_engine(images, "planted", 0, docker=docker, setup_commands=[PLANT, "false"])
     async with Cluster(config) as cluster:
         try:
             await planted(cluster)

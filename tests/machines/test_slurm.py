@@ -16,6 +16,7 @@ from raycluster_sdk import (
 )
 from raycluster_sdk.testing import check_runner, check_source
 from raycluster_sdk.updater.decide.resolve import Layout
+from tests.files.test_job_files import PLANT
 from tests.support.clusters import changed, eventually, kinds, reasons
 from tests.support.real import leftovers
 
@@ -201,3 +202,16 @@ async def test_the_lock_is_shared_through_the_home_and_expires(slurm, client):
     slurm.run(f"touch -h -d '1 minute ago' {folder}/{lock.name}")
     await client(config).down()
     await eventually(lambda: not [x for x in leftovers(slurm.login) if ".local" in x], 5)
+
+
+@pytest.mark.slow
+async def test_a_job_that_ends_keeps_what_was_written_in_a_working_dir(slurm, hold):
+    cluster = await hold(slurm.config(0), "head")
+    found = await started(cluster)
+    await cluster.run(f'mkdir -p "$RAYCLUSTER_NODE"{PLANT}')
+    slurm.run(f"scancel {found['head'].machine.split()[1]}")
+
+    async def kept():
+        return slurm.run("cat .local/share/raycluster_sdk/kept/*/head/*/working_dir/* || :")
+
+    assert await eventually(kept) == "model"
