@@ -79,7 +79,10 @@ class Search:
         if self.roster:
             raise self._no_config()
         named = "" if self._name is None else f" named {self._name}"
-        raise NotRunningError(f"the login's user has no cluster{named} on {self._where}")
+        hint = "; if that host is in a pool, find_clusters(hosts) tells which others have one"
+        raise NotRunningError(
+            f"the login's user has no cluster{named} on {self._where}" + hint * bool(self._login)
+        )
 
     async def newest_config(self, provider: Provider, snapshot: Snapshot) -> ClusterConfig | None:
         """None if the first one was the newest."""

@@ -13,6 +13,7 @@ from raycluster_sdk import (
     NotRunningError,
     UnreachableError,
     blocking,
+    find_clusters,
 )
 from tests.support.clusters import changed, counted, hosts, kinds, node_ids, steps
 from tests.support.drivers import model_of
@@ -78,6 +79,15 @@ async def test_any_member_leads_to_the_config(kind, fake, running, attach, becom
     assert stored(fake) == ""
     with pytest.raises(NotRunningError, match="no cluster named demo"):
         await attach(members[0], "demo")
+
+
+async def test_a_free_host_of_a_pool_says_how_to_find_a_claimed_one(fake, running, attach):
+    config = machines(1, type="pool", hosts=list("pqr"))
+    await running(config)
+    with pytest.raises(NotRunningError, match=r"no cluster on r; .*find_clusters"):
+        await attach("r")
+    (found,) = await find_clusters(list("pqr"), provider=fake)
+    assert (await attach(found.running[0])).config == config
 
 
 async def test_a_name_is_needed_only_where_there_are_several(running, attach):
