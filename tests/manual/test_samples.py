@@ -11,13 +11,14 @@ import inspect
 import itertools
 import logging
 import re
+import runpy
 import sys
 import types
 from pathlib import Path
 
 import pytest
 
-from raycluster_sdk import ClusterConfig, FakeProvider
+from raycluster_sdk import Cluster, ClusterConfig, FakeProvider
 from tests.package.test_docstrings import MODULES
 
 ROOT = Path(__file__).parents[2]
@@ -77,6 +78,23 @@ def test_python(page, tmp_path, monkeypatch, caplog, capsys):
     for (_, _, sample), (language, _, shown) in itertools.pairwise(blocks(page)):
         if language == "text" and "print(plan)" in sample:
             assert re.search(".*".join(map(re.escape, re.split(r"(?:, )?\.{3}", shown))), printed)
+
+
+async def test_a_source_runs_under_the_fakes_nodes(tmp_path):
+    (sample,) = (x for *_, x in blocks(ROOT / "docs/extending.md") if "class Rehearsal" in x)
+    names = runpy.run_path(str(ROOT / "docs/examples/custom_source.py"))
+    exec(sample, names)
+    provider = names["Rehearsal"](names["Bookings"](tmp_path, ["a", "b", "c"]))
+    config = ClusterConfig.from_dict({"provider": {"type": "custom"}, "min_workers": 1})
+
+    def booked():
+        return {path.name for path in tmp_path.iterdir() if path.is_symlink()}
+
+    async with Cluster(config, provider=provider) as cluster:
+        await cluster.up()
+        assert (await cluster.status()).ready and booked() == {"a", "b"}
+        await cluster.down()
+    assert not booked()
 
 
 @pytest.mark.parametrize("page", with_samples("yaml"))
