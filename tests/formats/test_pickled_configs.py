@@ -16,6 +16,7 @@ REQUIRED = {
     "text": "a",
     "host": "a",
     "source": "a",
+    "config": "serve.yaml",
     "provider": model.ProviderConfig(type="fake"),
 }
 
