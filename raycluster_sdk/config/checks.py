@@ -42,6 +42,7 @@ def check_cluster(config: ClusterConfig, faults: list[Finding]) -> list[Finding]
     faults += [fault for fault in check_machines(config) if checks.is_valid(*fault.path)]
     if checks.is_valid("ray"):
         choose_free_ports(config)
+    faults += checks.door()
     faults += checks.groups()
     notices = _drop_repeats(config, faults) if checks.is_valid("provider") else []
     faults += checks.counts()
@@ -174,6 +175,15 @@ class _Checks:
                 yield Finding(("ray", "head_start_params", flag), f"repeats ray.{key}; keep one")
         if ray.port == ray.dashboard_port != "auto":
             yield Finding(("ray", "dashboard_port"), "is the same as ray.port; choose another")
+
+    def door(self) -> Iterator[Finding]:
+        serve, ray = self.config.serve, self.config.ray
+        # With the docker provider, the door has a container and ports of its own.
+        if self.config.provider.type == "docker" or not (serve and self.is_valid("ray")):
+            return
+        for key in ("port", "dashboard_port"):
+            if serve.port == getattr(ray, key):
+                yield Finding(("serve", "port"), f"is the same as ray.{key}; choose another")
 
     def docker(self) -> Iterator[Finding]:
         config, docker = self.config, self.config.docker

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,25 @@ from raycluster_sdk.errors import ConfigError
 FIXED_KEYS = ("http_options", "grpc_options", "controller_options", "tracing_config")
 _KEYS = (*FIXED_KEYS, "applications", "proxy_location", "logging_config", "target_capacity")
 _USUAL_PORT = 8000
+# Serve ignores a key that it does not know, and a newer Ray may know more than these.
+_KEYS_OF = {
+    "an application": """
+        name route_prefix import_path runtime_env host port deployments autoscaling_policy args
+        logging_config external_scaler_enabled
+    """,
+    "a deployment": """
+        name num_replicas max_ongoing_requests max_queued_requests backpressure_config user_config
+        autoscaling_config graceful_shutdown_wait_loop_s graceful_shutdown_timeout_s
+        health_check_period_s health_check_timeout_s ray_actor_options placement_group_bundles
+        placement_group_strategy placement_group_bundle_label_selector max_replicas_per_node
+        logging_config request_router_config gang_scheduling_config deployment_actors
+        rolling_update_percentage max_surge_percent
+    """,
+    "ray_actor_options": """
+        runtime_env num_cpus num_gpus memory object_store_memory resources accelerator_type
+        label_selector fallback_strategy
+    """,
+}
 
 
 def read_document(config: ClusterConfig, path: Path | None = None) -> Mapping[str, Any]:
@@ -44,7 +64,7 @@ def read_document(config: ClusterConfig, path: Path | None = None) -> Mapping[st
 
 
 def check_document(document: Mapping[str, Any] | str) -> Iterator[Finding]:
-    """What we rely on, and what Serve would pass over in silence. It checks the rest itself."""
+    """What we rely on, what Serve would pass over in silence, and slips that cost a start."""
     if isinstance(document, str):
         return
     for key, value in document.items():
@@ -75,12 +95,17 @@ def _check_application(
     if not isinstance(application, Mapping) or not isinstance(application.get("import_path"), str):
         yield Finding(path, "needs an import_path, such as `module:app`")
         return
+    yield from _stray_keys(application, "an application", path)
+    if not re.fullmatch(r"[^:]+[:.][^:]+", application["import_path"]):
+        yield Finding((*path, "import_path"), "must name a module and a variable, as `module:app`")
     for key, default in (("name", "default"), ("route_prefix", "/")):
         value = application.get(key, default)
         if value is None and key == "route_prefix":
             continue
         if not (isinstance(value, str) and value):
             yield Finding((*path, key), "must be text")
+        elif key == "route_prefix" and not re.fullmatch(r"/([^{}]*[^{}/])?", value):
+            yield Finding((*path, key), "must be like / or /api: no slash at its end, no wildcard")
         elif (key, value) in seen:
             yield Finding((*path, key), f"another application has {value!r} too")
         else:
@@ -95,6 +120,30 @@ def _check_application(
         isinstance(each, Mapping) and isinstance(each.get("name"), str) for each in deployments
     ):
         yield Finding((*path, "deployments"), "must be a list of deployments, each with a name")
+        return
+    for index, each in enumerate(deployments):
+        yield from _check_deployment(each, (*path, "deployments", index))
+
+
+def _check_deployment(deployment: Mapping[str, Any], path: KeyPath) -> Iterator[Finding]:
+    yield from _stray_keys(deployment, "a deployment", path)
+    if isinstance(options := deployment.get("ray_actor_options"), Mapping):
+        yield from _stray_keys(options, "ray_actor_options", (*path, "ray_actor_options"))
+    count = deployment.get("num_replicas")
+    if count is not None and not re.fullmatch(r"auto|\d+(\.0)?", str(count)):
+        yield Finding((*path, "num_replicas"), "must be a number of replicas, or auto")
+
+
+def _stray_keys(section: Mapping[str, Any], kind: str, path: KeyPath) -> Iterator[Finding]:
+    known = _KEYS_OF[kind].split()
+    for key in section:
+        # Older files give a deployment its application's route.
+        if key in known or key == "route_prefix":
+            continue
+        if home := next((name for name, keys in _KEYS_OF.items() if key in keys.split()), None):
+            yield Finding((*path, key), f"Serve would ignore this here; it belongs in {home}")
+        elif meant := closest(key, known, cutoff=0.85):
+            yield Finding((*path, key), f"unknown key; did you mean {meant!r}?")
 
 
 def door_port(config: ClusterConfig, document: Mapping[str, Any]) -> int:

@@ -42,9 +42,8 @@ class FakeDoor:
         door = host.doors.get(self._cluster)
         is_ours = door is not None and door.running and door.address[1] == wanted.port
         if wanted.port in host.busy_ports() and not is_ours:
-            raise CommandError(
-                host.name, "starting the door", "haproxy", 1, "Address already in use"
-            )
+            said = f"cannot bind socket (Address already in use) for [{wanted.host}:{wanted.port}]"
+            raise CommandError(host.name, "starting the door", "haproxy", 1, said)
         host.doors[self._cluster] = DoorState(
             address=(wanted.host, wanted.port),
             running=True,

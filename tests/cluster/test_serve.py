@@ -221,6 +221,41 @@ async def test_a_wrong_file_is_refused_before_anything_starts(text, said, connec
     assert steps(fake) == []
 
 
+def deployment(**keys):
+    return {"deployments": [{"name": "Model", **keys}]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"deployment": []}, "did you mean 'deployments'"),
+        ({"num_replicas": 3}, "belongs in a deployment"),
+        ({"import_path": "app"}, "import_path: must name a module and a variable"),
+        ({"route_prefix": "api"}, "route_prefix: must be like"),
+        ({"route_prefix": "/api/"}, "route_prefix: must be like"),
+        (deployment(num_replica=3), r"deployments\[0\].num_replica: .*mean 'num_replicas'"),
+        (deployment(num_gpus=1), "belongs in ray_actor_options"),
+        (deployment(ray_actor_options={"num_gpu": 1}), "did you mean 'num_gpus'"),
+        (deployment(num_replicas=-1), "must be a number of replicas"),
+        (deployment(num_replicas="two"), "must be a number of replicas"),
+    ],
+)
+def test_a_slip_in_an_application_is_refused(keys, said):
+    with pytest.raises(ConfigError, match=said):
+        hosts(serve=serve(application(**keys)))
+
+
+def test_keys_of_a_newer_serve_are_left_to_it():
+    given = application(import_path="a.b", **deployment(num_replicas="auto", warm_pool=2))
+    assert hosts(serve=serve(given)).serve.config["applications"][0]["deployments"][0]["warm_pool"]
+
+
+@pytest.mark.parametrize(("port", "key"), [(6379, "port"), (8265, "dashboard_port")])
+def test_the_door_cannot_have_a_port_of_the_head(port, key):
+    with pytest.raises(ConfigError, match=rf"serve\.port: is the same as ray\.{key};"):
+        hosts(serve={**serve(), "port": port})
+
+
 @pytest.mark.parametrize("host", ["a b", "0.0.0.0:80", "x\nbind *:1", "::1%$A", "a,b"])
 def test_a_host_cannot_become_proxy_config(host):
     with pytest.raises(ConfigError, match=r"serve\.host"):
