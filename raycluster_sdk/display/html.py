@@ -124,7 +124,9 @@ def status_html(status: ClusterStatus) -> str:
         f"Cluster {status.cluster}",
         join(
             [
-                badge("ready", GREEN) if status.ready else badge("not ready", ORANGE),
+                badge("ready", GREEN)
+                if status.ready
+                else badge(text.why_not_ready(status), ORANGE),
                 muted(text.ready_count(status)),
                 muted(end) if (end := text.end_of(status)) else "",
                 _dashboard(status.dashboard_url) if status.dashboard_url else "",

@@ -144,7 +144,8 @@ def result_notes(result: ApplyResult) -> list[str]:
         f"Went on without {node}: {gist(str(error)).removeprefix(f'{node}: ')}"
         for node, error in result.failed.items()
     ]
-    notes = _capped(failed, "Went on without")
+    notes = ["The handover is over."] if result.plan.handover else []
+    notes += _capped(failed, "Went on without")
     unseen = (each for each in result.plan.unreachable if each[0] not in result.failed)
     notes += _capped([f"Not reached: {about(*each)}" for each in unseen], "Not reached")
     if result.interrupted:
@@ -229,7 +230,7 @@ def _left_lines(left: Iterable[tuple[str, str]], verb: str) -> list[str]:
 
 
 def status_text(status: ClusterStatus) -> str:
-    state = "ready" if status.ready else f"not ready ({ready_count(status)})"
+    state = "ready" if status.ready else f"{why_not_ready(status)} ({ready_count(status)})"
     lines = [f"Cluster {status.cluster}: {state}"]
     lines += [f"  {line}" for line in node_table(fold_nodes(status.nodes))]
     lines += filter(None, [end_of(status)])
@@ -256,11 +257,22 @@ def application_line(application: Application) -> str:
     return f"{line} ({cause})" if cause else line
 
 
+def why_not_ready(status: ClusterStatus) -> str:
+    """Two running heads are no outage, however few nodes the one that takes the jobs has yet."""
+    handover = status.handover
+    both_run = handover and handover.old.running and handover.new.running
+    return "handing over" if both_run else "not ready"
+
+
 def ready_count(status: ClusterStatus) -> str:
     ready = [
         node.state == "ready" for node in status.nodes if node.wanted and node.state != "cordoned"
     ]
-    return f"{sum(ready)} of {counted(len(ready), 'node')} up"
+    count = f"{sum(ready)} of {counted(len(ready), 'node')}"
+    if status.handover is None:
+        return f"{count} up"
+    side = "new" if status.handover.phase is HandoverPhase.MOVING else "old"
+    return f"{count} ready on the {side} side"
 
 
 def node_table(groups: Iterable[Sequence[NodeStatus]]) -> list[str]:

@@ -101,7 +101,7 @@ class Move:
         both_dead = not (live.running_head() or _other_runs(live))
         if begins:
             self._begun += 1
-            async with self._undoing_failures():
+            async with self._undoing_failures(diff):
                 await self._begin(diff)
         elif not (is_set_up_for(diff) or both_dead or await self._turn_round(live)):
             await self._go_back("another config came")
@@ -109,7 +109,7 @@ class Move:
         operation.on_accept()
         # What was asked for has been done, since every node starts anew.
         self.intent = attrs.evolve(self.intent, requests=())
-        async with self._undoing_failures():
+        async with self._undoing_failures(diff):
             await self._finish(operation, partial(self._sides.change, operation, self.intent))
         return False
 
@@ -197,7 +197,7 @@ class Move:
         await self._finish(operation, partial(sides.restart, operation))
 
     @contextlib.asynccontextmanager
-    async def _undoing_failures(self) -> AsyncIterator[None]:
+    async def _undoing_failures(self, diff: Diff) -> AsyncIterator[None]:
         try:
             yield
         except (DisruptionError, LockLostError):
@@ -215,6 +215,7 @@ class Move:
             if not can_go_back or is_halted or isinstance(error, UnreachableError):
                 raise
             self.on_return()
+            await self._sides.operation.note_failed_handover(diff, error)
             back, unfinished = [head, *sorted(self._moved)], ""
             try:
                 await self._go_back("the new side has failed")

@@ -9,7 +9,7 @@ import attrs
 from raycluster_sdk.display.text import work_lines
 from raycluster_sdk.errors import ConfigError, UnreachableError, some
 from raycluster_sdk.handover.capacity import deployments_of, fits_twice
-from raycluster_sdk.handover.status import describe_side, handover_status
+from raycluster_sdk.handover.status import describe_side, handover_status, waiting_for
 from raycluster_sdk.handover.traffic import rooms_of
 from raycluster_sdk.handover.work import OldWork, old_work
 from raycluster_sdk.model.handover import HandoverPhase, HandoverSide, HandoverStatus
@@ -63,7 +63,7 @@ async def plan_of(operation: Operation, diff: Diff) -> Plan:
             cluster=plan.cluster,
             actions=actions,
             basis=plan.basis,
-            handover=status,
+            handover=attrs.evolve(status, waiting_for=await waiting_for(provider, live, None)),
             notes=("The handover is reversed.",),
             origin=Origin(plan.config),
         )

@@ -143,6 +143,9 @@ class Operation:
         """The new side's own plans only create nodes, and do not tell what has changed."""
         await self._new_journal(diff.snapshot).note_handover(diff)
 
+    async def note_failed_handover(self, diff: Diff, error: RayClusterError) -> None:
+        await self._new_journal(diff.snapshot).note_failed_handover(error, diff.redact)
+
     def _new_journal(self, snapshot: Snapshot) -> Journal:
         return Journal(self.session.provider, snapshot, self._name, partial(self.notice, snapshot))
 

@@ -595,3 +595,41 @@ async def test_a_reviewed_plan_sends_no_edit_that_came_while_it_waited(running, 
     (tmp_path / "app.py").write_text("half-edited")
     with pytest.raises(StalePlanError, match="the local files"):
         await task
+
+
+async def test_a_handover_does_not_read_as_an_outage(running, fake):
+    cluster, _ = await left_waiting(running, fake, hosts(**serving()))
+    status = await cluster.status()
+    assert str(status).splitlines()[0].endswith("nodes ready on the new side)")
+    assert "handing over" in str(status)
+    assert "handing over" in status._repr_html_()
+    head_of(fake, "a").stop()
+    assert "not ready" in str(await cluster.status())
+
+
+async def test_a_reversal_shows_the_work_that_it_waits_for_and_that_it_is_over(running, fake):
+    old = hosts(**HANDOVER)
+    cluster, _ = await left_waiting(running, fake, old)
+    assert (await cluster.plan(old)).handover.waiting_for == ()
+    job = await cluster.submit("long")
+    (awaited,) = (await cluster.plan(old)).handover.waiting_for
+    assert job.id in awaited
+    assert "The handover is over." in str(await cluster.up(old))
+
+
+async def test_the_history_says_why_a_handover_was_undone(running, fake):
+    old = hosts(**serving())
+    cluster = await running(old)
+    fake.on_application("api", error="no such model")
+    with pytest.raises(ApplyError):
+        await cluster.up(changed(old, **NEW))
+    (failure,) = (each.summary for each in await cluster.history() if not each.ok)
+    assert failure.startswith("handover: failed; the Serve application api failed")
+
+
+async def test_a_failed_health_check_does_not_ask_to_undo_what_is_undone(running, fake):
+    old = hosts(**serving())
+    cluster = await running(old)
+    fake.on_command("probe", exit_code=1)
+    with pytest.raises(ApplyError, match=r"the earlier config\.\nrolled back"):
+        await cluster.up(changed(old, **NEW, hooks={"health_check": ["probe"]}))

@@ -83,7 +83,7 @@ class Gates:
                 return
             problem = DeadlineError(
                 f"after {some(batch)}, the cluster was {error}\nMend the cause and call again, or"
-                " change those nodes back."
+                " go back to the earlier config."
             )
             self._outcome.refuse(dict.fromkeys(batch, problem))
 

@@ -83,6 +83,10 @@ class Journal:
         entry = attrs.evolve(self._entry, summary=summary, edits=edits_of(diff))
         await self._write(attrs.evolve(entry, ok=True, ended=True))
 
+    async def note_failed_handover(self, error: RayClusterError, redact: Redactor) -> None:
+        summary = f"handover: failed; {_cause(error, redact)}"
+        await self._write(attrs.evolve(self._entry, summary=summary, ok=False, ended=True))
+
     @contextlib.asynccontextmanager
     async def around(self, diff: Diff) -> AsyncIterator[None]:
         self._diff, plan = diff, diff.plan
