@@ -114,6 +114,7 @@ def test_actions_have_a_word_a_sign_and_a_colour():
         ". hook",
         ". sync",
         ". service",
+        ". deploy",
         "~ restart",
         "~ reinit",
         "! replace",
@@ -122,8 +123,8 @@ def test_actions_have_a_word_a_sign_and_a_colour():
         "- stop",
     ]
     badges = [given["style"] for _, given in page.tags if "radius" in given.get("style", "")]
-    assert len(set(badges[:7])) == 6
-    assert (badges[2], badges[7]) == (badges[1], badges[5])
+    assert len(set(badges[:8])) == 6
+    assert (badges[2], badges[3], badges[8]) == (badges[1], badges[1], badges[6])
 
 
 def test_reasons_are_before_and_after():
