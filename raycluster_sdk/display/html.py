@@ -28,6 +28,17 @@ from raycluster_sdk.display.markup import (
     tag,
     unbroken,
 )
+from raycluster_sdk.display.status import (
+    application_line,
+    detail_of,
+    end_of,
+    fold_nodes,
+    machine_of,
+    node_table,
+    ready_count,
+    usage,
+    why_not_ready,
+)
 from raycluster_sdk.display.timeline import timeline
 
 if TYPE_CHECKING:
@@ -116,26 +127,24 @@ def result_html(result: ApplyResult) -> str:
 
 def status_html(status: ClusterStatus) -> str:
     header = ("node", "role", "state", "machine", "address", "image", "Ray", "Python", "in use")
-    groups = text.fold_nodes(status.nodes)
+    groups = fold_nodes(status.nodes)
     rows = [_node_row(nodes) for nodes in groups]
     filled = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    everyone = text.node_table([node] for node in status.nodes if len(groups) < len(status.nodes))
+    everyone = node_table([node] for node in status.nodes if len(groups) < len(status.nodes))
     return card(
         f"Cluster {status.cluster}",
         join(
             [
-                badge("ready", GREEN)
-                if status.ready
-                else badge(text.why_not_ready(status), ORANGE),
-                muted(text.ready_count(status)),
-                muted(end) if (end := text.end_of(status)) else "",
+                badge("ready", GREEN) if status.ready else badge(why_not_ready(status), ORANGE),
+                muted(ready_count(status)),
+                muted(end) if (end := end_of(status)) else "",
                 _dashboard(status.dashboard_url) if status.dashboard_url else "",
             ],
             Html("&ensp; "),
         ),
         table(([row[index] for index in filled] for row in rows), [header[i] for i in filled]),
         block(text.handover_lines(status.handover)) if status.handover else "",
-        block(list(map(text.application_line, status.applications))) if status.applications else "",
+        block(list(map(application_line, status.applications))) if status.applications else "",
         folded("Every node", block(everyone, wrap=False)) if everyone else "",
     )
 
@@ -190,16 +199,16 @@ def _reason(change: Change) -> Html:
 def _node_row(nodes: Sequence[NodeStatus]) -> tuple[str, ...]:
     first = nodes[0]
     state = badge(first.state, _CONDITIONS.get(first.state, GREY))
-    detail = tag("div", muted(text.detail_of(nodes))) if first.detail else ""
+    detail = tag("div", muted(detail_of(nodes))) if first.detail else ""
     amounts = [
         tag("div", meter(share), " ", label, style="white-space:nowrap")
-        for label, share in text.usage(nodes)
+        for label, share in usage(nodes)
     ]
     return (
         unbroken(text.span_of([node.name for node in nodes])),
         first.group or first.role,
         join([state, "" if first.wanted else " to remove", detail]),
-        text.machine_of(nodes),
+        machine_of(nodes),
         unbroken(first.address) if first.address and len(nodes) == 1 else "",
         code(first.image) if first.image else "",
         first.ray_version or "",

@@ -114,7 +114,7 @@ class ClusterStatus:
         return total
 
     def __str__(self) -> str:
-        from raycluster_sdk.display.text import status_text
+        from raycluster_sdk.display.status import status_text
 
         return status_text(self)
 
