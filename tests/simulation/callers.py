@@ -38,6 +38,7 @@ class Tenure:
     # The hosts of its list that it could use from start to end.
     steady: set
     began: float = attrs.field(factory=now)
+    changed: set = attrs.field(factory=set)
 
     def __str__(self):
         return f"{self.caller.name}'s {self.operation}"

@@ -44,6 +44,7 @@ class Rules:
         tenure, cluster = caller.tenure, spec.cluster
         self._site.log(f"  {tenure}: {step} {spec.name} on {host.name}")
         self._one_holder(tenure, cluster, step)
+        tenure.changed.add(host.name)
         if tenure.operation == "up":
             self._stopped[cluster].clear()
         if step in ("stop", "remove"):
@@ -107,7 +108,11 @@ class Rules:
         for there, _ in self._site.heads(cluster):
             theirs = self._founders[cluster, there.name]
             # Callers with different lists can only learn of each other through a common host.
-            strangers = ours.caller.hosts != theirs.caller.hosts and not ours.steady & theirs.steady
+            common = ours.steady & theirs.steady
+            if self._site.kind == "listed":
+                # An idle host is told nothing.
+                common &= min(ours, theirs, key=lambda each: each.began).changed
+            strangers = ours.caller.hosts != theirs.caller.hosts and not common
             self.may_have_two_heads |= strangers
             if not self.may_have_two_heads:
                 self.breach(ONE_HEAD, f"{who} starts one on {host.name} beside {there.name}")
