@@ -105,8 +105,11 @@ class Rules:
 
     def _one_head(self, who, cluster, host):
         ours = self._founders[cluster, host.name]
-        for there, _ in self._site.heads(cluster):
-            theirs = self._founders[cluster, there.name]
+        for there, node in self._site.nodes(cluster):
+            # A head that has died is started again by its own callers.
+            is_dead = there is not host and node.record and node.record.shown("role") == "head"
+            if not (theirs := (node.head or is_dead) and self._founders.get((cluster, there.name))):
+                continue
             # Callers with different lists can only learn of each other through a common host.
             common = ours.steady & theirs.steady
             if self._site.kind == "listed":
@@ -114,7 +117,7 @@ class Rules:
                 common &= min(ours, theirs, key=lambda each: each.began).changed
             strangers = ours.caller.hosts != theirs.caller.hosts and not common
             self.may_have_two_heads |= strangers
-            if not self.may_have_two_heads:
+            if node.head and not self.may_have_two_heads:
                 self.breach(ONE_HEAD, f"{who} starts one on {host.name} beside {there.name}")
 
     def _one_holder(self, tenure, cluster, step):
