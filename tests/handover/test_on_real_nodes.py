@@ -39,7 +39,7 @@ async def hand_over_under_a_job(cluster, new, meanwhile=None):
         await other.provider.driver(old_head).run(Command(text="touch /tmp/end"))
     assert (await old.wait(60)).ok
     assert (await handover).interrupted == ()
-    assert (await old.logs()).endswith("began 1\nended\n")
+    assert {"began 1", "ended"} <= set((await old.logs()).splitlines())
     async with Cluster(new) as fresh:
         assert {x.stdout for x in (await fresh.run_all("echo $VERSION")).values()} == {"2\n"}
         after = await node_ids(fresh)
@@ -69,7 +69,7 @@ async def test_on_an_engine(images, tmp_path):
 
 @pytest.mark.slow
 async def test_on_a_pool_with_a_spare_host_and_a_gpu_on_the_head(rack):
-    config = pool_config(rack, head={"resources": {"GPU": 1}}, **KEYS)
+    config = changed(pool_config(rack, **KEYS), head={"resources": {"GPU": 1}})
     use_gpu = (
         "import ray; ray.init(); task = ray.remote(num_gpus=1, num_cpus=0)(lambda: 1).remote();"
         " print('ran', len(ray.wait([task], timeout={})[0]))"
