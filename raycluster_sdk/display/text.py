@@ -56,7 +56,9 @@ def plan_notes(plan: Plan) -> list[tuple[Level, str]]:
     dangers += _capped(deletion_lines(plan.deletions, "Deletes"), "Deletions")
     if plan.killed_jobs:
         what = "jobs" if all(each.kind == "job" for each in plan.killed_jobs) else "work"
-        dangers.append(f"Running {what} would be killed, so this needs force=True.")
+        # Jobs end by themselves, which applications and detached actors do not.
+        other = ", or a wait with up(wait_for_idle=seconds)" * (what == "jobs")
+        dangers.append(f"Running {what} would be killed, so this needs force=True{other}.")
     conflicts = [
         f"Conflict on {each.node}: {each.message}"
         + (" (force=True goes ahead)" if each.forceable else "")

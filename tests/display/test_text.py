@@ -62,7 +62,8 @@ def test_a_plan_ends_with_what_to_know_before_applying():
     assert lines(plan)[2:] == [
         "The head starts afresh: all jobs, actors and objects end.",
         "At risk: job j1 (train) on head",
-        "Running jobs would be killed, so this needs force=True.",
+        "Running jobs would be killed, so this needs force=True, or a wait with"
+        " up(wait_for_idle=seconds).",
         "Conflict on a: another Ray runs there (force=True goes ahead)",
         "Conflict on b: no port",
         "Unknown: cannot reach c: refused",
