@@ -28,10 +28,14 @@ class LogFile:
 
 @attrs.frozen
 class Traces:
-    """What Ray's log folders on one node say of jobs: each state that they were in, and logs."""
+    """What Ray's log folders on one node say of jobs: each state that they were in, and logs.
+
+    A worker has no states, only the `exit_codes` of the drivers that it ran.
+    """
 
     jobs: Sequence[JobInfo] = ()
     logs: Sequence[LogFile] = ()
+    exit_codes: Mapping[str, int] = attrs.field(factory=dict)
 
 
 @attrs.frozen(kw_only=True)
@@ -41,7 +45,7 @@ class KeptJob:
     id: str
     # In milliseconds since 1970.
     started: int
-    # None while only its log is kept.
+    # None while only its log or its driver's exit code is kept.
     status: JobStatus | None = None
     entrypoint: str = attrs.field(default="", repr=False)
     message: str = ""
@@ -83,7 +87,24 @@ class KeptJob:
             return max(self, other, key=lambda each: each.started)
         best = max(other, self, key=KeptJob._credit)
         log = max(other, self, key=lambda each: (each.log_size is not None, not each.log_is_stub))
+        for each in (self, other):
+            if each.status is None and each.exit_code is not None:
+                best = best._ended_with(each.exit_code)
         return attrs.evolve(best, log_size=log.log_size, log_is_stub=log.log_is_stub)
+
+    def _ended_with(self, code: int) -> KeptJob:
+        """Its driver has ended on a worker, of which a head that crashed has left no note."""
+        if self.status is None:
+            return attrs.evolve(self, exit_code=code)
+        if self.doomed or not self.interrupted:
+            return self
+        return attrs.evolve(
+            self,
+            status=JobStatus.FAILED if code else JobStatus.SUCCEEDED,
+            message=f"the entrypoint ended with exit code {code}",
+            exit_code=code,
+            interrupted=False,
+        )
 
     def _credit(self) -> tuple[bool, ...]:
         succeeded = self.status is JobStatus.SUCCEEDED

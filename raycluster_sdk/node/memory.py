@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import io
 import json
+import re
 import shlex
 import tarfile
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
@@ -74,8 +75,14 @@ async def job_traces(shell: NodeShell, latest: str, job: str, *, earlier: bool) 
     )
     parts = (await shell.script("looking for jobs", script)).split(b"\0")
     jobs = await asyncio.to_thread(lambda: list(_jobs(b"\n".join(parts[::2]))))
-    logs = list(_logs(b"".join(parts[1::2])))
-    return Traces([x for x in jobs if job in ("", x.id)], [x for x in logs if job in ("", x.job)])
+    listing = b"".join(parts[1::2])
+    exits = re.findall(r"(?m)^Job (\S+) .* code (\d+)$", listing.decode(errors="replace"))
+    return Traces(
+        [x for x in jobs if job in ("", x.id)],
+        [x for x in _logs(listing) if job in ("", x.job)],
+        # From 128 on, a signal has ended it, which may have been ours.
+        {name: int(code) for name, code in exits if job in ("", name) and int(code) < 128},
+    )
 
 
 async def job_logs(shell: NodeShell, logs: Sequence[LogFile]) -> list[bytes | None]:

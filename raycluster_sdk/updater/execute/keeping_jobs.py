@@ -48,6 +48,9 @@ class KeepingJobs:
             head = gcs if gcs and gcs.name == name else None
             doomed = [each.id for each in context.diff.plan.killed_jobs]
             await keeper.look([node], head, ends=ends, doomed=doomed)
+            if keeper.has_found and head is None and not context.diff.starts_new_epoch:
+                # Only the head's Ray has the whole result of a job that ran on a worker.
+                await keeper.look([], gcs, ends=False)
             hands_on = was_head and not self._login and (self._head_moves or name != self._head)
             if not (hands_on or keeper.has_found):
                 return

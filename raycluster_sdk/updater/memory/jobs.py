@@ -78,6 +78,7 @@ class JobKeeper:
         """
         traced: list[JobInfo] = []
         listed: list[JobInfo] = []
+        exited: list[KeptJob] = []
 
         async def visit(node: Node) -> None:
             # What a node cannot show has gone with it.
@@ -85,6 +86,9 @@ class JobKeeper:
                 traces = await self._provider.driver(node).job_traces(job, earlier=earlier)
                 traced.extend(traces.jobs)
                 for log in traces.logs:
+                    if not node.spec.is_head and log.job in traces.exit_codes:
+                        code = traces.exit_codes[log.job]
+                        exited.append(KeptJob(id=log.job, started=log.written, exit_code=code))
                     known = self._unread.get(log.job, (node, log))
                     self._unread[log.job] = max((node, log), known, key=_lateness)
 
@@ -97,6 +101,8 @@ class JobKeeper:
         await gather(for_each(nodes, visit), ask_ray())
         if found := [x for x in (*traced, *listed) if ends or x.status.is_terminal]:
             self.jobs = await asyncio.to_thread(merge_jobs, self.jobs.values(), map(_kept, found))
+        if exited:
+            self.jobs = merge_jobs(self.jobs.values(), exited)
         running = (each.id for each in listed if not each.status.is_terminal)
         for name in self.jobs.keys() & {*doomed, *running} if ends else ():
             if self.jobs[name].status is JobStatus.FAILED:
