@@ -10,6 +10,7 @@ from raycluster_sdk.config.hosts import Login
 from raycluster_sdk.errors import CommandError, UnreachableError
 from raycluster_sdk.model.lease import Forecast
 from raycluster_sdk.providers.pool.claims import Claim, HostState
+from raycluster_sdk.providers.pool.placement import Placement
 from raycluster_sdk.providers.pool.survey import Survey
 from raycluster_sdk.providers.slurm.queue import Job, JobId, why_blocked
 from raycluster_sdk.providers.slurm.requests import why_too_long
@@ -67,7 +68,7 @@ async def test_a_blocked_machine_is_not_waited_for(connect, fake):
 def test_a_pool_that_can_never_fit_says_so():
     pool = config({"type": "pool", "hosts": ["a", "b", "c"]})
     specs = [Layout(pool).spec(name) for name in ("head", "worker-0", "worker-1", "worker-2")]
-    survey = Survey(pool, {}, {})
+    survey = Survey(pool, Placement("demo", "abc", {}, {}))
     assert not survey.too_small(specs[:3])
     assert "has 3 for the 4 nodes" in survey.shortage(specs, ())
     assert "acquire_timeout_s" not in survey.shortage(specs, ())
@@ -117,5 +118,7 @@ def test_a_takeover_is_told_briefly():
         "a": HostState(login=a, machine="1", claim=ours, is_our_users=True),
         "b": HostState(login=b, machine="2", claim=theirs, owner="ann"),
     }
-    machines = Survey(config({"type": "pool", "hosts": ["a", "b"]}), seen, {}).machines()
+    machines = Survey(
+        config({"type": "pool", "hosts": ["a", "b"]}), Placement("demo", "ab", seen, {})
+    ).machines()
     assert machines["worker-0"].lost == "it was taken over: held by the cluster other of ann"
