@@ -30,6 +30,8 @@ class Kept:
             It is empty in a plan.
         size: Their size in bytes; None in a plan, and where it could not be measured.
         detail: How many files there are, with the first few names.
+        machine: The machine that the node had, where that is not named by the node, as in a pool.
+            It is empty in a plan.
     """
 
     node: str
@@ -38,13 +40,15 @@ class Kept:
     location: str = ""
     size: int | None = None
     detail: str = ""
+    machine: str = ""
 
     def __str__(self) -> str:
         if not self.location:
             return f"files from {self.target} on {self.node}: {self.detail}"
         place = f"the volume {self.location}" if self.kind == "volume" else self.location
         amount = f"{size_text(self.size)}, {self.detail}"
-        return f"files from {self.target} on {self.node}, in {place}: {amount}"
+        node = f"{self.node} ({self.machine})" if self.machine else self.node
+        return f"files from {self.target} on {node}, in {place}: {amount}"
 
 
 @attrs.frozen

@@ -132,6 +132,15 @@ async def test_results_outlast_their_node(running, mounts, tmp_path, provider, f
     assert volumes(deleted) == {"head": "2 kB", "worker-0": "2 kB"}
 
 
+async def test_what_a_pools_node_kept_names_its_host(running, mounts, tmp_path):
+    pool = {"type": "pool", "hosts": list("pqr")}
+    cluster = await running(changed(counted(1, file_mounts=mounts), provider=pool))
+    await cluster.upload(tmp_path / "result", "~/app/result", "worker-0")
+    result = await cluster.down()
+    assert [(each.node, each.machine) for each in result.kept] == [("worker-0", "q")]
+    assert "Kept files from ~/app on worker-0 (q), in the volume" in str(result)
+
+
 async def test_run_job_tells_what_it_kept(running, fake, mounts, tmp_path):
     cluster = await running(counted(0, file_mounts=mounts))
     await cluster.upload(tmp_path / "result", "~/app/result")

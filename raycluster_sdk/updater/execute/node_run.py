@@ -259,7 +259,9 @@ class NodeRun:
         return {**fields, "python_env": anew["python_env"]}
 
     def _report(self, kept: Iterable[Kept]) -> None:
-        for each in kept:
+        # Once the machine is given back, nothing else says where the files are.
+        lease = self._context.states[self.name].lease
+        for each in (attrs.evolve(x, machine=lease.id if lease else "") for x in kept):
             self.kept.append(each)
             self._context.notice(self.name, f"kept {each}")
 
