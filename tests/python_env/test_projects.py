@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
+import http.server
 import json
 import os
 import platform
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -209,6 +212,33 @@ async def test_other_files_under_the_same_version_are_a_change(world, running):
         plan = (await cluster.up(world.config())).plan
         assert kinds(plan) == {"h": "restart"}
         assert reasons(plan, "h")[0].startswith("python_env: (files and build settings)")
+
+
+@pytest.mark.parametrize(
+    "settings",
+    ['find-links = ["URL"]', 'index = [{url = "URL", format = "flat", default = true}]'],
+)
+async def test_a_stale_lock_is_explained_when_packages_come_from_a_page_of_links(
+    world, running, settings
+):
+    links = world.folder / "links"
+    links.mkdir()
+    for wheel in (world.folder / "public").rglob("*.whl"):
+        shutil.copy(wheel, links)
+    world.env = {} if "flat" in settings else {"UV_DEFAULT_INDEX": world.indexes["corp"].url}
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=links)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            url = f"http://127.0.0.1:{server.server_port}/"
+            more = "[tool.uv]\n" + settings.replace("URL", url)
+            world.write({"pyproject.toml": project("app", "ray", more=more)})
+            cluster = await running(world.config())
+            world.write({"pyproject.toml": project("app", "ray", "tool", more=more)}, lock=False)
+            with pytest.raises(ConfigError, match="needs to be updated"):
+                await cluster.plan()
+        finally:
+            server.shutdown()
 
 
 async def test_bad_projects_are_refused_in_uvs_words(world, running):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import os
 import posixpath
@@ -111,6 +112,9 @@ class Workspace:
         """The flags that made the lock are not known, so its own indexes are taken as given."""
         registries = dict.fromkeys(each["source"].get("registry") for each in self._packages)
         remote = [each for each in registries if each and _local(each) is None]
+        # In UV_INDEX, a flat one would be asked as an ordinary index, and have nothing.
+        flat = {each.rstrip("/") for each in self._flat_indexes()}
+        remote = [each for each in remote if each.rstrip("/") not in flat]
         local = [str(self.root / path) for each in registries if each and (path := _local(each))]
         indexes = " ".join([*sources.variables.get("UV_INDEX", "").split(), *remote])
         given = attrs.evolve(
@@ -119,6 +123,18 @@ class Workspace:
             folders=tuple(filter(os.path.isdir, (*sources.folders, *local))),
         )
         await uv.check_lock(self.folder, given, our_python=our_python)
+
+    def _flat_indexes(self) -> list[str]:
+        """The pages of links that the project's own settings name, without their logins."""
+        urls: list[str] = []
+        for name in self.texts.keys() - {"uv.lock"}:
+            # Of malformed settings, uv says what is wrong.
+            with contextlib.suppress(ConfigError, AttributeError, KeyError, TypeError):
+                found = _toml(self.texts[name], self.root / name)
+                settings = found if name == "uv.toml" else found["tool"]["uv"]
+                urls += settings.get("find-links", ())
+                urls += [x["url"] for x in settings.get("index", ()) if x.get("format") == "flat"]
+        return [re.sub(r"(?<=://)[^/]*@", "", str(each)) for each in urls]
 
     async def export(self, choices: Sequence[str], sources: Sources) -> list[Locked]:
         """What these flags choose of the lock, for any system."""
