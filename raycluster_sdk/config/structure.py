@@ -24,7 +24,7 @@ from raycluster_sdk.config.frozen import FrozenMap
 from raycluster_sdk.config.limits import check_size
 from raycluster_sdk.config.rules import check_section, flag_name
 from raycluster_sdk.config.variables import Verbatim, verbatim
-from raycluster_sdk.errors import ConfigError
+from raycluster_sdk.errors import ConfigError, some
 
 Hook = Callable[[Any], Any]
 _NO_KEYS = ("base_dir", "applied_sources")
@@ -106,7 +106,7 @@ def _section(value: object, kind: type) -> Any:
         value = {}
     if not isinstance(value, Mapping):
         wanted = "a path or a mapping" if kind is model.FileMount else "a mapping"
-        raise scalars.mismatch(wanted, value)
+        raise scalars.mismatch(wanted, value, f"its keys are {some(list(keys_of(kind)), 8)}")
     known = keys_of(kind)
     faults = [unknown_key(key, kind) for key in value if key not in known]
     # The constructor would stop at this section's faults, and hide those between sections.

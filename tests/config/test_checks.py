@@ -23,6 +23,7 @@ def worker(host):
         ({"min_workers": "2"}, "min_workers", "without quotes"),
         ({"min_workers": 1.0}, "min_workers", "whole number"),
         ({"min_workers": True}, "min_workers", "got a boolean"),
+        ({"supervise": True}, "supervise", "its keys are restart, idle_minutes, max_hours"),
         ({"min_workers": -1}, "min_workers", "0 or more"),
         ({"min_workers": 2, "max_workers": 1}, "min_workers", "more than max_workers"),
         ({"upscaling_speed": float("nan")}, "upscaling_speed", "finite"),
