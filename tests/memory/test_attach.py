@@ -159,7 +159,8 @@ async def test_a_lacking_source_is_left_alone(there, fake, running, attach, beco
     cluster = await attach("h")
     plan = await cluster.plan()
     assert not plan and "file_mounts.~/app stays as it is" in str(plan.notes)
-    with pytest.raises(ConfigError, match=r"(?s)~/app.*b needs .*ann/app of anns-laptop"):
+    assert "(on anns-laptop)" in str(plan.notes)
+    with pytest.raises(ConfigError, match=r"(?s)~/app.*b needs .*ann/app \(on anns-laptop\)"):
         await cluster.scale(2)
     assert not steps(fake)
 

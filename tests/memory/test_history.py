@@ -46,6 +46,17 @@ async def test_each_change_is_there_and_no_secret(fake, running, become):
     assert not [x for x in ("-secret", "undeclared") if x in f"{history!r}{html}"]
 
 
+async def test_a_sync_names_the_files_however_long_the_mounts_path(running, tmp_path):
+    (tmp_path / "model.py").write_text("one")
+    target = "~/.local/share/raycluster_sdk/projects/training/linefit"
+    cluster = await running(hosts(file_mounts={target: str(tmp_path)}))
+    (tmp_path / "model.py").write_text("three")
+    await cluster.up()
+    assert (await cluster.history())[-1].summary.endswith(
+        "(files of linefit: 1 changed (model.py))"
+    )
+
+
 async def test_a_change_shows_while_it_runs_and_once_its_caller_is_gone(fake, running, connect):
     cluster = await running(hosts())
     fake.on_command("slow", seconds=1000)

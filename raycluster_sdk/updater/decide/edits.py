@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from raycluster_sdk.errors import some
 from raycluster_sdk.model.history import Edit
 from raycluster_sdk.model.names import digest
-from raycluster_sdk.model.plan import ActionKind, Plan
+from raycluster_sdk.model.plan import ActionKind, Change, Plan
 from raycluster_sdk.model.record import Fields
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.diff import Diff
@@ -28,7 +30,15 @@ def summary_of(plan: Plan) -> str:
 
 def reasons_of(plan: Plan) -> str:
     reasons = dict.fromkeys(x for each in plan.actions for x in each.reasons if x.field != "node")
-    return some([shortened(str(each), _LONGEST_REASON) for each in reasons], 4)
+    return some([shortened(_brief(each), _LONGEST_REASON) for each in reasons], 4)
+
+
+def _brief(reason: Change) -> str:
+    """A mount by its last name, so that there is room to say which files changed."""
+    mount = re.fullmatch(r"file_mounts\[(.*)\]", reason.field)
+    if mount and (files := (reason.after or "").partition(": ")[2]):
+        return f"files of {PurePosixPath(mount[1]).name or mount[1]}: {files}"
+    return str(reason)
 
 
 def shortened(text: str, length: int) -> str:

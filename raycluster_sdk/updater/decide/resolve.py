@@ -54,7 +54,7 @@ class LocalFiles:
         keys += [each.lacking for each in self.python_envs.values()]
         found = {key: self.sources[key] for key in keys if key}
         return {
-            key: f"{each.path or 'the Python that it was pinned for'} of {each.machine}"
+            key: f"{each.path or 'the Python that it was pinned for'} (on {each.machine})"
             for key, each in found.items()
         }
 
