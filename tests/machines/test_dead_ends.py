@@ -68,7 +68,7 @@ async def test_a_blocked_machine_is_not_waited_for(connect, fake):
 def test_a_pool_that_can_never_fit_says_so():
     pool = config({"type": "pool", "hosts": ["a", "b", "c"]})
     specs = [Layout(pool).spec(name) for name in ("head", "worker-0", "worker-1", "worker-2")]
-    survey = Survey(pool, Placement("demo", "abc", {}, {}))
+    survey = Survey(pool, Placement(cluster="demo", listed="abc", seen={}, silent={}))
     assert not survey.too_small(specs[:3])
     assert "has 3 for the 4 nodes" in survey.shortage(specs, ())
     assert "acquire_timeout_s" not in survey.shortage(specs, ())
@@ -119,6 +119,7 @@ def test_a_takeover_is_told_briefly():
         "b": HostState(login=b, machine="2", claim=theirs, owner="ann"),
     }
     machines = Survey(
-        config({"type": "pool", "hosts": ["a", "b"]}), Placement("demo", "ab", seen, {})
+        config({"type": "pool", "hosts": ["a", "b"]}),
+        Placement(cluster="demo", listed="ab", seen=seen, silent={}),
     ).machines()
     assert machines["worker-0"].lost == "it was taken over: held by the cluster other of ann"
