@@ -20,6 +20,7 @@ from raycluster_sdk.cluster.jobs import Job, JobResult
 from raycluster_sdk.concurrency import Ticks, cancel, now
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import JobError, NotRunningError, RayClusterError, UnreachableError
+from raycluster_sdk.handover import calls
 from raycluster_sdk.model.kept import Kept
 from raycluster_sdk.model.record import JobRun, Temporary
 from raycluster_sdk.model.secrets import Redactor
@@ -54,9 +55,6 @@ class Stay:
         self._unanswered = False
 
     async def up(self) -> None:
-        # The machinery is loaded on use, to keep the library's import quick.
-        from raycluster_sdk.handover import calls
-
         intent = Converge(run=self._run)
         result = await calls.converge(self._changing, None, intent, "run_job", Consent())
         self.kept = tuple(dict.fromkeys((*self.kept, *result.kept)))

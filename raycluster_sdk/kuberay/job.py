@@ -11,7 +11,6 @@ import attrs
 
 from raycluster_sdk.cluster.cluster import Cluster
 from raycluster_sdk.cluster.jobs import JobResult
-from raycluster_sdk.cluster.stay import Stay
 from raycluster_sdk.concurrency import deadline
 from raycluster_sdk.config.model import ClusterConfig
 from raycluster_sdk.errors import (
@@ -25,6 +24,7 @@ from raycluster_sdk.model.ray_api import JobStatus
 from raycluster_sdk.providers.protocol import Provider
 
 if TYPE_CHECKING:
+    from raycluster_sdk.cluster.stay import Stay
     from raycluster_sdk.kuberay.job_spec import JobSpec
 
 
@@ -69,6 +69,9 @@ class RayJob:
             CommandError: The submitter of the last attempt failed.
             DeadlineError: An attempt outlasted `activeDeadlineSeconds`. Its job was stopped.
         """
+        # The machinery is loaded on use, to keep the library's import quick.
+        from raycluster_sdk.cluster.stay import Stay
+
         spec = self._spec
         async with Cluster(
             self.config, provider=provider, on_event=on_event, progress=progress

@@ -2,6 +2,7 @@
 # Needs lasting.sh, `work`, `sources`, and `use N` to set the variables of mount N. Writes only in
 # `work`.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+# shellcheck disable=SC2094,SC2016  # A list is read twice, and `sh -c` expands its own text.
 
 # Prints a line of the words in $@, and of the input in base64.
 say() { printf '%s ' "$@"; base64 -w0; echo; }

@@ -1,6 +1,7 @@
 # Runs in a container that is about to be deleted. It copies to the state volume what would go with
 # it: Ray's `results` if they have no volume, and mounted single files that a job has changed.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+# shellcheck disable=SC2015  # The last part is for any of the tests before it.
 
 if [[ -d $results ]] && ! is_lasting "$results" && [[ $(ls -A -- "$results") ]]; then
   mkdir -p -- "$state/ray_results"

@@ -1,6 +1,7 @@
 # Saves in $saved each mount's ledger, and the files that the coming sync changes or deletes.
 # `coming` has the new facts in base64, by target.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+# shellcheck disable=SC2015  # The last part is for any of the tests before it.
 
 rm -rf -- "$saved" "$saved.part"
 (umask 077 && mkdir -p -- "$saved.part")

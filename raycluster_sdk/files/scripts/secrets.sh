@@ -1,6 +1,7 @@
 # The secret files among a node's mounts. Follows ledger.sh. Needs `secret_sums`: by target, the
 # hashes of the config's secret files, which an earlier release wrote without listing them.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
+# shellcheck disable=SC2015  # The last part is for any of the tests before it.
 
 # Prints their names for mount $1, which has been read.
 secret_names() {

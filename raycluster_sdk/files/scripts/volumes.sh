@@ -3,6 +3,7 @@
 # node's container. `homes` has the volume, if any, for each folder that waits in the state volume.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 # shellcheck disable=SC2164  # strict.sh has set -e.
+# shellcheck disable=SC2015  # The last part is for any of the tests before it.
 
 for name in kept ray_results; do
   [[ -d $state/$name && $(find "$state/$name" ! -type d -print -quit) ]] || continue

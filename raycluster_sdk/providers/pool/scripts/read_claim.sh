@@ -1,4 +1,5 @@
 # Prints a host's claim in $folder/$slot, its notes, and the signs of life there. Changes nothing.
+# shellcheck disable=SC2015  # The last part is for any of the tests before it.
 : "${folder?}" "${slot?}"
 export LC_ALL=C
 exec 2>/dev/null
