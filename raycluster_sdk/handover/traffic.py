@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
@@ -135,7 +136,24 @@ class Traffic:
         old, api = await self._old_applications(), await api_of(self.provider, self.old.gcs_node)
         if api is None or not old:
             return list(batch)
-        percent, before = self._capacity_without(batch, old), (await api.serve()).capacity
+        before, backend = (await api.serve()).capacity, await self._backend(self.old)
+        percent = min(self._capacity_without(batch, old), 100 if before is None else before)
+        is_asked = not self.is_routed or bool(backend and backend.weight)
+        while True:
+            await self._shrink(api, old, percent)
+            hosting = [each.node for each in await api.work() if each.application]
+            chosen = _emptiest(batch, self.old, movable, hosting)
+            raylets = (self.old.states[name].raylet for name in chosen)
+            if not any(each and each.node_id in hosting for each in raylets):
+                return chosen
+            # A drain would wait for those that are left, and an older Serve never moves them.
+            lower = _next_lower(old, percent)
+            if not percent or (is_asked and (not lower or _moves_replicas(self.old))):
+                return chosen
+            percent = lower
+
+    async def _shrink(self, api: RayApi, old: Applications, percent: float) -> None:
+        before = (await api.serve()).capacity
         if percent < (100 if before is None else before):
             self.tell(f"the {self._called(self.old)} side shrinks to {_replicas(old, percent)}")
             await _set_capacity(api, percent)
@@ -145,8 +163,6 @@ class Traffic:
             left = deployments_of(await self._old_applications())
             if now() > give_up or not any(x.stopping or x.running > x.wanted for x in left):
                 break
-        hosting = [each.node for each in await api.work() if each.application]
-        return _emptiest(batch, self.old, movable, hosting)
 
     def _capacity_without(self, batch: Collection[str], old: Applications) -> float:
         rooms = rooms_of(self.old)
@@ -236,6 +252,22 @@ class Traffic:
 def _replicas(applications: Applications, percent: float) -> str:
     count = sum(replicas_at(each, percent) for each in deployments_of(applications))
     return f"{count} replica{'s' * (count != 1)}"
+
+
+def _next_lower(applications: Applications, percent: float) -> float:
+    """The highest capacity that has fewer replicas."""
+
+    def count(capacity: float) -> int:
+        return sum(replicas_at(each, capacity) for each in deployments_of(applications))
+
+    return next((x for x in range(int(percent), 0, -1) if count(x) < count(percent)), 0)
+
+
+def _moves_replicas(side: Snapshot) -> bool:
+    """Whether its Serve is known to move replicas off a node that is drained."""
+    record = side.states[side.layout.head].record
+    version = record.versions.ray if record and record.versions else ""
+    return [int(x) for x in re.findall(r"\d+", version)[:2]] >= [2, 61]
 
 
 def _serves(applications: Applications) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+from unittest import mock
 
 import attrs
 import pytest
@@ -21,6 +22,7 @@ from raycluster_sdk import (
     Updater,
 )
 from raycluster_sdk.fake.ray import FakeApi
+from raycluster_sdk.updater.execute import node_run
 from tests.support.clusters import changed, counted, hosts, kinds, node_ids
 from tests.support.drivers import intercept
 
@@ -633,3 +635,24 @@ async def test_a_failed_health_check_does_not_ask_to_undo_what_is_undone(running
     fake.on_command("probe", exit_code=1)
     with pytest.raises(ApplyError, match=r"the earlier config\.\nrolled back"):
         await cluster.up(changed(old, **NEW, hooks={"health_check": ["probe"]}))
+
+
+@pytest.mark.parametrize(("head_cpus", "replicas"), [(4, 3), (0, 6)])
+async def test_no_replica_is_left_to_a_drain_which_an_older_serve_ignores(
+    head_cpus, replicas, running, fake
+):
+    keys = serving(replicas)
+    keys["serve"]["config"]["applications"][0]["deployments"][0]["ray_actor_options"] = {}
+    keys["ray"] = {"head_start_params": {"num-cpus": head_cpus}}
+    old = hosts("abc", python_env={"packages": ["ray==2.57.0"]}, **keys)
+    cluster = await running(old)
+    said, drain = [], node_run.drain
+
+    async def look_first(context, name):
+        work = await (await context.api()).work(context.states[name].raylet.node_id)
+        said.append([each for each in work if each.application])
+        await drain(context, name)
+
+    with under_load(fake), mock.patch.object(node_run, "drain", look_first):
+        await cluster.up(changed(old, python_env={"packages": ["ray==2.61.0"]}))
+    assert said == [[], [], []]
