@@ -68,7 +68,7 @@ def test_the_archives_hold_the_whole_package_and_no_stray_files(builds):
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == package
     with tarfile.open(builds.sdist) as sdist:
         names = {name.partition("/")[2] for name in sdist.getnames()}
-    about = {".gitignore", "PKG-INFO", "README.md", "pyproject.toml"}
+    about = {".gitignore", "CHANGELOG.md", "PKG-INFO", "README.md", "pyproject.toml"}
     assert names == package | about | files("docs/**/*") | files("LICENSE*")
 
 

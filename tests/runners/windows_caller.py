@@ -54,7 +54,8 @@ async def main(address, user, key):
     from raycluster_sdk import Cluster, ClusterConfig
 
     for module in pkgutil.walk_packages(raycluster_sdk.__path__, "raycluster_sdk."):
-        importlib.import_module(module.name)
+        if module.name != "raycluster_sdk.supervisor.host":  # It runs on the head.
+            importlib.import_module(module.name)
 
     def config(**keys):
         auth = {"ssh_user": user, "ssh_private_key": key} | keys.pop("auth", {})

@@ -15,7 +15,6 @@ from raycluster_sdk.model.plan import Plan
 from raycluster_sdk.model.ray_api import Work
 from raycluster_sdk.model.steps import Step
 from raycluster_sdk.updater.decide.risk import guarding
-from raycluster_sdk.updater.decide.serve import deployed_names
 
 if TYPE_CHECKING:
     from raycluster_sdk.updater.decide.snapshot import Snapshot
@@ -100,6 +99,9 @@ def consent_to_up(force: bool, wait_for_idle: object) -> Consent:
 
 def check_idle(snapshot: Snapshot, plan: Plan, own_jobs: Collection[str]) -> None:
     """Refuse a teardown while work runs, or may be running."""
+    # Here, since `Consent` loads with the package and Serve's rules need not.
+    from raycluster_sdk.updater.decide.serve import deployed_names
+
     heads = {snapshot.layout.head, *([snapshot.roster.head] if snapshot.roster else [])}
     unknown = plan.work_unknown
     if snapshot.gcs_node is None:
