@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import attrs
 
 from raycluster_sdk.files.ledger import READING, secrets_script
-from raycluster_sdk.files.package import MARKER
 from raycluster_sdk.files.remote import assign, scripts
 from raycluster_sdk.model.kept import Kept, size_text
 from raycluster_sdk.model.tree import PARTIAL, FileNames
@@ -31,7 +30,7 @@ def keeping_script(kept_dir: str) -> str:
 
 def job_files_script() -> str:
     """See scripts/job_files.sh. It expects `$kept`, `$owner` and `$packages`."""
-    return assign(marker=MARKER) + scripts("strict") + _SAY + scripts("keeping", "job_files")
+    return scripts("strict") + _SAY + scripts("keeping", "job_files")
 
 
 def rescue_script(kept_dir: str, results: str, owner: str) -> str:

@@ -28,8 +28,6 @@ from raycluster_sdk.files.local import (
 from raycluster_sdk.files.patterns import decode_patterns
 
 MIB = 1024 * 1024
-# An empty file that Ray unpacks last, so that what is newer on a node is a job's.
-MARKER = ".raycluster-unpacked"
 # What Ray leaves out by default. A pattern such as `!venv` brings one back.
 _DEFAULT_EXCLUDES = (".git", ".venv", "venv", "__pycache__")
 _IGNORE_FILES = (".gitignore", ".rayignore")
@@ -69,8 +67,6 @@ class Package:
         with zipfile.ZipFile(buffer, "w") as archive:
             for member in self._members:
                 stop.check()
-                if self._prefix + member.name == MARKER:
-                    continue
                 date = min(max(time.localtime(member.mtime)[:6], _ZIP_YEARS[0]), _ZIP_YEARS[1])
                 info = zipfile.ZipInfo(self._prefix + member.name, date)
                 info.external_attr = member.mode << 16
@@ -78,8 +74,6 @@ class Package:
                     for block in self._read(member) if member.sha256 else ():
                         stop.check()
                         packed.write(block)
-            if not self._prefix:
-                archive.writestr(zipfile.ZipInfo(MARKER), b"")
         return buffer.getvalue()
 
     def _read(self, member: _Member) -> Iterator[bytes]:

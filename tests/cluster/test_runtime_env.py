@@ -62,7 +62,7 @@ async def test_modules_are_packed_under_their_own_names(tmp_path):
         zipfile.ZipFile(io.BytesIO(packages[uri.removeprefix("gcs://")])).namelist()
         for uri in (env["working_dir"], *env["py_modules"])
     ]
-    assert listed[:3] == [["a.py", ".raycluster-unpacked"], ["lib/a.py"], ["one.py"]]
+    assert listed[:3] == [["a.py"], ["lib/a.py"], ["one.py"]]
     assert "json/decoder.py" in listed[3]
     assert modules[0] == "lib/"
 

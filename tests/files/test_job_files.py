@@ -11,7 +11,7 @@ import pytest
 
 from raycluster_sdk import ApplyError, Cluster, FakeProvider, run_job
 from raycluster_sdk.files.keeping import read_kept
-from raycluster_sdk.files.package import MARKER, build_package
+from raycluster_sdk.files.package import build_package
 from raycluster_sdk.node import job_files
 from raycluster_sdk.node.node_shell import node_script
 from raycluster_sdk.node.starting import stock_script
@@ -29,10 +29,10 @@ class Host:
         self.home, self.temp, self._source = home, home / "ray-0123456789", source
         write(home, {"state/temp": f"{self.temp}\n"})
 
-    async def unpack(self, session=1, name="_ray_pkg_1", *, ours=True):
+    async def unpack(self, session=1, name="_ray_pkg_1"):
         folder = self.temp / f"session_{session}/runtime_resources/working_dir_files" / name
         with zipfile.ZipFile(io.BytesIO(await (await build_package(self._source)).zip())) as zipped:
-            zipped.extractall(folder, [x for x in zipped.namelist() if ours or x != MARKER])
+            zipped.extractall(folder)
         return folder
 
     def job(self, folder, command):
@@ -68,10 +68,9 @@ async def test_bytecode_and_caches_are_not_kept(host):
     assert [each.name for each in host.home.iterdir()] == ["state"]
 
 
-@pytest.mark.parametrize("command", ["rm -f .raycluster-*", "rm -rf ./*", "touch .raycluster-x"])
-@pytest.mark.parametrize("ours", [True, False])
-async def test_nothing_is_lost_with_the_marker(host, ours, command):
-    host.job(await host.unpack(ours=ours), f"echo m >.model; {command}")
+@pytest.mark.parametrize("command", ["rm -rf ./*", "touch ./*", "chmod -R u+w ."])
+async def test_nothing_is_lost_when_the_job_disturbs_what_was_unpacked(host, command):
+    host.job(await host.unpack(), f"echo m >.model; {command}")
     (kept,) = host.run(REMOVE)
     assert kept[".model"] == "m\n"
 
@@ -158,7 +157,6 @@ async def test_a_container_keeps_them_when_it_is_replaced_or_goes(images, code):
             await (await before.submit("python train.py", working_dir=code)).wait()
             (kept,) = (await after.up()).kept
             assert (await after.run(f"ls -A {kept.location}")).stdout == "model.pt\n"
-            # An archive has no marker.
             with zipfile.ZipFile(code / "code.zip", "w") as archive:
                 archive.writestr("empty", "")
             await (await after.submit("echo 123 >out", working_dir=code / "code.zip")).wait()
@@ -173,7 +171,7 @@ async def test_a_container_keeps_them_when_it_is_replaced_or_goes(images, code):
 PLANT = """
 temp=/tmp/ray-0123456789 state=$RAYCLUSTER_NODE
 mkdir -p $temp/session_1/runtime_resources/working_dir_files/_ray_pkg_1 && cd $_ &&
-echo $temp >$state/temp && touch train.py .raycluster-unpacked && sleep 0.3 && echo model >model.pt
+echo $temp >$state/temp && touch train.py && sleep 0.3 && echo model >model.pt
 """
 
 

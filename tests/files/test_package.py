@@ -7,16 +7,14 @@ import zipfile
 import pytest
 
 from raycluster_sdk.errors import JobError
-from raycluster_sdk.files.package import MARKER, MIB, build_package
+from raycluster_sdk.files.package import MIB, build_package
 from tests.files.helpers import write
 
 
 async def unzip(folder, excludes=()):
     package = await build_package(folder, excludes)
     with zipfile.ZipFile(io.BytesIO(await package.zip())) as archive:
-        *names, last = archive.namelist()
-        assert last == MARKER
-        return {name: archive.read(name).decode() for name in names}
+        return {name: archive.read(name).decode() for name in archive.namelist()}
 
 
 async def test_files_lie_at_the_root_with_their_modes(source):

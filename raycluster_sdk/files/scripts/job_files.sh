@@ -1,5 +1,5 @@
 # Sets aside what jobs wrote in the `packages`, Ray's unpacked copies of their working_dir. No Ray
-# of ours may run there. Needs keeping.sh and the name of the `marker` that ends our own archives.
+# of ours may run there. Needs keeping.sh.
 # It does not count on `set -e`, which a caller's `||` turns off.
 # shellcheck disable=SC2154,SC2034  # Variables are shared with the caller and the other scripts.
 
@@ -14,17 +14,16 @@ note_caches() {
   while IFS= read -rd '' folder; do
     skip+=(-o -samefile "$folder")
   done < <(find . -mindepth 2 -name CACHEDIR.TAG -printf '%h\0')
-  skip=(\( "${skip[@]}" \) -prune -o ! -name "$marker")
+  skip=(\( "${skip[@]}" \) -prune -o)
 }
 
-# Prints the time at which Ray had unpacked the current folder. An archive of another client's has
-# no marker, but Ray writes without a pause, and then needs longer than that to start a worker.
-# Where this is in doubt the time is too early, so that too much is kept.
+# Prints the time at which Ray had unpacked the current folder. Ray writes without a pause, and then
+# needs longer than that to start the job. Where this is in doubt the time is too early, so that
+# too much is kept.
 unpacked_at() {
   local time last=0
-  for time in $(stat -c '%.9W %.9Y' -- "$marker" || stat -c %.9W .); do
-    [[ $last == 0 && $time =~ ^[1-9][0-9]*\.[0-9]{9}$ ]] && last=${time/./}
-  done
+  time=$(stat -c %.9W .)
+  [[ $time =~ ^[1-9][0-9]*\.[0-9]{9}$ ]] && last=${time/./}
   while read -r time; do
     time=${time%.*}${time: -10:9}
     ((time - last < 200000000)) || break
