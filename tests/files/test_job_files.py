@@ -75,6 +75,18 @@ async def test_nothing_is_lost_when_the_job_disturbs_what_was_unpacked(host, com
     assert kept[".model"] == "m\n"
 
 
+@pytest.mark.parametrize("locked_again", [False, True])
+async def test_on_a_disk_without_birth_times(host, locked_again):
+    lock = "session_1/runtime_resources/working_dir_files/_ray_pkg_1.zip.lock"
+    write(host.temp, {lock: ""})
+    host.job(await host.unpack(), "echo m >model; sleep 0.05")
+    if locked_again:
+        (host.temp / lock).touch()
+    (kept,) = host.run('stat() { command stat "${@/\\%.9W/0.000000000}"; }\n' + REMOVE)
+    assert kept["model"] == "m\n"
+    assert ("a" in kept) == locked_again
+
+
 async def test_each_version_is_kept_once(host):
     first, second = await host.unpack(), await host.unpack(name="_ray_pkg_2")
     host.job(first, f"echo 1 >model; echo 2 >{second}/model")

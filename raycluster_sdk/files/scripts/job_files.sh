@@ -23,6 +23,11 @@ note_caches() {
 unpacked_at() {
   local time last=0
   time=$(stat -c %.9W .)
+  # Some disks keep no birth time. Ray's lock is as good, unless Ray has taken it again since.
+  if [[ $time != [1-9]* ]]; then
+    time=$(stat -c %.9Z -- "$package.zip.lock")
+    [[ $(find . -printf '%C@\n' | sort -n | sed -n 1p) < $time ]] && time=0
+  fi
   [[ $time =~ ^[1-9][0-9]*\.[0-9]{9}$ ]] && last=${time/./}
   while read -r time; do
     time=${time%.*}${time: -10:9}
