@@ -53,7 +53,8 @@ async def test_a_password_is_remembered_and_a_code_never_is(rack, connect):
     await runner.open()
     await runner.open(fresh=True)
     host, code = rack[0].ip, f"{rack[0].ip}: Verification code: "
-    assert (asked, logins(rack[0])) == ([host, code, host, code, code], 2)
+    assert asked == [host, code, host, code, code]
+    await eventually(lambda: logins(rack[0]) == 2)  # sshd logs a login after it has answered.
 
 
 @pytest.mark.parametrize(
