@@ -170,10 +170,19 @@ class CommandChannel(Channel):
             super().data_received(data, datatype)
 
     def eof_received(self) -> bool:
-        # A forced command, or a start-up file that exits, never prints the mark.
-        if self._partial:
-            super().data_received(self._partial, None)
+        self._release_partial()
         return super().eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # A channel may close with no EOF before it.
+        self._release_partial()
+        super().connection_lost(exc)
+
+    def _release_partial(self) -> None:
+        # A forced command, or a start-up file that exits, never prints the mark.
+        partial, self._partial = self._partial, b""
+        if partial:
+            super().data_received(partial, None)
 
     def close(self) -> None:
         since = self._waiting_since

@@ -8,6 +8,7 @@ import pytest
 
 from raycluster_sdk.concurrency import cancel
 from raycluster_sdk.errors import UnreachableError
+from raycluster_sdk.runners.ssh.channel import CommandChannel
 from raycluster_sdk.runners.streams import Buffer, chunks
 from tests.runners.calls import endless, eventually, execute, logins, sh, started
 
@@ -66,6 +67,12 @@ async def test_a_login_shell_that_hangs_is_named_and_ended(rack, connect, clock)
     with pytest.raises(UnreachableError, match=r"start-up files in 25 s; ~/\.bashrc"):
         await task
     await eventually(lambda: not rack[0].processes())
+
+
+async def test_output_like_the_mark_survives_a_close_without_eof(rack, connect, monkeypatch):
+    monkeypatch.setattr(CommandChannel, "eof_received", lambda self: True)
+    rack[0].path("~/.bashrc").write_text("printf bye-ray; exit 3")
+    assert await execute(connect(), "true") == (3, b"bye-ray", b"")
 
 
 async def test_a_dropped_connection_is_an_error_and_the_next_call_reconnects(rack, connect):
