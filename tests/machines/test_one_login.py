@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -20,7 +21,8 @@ async def test_the_users_one_login_serves_a_whole_life(slurm, tmp_path):
             await cluster.up()
             await cluster.upload(tmp_path / "data", "~/data")
             assert (await cluster.run("cat ~/data")).stdout == "sent"
-            with socket.create_connection(await cluster.forward(8265), timeout=60) as client:
+            url = urlsplit(await cluster.dashboard_url())
+            with socket.create_connection((url.hostname, url.port), timeout=60) as client:
                 client.sendall(b"GET /api/healthz HTTP/1.0\r\n\r\n")
                 assert await asyncio.to_thread(client.recv, 5) == b"HTTP/"
             await cluster.down()

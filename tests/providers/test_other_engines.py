@@ -67,8 +67,7 @@ async def test_a_head_on_podman(docker_rack, tmp_path):
         newer = changed(config, docker={"image": images.v2}, **NO_RAY)
         assert kinds(await cluster.plan(newer)) == {host.ip: "replace"}
         assert await said_by_setup(cluster, newer) == "v2"
-        (deleted,) = (await cluster.down()).deleted
-        assert (deleted.target, deleted.detail.split()[1]) == ("~/app", "B")
+        assert (await cluster.down()).kept == ()
     assert host.run(f"{podman} ps -aq; {podman} volume ls -q", "root") == ""
 
 
